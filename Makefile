@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SOURCES := api compiler core dialects frontend language lowering passes runtime
+
+.PHONY: demo test lint bench clean
+
+# Counts the bytes of a file: `make demo FILE=path`.
+demo: $(VENV)/.linked
+	@$(BIN)/python examples/histogram.py $(if $(value FILE),-- "$$DEMO_FILE")
+demo: export DEMO_FILE = $(value FILE)
+
+test: $(VENV)/.test $(VENV)/.linked
+	$(BIN)/python -m pytest -n auto $(ARGS)
+
+lint: $(VENV)/.lint $(VENV)/.linked
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright --pythonpath $(BIN)/python
+
+# Needs a GPU and nvcc.
+bench: $(VENV)/.linked
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info
+
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+EDITABLE := --config-settings editable_mode=strict --editable
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info[:2] <= (3, 13) else \
+		"fencepost needs Python 3.11 to 3.13; name one, as in: make demo PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+# The install is a tree of links to the source files. A folder's time changes when it gains one.
+$(VENV)/.linked: pyproject.toml $(shell find $(SOURCES) -type d -not -name __pycache__) | $(BIN)/python
+	$(INSTALL) $(EDITABLE) .
+	@touch $@
+
+$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(INSTALL) $(EDITABLE) ".[$*]"
+	@touch $@

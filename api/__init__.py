@@ -1,0 +1,99 @@
+"""GPU kernels in plain Python, on a compiler that you can open.
+
+What is not exported here, from `fencepost.dialects` or from `fencepost.passes` is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ml_dtypes import bfloat16
+
+    from fencepost.compiler.job import Stage
+    from fencepost.compiler.pipeline import Pipeline
+    from fencepost.core.diagnostics import Diagnostic
+    from fencepost.core.dtypes import dtype
+    from fencepost.core.errors import CompileError, Error, LaunchError
+    from fencepost.language import atomic, block
+    from fencepost.language.compile_time import Const, static_range
+    from fencepost.language.memory import local, shared
+    from fencepost.language.threads import (
+        block_dim,
+        block_idx,
+        global_dim,
+        global_idx,
+        grid_dim,
+        thread_idx,
+    )
+    from fencepost.runtime.arrays import Array
+    from fencepost.runtime.compiled import CompiledKernel
+    from fencepost.runtime.creation import asarray, empty, empty_like, full, zeros
+    from fencepost.runtime.devices import devices, synchronize
+    from fencepost.runtime.kernel import Kernel, kernel
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Array",
+    "CompileError",
+    "CompiledKernel",
+    "Const",
+    "Diagnostic",
+    "Error",
+    "Kernel",
+    "LaunchError",
+    "Pipeline",
+    "Stage",
+    "asarray",
+    "atomic",
+    "bfloat16",
+    "block",
+    "block_dim",
+    "block_idx",
+    "devices",
+    "dtype",
+    "empty",
+    "empty_like",
+    "full",
+    "global_dim",
+    "global_idx",
+    "grid_dim",
+    "kernel",
+    "local",
+    "shared",
+    "static_range",
+    "synchronize",
+    "thread_idx",
+    "zeros",
+]
+
+_EXPORTS = {
+    "ml_dtypes": "bfloat16",
+    ".compiler.job": "Stage",
+    ".compiler.pipeline": "Pipeline",
+    ".core.diagnostics": "Diagnostic",
+    ".core.dtypes": "dtype",
+    ".core.errors": "CompileError Error LaunchError",
+    ".language": "atomic block",
+    ".language.compile_time": "Const static_range",
+    ".language.memory": "local shared",
+    ".language.threads": "block_dim block_idx global_dim global_idx grid_dim thread_idx",
+    ".runtime.arrays": "Array",
+    ".runtime.compiled": "CompiledKernel",
+    ".runtime.creation": "asarray empty empty_like full zeros",
+    ".runtime.devices": "devices synchronize",
+    ".runtime.kernel": "Kernel kernel",
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+
+if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'fencepost' has no attribute {name!r}")
+        globals()[name] = value = getattr(importlib.import_module(_HOMES[name], __name__), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

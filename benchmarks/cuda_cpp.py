@@ -1,0 +1,60 @@
+"""Builds and launches CUDA C++, and times work on the GPU."""
+
+import ctypes
+import statistics
+import subprocess
+import tempfile
+from pathlib import Path
+
+from cuda.bindings import driver
+
+
+def checked(result):
+    code, *values = result
+    if code:
+        raise RuntimeError(f"the CUDA driver returned {code.name}")
+    return values[0] if values else None
+
+
+def gpu_name():
+    name = checked(driver.cuDeviceGetName(256, checked(driver.cuCtxGetDevice())))
+    return name.partition(b"\0")[0].decode()
+
+
+def build(source, target):
+    """Compiles a file with nvcc, and loads it into the current context."""
+    with tempfile.TemporaryDirectory() as folder:
+        cubin = Path(folder, "kernels.cubin")
+        subprocess.run(
+            ["nvcc", "-O3", f"-arch={target}", "-cubin", source, "-o", cubin], check=True
+        )
+        return checked(driver.cuModuleLoadData(cubin.read_bytes()))
+
+
+def launcher(module, name, grid, block, *arguments):
+    """A function that launches one kernel. The arguments are `fp.Array`s and ctypes numbers."""
+    function = checked(driver.cuModuleGetFunction(module, name.encode()))
+    values = [
+        ctypes.c_void_p(a.__cuda_array_interface__["data"][0]) if hasattr(a, "shape") else a
+        for a in arguments
+    ]
+    packed = tuple(values), (None,) * len(values)
+    return lambda: checked(
+        driver.cuLaunchKernel(function, grid, 1, 1, block, 1, 1, 0, 0, packed, 0)
+    )
+
+
+def median_seconds(contenders, rounds=15, launches=10):
+    """The time of one launch of each contender. They take turns, so that drift hits all alike."""
+    start, end = (checked(driver.cuEventCreate(0)) for _ in range(2))
+    times = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, launch in contenders.items():
+            launch()  # keeps the GPU busy while the first timed launch is queued
+            checked(driver.cuEventRecord(start, 0))
+            for _ in range(launches):
+                launch()
+            checked(driver.cuEventRecord(end, 0))
+            checked(driver.cuEventSynchronize(end))
+            times[name].append(checked(driver.cuEventElapsedTime(start, end)) / 1e3 / launches)
+    return {name: statistics.median(each) for name, each in times.items()}

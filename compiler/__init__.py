@@ -1,0 +1,1 @@
+"""An immutable job in, an artifact out. Only `driver` imports xDSL, and only when it is needed."""

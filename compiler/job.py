@@ -1,0 +1,57 @@
+"""What is asked of the compiler, and what it gives back."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..core.diagnostics import Diagnostic
+from ..core.layout import Layout
+from ..core.reads import Interface, PythonFunction
+from ..core.settings import Options
+from ..core.status import Site
+from ..core.targets import Target
+from .pipeline import Pipeline
+
+
+class Stage(NamedTuple):
+    """The IR after capture or after one pass, and how long that step took."""
+
+    name: str
+    ir: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Job:
+    """One kernel, for arguments like these: one for each parameter."""
+
+    function: PythonFunction
+    arguments: Mapping[str, Any]
+    options: Options
+    pipeline: Pipeline
+    target: Target | Callable[[Interface], Target]
+    """A launch knows its target only once capture has found which arrays the kernel uses."""
+    readable: bool = False
+    """Whether to keep the stages, the LLVM IR and the assembly."""
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A compiled kernel, with all that a launch needs."""
+
+    name: str
+    symbol: str
+    target: Target
+    options: Options
+    layout: Layout
+    interface: Interface
+    sites: tuple[Site, ...]
+    prints: bool
+    recursive: bool
+    assembler_log: str
+    binary: bytes | None
+    no_binary_reason: str
+    asm: str
+    llvm_ir: str
+    stages: tuple[Stage, ...]
+    remarks: tuple[Diagnostic, ...]

@@ -1,0 +1,80 @@
+"""The description of an array argument, whoever owns its memory."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .dtypes import element_type
+from .types import ArrayType, ElementType, alignment_of
+
+CPU = "cpu"
+
+
+class ArrayInfo(NamedTuple):
+    """An array as a launch sees it. Equal types are usually identical, and devices always."""
+
+    type: ArrayType
+    device: str
+    words: tuple[int, ...]
+    """The address, then the extents, then the strides in bytes."""
+
+
+class Described:
+    """An array that keeps its own description."""
+
+    __slots__ = ("_info",)
+
+    def __init__(self, info: ArrayInfo) -> None:
+        self._info = info
+
+
+@functools.lru_cache(maxsize=1024)
+def _array_type(
+    element: ElementType, ndim: int, unit_axis: int | None, alignment: int, readonly: bool
+) -> ArrayType:
+    return ArrayType(element, (None,) * ndim, unit_axis, alignment, readonly)
+
+
+def describe_memory(
+    address: int,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    dtype: np.dtype[Any],
+    readonly: bool,
+    device: str,
+) -> ArrayInfo:
+    """Describes strided memory. Raises `UnsupportedDtypeError` if no kernel could read it."""
+    element = element_type(dtype)
+    # The stride of an axis with at most one element is never used, so it may be called anything.
+    empty = 0 in shape
+    used = [None if empty or n == 1 else stride for n, stride in zip(shape, strides, strict=True)]
+    unit_axis = None
+    if used and used[-1] in (None, element.size):
+        unit_axis = len(used) - 1
+    elif element.size in used:
+        unit_axis = used.index(element.size)
+    alignment = alignment_of(0 if empty else address, *filter(None, used), most=element.alignment)
+    return ArrayInfo(
+        _array_type(element, len(used), unit_axis, alignment, readonly),
+        sys.intern(device),
+        (address, *shape, *strides),
+    )
+
+
+def describe(value: object) -> ArrayInfo | None:
+    """Describes `value` if it is an array."""
+    if isinstance(value, Described):
+        return value._info  # pyright: ignore[reportPrivateUsage]
+    # A masked array's elements are not just its data.
+    if isinstance(value, np.ndarray) and not hasattr(type(value), "mask"):  # pyright: ignore[reportUnknownArgumentType]
+        array: Any = value  # pyright: ignore[reportUnknownVariableType]
+        readonly = not array.flags.writeable
+        return describe_memory(
+            array.ctypes.data, array.shape, array.strides, array.dtype, readonly, CPU
+        )
+    return None

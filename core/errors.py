@@ -1,0 +1,35 @@
+"""The exceptions that fencepost raises."""
+
+from collections.abc import Iterable
+
+from .diagnostics import Diagnostic
+
+
+class Error(Exception):
+    """The base of fencepost's own exceptions."""
+
+    __module__ = "fencepost"
+
+
+class CompileError(Error):
+    """A kernel cannot be compiled. `diagnostics` holds the message as data."""
+
+    __module__ = "fencepost"
+
+    def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
+        self.diagnostics = tuple(diagnostics)
+        super().__init__(self.diagnostics)
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self.diagnostics))
+
+
+class LaunchError(Error):
+    """A launch, or other work asked of a device, was refused or failed."""
+
+    __module__ = "fencepost"
+
+
+def refusal(code: str, message: str, help: str, *notes: str) -> CompileError:
+    """A compile error that belongs to no line of the user's source."""
+    return CompileError([Diagnostic(code, message, help, notes=notes)])

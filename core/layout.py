@@ -1,0 +1,65 @@
+"""How a kernel's parameters are laid out, derived from their kernel types alone."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from .types import ArrayType, ParameterType
+
+STATUS_SLOTS = "QQ"
+"""The parameters before the user's: the address of the status block, and the launch's token."""
+
+_INTEGER_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
+_FLOAT_CODES = {2: "H", 4: "f", 8: "d"}  # 16-bit floats travel as their bits
+
+
+def slot_codes(type: ParameterType) -> str:
+    """The `struct` code of each machine-level parameter that a value of `type` becomes."""
+    if isinstance(type, ArrayType):
+        return "Q" + "q" * (2 * type.ndim)
+    match type.kind:
+        case "b":
+            return "?"
+        case "i":
+            return _INTEGER_CODES[type.size]
+        case "u":
+            return _INTEGER_CODES[type.size].upper()
+        case "f":
+            return _FLOAT_CODES[type.size]
+        case "c":
+            return 2 * _FLOAT_CODES[type.size // 2]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One number or array that a launch passes."""
+
+    name: str
+    type: ParameterType
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A kernel's parameters. Their slots lie in order, each at its natural alignment."""
+
+    parameters: Sequence[Parameter]
+
+    @cached_property
+    def codes(self) -> str:
+        """The `struct` code of every slot."""
+        return STATUS_SLOTS + "".join(slot_codes(p.type) for p in self.parameters)
+
+    @cached_property
+    def offsets(self) -> tuple[int, ...]:
+        """Where each slot starts."""
+        offsets: list[int] = []
+        end = 0
+        for size in map(struct.calcsize, self.codes):
+            offsets.append(end + -end % size)
+            end = offsets[-1] + size
+        return tuple(offsets)
+
+    @property
+    def size(self) -> int:
+        return struct.calcsize(self.codes)

@@ -1,0 +1,31 @@
+"""Stated limits. Input past one is refused, so that compile time and memory stay bounded."""
+
+NESTING = 128
+"""Branches and loops inside one another; each `elif` is one more level."""
+
+EXPRESSION_DEPTH = 1000
+"""Expressions inside one another; each term of `a + b + c` is one more level."""
+
+CALL_DEPTH = 300
+"""Helpers being specialised inside one another."""
+
+UNROLL = 4096
+"""Iterations of one unrolled loop or comprehension."""
+
+VALUE_SIZE = 4096
+"""Members of one tuple, struct or closure, nested ones included."""
+
+VALUE_DEPTH = 32
+"""Tuples, structs and closures inside one another."""
+
+STEPS = 500_000
+"""Statements and expressions evaluated in capturing one kernel."""
+
+INLINED_OPS = 200_000
+"""Ops copied by inlining."""
+
+CONSTANT_SIZE = 65_536
+"""Bits of a compile-time integer, and characters of a compile-time string."""
+
+MESSAGE_WORDS = 32
+"""Run-time numbers in one `print` or exception; a complex number counts twice."""

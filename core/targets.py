@@ -1,0 +1,72 @@
+"""Targets as data. Passes ask a target what it can do, never what it is called."""
+
+from dataclasses import dataclass
+
+from .atomic_support import CPU_ATOMICS, AtomicSupport, ptx_atomics
+from .diagnostics import listing, suggestion
+from .errors import refusal
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """Something to compile for. The CPU takes a GPU's limits, so that kernels stay portable."""
+
+    name: str
+    family: str
+    """Which back end lowers for it."""
+    atomics: AtomicSupport
+    capability: int = 0
+    isa_version: int = 0
+    """The lowest PTX version that knows this target, times ten."""
+    max_shared_bytes: int = 48 * 1024
+    max_local_bytes: int = 256 * 1024
+    max_parameter_bytes: int = 4096
+
+
+_FIRST_PTX_VERSION = {
+    50: 40,
+    52: 41,
+    53: 42,
+    60: 50,
+    61: 50,
+    62: 50,
+    70: 60,
+    72: 61,
+    75: 63,
+    80: 70,
+    86: 71,
+    87: 74,
+    88: 90,
+    89: 78,
+    90: 78,
+    100: 86,
+    101: 86,
+    103: 88,
+    110: 90,
+    120: 87,
+    121: 88,
+}
+
+CPU_TARGET = Target("cpu", "cpu", CPU_ATOMICS)
+_NVIDIA = [
+    Target(f"sm_{capability}", "nvptx", ptx_atomics(capability), capability, version)
+    for capability, version in _FIRST_PTX_VERSION.items()
+]
+TARGETS = {target.name: target for target in (CPU_TARGET, *_NVIDIA)}
+
+
+def find_target(name: str) -> Target:
+    """The target called `name`."""
+    if name in TARGETS:
+        return TARGETS[name]
+    raise refusal(
+        "E0501",
+        f"there is no target `{name}`",
+        suggestion(str(name), TARGETS) or 'name a GPU, such as "sm_90", or "cpu"',
+        f"the targets are {listing(TARGETS, 'and')}",
+    )
+
+
+def nvidia_target(capability: int) -> Target | None:
+    """The newest target whose PTX runs on a GPU of this compute capability."""
+    return next((t for t in reversed(_NVIDIA) if t.capability <= capability), None)

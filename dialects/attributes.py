@@ -1,0 +1,105 @@
+"""The kernel dialect's types and attributes, and their relation to fencepost's own types."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+from typing import Any, cast
+from urllib.parse import quote, unquote
+
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import ComplexType, IntegerType, StringAttr
+from xdsl.ir import Attribute, Data, SSAValue, TypeAttribute
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+from xdsl.utils.mlir_lexer import MLIRTokenKind
+
+from ..core import types
+from ..core.signatures import parse_type
+from ..core.types import ArrayType, ParameterType, RecordType, ScalarType
+
+_PRINTABLE = "".join(map(chr, range(32, 127))).replace("%", "")
+_FLOATS = {
+    types.FLOAT16: builtin.f16,
+    types.BFLOAT16: builtin.bf16,
+    types.FLOAT32: builtin.f32,
+    types.FLOAT64: builtin.f64,
+}
+
+
+def text_attribute(text: str) -> StringAttr:
+    """Any text as an attribute. It is percent-encoded, since xDSL cannot parse non-ASCII back."""
+    return StringAttr(quote(text, safe=_PRINTABLE, errors="surrogatepass"))
+
+
+def text_of(attribute: StringAttr) -> str:
+    """The text that `text_attribute` was given."""
+    return unquote(attribute.data, errors="surrogatepass")
+
+
+@irdl_attr_definition
+class KernelArrayType(Data[ArrayType], TypeAttribute):
+    """The type of a strided array, spelled as in a signature: `!kernel.array<float32[:, ::1]>`.
+
+    Elements keep their NumPy type, sign included. A record is only its size; `kernel.field` views
+    one of its fields.
+    """
+
+    name = "kernel.array"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> ArrayType:
+        parser.parse_punctuation("<")
+        start = parser.pos
+        while parser._current_token.kind not in (MLIRTokenKind.GREATER, MLIRTokenKind.EOF):  # pyright: ignore[reportPrivateUsage]
+            parser._consume_token()  # pyright: ignore[reportPrivateUsage]
+        text = parser.lexer.input.content[start : parser.pos]
+        parser.parse_punctuation(">")
+        try:
+            parsed = parse_type(text)
+        except ValueError as error:
+            parser.raise_error(str(error), start)
+        if not isinstance(parsed, ArrayType):
+            parser.raise_error("expected an array type, such as `float32[:]`", start)
+        return parsed
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data}>")
+
+
+def erased(type: ParameterType) -> ParameterType:
+    """`type` as the IR knows it, which is without the fields and class of a record."""
+    if isinstance(type, ArrayType) and isinstance(type.element, RecordType):
+        return replace(type, element=RecordType(type.element.size, 1))
+    return type
+
+
+@functools.lru_cache(maxsize=1024)
+def ir_type(type: ParameterType) -> Attribute:
+    """The IR type of values of `type`. Integers are signless, and a bool is `i1`."""
+    if isinstance(type, ArrayType):
+        return KernelArrayType.new(erased(type))
+    if type.kind == "f":
+        return _FLOATS[type.strong]
+    if type.kind == "c":
+        return ComplexType(_FLOATS[type.part.strong])
+    return IntegerType(1 if type.kind == "b" else type.bits)
+
+
+def bits_of(type: Attribute) -> int:
+    """The width of an integer or a float type."""
+    return cast(Any, type).bitwidth
+
+
+def array_type(value: SSAValue) -> ArrayType:
+    """The type of an array value."""
+    assert isinstance(value.type, KernelArrayType)
+    return value.type.data
+
+
+def scalar_element(value: SSAValue) -> ScalarType:
+    """The element type of an array of numbers."""
+    element = array_type(value).element
+    assert isinstance(element, ScalarType)
+    return element

@@ -1,0 +1,143 @@
+"""Builds IR and gives every new op a location, which xDSL's own builders do not."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Generator
+from contextlib import contextmanager
+from typing import Any, TypeVar, cast
+
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, IntegerType, LocationAttr, i1, i64
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
+
+from .attributes import bits_of
+
+_Op = TypeVar("_Op", bound=Operation)
+
+_INTEGER_PREDICATES = {
+    name: IntegerAttr(i, i64) for i, name in enumerate(arith.CMPI_COMPARISON_OPERATIONS)
+}
+_FLOAT_PREDICATES = {
+    name: IntegerAttr(i, i64) for i, name in enumerate(arith.CMPF_COMPARISON_OPERATIONS)
+}
+
+
+@functools.lru_cache(maxsize=4096)
+def integer_attribute(value: int, width: int) -> IntegerAttr:
+    """The low `width` bits of `value`."""
+    return IntegerAttr(value, IntegerType(width), truncate_bits=True)
+
+
+def number_attribute(value: float, type: Attribute) -> Attribute:
+    """A constant of an integer or float type."""
+    if isinstance(type, IntegerType):
+        return integer_attribute(int(value), bits_of(cast(Attribute, type)))
+    float_type: Any = type
+    return FloatAttr(float(value), float_type)
+
+
+def constant_value(value: SSAValue) -> int | None:
+    """The signed value of an integer constant; None for anything else."""
+    owner = value.owner
+    if isinstance(owner, arith.ConstantOp) and isinstance(owner.value, IntegerAttr):
+        return owner.value.value.data
+    return None
+
+
+def name_value(value: SSAValue, name: str) -> None:
+    """Names an unnamed value after a Python variable, as far as the IR's syntax allows."""
+    hint = re.sub(r"(_\d+)+$", "", re.sub(r"[^A-Za-z0-9_]+", "_", name))
+    if value.name_hint is None and hint.strip("_") and not hint[0].isdigit():
+        value.name_hint = hint
+
+
+class Builder:
+    """Adds ops at the end of a block, or before an op."""
+
+    def __init__(self, block: Block, location: LocationAttr) -> None:
+        self.block = block
+        self.location = location
+        self._anchor: Operation | None = None
+        self._rewriter: PatternRewriter | None = None
+
+    @classmethod
+    def before(cls, op: Operation, rewriter: PatternRewriter | None = None) -> Builder:
+        """Builds before `op`, with its location. Inside a pattern, give it the rewriter."""
+        assert op.parent is not None
+        builder = cls(op.parent, op.location)
+        builder._anchor = op
+        builder._rewriter = rewriter
+        return builder
+
+    @contextmanager
+    def inside(self, block: Block) -> Generator[Block]:
+        """Builds at the end of another block for a while."""
+        saved = self.block, self._anchor
+        self.block, self._anchor = block, None
+        try:
+            yield block
+        finally:
+            self.block, self._anchor = saved
+
+    def add(self, op: _Op) -> _Op:
+        """Inserts `op`, and returns it."""
+        op.location = self.location
+        if self._anchor is None:
+            self.block.add_op(op)
+        else:
+            self.block.insert_op_before(op, self._anchor)
+        if self._rewriter is not None:
+            self._rewriter.has_done_action = True
+            self._rewriter.handle_operation_insertion(op)
+        return op
+
+    def value(self, op: Operation) -> SSAValue:
+        """Inserts `op`, and returns its first result."""
+        return self.add(op).results[0]
+
+    def apply(
+        self, cls: type[Operation], *operands: SSAValue, to: Attribute | None = None
+    ) -> SSAValue:
+        """The result of a simple op, which has the type `to` or else that of its last operand."""
+        return self.value(cls.create(operands=operands, result_types=[to or operands[-1].type]))
+
+    def constant(self, value: float, type: Attribute = i64) -> SSAValue:
+        """An integer, wrapped to the type's width, or a float."""
+        properties = {"value": number_attribute(value, type)}
+        return self.value(arith.ConstantOp.create(result_types=[type], properties=properties))
+
+    def compare(self, predicate: str, left: SSAValue, right: SSAValue | float) -> SSAValue:
+        """`arith.cmpi` or `arith.cmpf`, by the operands' type."""
+        if not isinstance(right, SSAValue):
+            right = self.constant(right, left.type)
+        is_integer = isinstance(left.type, IntegerType)
+        cls = arith.CmpiOp if is_integer else arith.CmpfOp
+        table = _INTEGER_PREDICATES if is_integer else _FLOAT_PREDICATES
+        return self.value(
+            cls.create(
+                operands=[left, right],
+                result_types=[i1],
+                properties={"predicate": table[predicate]},
+            )
+        )
+
+    def select(self, condition: SSAValue, if_true: SSAValue, if_false: SSAValue) -> SSAValue:
+        return self.apply(arith.SelectOp, condition, if_true, if_false)
+
+    def invert(self, value: SSAValue) -> SSAValue:
+        """Flips every bit."""
+        return self.apply(arith.XOrIOp, value, self.constant(-1, value.type))
+
+    def resize(self, value: SSAValue, to: Attribute, *, signed: bool = False) -> SSAValue:
+        """Extends or truncates an integer."""
+        if to == value.type:
+            return value
+        if bits_of(to) < bits_of(value.type):
+            return self.apply(arith.TruncIOp, value, to=to)
+        return self.apply(arith.ExtSIOp if signed else arith.ExtUIOp, value, to=to)
+
+    def bitcast(self, value: SSAValue, to: Attribute) -> SSAValue:
+        return value if value.type == to else self.apply(arith.BitcastOp, value, to=to)

@@ -1,0 +1,111 @@
+"""Exceptions and printing. A template's holes name their types: `"x is {float32:.3f}"`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from xdsl.dialects.builtin import ArrayAttr, StringAttr, i1
+from xdsl.ir import SSAValue
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, traits_def, var_operand_def
+from xdsl.traits import IsTerminator, MemoryWriteEffect
+from xdsl.utils.exceptions import VerifyException
+
+from ..core import limits
+from ..core.templates import hole_types, word_count
+from .attributes import ir_type, text_attribute, text_of
+from .syntax import KernelOp, require
+
+
+def _texts(templates: Sequence[str]) -> ArrayAttr[StringAttr]:
+    return ArrayAttr([text_attribute(template) for template in templates])
+
+
+class MessageOp(KernelOp):
+    """An op that sends the host templates, and the values for their holes."""
+
+    message = prop_def(ArrayAttr[StringAttr])
+    values = var_operand_def()
+
+    @property
+    def templates(self) -> tuple[str, ...]:
+        return tuple(map(text_of, self.message))
+
+    def verify_(self) -> None:
+        try:
+            expected = [ir_type(type) for type in hole_types(self.templates)]
+        except (ValueError, TypeError) as error:
+            raise VerifyException(f"bad template: {error}") from None
+        require(list(self.values.types) == expected, "the values do not fit the holes")
+        require(word_count(self.templates) <= limits.MESSAGE_WORDS, "there are too many values")
+
+
+class ExceptionOp(MessageOp):
+    """An op that can abandon the launch with `exception(*message)`; `help` becomes a note."""
+
+    exception = prop_def(StringAttr)
+    help = prop_def(StringAttr)
+
+
+@irdl_op_definition
+class RaiseOp(ExceptionOp):
+    """Raises an exception."""
+
+    name = "kernel.raise"
+    SYNTAX: ClassVar[str] = "$exception $message(%values) help $help"
+
+    traits = traits_def(IsTerminator())
+
+    def __init__(
+        self,
+        exception: str,
+        templates: Sequence[str] = (),
+        values: Sequence[SSAValue] = (),
+        help: str = "",
+    ) -> None:
+        self._fill(
+            values,
+            exception=text_attribute(exception),
+            message=_texts(templates),
+            help=text_attribute(help),
+        )
+
+
+@irdl_op_definition
+class CheckOp(ExceptionOp):
+    """Raises an exception unless the condition holds."""
+
+    name = "kernel.check"
+    SYNTAX: ClassVar[str] = "%condition else $exception $message(%values) help $help"
+
+    condition = operand_def(i1)
+
+    traits = traits_def(MemoryWriteEffect())
+
+    def __init__(
+        self,
+        condition: SSAValue,
+        exception: str,
+        templates: Sequence[str] = (),
+        values: Sequence[SSAValue] = (),
+        help: str = "",
+    ) -> None:
+        self._fill(
+            [condition, *values],
+            exception=text_attribute(exception),
+            message=_texts(templates),
+            help=text_attribute(help),
+        )
+
+
+@irdl_op_definition
+class PrintOp(MessageOp):
+    """Writes text to the host's `sys.stdout`, when the host next waits for the launch."""
+
+    name = "kernel.print"
+    SYNTAX: ClassVar[str] = "$message(%values)"
+
+    traits = traits_def(MemoryWriteEffect())
+
+    def __init__(self, template: str, values: Sequence[SSAValue] = ()) -> None:
+        self._fill(values, message=_texts([template]))

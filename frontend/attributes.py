@@ -1,0 +1,147 @@
+"""`value.name`."""
+
+import enum
+import functools
+import types
+import typing
+from typing import Any
+
+import numpy as np
+
+from ..core.diagnostics import listing, suggestion
+from ..core.geometry import Axis
+from ..core.reads import MISSING, Step
+from ..core.types import INT, RecordType
+from ..dialects.threads import CoordinateOp
+from ..language.threads import Dim3
+from .calls import at_compile_time, call
+from .choices import member_value
+from .elements import record_array
+from .host import Numbers, is_frozen
+from .indexing import get_item
+from .registry import ATTRIBUTES, BUILTINS
+from .structs import Getter, class_member, replaced
+from .tracer import Tracer
+from .values import (
+    Array,
+    Constant,
+    Intrinsic,
+    List,
+    Member,
+    Range,
+    Record,
+    Scalar,
+    Slice,
+    Struct,
+    Value,
+    from_python,
+    number_type,
+)
+
+_BOUNDS = ("start", "stop", "step")
+
+
+def get_attribute(t: Tracer, base: Value, name: str) -> Value:
+    if found := find_attribute(t, base, name):
+        return found
+    known = _names(base)
+    shown = base.value.__name__ if _is_namespace(base) and isinstance(base, Constant) else base
+    help = f"it has {listing(known, 'and')}" if 0 < len(known) <= 12 else "check the spelling"
+    if isinstance(base, List):
+        help = "a list cannot be changed in a kernel: use a comprehension, or `fp.local`"
+    in_python = hasattr(base.python_type, name)
+    t.fail(
+        "E0206",
+        f"`{shown}` has no attribute `{name}`{' in a kernel' * in_python}",
+        (not in_python and suggestion(name, known)) or help,
+        about=[base],
+    )
+
+
+def _kind(value: Value) -> str:
+    return "array" if isinstance(value, Array) else "number" if number_type(value) else ""
+
+
+def _is_namespace(value: Value) -> bool:
+    return isinstance(value, Constant) and isinstance(value.value, type | types.ModuleType)
+
+
+def _names(value: Value) -> list[str]:
+    names = [name for kind, name in ATTRIBUTES if kind == _kind(value)]
+    if isinstance(value, Struct):
+        names = list(dict.fromkeys([*value.names, *dir(value.cls)]))
+    elif isinstance(value, Record):
+        element = record_array(value).type.element
+        names = [field.name for field in element.fields] if isinstance(element, RecordType) else []
+    elif isinstance(value, Constant) and not names:
+        names = list("xyz") if isinstance(value.value, Dim3) else dir(value.value)
+    return [name for name in names if not name.startswith("_")]
+
+
+def find_attribute(t: Tracer, base: Value, name: str) -> Value | None:
+    if handler := ATTRIBUTES.get((_kind(base), name)):
+        return handler(t, base)
+    if isinstance(base, Struct):
+        return _of_struct(t, base, name)
+    if isinstance(base, Record) and name in _names(base):
+        return get_item(t, base, Constant(name))
+    if isinstance(base, Range | Slice) and name in _BOUNDS:
+        return base.items[_BOUNDS.index(name)]
+    if issubclass(base.python_type, enum.Enum) and name not in ("name", "value"):
+        return _of_instance(t, base, name)
+    if isinstance(base, Member) and name == "value":
+        return member_value(t, base)
+    if isinstance(base, Constant):
+        return _of_constant(t, base.value, name)
+    return None
+
+
+def _of_instance(t: Tracer, instance: Value, name: str) -> Value | None:
+    found = class_member(t, instance.python_type, name, instance)
+    return call(t, found, []) if isinstance(found, Getter) else found
+
+
+def _of_struct(t: Tracer, struct: Struct, name: str) -> Value | None:
+    if name in struct.names:
+        return struct.items[struct.names.index(name)]
+    if name == "__class__":
+        return Constant(struct.cls)
+    if name == "_replace" and issubclass(struct.cls, tuple):
+
+        def handler(t: Tracer, /, **changes: Value) -> Value:
+            return replaced(t, struct, changes, call)
+
+        return Intrinsic(name, handler)
+    return _of_instance(t, struct, name)
+
+
+def _of_constant(t: Tracer, owner: Any, name: str) -> Value | None:
+    host = t.program.host
+    if isinstance(owner, Dim3):
+        if name not in ("x", "y", "z"):
+            return None
+        return Scalar(INT, t.ir.value(CoordinateOp(owner.coordinate, Axis(name))))
+    owner = typing.get_origin(owner) or owner
+    is_module = isinstance(owner, types.ModuleType)
+    is_users = isinstance(owner, type) and not is_frozen(owner.__module__)
+    if is_users and name != "__name__" and name not in getattr(owner, "__members__", ()):
+        return class_member(t, owner, name, None)
+    found = getattr(owner, name, MISSING)
+    if found is MISSING:
+        return None
+    if is_module or is_users:
+        path = f"{owner.__name__}.{name}"
+        read = host.follow(host.locate(owner), Step.ATTRIBUTE, name, path, found)
+        return host.adopt(t.ir, found, read, Numbers.COMPILE_TIME, path)
+    # What is left is immutable: a string, a dtype, `np.finfo(...)`, an enum's name or value.
+    if isinstance(found, types.BuiltinMethodType) and id(found) not in BUILTINS:
+        if isinstance(owner, str | np.dtype):
+            return Intrinsic(name, functools.partial(_call_method, found))
+        return None
+    if isinstance(found, tuple):
+        return from_python(found)
+    return host.adopt(t.ir, found, None, Numbers.COMPILE_TIME, t.text())
+
+
+def _call_method(bound: Any, t: Tracer, /, *arguments: Value, **keywords: Value) -> Value:
+    return at_compile_time(t, bound, arguments, keywords)

@@ -1,0 +1,202 @@
+"""Python's builtins that make or consume sequences."""
+
+import functools
+import math
+import operator
+
+from ...language.compile_time import static_range
+from ..calls import call, known
+from ..choices import either
+from ..comprehensions import Generator, collect, fold, search
+from ..functions import call_library
+from ..indexing import python_int
+from ..iteration import items_of
+from ..library import sequences
+from ..operators import ADD, GT, LT, MUL, NE, Operator, binary, negate, truth
+from ..registry import builtin
+from ..remarks import note_narrow_sum
+from ..structs import method
+from ..tracer import Tracer
+from ..values import (
+    NONE,
+    Array,
+    Constant,
+    Intrinsic,
+    List,
+    OneShot,
+    Range,
+    Scalar,
+    Slice,
+    Tuple,
+    Value,
+    known_int,
+)
+
+_ZERO, _ONE, _NO, _EMPTY = Constant(0), Constant(1), Constant(False), Tuple(())
+
+
+@builtin(len)
+def _len(t: Tracer, value: Value, /) -> Value:
+    if bound := method(t, value, "__len__"):
+        return python_int(t, call(t, bound, []), "a length")
+    if isinstance(value, OneShot):
+        t.fail("E0306", f"a `{value}` has no length", "take `len` of what it iterates over")
+    return items_of(t, value).length
+
+
+def _bounds(t: Tracer, given: tuple[Value | None, ...]) -> tuple[Value, ...]:
+    values = [python_int(t, value, "a bound of `range`") for value in given if value]
+    start, stop, step = (_ZERO, *values, _ONE) if len(values) == 1 else (*values, _ONE)[:3]
+    nonzero = truth(t, binary(t, NE, step, _ZERO))
+    message = "range() arg 3 must not be zero"
+    if isinstance(nonzero, Scalar):
+        t.check(nonzero.ir, ValueError, message)
+    elif not nonzero.value:
+        t.throw(ValueError, message)
+    return start, stop, step
+
+
+@builtin(range)
+def _range(
+    t: Tracer, start: Value, stop: Value | None = None, step: Value | None = None, /
+) -> Value:
+    return Range(_bounds(t, (start, stop, step)))
+
+
+@builtin(static_range)
+def _static_range(
+    t: Tracer, start: Value, stop: Value | None = None, step: Value | None = None, /
+) -> Value:
+    bounds = _bounds(t, (start, stop, step))
+    for bound in bounds:
+        known(t, bound, "the bounds of `static_range`")
+    return Range(bounds, static=True)
+
+
+@builtin(slice)
+def _slice(t: Tracer, start: Value, stop: Value | None = None, step: Value = NONE, /) -> Value:
+    return Slice((start, stop, step) if stop else (NONE, start, NONE))
+
+
+@builtin(enumerate)
+def _enumerate(t: Tracer, iterable: Value, start: Value = _ZERO) -> Value:
+    return OneShot((iterable, python_int(t, start, "the start")), "enumerate")
+
+
+@builtin(zip)
+def _zip(t: Tracer, *iterables: Value, strict: Value = _NO) -> Value:
+    if known(t, strict, "`strict`"):
+        lengths = [items_of(t, iterable).length for iterable in iterables]
+        for length in lengths[1:]:
+            same = negate(t, binary(t, NE, length, lengths[0]))
+            message = "zip() arguments have different lengths"
+            if isinstance(same, Scalar):
+                t.check(same.ir, ValueError, message)
+            elif not same.value:
+                t.throw(ValueError, message)
+    return OneShot(iterables, "zip")
+
+
+@builtin(reversed)
+def _reversed(t: Tracer, sequence: Value, /) -> Value:
+    if isinstance(sequence, OneShot):
+        t.fail("E0306", f"a `{sequence}` cannot be reversed", "reverse what it iterates over")
+    return OneShot((sequence,), "reversed")
+
+
+@builtin(iter)
+def _iter(t: Tracer, iterable: Value, /) -> Value:
+    return OneShot(tuple(collect(t, iterable)), "generator")
+
+
+@builtin(map)
+def _map(t: Tracer, function: Value, iterable: Value, /, *more: Value) -> Value:
+    rows = collect(t, OneShot((iterable, *more), "zip"))
+    results = [call(t, function, row.items) for row in rows if isinstance(row, Tuple)]
+    return OneShot(tuple(results), "generator")
+
+
+@builtin(tuple, takes_generators=True)
+def _tuple(t: Tracer, iterable: Value = _EMPTY, /) -> Value:
+    return Tuple(tuple(collect(t, iterable)))
+
+
+@builtin(list, takes_generators=True)
+def _list(t: Tracer, iterable: Value = _EMPTY, /) -> Value:
+    return List(tuple(collect(t, iterable)))
+
+
+@builtin(sum, takes_generators=True)
+def _sum(t: Tracer, iterable: Value, /, start: Value = _ZERO) -> Value:
+    total = fold(t, iterable, start, functools.partial(binary, t, ADD))
+    note_narrow_sum(t, total)
+    return total
+
+
+@builtin(math.prod, takes_generators=True)
+def _product(t: Tracer, iterable: Value, /, *, start: Value = _ONE) -> Value:
+    return fold(t, iterable, start, functools.partial(binary, t, MUL))
+
+
+@builtin(functools.reduce)
+def _reduce(t: Tracer, function: Value, iterable: Value, initial: Value | None = None, /) -> Value:
+    if initial is None:
+        items = collect(t, iterable)
+        if not items:
+            t.throw(TypeError, "reduce() of empty iterable with no initial value")
+        initial, iterable = items[0], Tuple(tuple(items[1:]))
+    return fold(t, iterable, initial, lambda a, b: call(t, function, [a, b]))
+
+
+@builtin(any, takes_generators=True)
+def _any(t: Tracer, iterable: Value, /) -> Value:
+    return search(t, iterable, functools.partial(truth, t))
+
+
+@builtin(all, takes_generators=True)
+def _all(t: Tracer, iterable: Value, /) -> Value:
+    return negate(t, search(t, iterable, functools.partial(negate, t)))
+
+
+def _itself(t: Tracer, value: Value) -> Value:
+    return value
+
+
+def _extreme(
+    t: Tracer, better: Operator, values: tuple[Value, ...], key: Value, default: Value | None
+) -> Value:
+    key = Intrinsic("key", _itself) if key.key == NONE.key else key
+    source = values[0] if len(values) == 1 else Tuple(values)
+    is_long = isinstance(source, Array | Range) and known_int(items_of(t, source).length) is None
+    if is_long and default is None:
+        return call_library(t, sequences.extreme, source, Constant(better.function), key)
+    items = collect(t, source) if isinstance(source, Generator) or values else []
+    if not items:
+        return default or t.throw(ValueError, "min() or max() of an empty sequence")
+    best, best_key = items[0], call(t, key, items[:1])
+    for item in items[1:]:
+        item_key = call(t, key, [item])
+        wins = truth(t, binary(t, better, item_key, best_key))
+        same = item_key is item and best_key is best
+        best = either(t, wins, item, best)
+        best_key = best if same else either(t, wins, item_key, best_key)
+    return best
+
+
+@builtin(min, takes_generators=True)
+def _min(
+    t: Tracer, first: Value, /, *rest: Value, key: Value = NONE, default: Value | None = None
+) -> Value:
+    return _extreme(t, LT, (first, *rest), key, default)
+
+
+@builtin(max, takes_generators=True)
+def _max(
+    t: Tracer, first: Value, /, *rest: Value, key: Value = NONE, default: Value | None = None
+) -> Value:
+    return _extreme(t, GT, (first, *rest), key, default)
+
+
+@builtin(operator.index)
+def _index(t: Tracer, value: Value, /) -> Value:
+    return python_int(t, value, "the argument of `operator.index`")

@@ -1,0 +1,251 @@
+"""Python's numeric builtins and `operator`, and the attributes of numbers."""
+
+import ast
+import functools
+import operator
+from collections.abc import Callable
+
+import numpy as np
+from xdsl.dialects import arith
+from xdsl.dialects import math as math_dialect
+
+from ...core.types import BOOL, COMPLEX, FLOAT, INT, UINT64, ScalarType, sized
+from ...dialects.attributes import ir_type
+from ..arithmetic import apply_ufunc, can_fold
+from ..calls import at_compile_time, call, known
+from ..choices import as_number
+from ..conversions import complex_parts, convert, make_complex, materialise, type_of_number
+from ..functions import call_library
+from ..indexing import get_item
+from ..library import primitives, reals
+from ..operators import ABS, OPERATORS, Operator, binary, negate, refuse_operands, truth, unary
+from ..promotion import python_counterpart
+from ..registry import attribute, builtin
+from ..structs import method
+from ..tracer import Tracer
+from ..values import NONE, Constant, Intrinsic, Partial, Scalar, Tuple, Value
+from .arrays import element_named
+
+_ZERO = Constant(0)
+
+
+def _register_operator(op: Operator, arity: int) -> None:
+    def one(t: Tracer, a: Value, /) -> Value:
+        return unary(t, op, a)
+
+    def two(t: Tracer, a: Value, b: Value, /) -> Value:
+        return binary(t, op, a, b)
+
+    builtin(op.function)(one if arity == 1 else two)
+
+
+for _node, _op in OPERATORS.items():
+    _register_operator(_op, 1 if issubclass(_node, ast.unaryop) else 2)
+
+
+@builtin(abs, operator.abs)
+def _abs(t: Tracer, x: Value, /) -> Value:
+    return unary(t, ABS, x)
+
+
+@builtin(operator.not_)
+def _not(t: Tracer, x: Value, /) -> Value:
+    return negate(t, x)
+
+
+@builtin(operator.getitem)
+def _getitem(t: Tracer, a: Value, index: Value, /) -> Value:
+    return get_item(t, a, index)
+
+
+@builtin(bool, operator.truth)
+def _bool(t: Tracer, x: Value = _ZERO, /) -> Value:
+    return truth(t, x)
+
+
+def to_python_number(t: Tracer, x: Value, type: ScalarType) -> Value:
+    """`int(x)`, `float(x)` or `complex(x)`."""
+    if bound := method(t, x, f"__{type.name}__"):
+        x = call(t, bound, [])
+    if isinstance(x, Constant) and isinstance(x.value, str):
+        return at_compile_time(t, {INT: int, FLOAT: float, COMPLEX: complex}[type], [x])
+    x = as_number(t, x)
+    type_of_number(t, x, f"the argument of `{type}`")
+    return convert(t, x, type)
+
+
+@builtin(int)
+def _int(t: Tracer, x: Value = _ZERO, /) -> Value:
+    return to_python_number(t, x, INT)
+
+
+@builtin(float)
+def _float(t: Tracer, x: Value = _ZERO, /) -> Value:
+    return to_python_number(t, x, FLOAT)
+
+
+@builtin(complex)
+def _complex(t: Tracer, real: Value = _ZERO, imag: Value | None = None) -> Value:
+    if imag is None:
+        return to_python_number(t, real, COMPLEX)
+    parts = [to_python_number(t, part, FLOAT) for part in (real, imag)]
+    if can_fold(parts):
+        return at_compile_time(t, complex, parts)
+    a, b = (materialise(t, part) for part in parts)
+    return Scalar(COMPLEX, make_complex(t.ir, a, b, COMPLEX))
+
+
+@builtin(primitives.pair)
+def _pair(t: Tracer, real: Value, imag: Value) -> Value:
+    part = type_of_number(t, real).strong
+    type = sized("c", 2 * part.size)
+    a, b = materialise(t, real, part), materialise(t, imag, part)
+    return Scalar(type, make_complex(t.ir, a, b, type))
+
+
+@builtin(pow)
+def _pow(t: Tracer, base: Value, exp: Value, mod: Value = NONE) -> Value:
+    if mod.key != NONE.key:
+        return at_compile_time(t, pow, [base, exp, mod])
+    return binary(t, OPERATORS[ast.Pow], base, exp)
+
+
+@builtin(divmod)
+def _divmod(t: Tracer, a: Value, b: Value, /) -> Value:
+    if bound := method(t, a, "__divmod__"):
+        return call(t, bound, [b])
+    return Tuple(tuple(binary(t, OPERATORS[kind], a, b) for kind in (ast.FloorDiv, ast.Mod)))
+
+
+def to_whole(t: Tracer, x: Value, rounding: np.ufunc, special: str) -> Value:
+    """`round`, `math.floor` and their kin, which give a Python int."""
+    if bound := method(t, x, special):
+        return call(t, bound, [])
+    x = as_number(t, x)
+    type = type_of_number(t, x)
+    if type.kind == "c":
+        refuse_operands(t, f"{special.strip('_')}()", [x])
+    if type.kind == "f" and can_fold([x]):
+        x = at_compile_time(t, rounding, [x])
+    elif type.kind == "f":
+        x = apply_ufunc(t, rounding, [x], as_operator=True) or x
+    return convert(t, x, INT)
+
+
+@builtin(round)
+def _round(t: Tracer, number: Value, ndigits: Value = NONE) -> Value:
+    if ndigits.key == NONE.key:
+        return to_whole(t, number, np.rint, "__round__")
+    if can_fold([number, ndigits]):
+        return at_compile_time(t, round, [number, ndigits])
+    if type_of_number(t, number) is FLOAT:
+        help = "use `np.round(x, digits)`, which scales, rounds and scales back"
+        t.fail("E0303", "a kernel cannot round a Python float to decimal digits", help)
+    return round_to_digits(t, number, ndigits)
+
+
+def round_to_digits(t: Tracer, number: Value, digits: Value) -> Value:
+    places = known(t, digits, "the number of digits")
+    type = type_of_number(t, number)
+    if type.kind == "f" and isinstance(places, int):
+        return call_library(t, reals.round_to, number, digits)
+    if type.is_integer and isinstance(places, int) and places >= 0:
+        return number
+    refuse_operands(t, "round()", [number, digits])
+
+
+def _part(position: int, t: Tracer, x: Value) -> Value:
+    type = type_of_number(t, x)
+    if isinstance(x, Constant):
+        return Constant(x.value.imag if position else x.value.real)
+    if type.kind == "c":
+        return Scalar(type.part, complex_parts(t.ir, materialise(t, x), type)[position])
+    return convert(t, _ZERO if position else x, INT if type is BOOL else type)
+
+
+attribute("number", "real")(functools.partial(_part, 0))
+attribute("number", "imag")(functools.partial(_part, 1))
+
+
+@attribute("number", "dtype")
+def _dtype(t: Tracer, x: Value) -> Value:
+    return Constant(_numpy_type(t, x, "dtype").dtype)
+
+
+def _numpy_type(t: Tracer, x: Value, name: str) -> ScalarType:
+    type = type_of_number(t, x)
+    if type.python:
+        help = "call a NumPy type on it, as in `np.float32(x)`"
+        t.fail("E0206", f"a Python `{type}` has no attribute `{name}`", help)
+    return type
+
+
+def _number_method(handler: Callable[..., Value]) -> None:
+    intrinsic = Intrinsic(handler.__name__.lstrip("_"), handler)
+
+    @attribute("number", intrinsic.name)
+    def bound(_: Tracer, x: Value) -> Value:  # pyright: ignore[reportUnusedFunction]
+        return Partial((intrinsic, x))
+
+
+def scalar_named(t: Tracer, dtype: Value) -> ScalarType:
+    element = element_named(t, dtype)
+    if not isinstance(element, ScalarType):
+        t.fail("E0307", "a number cannot become a record", "name a type such as `np.float32`")
+    return element
+
+
+@_number_method
+def _astype(t: Tracer, x: Value, dtype: Value) -> Value:
+    _numpy_type(t, x, "astype")
+    return convert(t, x, scalar_named(t, dtype))
+
+
+@_number_method
+def _view(t: Tracer, x: Value, dtype: Value) -> Value:
+    source, to = _numpy_type(t, x, "view"), scalar_named(t, dtype)
+    if source.size != to.size or {source.kind, to.kind} & {"b", "c"}:
+        help = "both must be integer or float types of one size"
+        t.fail("E0303", f"the bits of a `{source}` cannot be viewed as `{to}`", help)
+    return Scalar(to, t.ir.bitcast(materialise(t, x), ir_type(to)))
+
+
+@_number_method
+def _item(t: Tracer, x: Value) -> Value:
+    return convert(t, x, python_counterpart(_numpy_type(t, x, "item")))
+
+
+@_number_method
+def _conjugate(t: Tracer, x: Value) -> Value:
+    return apply_ufunc(t, np.conjugate, [x], as_operator=True) or x
+
+
+@_number_method
+def _is_integer(t: Tracer, x: Value) -> Value:
+    if type_of_number(t, x).kind == "c":
+        refuse_operands(t, "is_integer()", [x])
+    return truth(t, call_library(t, reals.is_whole, x))
+
+
+def _magnitude(t: Tracer, x: Value, name: str) -> Scalar:
+    type = type_of_number(t, x)
+    if type.kind in "fc":
+        refuse_operands(t, f"{name}()", [x])
+    if type.kind != "i":
+        return Scalar(UINT64, materialise(t, x, UINT64))
+    return Scalar(UINT64, t.ir.apply(math_dialect.AbsIOp, materialise(t, x, INT)))
+
+
+@_number_method
+def _bit_count(t: Tracer, x: Value) -> Value:
+    if isinstance(x, Constant) and isinstance(x.value, int):
+        return Constant(x.value.bit_count())
+    return Scalar(INT, t.ir.apply(math_dialect.CtPopOp, _magnitude(t, x, "bit_count").ir))
+
+
+@_number_method
+def _bit_length(t: Tracer, x: Value) -> Value:
+    if isinstance(x, Constant) and isinstance(x.value, int):
+        return Constant(x.value.bit_length())
+    zeros = t.ir.apply(math_dialect.CountLeadingZerosOp, _magnitude(t, x, "bit_length").ir)
+    return Scalar(INT, t.ir.apply(arith.SubiOp, t.ir.constant(64), zeros))

@@ -1,0 +1,128 @@
+"""NumPy's scalar types, and its functions as they apply to scalars."""
+
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ...core.types import BFLOAT16, ScalarType, scalar_of_dtype
+from ..arithmetic import apply_ufunc, can_fold
+from ..attributes import get_attribute
+from ..calls import at_compile_time, call
+from ..choices import as_number, either
+from ..conversions import convert, type_of_number
+from ..functions import call_library
+from ..library import reals
+from ..operators import refuse_operands, truth
+from ..promotion import promote
+from ..registry import builtin
+from ..structs import method
+from ..tracer import Tracer
+from ..ufuncs import IMPLEMENTATIONS
+from ..values import NONE, Constant, Tuple, Value, number_type
+from .numbers import round_to_digits
+
+_ZERO = Constant(0)
+
+
+def _register_type(cls: type, type: ScalarType) -> None:
+    @builtin(cls)
+    def construct(t: Tracer, x: Value = _ZERO, /) -> Value:  # pyright: ignore[reportUnusedFunction]
+        if isinstance(x, Constant) and isinstance(x.value, str):
+            return at_compile_time(t, cls, [x])
+        x = as_number(t, x)
+        type_of_number(t, x, f"the argument of `{cls.__name__}`")
+        return convert(t, x, type)
+
+
+for _cls in {*np.sctypeDict.values(), ml_dtypes.bfloat16}:
+    if _type := scalar_of_dtype(np.dtype(_cls)):
+        _register_type(_cls, _type)
+
+
+def _apply(t: Tracer, ufunc: np.ufunc, *operands: Value) -> Value:
+    # As NumPy does for an object: `np.sqrt(x)` calls `x.sqrt()`.
+    if bound := method(t, operands[0], ufunc.__name__):
+        return call(t, bound, operands[1:])
+    numbers = [as_number(t, operand) for operand in operands]
+    if not all(map(number_type, numbers)):
+        refuse_operands(t, f"np.{ufunc.__name__}", numbers)
+    if can_fold(numbers):
+        return at_compile_time(t, ufunc, numbers)
+    result = apply_ufunc(t, ufunc, numbers, as_operator=False)
+    return result or refuse_operands(t, f"np.{ufunc.__name__}", numbers)
+
+
+def _register_ufunc(ufunc: np.ufunc) -> None:
+    def one(t: Tracer, x: Value, /) -> Value:
+        return _apply(t, ufunc, x)
+
+    def two(t: Tracer, x1: Value, x2: Value, /) -> Value:
+        return _apply(t, ufunc, x1, x2)
+
+    builtin(ufunc)(one if ufunc.nin == 1 else two)
+
+
+for _ufunc in IMPLEMENTATIONS:
+    _register_ufunc(_ufunc)
+
+
+@builtin(np.divmod)
+def _divmod(t: Tracer, x1: Value, x2: Value, /) -> Value:
+    return Tuple((_apply(t, np.floor_divide, x1, x2), _apply(t, np.remainder, x1, x2)))
+
+
+@builtin(np.where)
+def _where(t: Tracer, condition: Value, x: Value, y: Value, /) -> Value:
+    type = promote(type_of_number(t, x), type_of_number(t, y)).strong
+    return either(t, truth(t, condition), convert(t, x, type), convert(t, y, type))
+
+
+@builtin(np.clip)
+def _clip(t: Tracer, a: Value, a_min: Value = NONE, a_max: Value = NONE) -> Value:
+    type = type_of_number(t, a).strong
+
+    def bound(value: Value, side: int) -> Value:
+        # NumPy drops a Python int that lies beyond the type on its own side.
+        if type.is_integer and isinstance(value, Constant) and isinstance(value.value, int):
+            beyond = value.value >= type.bounds[1] if side else value.value <= type.bounds[0]
+            return NONE if beyond else value
+        return value
+
+    return call_library(t, reals.clip, convert(t, a, type), bound(a_min, 0), bound(a_max, 1))
+
+
+@builtin(np.round, np.around)
+def _round(t: Tracer, a: Value, decimals: Value = _ZERO) -> Value:
+    return round_to_digits(t, convert(t, a, type_of_number(t, a).strong), decimals)
+
+
+@builtin(np.angle)
+def _angle(t: Tracer, z: Value) -> Value:
+    return call_library(t, reals.angle, z)
+
+
+def _register_attribute(function: Any) -> None:
+    @builtin(function)
+    def get(t: Tracer, a: Value, /) -> Value:  # pyright: ignore[reportUnusedFunction]
+        return get_attribute(t, a, function.__name__)
+
+
+def _register_pure(function: Callable[..., Any]) -> None:
+    @builtin(function)
+    def fold(t: Tracer, /, *arguments: Value, **keywords: Value) -> Value:  # pyright: ignore[reportUnusedFunction]
+        types = [number_type(x) for x in arguments]
+        # Only a run-time number's type matters to these.
+        given = [
+            convert(t, _ZERO, type) if type else x for x, type in zip(arguments, types, strict=True)
+        ]
+        is_brain = any(isinstance(x, Constant) and x.value == BFLOAT16.dtype for x in given)
+        pure = ml_dtypes.finfo if function is np.finfo and is_brain else function
+        return at_compile_time(t, pure, given, keywords)
+
+
+for _function in (np.real, np.imag):
+    _register_attribute(_function)
+for _function in (np.iinfo, np.finfo, ml_dtypes.finfo, np.result_type, np.issubdtype, np.can_cast):
+    _register_pure(_function)

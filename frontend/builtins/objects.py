@@ -1,0 +1,123 @@
+"""Python's builtins that work on any object, and `print`."""
+
+import dataclasses
+import functools
+import typing
+from typing import Any
+
+from ...dialects.messages import PrintOp
+from ..attributes import find_attribute, get_attribute
+from ..calls import at_compile_time, call, is_callable, known
+from ..registry import builtin
+from ..structs import replaced
+from ..text import concatenate, formatted, message, separated
+from ..tracer import Tracer
+from ..values import NONE, Constant, Partial, Struct, Tuple, Value
+
+_BLANK = Constant("")
+
+
+@builtin(type)
+def _type(t: Tracer, value: Value, /) -> Value:
+    return Constant(value.python_type)
+
+
+@builtin(isinstance)
+def _isinstance(t: Tracer, value: Value, classes: Value, /) -> Value:
+    return _issubclass(t, Constant(value.python_type), classes)
+
+
+@builtin(issubclass)
+def _issubclass(t: Tracer, cls: Value, classes: Value, /) -> Value:
+    return at_compile_time(t, issubclass, [cls, classes])
+
+
+@builtin(callable)
+def _callable(t: Tracer, value: Value, /) -> Value:
+    return Constant(is_callable(value))
+
+
+def _name(t: Tracer, name: Value) -> str:
+    text = known(t, name, "an attribute's name")
+    if not isinstance(text, str):
+        t.fail("E0302", f"an attribute's name must be a string, not `{name}`", "quote it")
+    return text
+
+
+@builtin(getattr)
+def _getattr(t: Tracer, value: Value, name: Value, default: Value | None = None, /) -> Value:
+    t.require_usable(value)
+    if default is None:
+        return get_attribute(t, value, _name(t, name))
+    return find_attribute(t, value, _name(t, name)) or default
+
+
+@builtin(hasattr)
+def _hasattr(t: Tracer, value: Value, name: Value, /) -> Value:
+    t.require_usable(value)
+    if isinstance(value, Struct | Constant) and not isinstance(
+        getattr(value, "value", None), int | float
+    ):
+        return Constant(find_attribute(t, value, _name(t, name)) is not None)
+    return Constant(hasattr(value.python_type, _name(t, name)))
+
+
+@builtin(typing.cast)
+def _cast(t: Tracer, typ: Value, val: Value) -> Value:
+    return val
+
+
+@builtin(functools.partial)
+def _partial(t: Tracer, function: Value, /, *arguments: Value, **keywords: Value) -> Value:
+    return Partial((function, *arguments, *keywords.values()), tuple(keywords))
+
+
+def _dataclass(t: Tracer, value: Value, name: str) -> Struct:
+    cls: Any = value.python_type
+    if not (isinstance(value, Struct) and dataclasses.is_dataclass(cls)):
+        help = "a named tuple has `_replace`, and is a tuple already"
+        t.fail("E0302", f"`{name}` needs a dataclass instance, not `{value}`", help, about=[value])
+    return value
+
+
+@builtin(dataclasses.replace)
+def _replace(t: Tracer, instance: Value, /, **changes: Value) -> Value:
+    return replaced(t, _dataclass(t, instance, "replace"), changes, call)
+
+
+@builtin(dataclasses.astuple)
+def _astuple(t: Tracer, instance: Value, /) -> Value:
+    def flat(value: Value) -> Value:
+        if isinstance(value, Struct) and dataclasses.is_dataclass(value.cls):
+            return Tuple(value.items).map(flat)
+        return value.map(flat) if isinstance(value, Struct | Tuple) else value
+
+    return flat(_dataclass(t, instance, "astuple"))
+
+
+@builtin(str)
+def _str(t: Tracer, value: Value = _BLANK, /) -> Value:
+    return formatted(t, value, "s")
+
+
+@builtin(repr)
+def _repr(t: Tracer, value: Value, /) -> Value:
+    return formatted(t, value, "r")
+
+
+@builtin(format)
+def _format(t: Tracer, value: Value, spec: Value = _BLANK, /) -> Value:
+    return formatted(t, value, "", str(known(t, spec, "a format")))
+
+
+@builtin(print)
+def _print(
+    t: Tracer, *values: Value, sep: Value = NONE, end: Value = NONE, flush: Value = NONE
+) -> Value:
+    def given(value: Value, default: str) -> Value | str:
+        return default if value.key == NONE.key else _str(t, value)
+
+    parts = separated([_str(t, value) for value in values], given(sep, " "))
+    (template,), holes = message(t, [concatenate([*parts, given(end, "\n")])])
+    t.ir.add(PrintOp(template, holes))
+    return NONE

@@ -1,0 +1,137 @@
+"""Calls anything callable."""
+
+import ast
+import enum
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core import limits
+from ..core.dtypes import struct_fields
+from ..core.templates import literal
+from .functions import bind, call_function, is_foreign
+from .registry import BUILTINS
+from .structs import construct, method
+from .tracer import Tracer
+from .values import (
+    Closure,
+    Constant,
+    Function,
+    Intrinsic,
+    NotKnownError,
+    Partial,
+    Raisable,
+    Struct,
+    Value,
+    from_python,
+    to_python,
+)
+
+
+def intrinsic_of(callee: Value) -> Intrinsic | None:
+    """The compiler's own implementation of `callee`, if it has one."""
+    if isinstance(callee, Constant):
+        return BUILTINS.get(id(callee.value))
+    return callee if isinstance(callee, Intrinsic) else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _signature(handler: Callable[..., Value]) -> inspect.Signature:
+    return inspect.Signature(list(inspect.signature(handler).parameters.values())[1:])
+
+
+def call(
+    t: Tracer, callee: Value, arguments: Sequence[Value], keywords: Mapping[str, Value] = {}
+) -> Value:
+    if isinstance(callee, Partial):
+        function, *given = callee.items
+        split = len(given) - len(callee.keywords)
+        named = dict(zip(callee.keywords, given[split:], strict=True))
+        return call(t, function, [*given[:split], *arguments], {**named, **keywords})
+    if intrinsic := intrinsic_of(callee):
+        bind(t, intrinsic.name, _signature(intrinsic.handler), arguments, keywords)
+        return intrinsic.handler(t, *arguments, **keywords)
+    if isinstance(callee, Closure) or (
+        isinstance(callee, Function) and not is_foreign(callee.function)
+    ):
+        return call_function(t, callee, arguments, keywords)
+    if isinstance(callee, Struct) and (bound := method(t, callee, "__call__")):
+        return call(t, bound, arguments, keywords)
+    found: Any = callee.value if isinstance(callee, Constant) else None
+    found = typing.get_origin(found) or found
+    cls: type | None = found if isinstance(found, type) else None
+    if cls:
+        if struct_fields(cls) is not None:
+            return construct(t, cls, arguments, keywords, call)
+        if issubclass(cls, BaseException) and not keywords:
+            return Raisable(tuple(arguments), cls)
+        if issubclass(cls, enum.Enum):
+            return at_compile_time(t, cls, arguments, keywords)
+    name = t.text(t.node.func) if isinstance(t.node, ast.Call) else str(callee)
+    if not is_callable(callee):
+        t.fail(
+            "E0301",
+            f"`{name}` is a `{callee}`, which cannot be called",
+            "index an array with square brackets",
+            about=[callee],
+        )
+    t.fail(
+        "E0301",
+        f"`{name}` cannot be compiled for the device",
+        "make the class a dataclass or a named tuple"
+        if cls and cls.__module__ not in ("builtins", "numpy")
+        else "call it on the host and pass the result, or write it as a plain Python function",
+        notes=["a kernel can call plain Python functions, `math`, and NumPy's scalar functions"],
+    )
+
+
+def is_callable(value: Value) -> bool:
+    return any("__call__" in vars(base) for base in value.python_type.__mro__)
+
+
+def known(t: Tracer, value: Value, what: str) -> Any:
+    """The Python object for a value that has to be known at compile time."""
+    try:
+        return to_python(value)
+    except NotKnownError:
+        t.fail(
+            "E0205",
+            f"{what} must be known at compile time",
+            "use a constant or a global, or annotate the kernel's parameter with `fp.Const`",
+            label=f"this has a run-time `{value}`",
+            about=[value],
+        )
+
+
+def at_compile_time(
+    t: Tracer,
+    function: Callable[..., Any],
+    arguments: Sequence[Value],
+    keywords: Mapping[str, Value] = {},
+) -> Value:
+    """Runs a pure host function now. Its arithmetic errors are raised when a thread gets here."""
+    what = f"the arguments of `{getattr(function, '__name__', function)}`"
+    given = [known(t, value, what) for value in arguments]
+    named = {name: known(t, value, what) for name, value in keywords.items()}
+    try:
+        with np.errstate(all="ignore"):
+            result = function(*given, **named)
+    except (ArithmeticError, ValueError, IndexError) as error:
+        t.throw(type(error), literal(str(error)))
+    except (TypeError, AttributeError, KeyError) as error:
+        t.fail("E0303", str(error), "Python would raise the same error here")
+    size = result.bit_length() if type(result) is int else len(result) if type(result) is str else 0
+    if size > limits.CONSTANT_SIZE:
+        too_large(t)
+    return from_python(result)
+
+
+def too_large(t: Tracer) -> typing.NoReturn:
+    t.limit(
+        f"this constant has more than {limits.CONSTANT_SIZE} bits or characters",
+        "use a float for a large number",
+    )

@@ -1,0 +1,154 @@
+"""The front end's entry: a function and example arguments in, a module out."""
+
+import inspect
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
+
+from ..core.diagnostics import Diagnostic
+from ..core.errors import CompileError
+from ..core.reads import Check, Interface, Step
+from ..core.settings import Options
+from ..core.signatures import Known
+from ..dialects.call_graph import ops_in
+from ..dialects.cleanup import remove_unused
+from ..dialects.functions import ArgumentOp, CallOp, FuncOp, ReturnOp
+from ..dialects.module import set_options, set_parameters, set_sources
+from ..language.compile_time import KNOWN_AT_COMPILE_TIME
+from . import builtins, expressions, statements
+from .definitions import Definition
+from .functions import definition_of, run_body
+from .host import Numbers
+from .joins import Merge
+from .program import Program
+from .remarks import worth_showing
+from .tracer import LimitReached, Tracer
+from .values import Array, Function, Keywords, Scalar, Value, with_leaves
+
+_REGISTER_THEMSELVES = (builtins, expressions, statements)
+
+
+@dataclass(frozen=True)
+class Captured:
+    """A kernel as IR. If there are `errors`, the module is partial and only good to validate."""
+
+    module: ModuleOp
+    interface: Interface
+    errors: tuple[Diagnostic, ...]
+    remarks: tuple[Diagnostic, ...]
+
+
+def capture(function: FunctionType, arguments: Mapping[str, Any], options: Options) -> Captured:
+    """Captures `function` for arguments like these: one for each parameter, in order."""
+    captured, undecided = _attempt(function, arguments, options, frozenset())
+    if not captured.errors or not undecided:
+        return captured
+    # Numbers that a passed function reads are run-time values unless they are needed at compile
+    # time. Try with all of them known, then give back each one that turns out not to be needed.
+    needed = frozenset[str]()
+    while captured.errors and undecided:
+        needed |= set(undecided)
+        captured, undecided = _attempt(function, arguments, options, needed)
+    for path in [] if captured.errors else sorted(needed):
+        fewer, _ = _attempt(function, arguments, options, needed - {path})
+        if not fewer.errors:
+            captured, needed = fewer, needed - {path}
+    return captured
+
+
+def _attempt(
+    function: FunctionType, arguments: Mapping[str, Any], options: Options, needed: frozenset[str]
+) -> tuple[Captured, list[str]]:
+    program = Program(options, needed)
+    host = program.host
+    definition = definition_of(program, function)
+    if isinstance(definition, Diagnostic):
+        raise CompileError([definition])
+    root = host.read(None, Step.KERNEL, None, function.__name__, function)
+    host.first_read(root, function)
+    code = host.read(root, Step.ATTRIBUTE, "__code__", function.__name__, function.__code__)
+    host.expect(code, Check.IDENTITY, function.__code__)
+
+    block = Block()
+    t = Tracer(program, definition, Function(function, root), block, None)
+    name = program.unique(definition.name)
+    inputs = [_argument(t, i, *item) for i, item in enumerate(arguments.items())]
+    direct: list[str] = []
+    for i, value in enumerate(inputs):
+        if isinstance(value, Scalar | Array) and isinstance(op := value.ir.owner, ArgumentOp):
+            direct.append(op.parameter_name)
+            argument = block.insert_arg(value.ir.type, len(block.args))
+            inputs[i] = with_leaves(value, iter([argument]))
+    try:
+        Merge({}).close(t, run_body(t, inputs).edges, ReturnOp)
+    except LimitReached:
+        raise CompileError(_distinct(program.errors)) from None
+    remove_unused(block)
+    entry = FuncOp(name, block, entry=True, python_name=definition.name)
+    entry.location = t.ir.location
+    return _assemble(program, entry, direct, t.remarks), list(host.undecided)
+
+
+def _argument(t: Tracer, position: int, name: str, found: Any) -> Value:
+    host, function = t.program.host, t.owner.function
+    is_const = isinstance(found, Known) or _is_const(function, t.definition, name)
+    numbers = Numbers.COMPILE_TIME if is_const else Numbers.RUN_TIME
+    found = found.value if isinstance(found, Known) else found
+    read = host.read(None, Step.ARGUMENT, position, name, found)
+    if (
+        inspect.signature(function, follow_wrapped=False).parameters[name].kind.name
+        != "VAR_KEYWORD"
+    ):
+        return host.adopt(t.ir, found, read, numbers, name)
+    return Keywords(tuple(host.adopt_keywords(t.ir, found, read, numbers, name)), tuple(found))
+
+
+def _is_const(function: FunctionType, definition: Definition, name: str) -> bool:
+    marks = typing.get_args(function.__annotations__.get(name))
+    return name in definition.compile_time_parameters or any(
+        mark is KNOWN_AT_COMPILE_TIME for mark in marks
+    )
+
+
+def _distinct(errors: list[Diagnostic]) -> tuple[Diagnostic, ...]:
+    first: dict[object, Diagnostic] = {}
+    for error in errors:
+        first.setdefault((error.code, error.span), error)
+    return tuple(first.values())
+
+
+def _assemble(
+    program: Program, entry: FuncOp, direct: list[str], remarks: list[Diagnostic]
+) -> Captured:
+    """Keeps only the functions and parameters that the kernel reaches."""
+    unreached = {each.name: each for each in program.specialisations.values()}
+    functions = [entry]
+    used = dict.fromkeys(direct)
+    for function in functions:
+        for op in ops_in(function.body.block):
+            if isinstance(op, ArgumentOp):
+                used[op.parameter_name] = None
+            elif isinstance(op, CallOp) and (callee := unreached.pop(op.callee_name, None)):
+                assert callee.op is not None
+                functions.append(callee.op)
+                remarks = remarks + callee.remarks if callee.remarks else remarks
+    supplied = [program.host.parameters[name] for name in used]
+    parameters = [parameter for parameter, _ in supplied]
+    module = ModuleOp(list(functions))
+    module.location = entry.location
+    set_options(module, program.options)
+    set_parameters(module, parameters)
+    set_sources(module, {name.data: path for path, name in program.sources.items()})
+    interface = Interface(
+        tuple(program.host.reads),
+        {parameter.name: read.index for parameter, read in supplied},
+        program.exceptions,
+    )
+    return Captured(
+        module, interface, _distinct(program.errors), worth_showing(remarks, parameters)
+    )

@@ -1,0 +1,317 @@
+"""Turns the host objects that a kernel reaches into values, noting each read for the launch."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import io
+import types
+import typing
+from collections.abc import Hashable
+from typing import Any, cast
+
+import numpy as np
+
+from ..core import limits
+from ..core.arrays import describe
+from ..core.dtypes import UnsupportedDtypeError, struct_fields
+from ..core.layout import Parameter
+from ..core.reads import MISSING, Check, Read, Step, class_attribute
+from ..core.types import INT, ParameterType, scalar_of_value
+from ..dialects.attributes import ir_type
+from ..dialects.builder import Builder, name_value
+from ..dialects.functions import ArgumentOp
+from ..language.threads import Dim3
+from .registry import BUILTINS
+from .values import (
+    Array,
+    Constant,
+    Function,
+    Opaque,
+    Partial,
+    Scalar,
+    Slice,
+    Struct,
+    Tuple,
+    Value,
+    from_python,
+)
+
+_OURS = __name__.partition(".")[0]
+_FROZEN_MODULES = {
+    *(_OURS, "builtins", "cmath", "dataclasses", "functools"),
+    *("math", "ml_dtypes", "numpy", "operator", "typing"),
+}
+_IMMUTABLE = (
+    *(type, types.ModuleType, enum.Enum, types.NoneType, types.EllipsisType, types.UnionType),
+    *(types.NotImplementedType, np.dtype, np.ufunc, np.iinfo, np.finfo, Dim3),
+)
+
+
+def is_frozen(module: str) -> bool:
+    """Whether nobody rebinds the names of this module, so that no launch need check them."""
+    return module.partition(".")[0] in _FROZEN_MODULES
+
+
+class Numbers(enum.Enum):
+    """When the numbers found in a host object are known."""
+
+    COMPILE_TIME = enum.auto()
+    RUN_TIME = enum.auto()
+    RUN_TIME_UNLESS_NEEDED = enum.auto()
+
+
+class Host:
+    """The reads of one capture, and the kernel parameters that they supply."""
+
+    def __init__(self, needed: frozenset[str]) -> None:
+        self.reads: list[Read] = []
+        self.objects: list[Any] = []
+        self.parameters: dict[str, tuple[Parameter, Read]] = {}
+        self.undecided: dict[str, None] = {}
+        """The paths of the numbers that were left to run time, but could be known now."""
+        self._needed = needed
+        self._steps: dict[Hashable, Read] = {}
+        self._first: dict[int, Read] = {}
+        self._names: dict[Read, str] = {}
+
+    def read(self, parent: Read | None, step: Step, key: Any, path: str, found: Any) -> Read:
+        """Notes that a step from `parent` finds `found`."""
+        identity = (parent, step, id(key) if step is Step.OBJECT else key)
+        if identity not in self._steps:
+            index = parent.index if parent else None
+            self._steps[identity] = Read(len(self.reads), index, step, key, path)
+            self.reads.append(self._steps[identity])
+            self.objects.append(found)
+        return self._steps[identity]
+
+    def follow(
+        self, parent: Read | None, step: Step, key: Any, path: str, found: Any
+    ) -> Read | None:
+        """Like `read`, but what comes from an unwatched object is not watched either."""
+        return parent and self.read(parent, step, key, path, found)
+
+    def expect(self, read: Read | None, check: Check, expected: Any) -> None:
+        """Makes every launch check what `read` finds."""
+        if read is None or read.check is check:
+            return
+        if read.check is not Check.NOTHING:
+            read = self.read(read, Step.ITSELF, check, read.path, self.objects[read.index])
+        read.check, read.expected = check, expected
+
+    def first_read(self, read: Read | None, found: object) -> Read | None:
+        """The first read that found this object. Going on from there keeps cycles finite."""
+        if read is None:
+            return None
+        first = self._first.setdefault(id(found), read)
+        if first is not read:
+            self.expect(read, Check.ALIAS, first.index)
+        return first
+
+    def locate(self, found: type | types.ModuleType) -> Read | None:
+        """A read to go on from, for a class or a module; None if it never changes."""
+        module = found.__name__ if isinstance(found, types.ModuleType) else found.__module__
+        if is_frozen(module):
+            return None
+        return self.read(None, Step.OBJECT, found, found.__name__, found)
+
+    def class_attribute(self, cls: type, name: str) -> tuple[Any, Read | None]:
+        """An attribute as the class defines it, or `MISSING`. The caller says what to check."""
+        found = class_attribute(cls, name)
+        path = f"{cls.__name__}.{name}"
+        read = self.follow(self.locate(cls), Step.CLASS_ATTRIBUTE, name, path, found)
+        if found is MISSING:
+            self.expect(read, Check.IDENTITY, MISSING)
+        return found, read
+
+    def variable(self, ir: Builder, owner: Function, name: str) -> Value | None:
+        """A variable of a function's closure, of its module or of `builtins`."""
+        function, parent = owner.function, owner.read
+        path = f"{parent.path}.{name}" if owner.passed and parent else name
+        numbers = Numbers.RUN_TIME_UNLESS_NEEDED if owner.passed else Numbers.COMPILE_TIME
+        if name in function.__code__.co_freevars:
+            position = function.__code__.co_freevars.index(name)
+            try:
+                found = function.__closure__[position].cell_contents
+            except ValueError:
+                return None
+            read = self.follow(parent, Step.CELL, position, path, found)
+            return self.adopt(ir, found, read, numbers, path)
+        namespace = function.__globals__
+        module = self.follow(parent, Step.ATTRIBUTE, "__globals__", "globals", namespace)
+        found = namespace.get(name, MISSING)
+        read = self.follow(self.first_read(module, namespace), Step.ENTRY, name, path, found)
+        if found is MISSING:
+            self.expect(read, Check.IDENTITY, MISSING)
+            found, read = function.__builtins__.get(name, MISSING), None
+        elif isinstance(found, types.FunctionType):
+            numbers = Numbers.COMPILE_TIME  # a helper is not itself passed as an argument
+        return None if found is MISSING else self.adopt(ir, found, read, numbers, path)
+
+    def adopt(
+        self, ir: Builder, found: Any, read: Read | None, numbers: Numbers, path: str
+    ) -> Value:
+        """The value for a host object."""
+        return _Adoption(self, ir, numbers).value(found, read, path, 0)
+
+    def adopt_keywords(
+        self, ir: Builder, found: dict[str, Any], read: Read | None, numbers: Numbers, path: str
+    ) -> list[Value]:
+        """The values of a dict of keyword arguments."""
+        return _Adoption(self, ir, numbers).keywords(found, read, path, 0)
+
+    def is_run_time(self, found: Any, numbers: Numbers, path: str) -> bool:
+        if numbers is not Numbers.RUN_TIME_UNLESS_NEEDED:
+            return numbers is Numbers.RUN_TIME
+        low, high = INT.bounds
+        if path in self._needed or (type(found) is int and not low <= found <= high):
+            return False
+        self.undecided[path] = None
+        return True
+
+    def parameter(self, read: Read, type: ParameterType) -> str:
+        """The name of the kernel parameter that `read` supplies."""
+        if read not in self._names:
+            name = read.path
+            while name in self.parameters:
+                name += "'"
+            self._names[read] = name
+            self.parameters[name] = Parameter(name, type), read
+        return self._names[read]
+
+
+class _Adoption:
+    def __init__(self, host: Host, ir: Builder, numbers: Numbers) -> None:
+        self.host = host
+        self.ir = ir
+        self.numbers = numbers
+        self.size = 0
+        self.open: set[int] = set()
+
+    def value(self, found: Any, read: Read | None, path: str, depth: int) -> Value:
+        host = self.host
+        cls: type = type(found)  # pyright: ignore[reportUnknownVariableType]
+        if number := scalar_of_value(found):
+            if read and host.is_run_time(found, self.numbers, path):
+                host.expect(read, Check.TYPE, cls)
+                return Scalar(number, self._argument(read, number))
+            host.expect(read, Check.VALUE, found)
+            return Constant(found)
+        if cls in (str, range):
+            host.expect(read, Check.VALUE, found)
+            return from_python(found)
+        if isinstance(found, np.dtype) and found.names is None:
+            host.expect(read, Check.VALUE, found)
+            return Constant(found)
+        found = cast(Any, found)
+        if id(found) in BUILTINS or isinstance(found, _IMMUTABLE) or typing.get_origin(found):
+            host.expect(read, Check.IDENTITY, found)
+            return Constant(found)
+        if isinstance(found, types.FunctionType):
+            return self._function(found, read, path)
+        try:
+            info = describe(cast(object, found))
+        except UnsupportedDtypeError as error:
+            host.expect(read, Check.UNSUPPORTED_ARRAY, None)
+            return Opaque(path, cls, error.reason, error.help)
+        if info and read:
+            host.expect(read, Check.ARRAY, info.type)
+            return Array(info.type, self._argument(read, info.type), path)
+        host.expect(read, Check.TYPE, cls)
+        if id(found) in self.open:
+            return Opaque(path, cls, "it holds itself", "refer to other objects by an array index")
+        if depth >= limits.VALUE_DEPTH:
+            reason = f"it lies more than {limits.VALUE_DEPTH} objects deep"
+            return Opaque(path, cls, reason, "keep such data in an array")
+        self.open.add(id(found))
+        group = self._group(found, read, path, depth)
+        self.open.remove(id(found))
+        return group or Opaque(path, cls, *_why_not(found))
+
+    def _argument(self, read: Read, type: ParameterType) -> Any:
+        name = self.host.parameter(read, type)
+        value = self.ir.value(ArgumentOp(name, ir_type(type)))
+        name_value(value, name)
+        return value
+
+    def _function(self, found: types.FunctionType, read: Read | None, path: str) -> Function:
+        host = self.host
+        if is_frozen(found.__globals__.get("__name__", "")) and not found.__closure__:
+            host.expect(read, Check.IDENTITY, found)
+            return Function(found, None)
+        first = host.first_read(read, found)
+        host.expect(first, Check.TYPE, types.FunctionType)
+        code = host.follow(first, Step.ATTRIBUTE, "__code__", path, found.__code__)
+        host.expect(code, Check.IDENTITY, found.__code__)
+        return Function(found, first, self.numbers is not Numbers.COMPILE_TIME)
+
+    def _group(self, found: Any, read: Read | None, path: str, depth: int) -> Value | None:
+        host = self.host
+
+        def attribute(name: str) -> Value:
+            inner, where = getattr(found, name, MISSING), f"{path}.{name}"
+            step = host.follow(read, Step.ATTRIBUTE, name, where, inner)
+            return self.value(inner, step, where, depth + 1)
+
+        cls: type = type(found)  # pyright: ignore[reportUnknownVariableType]
+        if (names := struct_fields(cls)) is not None:
+            self.size += len(names)
+            if self.size > limits.VALUE_SIZE:
+                return Opaque(path, cls, *_TOO_LARGE)
+            return Struct(tuple([attribute(name) for name in names]), cls, names)
+        if isinstance(found, tuple):
+            items = cast(Any, found)
+            length = len(items)
+            host.expect(host.follow(read, Step.LENGTH, None, path, length), Check.VALUE, length)
+            if self.size + length > limits.VALUE_SIZE:
+                return Opaque(path, cls, *_TOO_LARGE)
+            self.size += length
+            return Tuple(tuple([self._item(items, read, path, i, depth) for i in range(length)]))
+        if cls is slice:
+            return Slice(tuple([attribute(name) for name in ("start", "stop", "step")]))
+        if cls is types.MethodType:
+            return Partial((attribute("__func__"), attribute("__self__")))
+        if cls is functools.partial:
+            function, arguments = attribute("func"), attribute("args")
+            where, keywords = f"{path}.keywords", found.keywords
+            step = host.follow(read, Step.ATTRIBUTE, "keywords", where, keywords)
+            named = self.keywords(keywords, step, where, depth)
+            if isinstance(arguments, Tuple):
+                return Partial((function, *arguments.items, *named), tuple(keywords))
+        return None
+
+    def keywords(self, found: Any, read: Read | None, path: str, depth: int) -> list[Value]:
+        size = len(found)
+        self.host.expect(self.host.follow(read, Step.LENGTH, None, path, size), Check.VALUE, size)
+        return [self._item(found, read, path, name, depth) for name in found]
+
+    def _item(self, found: Any, read: Read | None, path: str, key: int | str, depth: int) -> Value:
+        where = f"{path}[{key!r}]"
+        step = self.host.follow(read, Step.ITEM, key, where, found[key])
+        return self.value(found[key], step, where, depth + 1)
+
+
+_TOO_LARGE = (
+    f"with it, the argument has more than {limits.VALUE_SIZE} members",
+    "use `fp.asarray(...)` for many numbers",
+)
+
+
+def _why_not(found: Any) -> tuple[str, str]:
+    name = type(found).__name__
+    reason = f"it is a `{name}`, which lives in Python's memory, where the device cannot read it"
+    if found is MISSING:
+        return "it has not been set", "give the field a value"
+    if isinstance(found, list | set | frozenset):
+        return reason, "use a tuple for a few numbers, or `fp.asarray(...)` for many"
+    if isinstance(found, dict):
+        return reason, "use a dataclass or a named tuple for named values"
+    if isinstance(found, bytes | bytearray | memoryview):
+        return reason, "pass `fp.asarray(np.frombuffer(data, np.uint8))`"
+    if isinstance(found, io.IOBase):
+        return reason, "read the file on the host, and pass its contents as an array"
+    if hasattr(found, "__array__") or hasattr(found, "__dlpack__"):
+        return reason, "make it a plain array with `fp.asarray(...)`"
+    if callable(found):
+        return reason, "a kernel can call plain Python functions; pass one without its decorator"
+    return reason, f"pass the numbers and arrays that it holds, or make `{name}` a dataclass"

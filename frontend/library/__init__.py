@@ -1,0 +1,1 @@
+"""Parts of the language that are written in the language. Their lines are never shown to users."""

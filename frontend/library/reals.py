@@ -1,0 +1,144 @@
+"""Functions of integers and floats, with NumPy's results. Arguments share one type."""
+
+from typing import Any
+
+import numpy as np
+
+
+def floor_divide(a: Any, b: Any) -> Any:
+    # `floor(a / b)` would be wrong where the quotient rounds up to an integer.
+    rest = np.fmod(a, b)
+    quotient = (a - rest) / b
+    if rest != 0 and (rest < 0) != (b < 0):
+        quotient -= 1
+    if b == 0:
+        return a / b
+    if quotient == 0:
+        return np.copysign(quotient, a / b)
+    whole = np.floor(quotient)
+    return whole + 1 if quotient - whole > 0.5 else whole
+
+
+def remainder(a: Any, b: Any) -> Any:
+    rest = np.fmod(a, b)
+    if rest == 0:
+        return np.copysign(rest, b)
+    return rest + b if (rest < 0) != (b < 0) else rest
+
+
+def integer_power(base: Any, exponent: Any) -> Any:
+    result = base.dtype.type(1)
+    while exponent > 0:
+        if exponent & 1:
+            result *= base
+        base *= base
+        exponent >>= 1
+    return result
+
+
+def sign(x: Any) -> Any:
+    if x != x:
+        return x
+    return x.dtype.type(x > 0) - x.dtype.type(x < 0)
+
+
+def square(x: Any) -> Any:
+    return x * x
+
+
+def reciprocal(x: Any) -> Any:
+    return 1 / x
+
+
+def heaviside(x: Any, at_zero: Any) -> Any:
+    if x == 0:
+        return at_zero
+    return x if x != x else x.dtype.type(x > 0)
+
+
+def gcd(a: Any, b: Any) -> Any:
+    # Unsigned, since the least signed integer has no absolute value.
+    x, y = _magnitude(a), _magnitude(b)
+    while y != 0:
+        x, y = y, x % y
+    return a.dtype.type(x)
+
+
+def lcm(a: Any, b: Any) -> Any:
+    return a.dtype.type(_magnitude(a) // _magnitude(gcd(a, b)) * _magnitude(b))
+
+
+def _magnitude(x: Any) -> Any:
+    return -np.uint64(x) if x < 0 else np.uint64(x)
+
+
+def logaddexp(a: Any, b: Any) -> Any:
+    if a == b:
+        return a + 0.6931471805599453
+    return np.maximum(a, b) + np.log1p(np.exp(-abs(a - b)))
+
+
+def logaddexp2(a: Any, b: Any) -> Any:
+    if a == b:
+        return a + 1
+    return np.maximum(a, b) + np.log1p(np.exp2(-abs(a - b))) * 1.4426950408889634
+
+
+def round_to(x: Any, digits: int) -> Any:
+    if digits >= 0:
+        return np.rint(x * 10.0**digits) / 10.0**digits
+    return np.rint(x / 10.0**-digits) * 10.0**-digits
+
+
+def is_close(a: Any, b: Any, relative: Any, absolute: Any) -> bool:
+    if a == b:
+        return True
+    gap = abs(a - b)
+    return bool(gap < np.inf and (gap <= relative * max(abs(a), abs(b)) or gap <= absolute))
+
+
+def integer_root(n: int) -> int:
+    if n < 0:
+        raise ValueError("isqrt() argument must be nonnegative")
+    root = int(np.sqrt(np.float64(n)))
+    return root - 1 if np.uint64(root) * np.uint64(root) > n else root
+
+
+def factorial(n: int) -> int:
+    if n < 0:
+        raise ValueError("factorial() not defined for negative values")
+    product = 1
+    for k in range(2, min(n, 66) + 1):  # from 66 on, the low 64 bits are zero
+        product *= k
+    return product
+
+
+def split_exponent(x: Any) -> tuple[Any, int]:
+    if x == 0 or not np.isfinite(x):
+        return x, 0
+    exponent = int(np.floor(np.log2(abs(np.float64(x))))) + 1
+    fraction = np.ldexp(x, np.int32(-exponent))
+    # The logarithm may have rounded across a power of two.
+    if abs(fraction) < 0.5:
+        return fraction * 2, exponent - 1
+    if abs(fraction) >= 1:
+        return fraction / 2, exponent + 1
+    return fraction, exponent
+
+
+def split_whole(x: Any) -> tuple[Any, Any]:
+    whole = np.trunc(x)
+    return np.copysign(0 if np.isinf(x) else x - whole, x), whole
+
+
+def is_whole(x: Any) -> Any:
+    return np.isfinite(x) and np.trunc(x) == x
+
+
+def clip(x: Any, low: Any, high: Any) -> Any:
+    raised = np.positive(x) if low is None else np.maximum(x, low)
+    return raised if high is None else np.minimum(raised, high)
+
+
+def angle(z: Any) -> Any:
+    return np.arctan2(z.imag, z.real)

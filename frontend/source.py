@@ -1,0 +1,176 @@
+"""Finds the syntax tree of a live function, and proves that it is that function's.
+
+The file may have been edited since it was imported, so a definition is accepted only if compiling
+it gives the function's own bytecode.
+"""
+
+import __future__
+
+import ast
+import copy
+import functools
+import inspect
+import linecache
+import os
+import sys
+import warnings
+from collections.abc import Hashable, Iterator
+from types import CodeType, FunctionType
+from typing import Any, TypeAlias
+
+from ..core.reads import value_key
+
+FunctionNode: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+_FUTURE_FLAGS = __future__.annotations.compiler_flag
+
+
+class NoSourceError(Exception):
+    """Python kept no source for the function."""
+
+
+class ChangedSourceError(Exception):
+    """The source no longer holds the function."""
+
+
+def find_definition(function: FunctionType) -> FunctionNode:
+    """The `def` or `lambda` that made `function`."""
+    code = function.__code__
+    found_source = False
+    for text in _texts(function):
+        found_source = True
+        if parsed := _parse(text, code.co_filename):
+            node = parsed.find(code, function.__globals__)
+            if node:
+                return node
+    raise ChangedSourceError if found_source else NoSourceError
+
+
+def _texts(function: FunctionType) -> Iterator[str]:
+    """The text that Python remembers, then that on disk: either may be the one that was run."""
+    filename = function.__code__.co_filename
+    if remembered := linecache.getlines(filename, function.__globals__):
+        yield "".join(remembered)
+    if os.path.isfile(filename):
+        linecache.cache.pop(filename, None)
+        yield "".join(linecache.getlines(filename))
+    elif not remembered:
+        # Newer prompts keep their input where only `inspect` looks.
+        try:
+            yield "".join(inspect.findsource(function.__code__)[0])
+        except OSError:
+            return
+
+
+@functools.lru_cache(maxsize=32)
+def _parse(text: str, filename: str) -> "_File | None":
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return _File(text, ast.parse(text, filename), filename)
+    except (SyntaxError, ValueError):
+        return None
+
+
+class _File:
+    def __init__(self, text: str, tree: ast.Module, filename: str) -> None:
+        self.text = text
+        self.tree = tree
+        self.filename = filename
+        self.nodes: dict[tuple[str, int], list[FunctionNode]] = {}
+        self.compiled: dict[Hashable, dict[Hashable, list[CodeType]]] = {}
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Lambda):
+                self.nodes.setdefault(("<lambda>", node.lineno), []).append(node)
+            elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                line = min(part.lineno for part in (node, *node.decorator_list))
+                self.nodes.setdefault((node.name, line), []).append(node)
+
+    def find(self, code: CodeType, namespace: dict[str, Any]) -> FunctionNode | None:
+        wanted = _fingerprint(code)
+        # Python compiles a file whole. Notebooks compile each statement of a cell on its own,
+        # which changes how calls through an imported name are encoded.
+        for piecewise in (False, True):
+            codes = self._compile(code.co_flags & _FUTURE_FLAGS, piecewise, namespace)
+            # An edit elsewhere in the file may have moved the function.
+            if twins := codes.get(wanted):
+                nearest = min(twins, key=lambda c: abs(c.co_firstlineno - code.co_firstlineno))
+                same_line = nearest.co_firstlineno == code.co_firstlineno
+                exact = same_line and any(twin == code for twin in twins)
+                return self._node_of(code if exact else nearest)
+        return None
+
+    def _compile(
+        self, flags: int, piecewise: bool, namespace: dict[str, Any]
+    ) -> dict[Hashable, list[CodeType]]:
+        rewritten = "@pytest_ar" in namespace
+        key = (flags, piecewise, rewritten)
+        if key not in self.compiled:
+            codes = self.compiled[key] = {}
+            with warnings.catch_warnings(action="ignore"):
+                tree = self._as_pytest_runs_it(namespace) if rewritten else self.tree
+                for unit in [ast.Module([s], []) for s in tree.body] if piecewise else [tree]:
+                    options = flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+                    try:
+                        pending = [compile(unit, self.filename, "exec", options, dont_inherit=True)]
+                    except SyntaxError:
+                        continue
+                    for code in pending:
+                        pending += [c for c in code.co_consts if isinstance(c, CodeType)]
+                        codes.setdefault(_fingerprint(code), []).append(code)
+        return self.compiled[key]
+
+    def _as_pytest_runs_it(self, namespace: dict[str, Any]) -> ast.Module:
+        tree = ast.parse(self.text, self.filename)
+        config = getattr(namespace.get("__loader__"), "config", None)
+        rewrite = sys.modules["_pytest.assertion.rewrite"].rewrite_asserts
+        rewrite(tree, self.text.encode(), self.filename, config)
+        return tree
+
+    def _node_of(self, code: CodeType) -> FunctionNode | None:
+        nodes = self.nodes.get((code.co_name, code.co_firstlineno), [])
+        if len(nodes) < 2:
+            return nodes[0] if nodes else None
+        # Several lambdas start on the line. Take the innermost whose body holds all the code.
+        starts = [
+            (line, a) for line, _, a, b in code.co_positions() if line and a is not None and b
+        ]
+        if starts:
+            holders = [node for node in nodes if all(_holds(node, start) for start in starts)]
+            return max(holders, key=lambda node: node.col_offset, default=None)
+        # A lambda that only returns a constant has no columns.
+        return next((node for node in nodes if _compiles_alone_to(node, code)), None)
+
+
+def _holds(node: FunctionNode, position: tuple[int, int]) -> bool:
+    body = node.body
+    assert isinstance(body, ast.expr)
+    return (body.lineno, body.col_offset) <= position < (body.end_lineno, body.end_col_offset)
+
+
+def _compiles_alone_to(node: FunctionNode, code: CodeType) -> bool:
+    assert isinstance(node, ast.Lambda)
+    alone = compile(ast.Expression(copy.deepcopy(node)), "", "eval", dont_inherit=True)
+    return any(
+        _behaviour(inner) == _behaviour(code)
+        for inner in alone.co_consts
+        if isinstance(inner, CodeType)
+    )
+
+
+def _behaviour(code: CodeType) -> Hashable:
+    return (
+        code.co_code,
+        tuple(map(_fingerprint, code.co_consts)),
+        (code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars),
+        (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount),
+        code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS),
+    )
+
+
+def _fingerprint(constant: Any) -> Hashable:
+    """Equal for code that does the same under the same name, wherever in a file it stands."""
+    if isinstance(constant, CodeType):
+        return constant.co_qualname, _behaviour(constant)
+    if isinstance(constant, tuple | frozenset):
+        return type(constant)(map(_fingerprint, constant))  # pyright: ignore
+    return constant if isinstance(constant, bytes) else value_key(constant)

@@ -1,0 +1,121 @@
+"""Dataclasses and named tuples: making them, and finding their methods."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
+from typing import Any
+
+from ..core.dtypes import struct_fields
+from ..core.reads import MISSING, Check, Read, Step
+from .functions import bind, is_foreign
+from .host import Numbers
+from .tracer import Tracer
+from .values import Constant, Partial, Struct, Value
+
+Call = Callable[[Tracer, Value, Sequence[Value]], Value]
+
+
+def is_generated(function: object) -> bool:
+    """Whether `dataclass` or `namedtuple` wrote this method."""
+    if not isinstance(function, FunctionType):
+        return False
+    return inspect.unwrap(function).__code__.co_filename == "<string>"
+
+
+def class_member(t: Tracer, cls: type, name: str, instance: Value | None) -> Value | None:
+    """`instance.name` or `cls.name`, for what the class defines. A property is not yet called."""
+    host = t.program.host
+    found, read = host.class_attribute(cls, name)
+    path = f"{cls.__name__}.{name}"
+
+    def adopt(value: Any, read: Read | None) -> Value:
+        return host.adopt(t.ir, value, read, Numbers.COMPILE_TIME, path)
+
+    def unwrap(attribute: str) -> Value:
+        host.expect(read, Check.TYPE, type(found))  # pyright: ignore[reportUnknownArgumentType]
+        inner = getattr(found, attribute)
+        return adopt(inner, host.follow(read, Step.ATTRIBUTE, attribute, path, inner))
+
+    if found is MISSING:
+        return None
+    if isinstance(found, staticmethod):
+        return unwrap("__func__")
+    if isinstance(found, classmethod):
+        return Partial((unwrap("__func__"), Constant(cls)))
+    if isinstance(found, property) and instance:
+        return Getter((unwrap("fget"), instance))
+    if isinstance(found, FunctionType) and instance:
+        return Partial((adopt(found, read), instance))
+    return adopt(found, read)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Getter(Partial):
+    """A property's function, bound to an instance."""
+
+
+def method(t: Tracer, value: Value, name: str) -> Value | None:
+    """A method that the user wrote for a struct, bound to it."""
+    if not isinstance(value, Struct):
+        return None
+    host = t.program.host
+    found, read = host.class_attribute(value.cls, name)
+    if isinstance(found, FunctionType) and not is_generated(found) and not is_foreign(found):
+        return class_member(t, value.cls, name, value)
+    host.expect(read, Check.IDENTITY, found)
+    return None
+
+
+def construct(
+    t: Tracer, cls: type, arguments: Sequence[Value], keywords: Mapping[str, Value], call: Call
+) -> Struct:
+    """`cls(*arguments, **keywords)`."""
+    host = t.program.host
+    names = struct_fields(cls) or ()
+    is_dataclass = dataclasses.is_dataclass(cls)
+    special = "__init__" if is_dataclass else "__new__"
+    constructor, read = host.class_attribute(cls, special)
+    host.expect(read, Check.IDENTITY, constructor)
+    function = getattr(constructor, "__func__", constructor)
+    signature = inspect.signature(cls)
+    if not is_generated(function) or not set(signature.parameters) <= set(names):
+        t.fail(
+            "E0301",
+            f"`{cls.__name__}` has a `{special}` of its own, or an `InitVar`",
+            "instances are immutable in a kernel: compute the fields in a classmethod instead",
+        )
+    given = bind(t, cls.__name__, signature, arguments, keywords)
+    fields: Any = getattr(cls, "__dataclass_fields__", {})
+
+    def default(name: str) -> Value:
+        path = f"{cls.__name__}.{name}"
+        factory = fields[name].default_factory if is_dataclass else dataclasses.MISSING
+        found = fields[name].default if is_dataclass else signature.parameters[name].default
+        found = found if factory is dataclasses.MISSING else factory
+        if found is dataclasses.MISSING:
+            t.fail(
+                "E0301",
+                f"`{path}` is left for `__post_init__` to assign",
+                "instances are immutable in a kernel: make it a property",
+            )
+        root = host.read(None, Step.OBJECT, found, path, found)
+        value = host.adopt(t.ir, found, root, Numbers.COMPILE_TIME, path)
+        return value if factory is dataclasses.MISSING else call(t, value, [])
+
+    items = [given[name] if name in given else default(name) for name in names]
+    instance = Struct(tuple(items), cls, names)
+    if is_dataclass and (hook := method(t, instance, "__post_init__")):
+        call(t, hook, [])
+    return instance
+
+
+def replaced(t: Tracer, struct: Struct, changes: Mapping[str, Value], call: Call) -> Struct:
+    """A copy with some fields changed."""
+    fields: Any = getattr(struct.cls, "__dataclass_fields__", None)
+    kept = {
+        name: value
+        for name, value in zip(struct.names, struct.items, strict=True)
+        if not fields or fields[name].init
+    }
+    return construct(t, struct.cls, [], kept | dict(changes), call)

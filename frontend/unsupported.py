@@ -1,0 +1,36 @@
+"""What to say about syntax that has no meaning on a device."""
+
+import ast
+
+_IMPORT = "an `import`", "import it at the top of the module"
+_TRY = "`try`", "test the condition with `if`; an exception in a kernel ends the whole launch"
+_YIELD = "`yield`", "return a tuple, or write the results to an array"
+_ASYNC = "`async` code", "use a plain function; the launch itself is asynchronous"
+_DICT = "a dict", "use a dataclass or a named tuple for named values, or an array for a table"
+_SET = "a set", "use a tuple, as in `x in (1, 2, 3)`"
+
+_ADVICE: dict[type[ast.AST], tuple[str, str]] = {
+    ast.Import: _IMPORT,
+    ast.ImportFrom: _IMPORT,
+    ast.Try: _TRY,
+    ast.TryStar: _TRY,
+    ast.With: ("`with`", "write out what the context manager does on entry and on exit"),
+    ast.Match: ("`match`", "use `if` and `elif`"),
+    ast.ClassDef: ("a class definition", "define the class outside the kernel"),
+    ast.Yield: _YIELD,
+    ast.YieldFrom: _YIELD,
+    ast.Await: _ASYNC,
+    ast.AsyncFor: _ASYNC,
+    ast.AsyncWith: _ASYNC,
+    ast.AsyncFunctionDef: _ASYNC,
+    ast.Dict: _DICT,
+    ast.DictComp: _DICT,
+    ast.Set: _SET,
+    ast.SetComp: _SET,
+}
+
+
+def describe_unsupported(node: ast.AST) -> tuple[str, str]:
+    """A message and a help line."""
+    what, help = _ADVICE.get(type(node), (f"`{type(node).__name__}`", "move it out of the kernel"))
+    return f"{what} cannot be used in a kernel", help

@@ -1,0 +1,15 @@
+"""Values and loops that the compiler works out."""
+
+from typing import Annotated, TypeAlias, TypeVar
+
+T = TypeVar("T")
+
+KNOWN_AT_COMPILE_TIME = "fencepost.Const"
+
+Const: TypeAlias = Annotated[T, KNOWN_AT_COMPILE_TIME]
+"""`n: fp.Const[int]` makes a parameter a compile-time value: each value is its own kernel."""
+
+
+def static_range(start: int, stop: int | None = None, step: int = 1, /) -> range:
+    """Like `range`, but a loop over it is unrolled, and its variable is a compile-time value."""
+    return range(0, start, step) if stop is None else range(start, stop, step)

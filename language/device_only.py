@@ -1,0 +1,11 @@
+"""The error for calling a kernel's builtin from ordinary Python."""
+
+from ..core.errors import Error
+
+
+def device_only(name: str) -> Error:
+    """What `fp.<name>` raises outside a kernel."""
+    return Error(
+        f"`fp.{name}` has a meaning only inside a kernel: mark the function with `@fp.kernel` "
+        "and launch it with `k[grid, block](...)`"
+    )

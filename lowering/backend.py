@@ -1,0 +1,148 @@
+"""What lowering asks of a target's family."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import ArrayAttr, StringAttr, i64
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from ..core.geometry import Axis, Coordinate
+from ..core.layout import Layout
+from ..core.memory_model import Ordering, Scope, Update
+from ..core.targets import Target
+from ..core.types import ScalarType, Space
+from .emitter import Emitter, pointer_to
+
+
+class Context(NamedTuple):
+    """What every function is handed: the status block, the token, and the back end's own values."""
+
+    status: SSAValue
+    token: SSAValue
+    own: Sequence[SSAValue]
+
+    @property
+    def values(self) -> list[SSAValue]:
+        return [self.status, self.token, *self.own]
+
+
+class Access(NamedTuple):
+    """An atomic access that the target does natively. Its values are integers of its width."""
+
+    address: SSAValue
+    element: ScalarType
+    space: Space
+    order: Ordering
+    scope: Scope
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The back end's output. `binary` is None if it cannot be assembled here, for `reason`."""
+
+    llvm_ir: str
+    asm: str
+    binary: bytes | None
+    reason: str = ""
+    log: str = ""
+    """What the assembler said of registers and stack frames."""
+
+
+class Backend(ABC):
+    """The hooks of one family, and the top-level ops of the module that is being lowered."""
+
+    ADDRESS_SPACES: ClassVar[Mapping[Space, int]] = dict.fromkeys(Space, 0)
+    OWN_CONTEXT: ClassVar[Sequence[Attribute]] = ()
+    FUNCTION_ATTRIBUTES: ClassVar[Sequence[str]] = ()
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.symbols: dict[str, Operation] = {}
+        self.isa_version = target.isa_version
+        """The lowest version of the assembly language that has all that was emitted."""
+
+    def pointer(self, space: Space) -> llvm.LLVMPointerType:
+        return pointer_to(self.ADDRESS_SPACES[space])
+
+    def context_types(self) -> list[Attribute]:
+        return [self.pointer(Space.GLOBAL), i64, *self.OWN_CONTEXT]
+
+    def context(self, e: Emitter) -> tuple[Context, Sequence[SSAValue]]:
+        """Splits a function's arguments into its context and the rest."""
+        size = 2 + len(self.OWN_CONTEXT)
+        return Context(e.arguments[0], e.arguments[1], e.arguments[2:size]), e.arguments[size:]
+
+    def define(self, e: Emitter, *attributes: str, exported: bool = False) -> llvm.FuncOp:
+        function = e.finish(*self.FUNCTION_ATTRIBUTES, *attributes, exported=exported)
+        self.symbols[e.name] = function
+        return function
+
+    def external(
+        self, e: Emitter, name: str, result: Attribute, *arguments: SSAValue, pure: bool = False
+    ) -> SSAValue:
+        """Calls a function that the module does not define."""
+        if name not in self.symbols:
+            attributes = ("nounwind", "willreturn", "memory(none)") if pure else ("nounwind",)
+            self.symbols[name] = llvm.FuncOp(
+                name,
+                llvm.LLVMFunctionType([argument.type for argument in arguments], result),
+                llvm.LinkageAttr("external"),
+                other_props={"passthrough": ArrayAttr(map(StringAttr, attributes))},
+            )
+        return e.call(name, result, *arguments)
+
+    @abstractmethod
+    def begin_kernel(self, name: str, slots: Sequence[Attribute], cooperates: bool) -> Emitter:
+        """Starts the function that one thread runs. It takes a context, then the slots."""
+
+    @abstractmethod
+    def end_thread(self, e: Emitter) -> None:
+        """Returns from that function."""
+
+    @abstractmethod
+    def finish_kernel(self, e: Emitter, layout: Layout, slots: Sequence[Attribute]) -> str:
+        """Defines that function and whatever launches it, and gives the symbol to launch."""
+
+    @abstractmethod
+    def coordinate(self, e: Emitter, context: Context, name: Coordinate, axis: Axis) -> SSAValue:
+        """One of the four basic coordinates, as an `i64`."""
+
+    @abstractmethod
+    def shared_memory(self, e: Emitter, context: Context, size: int) -> SSAValue:
+        """The address of new shared memory, aligned to 16 bytes."""
+
+    @abstractmethod
+    def barrier(self, e: Emitter) -> None: ...
+
+    def give_way(self, e: Emitter) -> bool:
+        """Lets other threads run. True if that also ends this one once the launch has failed."""
+        return False
+
+    @abstractmethod
+    def stack_room(self, e: Emitter, context: Context) -> SSAValue: ...
+
+    @abstractmethod
+    def math_symbol(self, name: str) -> str:
+        """What this target's library calls a function of C's `math.h`."""
+
+    @abstractmethod
+    def atomic_load(self, e: Emitter, access: Access) -> SSAValue: ...
+
+    @abstractmethod
+    def atomic_store(self, e: Emitter, access: Access, value: SSAValue) -> None: ...
+
+    @abstractmethod
+    def atomic_rmw(self, e: Emitter, access: Access, kind: Update, value: SSAValue) -> SSAValue: ...
+
+    @abstractmethod
+    def atomic_cmpxchg(
+        self, e: Emitter, access: Access, expected: SSAValue, desired: SSAValue, failure: Ordering
+    ) -> tuple[SSAValue, SSAValue]: ...
+
+    @abstractmethod
+    def fence(self, e: Emitter, order: Ordering, scope: Scope) -> None: ...

@@ -1,0 +1,32 @@
+"""A lowered module to an object file for this machine."""
+
+import functools
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ...core.targets import Target
+from ..backend import Machine
+from ..facts import Facts
+from ..llvm_api import binding
+from ..optimise import load, optimise
+
+
+@functools.cache
+def _machine() -> Any:
+    features = binding.get_host_cpu_features()
+    # These convert to bfloat16 with subnormals flushed to zero, which NumPy does not.
+    features.update({name: False for name in ("avx512bf16", "avxneconvert") if name in features})
+    host = binding.Target.from_triple(binding.get_process_triple())
+    return host.create_target_machine(
+        binding.get_host_cpu_name(), features.flatten(), opt=3, reloc="pic", codemodel="small"
+    )
+
+
+def generate(module: ModuleOp, target: Target, facts: Facts, readable: bool) -> Machine:
+    machine = _machine()
+    loaded = load(module, machine, binding.create_context())
+    optimise(loaded, machine, vectorise=True)
+    # Emitting code changes a module, so the assembly comes from a copy.
+    llvm_ir, asm = (str(loaded), machine.emit_assembly(loaded.clone())) if readable else ("", "")
+    return Machine(llvm_ir, asm, machine.emit_object(loaded))

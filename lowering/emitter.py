@@ -1,0 +1,313 @@
+"""Builds one function in xDSL's LLVM dialect."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import (
+    UNKNOWN_LOC,
+    ArrayAttr,
+    DenseArrayBase,
+    IntAttr,
+    IntegerAttr,
+    IntegerType,
+    LocationAttr,
+    StringAttr,
+    UnitAttr,
+    i1,
+    i8,
+    i32,
+    i64,
+)
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+
+from ..dialects import llvm_ext
+from ..dialects.attributes import bits_of
+from ..dialects.builder import integer_attribute, number_attribute
+
+POINTER = llvm.LLVMPointerType()
+
+_ONE_INDEX = DenseArrayBase.from_list(i32, [llvm.GEP_USE_SSA_VAL])
+_NO_SIGNED_WRAP = integer_attribute(1, 32)
+_PREDICATES = {flag.value: integer_attribute(flag.to_int(), 64) for flag in llvm.ICmpPredicateFlag}
+_FLOAT_PREDICATES = {f.value: integer_attribute(f.to_int(), 64) for f in llvm.FCmpPredicateFlag}
+
+ORDERING_NUMBERS = {"monotonic": 2, "acquire": 4, "release": 5, "acq_rel": 6, "seq_cst": 7}
+"""How `llvm.load` and `llvm.store` spell an ordering."""
+
+
+@functools.cache
+def pointer_to(space: int) -> llvm.LLVMPointerType:
+    return llvm.LLVMPointerType(IntAttr(space)) if space else POINTER
+
+
+def struct_of(types: Sequence[Attribute]) -> llvm.LLVMStructType:
+    return llvm.LLVMStructType.from_type_list(types)
+
+
+@functools.cache
+def _position(index: int) -> DenseArrayBase[Any]:
+    return DenseArrayBase.from_list(i64, [index])
+
+
+class Emitter:
+    """Adds instructions at the end of `block`. Where a value is wanted, an int will often do."""
+
+    def __init__(self, name: str, arguments: Sequence[Attribute], result: Attribute | None) -> None:
+        self.name = name
+        self.result = result
+        self.location: LocationAttr = UNKNOWN_LOC
+        self._prologue = Block(arg_types=arguments)
+        self._constants: dict[Attribute, SSAValue] = {}
+        self._region = Region(self._prologue)
+        self.block = self._prologue
+        self.start(Block())
+
+    @property
+    def arguments(self) -> Sequence[SSAValue]:
+        return self._prologue.args
+
+    def finish(self, *attributes: str, exported: bool = False) -> llvm.FuncOp:
+        """The function, with these LLVM attributes."""
+        self.block = self._prologue
+        self.jump(self._region.blocks[1])
+        return llvm.FuncOp(
+            self.name,
+            llvm.LLVMFunctionType(self._prologue.arg_types, self.result),
+            llvm.LinkageAttr("external" if exported else "internal"),
+            body=self._region,
+            other_props={"passthrough": ArrayAttr(map(StringAttr, ("nounwind", *attributes)))},
+        )
+
+    def add(self, op: Operation) -> Operation:
+        op.location = self.location
+        self.block.add_op(op)
+        return op
+
+    def make(
+        self, cls: type[Operation], type: Attribute, *operands: SSAValue, **properties: Attribute
+    ) -> SSAValue:
+        op = cls.create(operands=operands, result_types=[type], properties=properties)
+        return self.add(op).results[0]
+
+    @contextmanager
+    def in_prologue(self) -> Generator[None]:
+        """Emits at the top of the function, which dominates all of it."""
+        block, self.block = self.block, self._prologue
+        yield
+        self.block = block
+
+    # Values
+
+    def attribute(self, value: Attribute, type: Attribute) -> SSAValue:
+        if value not in self._constants:
+            with self.in_prologue():
+                self._constants[value] = self.make(llvm.ConstantOp, type, value=value)
+        return self._constants[value]
+
+    def constant(self, value: float, type: Attribute = i64) -> SSAValue:
+        return self.attribute(number_attribute(value, type), type)
+
+    def _like(self, value: SSAValue | float, type: Attribute) -> SSAValue:
+        return value if isinstance(value, SSAValue) else self.constant(value, type)
+
+    def undefined(self, type: Attribute) -> SSAValue:
+        return self.make(llvm.UndefOp, type)
+
+    def null(self) -> SSAValue:
+        return self.make(llvm.ZeroOp, POINTER)
+
+    def binary(
+        self, cls: type[Operation], a: SSAValue, b: SSAValue | float, *, nsw: bool = False
+    ) -> SSAValue:
+        """`nsw` promises that the signed result does not wrap."""
+        flags = {"overflowFlags": _NO_SIGNED_WRAP} if nsw else {}
+        return self.make(cls, a.type, a, self._like(b, a.type), **flags)
+
+    def plus(self, a: SSAValue, b: SSAValue | int, *, nsw: bool = False) -> SSAValue:
+        return self.binary(llvm.AddOp, a, b, nsw=nsw)
+
+    def times(self, a: SSAValue, b: SSAValue | int, *, nsw: bool = False) -> SSAValue:
+        return self.binary(llvm.MulOp, a, b, nsw=nsw)
+
+    def compare(self, predicate: str, a: SSAValue, b: SSAValue | float) -> SSAValue:
+        b = self._like(b, a.type)
+        if isinstance(a.type, IntegerType):
+            return self.make(llvm.ICmpOp, i1, a, b, predicate=_PREDICATES[predicate])
+        return self.make(llvm.FCmpOp, i1, a, b, predicate=_FLOAT_PREDICATES[predicate])
+
+    def select(self, condition: SSAValue, a: SSAValue, b: SSAValue | float) -> SSAValue:
+        return self.make(llvm.SelectOp, a.type, condition, a, self._like(b, a.type))
+
+    def resize(self, value: SSAValue, to: Attribute) -> SSAValue:
+        """Truncates, or extends with zeros."""
+        if value.type == to:
+            return value
+        return self.make(
+            llvm.TruncOp if bits_of(to) < bits_of(value.type) else llvm.ZExtOp, to, value
+        )
+
+    def bitcast(self, value: SSAValue, to: Attribute) -> SSAValue:
+        return value if value.type == to else self.make(llvm.BitcastOp, to, value)
+
+    def as_integer(self, value: SSAValue) -> SSAValue:
+        """The bits of a number, or the address in a pointer."""
+        if isinstance(value.type, llvm.LLVMPointerType):
+            return self.make(llvm.PtrToIntOp, i64, value)
+        return self.bitcast(value, IntegerType(bits_of(value.type)))
+
+    def cast_pointer(self, pointer: SSAValue, to: Attribute) -> SSAValue:
+        return pointer if pointer.type == to else self.make(llvm_ext.AddrSpaceCastOp, to, pointer)
+
+    def pack(self, values: Sequence[SSAValue], type: Attribute | None = None) -> SSAValue:
+        """A struct whose first fields are `values`."""
+        packed = self.undefined(type or struct_of([value.type for value in values]))
+        for i, value in enumerate(values):
+            packed = self.make(
+                llvm.InsertValueOp, packed.type, packed, value, position=_position(i)
+            )
+        return packed
+
+    def unpack(self, packed: SSAValue) -> list[SSAValue]:
+        assert isinstance(packed.type, llvm.LLVMStructType)
+        return [
+            self.make(llvm.ExtractValueOp, type, packed, position=_position(i))
+            for i, type in enumerate(packed.type.types)
+        ]
+
+    # Memory
+
+    def offset(
+        self, base: SSAValue, count: SSAValue | int, unit: Attribute = i8, *, inbounds: bool = False
+    ) -> SSAValue:
+        """The address `count` values of type `unit` on from `base`."""
+        return self.make(
+            llvm.GEPOp,
+            base.type,
+            base,
+            self._like(count, i64),
+            elem_type=unit,
+            rawConstantIndices=_ONE_INDEX,
+            noWrapFlags=integer_attribute(0, 32),
+            **({"inbounds": UnitAttr()} if inbounds else {}),
+        )
+
+    def word(self, base: SSAValue, index: SSAValue | int) -> SSAValue:
+        """The address of a 64-bit word."""
+        return self.offset(base, index, i64)
+
+    def stack(self, size: int, alignment: int = 16) -> SSAValue:
+        """Bytes in the function's own frame."""
+        count = self.constant(size)
+        with self.in_prologue():
+            aligned = IntegerAttr(alignment, i64)
+            return self.make(llvm.AllocaOp, POINTER, count, elem_type=i8, alignment=aligned)
+
+    @staticmethod
+    def _access(
+        type: Attribute, alignment: int | None, ordering: str | None
+    ) -> dict[str, Attribute]:
+        natural = 8 if isinstance(type, llvm.LLVMPointerType) else None
+        properties: dict[str, Attribute] = {
+            "alignment": integer_attribute(alignment or natural or bits_of(type) // 8, 64)
+        }
+        if ordering:
+            properties["ordering"] = integer_attribute(ORDERING_NUMBERS[ordering], 64)
+        return properties
+
+    def load(
+        self,
+        address: SSAValue,
+        type: Attribute = i64,
+        alignment: int | None = None,
+        ordering: str | None = None,
+    ) -> SSAValue:
+        return self.make(llvm.LoadOp, type, address, **self._access(type, alignment, ordering))
+
+    def store(
+        self,
+        address: SSAValue,
+        value: SSAValue,
+        alignment: int | None = None,
+        ordering: str | None = None,
+    ) -> None:
+        properties = self._access(value.type, alignment, ordering)
+        self.add(llvm.StoreOp.create(operands=[value, address], properties=properties))
+
+    # Calls
+
+    def call(self, name: str, result: Attribute | None, *arguments: SSAValue) -> Any:
+        """Calls a function, or an intrinsic by its full name. Gives None if there is no result."""
+        if name.startswith("llvm."):
+            op = llvm.CallIntrinsicOp(name, arguments, [result] if result else [])
+        else:
+            op = llvm.CallOp(name, *arguments, return_type=result)
+        return next(iter(self.add(op).results), None)
+
+    def assembly(
+        self, text: str, constraints: str, result: Attribute | None, *arguments: SSAValue
+    ) -> Any:
+        """Inline assembly that is never removed, and that no memory access moves across."""
+        constraints = ",".join(filter(None, (constraints, "~{memory}")))
+        results = [result] if result else []
+        op = llvm.InlineAsmOp(text, constraints, arguments, results, has_side_effects=True)
+        return next(iter(self.add(op).results), None)
+
+    # Control flow
+
+    def start(self, block: Block) -> None:
+        """Goes on in a new block."""
+        self._region.add_block(block)
+        self.block = block
+
+    def jump(self, block: Block, *values: SSAValue) -> None:
+        self.add(llvm.BrOp.create(operands=values, successors=[block]))
+
+    def branch(
+        self,
+        condition: SSAValue,
+        then: Block,
+        otherwise: Block,
+        then_values: Sequence[SSAValue] = (),
+        other_values: Sequence[SSAValue] = (),
+    ) -> None:
+        self.add(llvm.CondBrOp(condition, then, then_values, otherwise, other_values))
+
+    def ret(self, value: SSAValue | None = None) -> None:
+        self.add(llvm.ReturnOp.create(operands=[value] if value else []))
+
+    @contextmanager
+    def when(self, condition: SSAValue) -> Generator[None]:
+        """`if condition:`. The body may end in a terminator of its own."""
+        then, after = Block(), Block()
+        self.branch(condition, then, after)
+        self.start(then)
+        yield
+        if not isinstance(self.block.last_op, llvm.BrOp | llvm.ReturnOp):
+            self.jump(after)
+        self.start(after)
+
+    @contextmanager
+    def counting(self, count: SSAValue) -> Generator[SSAValue]:
+        """`for i in range(count):`, where `count` is at least 1."""
+        body, after = Block(arg_types=[count.type]), Block()
+        self.jump(body, self.constant(0, count.type))
+        self.start(body)
+        yield body.args[0]
+        following = self.plus(body.args[0], 1, nsw=True)
+        self.branch(self.compare("slt", following, count), body, after, [following])
+        self.start(after)
+
+    @contextmanager
+    def forever(self) -> Generator[Block]:
+        """`while True:`. It gives the block to jump to in order to break."""
+        body, after = Block(), Block()
+        self.jump(body)
+        self.start(body)
+        yield after
+        self.jump(body)
+        self.start(after)

@@ -1,0 +1,354 @@
+"""xDSL's LLVM dialect to llvmlite.
+
+xDSL's own exporter drops orderings, linkage and attributes without a word. This one refuses any op
+or property that it does not translate.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, cast
+
+from xdsl.dialects import builtin, llvm
+from xdsl.dialects.builtin import IntAttr, IntegerAttr, IntegerType, ModuleOp, StringAttr
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+
+from ..core.errors import refusal
+from ..dialects import llvm_ext
+from .emitter import ORDERING_NUMBERS
+from .llvm_api import ir
+from .llvm_parts import BFLOAT, TOKEN, FunctionAttributes, Spelled, float_constant, quoted
+
+CALLING_CONVENTION = "llvm_ext.calling_convention"
+"""An attribute of `llvm.func`, for the conventions that xDSL does not know."""
+
+_VOID = ir.VoidType()
+_SIMPLE_TYPES: dict[Attribute, Any] = {
+    builtin.f16: ir.HalfType(),
+    builtin.bf16: BFLOAT,
+    builtin.f32: ir.FloatType(),
+    builtin.f64: ir.DoubleType(),
+    llvm.LLVMVoidType(): _VOID,
+    llvm_ext.TokenType(): TOKEN,
+}
+_ORDERINGS = {number: name for name, number in ORDERING_NUMBERS.items()}
+_BINARY = (
+    *(llvm.AddOp, llvm.SubOp, llvm.MulOp, llvm.SDivOp, llvm.UDivOp, llvm.SRemOp, llvm.URemOp),
+    *(llvm.AndOp, llvm.OrOp, llvm.XOrOp, llvm.ShlOp, llvm.AShrOp, llvm.LShrOp),
+    *(llvm.FAddOp, llvm.FSubOp, llvm.FMulOp, llvm.FDivOp, llvm.FNegOp),
+)
+_CASTS = (
+    *(llvm.SExtOp, llvm.ZExtOp, llvm.TruncOp, llvm.FPExtOp, llvm.FPTruncOp, llvm.SIToFPOp),
+    *(llvm.BitcastOp, llvm.PtrToIntOp, llvm.IntToPtrOp),
+    *(llvm_ext.UIToFPOp, llvm_ext.AddrSpaceCastOp),
+)
+
+_Handler = Callable[["_FunctionExport", Any], Any]
+_HANDLERS: dict[type[Operation], tuple[_Handler, frozenset[str]]] = {}
+
+
+def _exports(*ops: type[Operation], knows: str = "") -> Callable[[_Handler], _Handler]:
+    """Registers a handler, and the properties that it translates."""
+
+    def register(handler: _Handler) -> _Handler:
+        _HANDLERS.update(dict.fromkeys(ops, (handler, frozenset(knows.split()))))
+        return handler
+
+    return register
+
+
+def _refuse(what: str) -> NoReturn:
+    help = "a pass after `lower-to-llvm` may use only the ops and properties that lowering does"
+    raise refusal("E0503", f"{what} cannot be exported to LLVM", help)
+
+
+def _check_properties(op: Any, known: frozenset[str]) -> None:
+    for name in op.properties.keys() - known:
+        if op.properties[name] != op.get_irdl_definition().properties[name].default_value:
+            _refuse(f"the property `{name}` of `{op.name}`")
+
+
+def _type(type: Attribute) -> Any:
+    if isinstance(type, IntegerType):
+        return ir.IntType(type.bitwidth)
+    if isinstance(type, llvm.LLVMPointerType):
+        space = type.addr_space
+        return ir.PointerType(addrspace=space.data if isinstance(space, IntAttr) else 0)
+    if isinstance(type, llvm.LLVMStructType):
+        return ir.LiteralStructType([_type(field) for field in type.types])
+    if isinstance(type, llvm.LLVMArrayType):
+        return ir.ArrayType(_type(type.type), type.size.data)
+    return _SIMPLE_TYPES.get(type) or _refuse(f"the type `{type}`")
+
+
+def export(module: ModuleOp, triple: str, data_layout: str) -> Any:
+    """The `llvmlite.ir.Module` for a lowered module."""
+    out = ir.Module(name="fencepost", context=ir.Context())
+    out.triple, out.data_layout = triple, data_layout
+    for op in module.ops:
+        if isinstance(op, llvm.FuncOp):
+            _declare(out, op)
+        elif isinstance(op, llvm.GlobalOp):
+            _define_global(out, op)
+        else:
+            _refuse(f"`{op.name}`")
+    for op in module.ops:
+        if isinstance(op, llvm.FuncOp) and op.body.blocks:
+            _FunctionExport(out, op).run()
+    return out
+
+
+def _declare(out: Any, op: llvm.FuncOp) -> None:
+    _check_properties(
+        op, frozenset({"sym_name", "function_type", "linkage", "passthrough", "CConv"})
+    )
+    signature = op.function_type
+    if op.CConv.cconv_name != "ccc" or signature.is_variadic:
+        _refuse(f"the calling convention of `{op.sym_name.data}`")
+    type = ir.FunctionType(_type(signature.output), [_type(each) for each in signature.inputs])
+    function = ir.Function(out, type, op.sym_name.data)
+    linkage = op.linkage.linkage.data
+    function.linkage = "" if linkage == "external" else linkage
+    function.attributes = FunctionAttributes(cast(StringAttr, a).data for a in op.passthrough or ())
+    if convention := op.attributes.get(CALLING_CONVENTION):
+        function.calling_convention = cast(StringAttr, convention).data
+
+
+def _define_global(out: Any, op: llvm.GlobalOp) -> None:
+    known = {"sym_name", "global_type", "linkage", "addr_space", "alignment", "visibility_"}
+    _check_properties(op, frozenset(known))
+    space = op.addr_space.value.data
+    variable = ir.GlobalVariable(out, _type(op.global_type), op.sym_name.data, space)
+    variable.type = ir.PointerType(addrspace=space)
+    variable.linkage = op.linkage.linkage.data
+    variable.align = op.alignment.value.data if op.alignment else None
+
+
+def _reverse_post_order(entry: Block) -> list[Block]:
+    def successors(block: Block) -> Iterator[Block]:
+        return reversed(list(block.last_op.successors if block.last_op else ()))
+
+    order: list[Block] = []
+    seen, stack = {entry}, [(entry, successors(entry))]
+    while stack:
+        following = next((block for block in stack[-1][1] if block not in seen), None)
+        if following is None:
+            order.append(stack.pop()[0])
+        else:
+            seen.add(following)
+            stack.append((following, successors(following)))
+    return order[::-1]
+
+
+class _FunctionExport:
+    def __init__(self, out: Any, op: llvm.FuncOp) -> None:
+        self.out = out
+        self.function = out.get_global(op.sym_name.data)
+        self.order = _reverse_post_order(op.body.blocks[0])
+        self.blocks = {
+            b: self.function.append_basic_block(f"b{i}") for i, b in enumerate(self.order)
+        }
+        self.builder = ir.IRBuilder()
+        self.values: dict[SSAValue, Any] = dict(
+            zip(self.order[0].args, self.function.args, strict=True)
+        )
+
+    def __getitem__(self, value: SSAValue) -> Any:
+        return self.values.get(value) or _refuse("a value that is used before it is defined")
+
+    def run(self) -> None:
+        for block in self.order[1:]:
+            self.builder.position_at_end(self.blocks[block])
+            self.values.update({arg: self.builder.phi(_type(arg.type)) for arg in block.args})
+        for block in self.order:
+            self.builder.position_at_end(self.blocks[block])
+            for op in block.ops:
+                handler, known = _HANDLERS.get(type(op)) or _refuse(f"`{op.name}`")
+                _check_properties(op, known)
+                result = handler(self, op)
+                if op.results and result is not None:
+                    self.values[op.results[0]] = result
+
+    def insert(self, instruction: Any) -> Any:
+        self.builder._insert(instruction)
+        return instruction
+
+    def spell(self, op: Operation, *words: Any) -> Any:
+        type = _type(op.results[0].type) if op.results else _VOID
+        return self.insert(Spelled(self.builder.block, type, *words))
+
+    def edge(self, block: Block, values: Any) -> Any:
+        for argument, value in zip(block.args, values, strict=True):
+            self[argument].add_incoming(self[value], self.builder.block)
+        return self.blocks[block]
+
+
+def _opcode(op: Operation) -> str:
+    return op.name.partition(".")[2]
+
+
+def _flags(op: Operation) -> list[str]:
+    fast, overflow = op.properties.get("fastmathFlags"), op.properties.get("overflowFlags")
+    if isinstance(fast, llvm.FastMathAttr):
+        return sorted(flag.value for flag in fast.data)
+    bits = cast(IntegerAttr, overflow).value.data if overflow else 0
+    return ["nsw"] * (bits & 1) + ["nuw"] * (bits >> 1 & 1)
+
+
+@_exports(*_BINARY, knows="overflowFlags fastmathFlags")
+def _binary(x: _FunctionExport, op: Operation) -> Any:
+    operands = [x[operand] for operand in op.operands]
+    block, type = x.builder.block, operands[0].type
+    return x.insert(ir.Instruction(block, type, _opcode(op), operands, flags=_flags(op)))
+
+
+@_exports(*_CASTS, knows="overflowFlags")  # dropping that promise is safe
+def _cast(x: _FunctionExport, op: Operation) -> Any:
+    return x.spell(op, _opcode(op), x[op.operands[0]], f"to {_type(op.results[0].type)}")
+
+
+@_exports(llvm.ConstantOp, knows="value")
+def _constant(x: _FunctionExport, op: Any) -> Any:
+    type, number = _type(op.result.type), op.value.value.data
+    return ir.Constant(type, number) if isinstance(number, int) else float_constant(type, number)
+
+
+@_exports(llvm.UndefOp, llvm.ZeroOp, llvm_ext.NoneTokenOp)
+def _special_value(x: _FunctionExport, op: Operation) -> Any:
+    spelling = {llvm.UndefOp: "undef", llvm.ZeroOp: "zeroinitializer"}.get(type(op), "none")  # pyright: ignore
+    return ir.FormattedConstant(_type(op.results[0].type), spelling)
+
+
+@_exports(llvm.AddressOfOp, knows="global_name")
+def _address_of(x: _FunctionExport, op: llvm.AddressOfOp) -> Any:
+    return x.out.get_global(op.global_name.root_reference.data)
+
+
+@_exports(llvm.ICmpOp, llvm.FCmpOp, knows="predicate")
+def _compare(x: _FunctionExport, op: llvm.ICmpOp | llvm.FCmpOp) -> Any:
+    flags = llvm.ICmpPredicateFlag if isinstance(op, llvm.ICmpOp) else llvm.FCmpPredicateFlag
+    predicate = flags.from_int(op.predicate.value.data).value.lstrip("_")
+    return x.spell(op, _opcode(op), predicate, x[op.lhs], f", {x[op.rhs].get_reference()}")
+
+
+@_exports(llvm.SelectOp)
+def _select(x: _FunctionExport, op: llvm.SelectOp) -> Any:
+    return x.builder.select(x[op.cond], x[op.lhs], x[op.rhs])
+
+
+@_exports(llvm.ExtractValueOp, knows="position")
+def _extract(x: _FunctionExport, op: llvm.ExtractValueOp) -> Any:
+    return x.builder.extract_value(x[op.container], list(op.position.get_values()))
+
+
+@_exports(llvm.InsertValueOp, knows="position")
+def _insert(x: _FunctionExport, op: llvm.InsertValueOp) -> Any:
+    return x.builder.insert_value(x[op.container], x[op.value], list(op.position.get_values()))
+
+
+@_exports(llvm.GEPOp, knows="elem_type rawConstantIndices noWrapFlags inbounds")
+def _element_pointer(x: _FunctionExport, op: llvm.GEPOp) -> Any:
+    given = iter(op.ssa_indices)
+    words: list[Any] = ["inbounds"] * bool(op.inbounds) + [f"{_type(op.elem_type)},", x[op.ptr]]
+    for index in op.rawConstantIndices.get_values():
+        words += [",", x[next(given)] if index == llvm.GEP_USE_SSA_VAL else f"i32 {index}"]
+    return x.spell(op, "getelementptr", *words)
+
+
+def _alignment(op: llvm.AllocaOp | llvm.LoadOp | llvm.StoreOp) -> str:
+    return f", align {op.alignment.value.data}" if op.alignment else ""
+
+
+@_exports(llvm.AllocaOp, knows="elem_type alignment")
+def _alloca(x: _FunctionExport, op: llvm.AllocaOp) -> Any:
+    return x.spell(op, "alloca", f"{_type(op.elem_type)},", x[op.size], _alignment(op))
+
+
+def _require_host(x: _FunctionExport) -> None:
+    if x.out.triple.startswith("nvptx"):
+        _refuse("an LLVM atomic instruction, whose ordering the NVPTX back end may drop,")
+
+
+@_exports(llvm.LoadOp, llvm.StoreOp, knows="alignment ordering")
+def _access(x: _FunctionExport, op: llvm.LoadOp | llvm.StoreOp) -> Any:
+    number = op.ordering.value.data if op.ordering else 0
+    ordering = number and (_ORDERINGS.get(number) or _refuse(f"the ordering {number}"))
+    if ordering:
+        _require_host(x)
+    what = x[op.value] if isinstance(op, llvm.StoreOp) else str(_type(op.results[0].type))
+    opcode = _opcode(op) + " atomic" * bool(ordering)
+    return x.spell(op, opcode, what, ",", x[op.ptr], ordering or "", _alignment(op))
+
+
+@_exports(llvm_ext.AtomicRMWOp, knows="operation ordering")
+def _atomic_rmw(x: _FunctionExport, op: llvm_ext.AtomicRMWOp) -> Any:
+    _require_host(x)
+    return x.spell(
+        op, "atomicrmw", op.operation.data, x[op.address], ",", x[op.value], op.ordering.data
+    )
+
+
+@_exports(llvm_ext.CmpXchgOp, knows="ordering failure_ordering")
+def _cmpxchg(x: _FunctionExport, op: llvm_ext.CmpXchgOp) -> None:
+    _require_host(x)
+    operands = x[op.address], x[op.expected], x[op.desired]
+    pair = x.builder.cmpxchg(*operands, op.ordering.data, op.failure_ordering.data)
+    x.values.update(
+        {result: x.builder.extract_value(pair, i) for i, result in enumerate(op.results)}
+    )
+
+
+@_exports(llvm_ext.LLVMFenceOp, knows="ordering")
+def _fence(x: _FunctionExport, op: llvm_ext.LLVMFenceOp) -> Any:
+    _require_host(x)
+    return x.builder.fence(op.ordering.data)
+
+
+@_exports(llvm.CallOp, knows="callee operandSegmentSizes")
+def _call(x: _FunctionExport, op: llvm.CallOp) -> Any:
+    callee = x.out.globals.get(op.callee.root_reference.data) if op.callee else None
+    if callee is None:
+        _refuse("a call to a function that is not declared")
+    return x.builder.call(callee, [x[argument] for argument in op.args])
+
+
+@_exports(llvm.CallIntrinsicOp, knows="intrin operandSegmentSizes")
+def _intrinsic(x: _FunctionExport, op: llvm.CallIntrinsicOp) -> Any:
+    name, arguments = op.intrin.data, [x[argument] for argument in op.args]
+    if name not in x.out.globals:
+        result = _type(op.ress.type) if op.ress else _VOID
+        ir.Function(x.out, ir.FunctionType(result, [a.type for a in arguments]), name)
+    return x.builder.call(x.out.get_global(name), arguments)
+
+
+@_exports(llvm.InlineAsmOp, knows="asm_string constraints has_side_effects")
+def _assembly(x: _FunctionExport, op: llvm.InlineAsmOp) -> Any:
+    result = _type(op.res.type) if op.res else _VOID
+    effects = "sideeffect" if op.has_side_effects else ""
+    texts = f"{quoted(op.asm_string.data)}, {quoted(op.constraints.data)}("
+    arguments = [word for operand in op.operands for word in (",", x[operand])][1:]
+    return x.spell(op, "call", f"{result} asm {effects} {texts}", *arguments, ") nounwind")
+
+
+@_exports(llvm.BrOp)
+def _jump(x: _FunctionExport, op: llvm.BrOp) -> None:
+    x.builder.branch(x.edge(op.successor, op.arguments))
+
+
+@_exports(llvm.CondBrOp, knows="operandSegmentSizes")
+def _branch(x: _FunctionExport, op: llvm.CondBrOp) -> None:
+    then = x.edge(op.then_block, op.then_arguments)
+    x.builder.cbranch(x[op.cond], then, x.edge(op.else_block, op.else_arguments))
+
+
+@_exports(llvm.ReturnOp)
+def _return(x: _FunctionExport, op: llvm.ReturnOp) -> None:
+    if op.arg:
+        x.builder.ret(x[op.arg])
+    else:
+        x.builder.ret_void()
+
+
+@_exports(llvm.UnreachableOp)
+def _unreachable(x: _FunctionExport, op: Operation) -> None:
+    x.builder.unreachable()

@@ -1,0 +1,105 @@
+"""`lower-to-llvm`."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import IntegerType, ModuleOp, f32, f64, i1
+from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.passes import ModulePass
+
+from ..core.layout import Layout, slot_codes
+from ..core.types import ArrayType, Space
+from ..dialects.attributes import ir_type
+from ..dialects.call_graph import CallGraph
+from ..dialects.functions import FuncOp
+from ..dialects.messages import PrintOp
+from ..dialects.module import layout_of, options_of, target_of
+from ..dialects.threads import Cooperates, StackRoomOp
+from . import arithmetic, control, memory
+from .emitter import Emitter
+from .facts import record_facts
+from .families import FAMILIES
+from .function import Function, Unit
+
+_REGISTER_THEIR_RULES = (arithmetic, control, memory)
+
+_SLOT_TYPES: dict[str, Attribute] = {
+    "f": f32,
+    "d": f64,
+    "?": IntegerType(8),
+    **{code: IntegerType(8 << i // 2) for i, code in enumerate("bBhHiIqQ")},
+}
+
+
+@dataclass(frozen=True)
+class LowerToLlvm(ModulePass):
+    """Replaces the kernel dialect by the LLVM dialect, and refuses what LLVM might mishandle."""
+
+    name = "lower-to-llvm"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target, graph = target_of(op), CallGraph(op)
+        backend = FAMILIES[target.family].backend(target)
+        unit = Unit(graph, backend, options_of(op))
+        for stray in op.ops:
+            if not isinstance(stray, FuncOp):
+                unit.refuse(stray, f"`{stray.name}` cannot be lowered", "use `kernel.func`")
+        everything = [each for ops in graph.ops.values() for each in ops]
+        recursive = graph.cycles()
+        if recursive and not any(isinstance(each, StackRoomOp) for each in everything):
+            help = "keep the `limit-recursion` pass in the pipeline"
+            unit.refuse(next(iter(recursive)), "this recursion has no limit on its depth", help)
+        for function in graph.ops:
+            if not function.entry:
+                _lower_helper(unit, function)
+        symbol = _lower_kernel(unit, graph.entry, layout_of(op))
+        op.detach_region(op.body)
+        op.add_region(Region(Block(list(backend.symbols.values()))))
+        prints = any(isinstance(each, PrintOp) for each in everything)
+        record_facts(
+            op, symbol, backend.isa_version, unit.sites, recursive=bool(recursive), prints=prints
+        )
+
+
+def _lower_helper(unit: Unit, source: FuncOp) -> None:
+    backend, handed = unit.backend, unit.parameters[source]
+    own = unit.flat_types(source, source.body.block.arg_types)
+    types = [*backend.context_types(), *own, *unit.flat_types(source, handed.values())]
+    e = Emitter(unit.symbol(source), types, unit.result_type(source))
+    e.location = source.location
+    context, arguments = backend.context(e)
+    f = Function(unit, source, e, context)
+    f.parameters = dict(zip(handed, f.split(handed.values(), arguments[len(own) :]), strict=True))
+    f.lower(source.body.block, arguments[: len(own)])
+    backend.define(e).location = source.location
+
+
+def _lower_kernel(unit: Unit, source: FuncOp, layout: Layout) -> str:
+    backend = unit.backend
+    declared = {parameter.name: ir_type(parameter.type) for parameter in layout.parameters}
+    direct = list(source.body.block.arg_types)
+    agrees = all(declared.get(name) == type for name, type in unit.parameters[source].items())
+    if not agrees or direct != list(declared.values())[: len(direct)]:
+        message = "the kernel's arguments differ from the module's `kernel.parameters`"
+        unit.refuse(source, message, "a pass that changes one must change the other")
+
+    slots: list[Attribute] = []
+    for parameter in layout.parameters:
+        types = [_SLOT_TYPES[code] for code in slot_codes(parameter.type)]
+        is_array = isinstance(parameter.type, ArrayType)
+        slots += [backend.pointer(Space.GLOBAL), *types[1:]] if is_array else types
+    cooperates = any(op.has_trait(Cooperates) for op in unit.graph.ops[source])
+    e = backend.begin_kernel(source.sym_name.data, slots, cooperates)
+    e.location = source.location
+    context, arguments = backend.context(e)
+    wanted = unit.flat_types(source, declared.values())
+    values = [_from_slot(e, *pair) for pair in zip(arguments, wanted, strict=False)]
+    f = Function(unit, source, e, context)
+    f.parameters = dict(zip(declared, f.split(declared.values(), values), strict=True))
+    f.lower(source.body.block, values[: len(unit.flat_types(source, direct))])
+    e.location = source.location
+    return backend.finish_kernel(e, layout, slots)
+
+
+def _from_slot(e: Emitter, slot: SSAValue, type: Attribute) -> SSAValue:
+    return e.compare("ne", slot, 0) if type == i1 else e.bitcast(slot, type)

@@ -1,0 +1,182 @@
+"""Rules for arrays, and for plain and atomic accesses."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import IntegerType, i1, i8
+from xdsl.ir import Attribute, SSAValue
+
+from ..core.memory_model import Ordering
+from ..core.templates import literal
+from ..core.types import ScalarType, Space, alignment_of, dense_strides
+from ..dialects import arrays, atomics
+from ..dialects.attributes import array_type, bits_of, ir_type, text_of
+from ..dialects.native import is_native
+from .backend import Access
+from .control import require_inlined
+from .function import Function, rule
+
+
+@rule(arrays.AllocOp)
+def _alloc(f: Function, op: arrays.AllocOp) -> Sequence[SSAValue]:
+    type = array_type(op.result)
+    if type.space is Space.SHARED:
+        require_inlined(f, op)
+        address = f.backend.shared_memory(f.e, f.context, max(type.nbytes, 1))
+    else:
+        address = f.e.stack(type.nbytes)
+    shape = tuple(extent or 0 for extent in type.shape)
+    return [address, *map(f.e.constant, (*shape, *dense_strides(shape, type.element.size)))]
+
+
+@rule(arrays.ExtentOp)
+def _extent(f: Function, op: arrays.ExtentOp) -> SSAValue:
+    known = array_type(op.array).shape[op.axis.value.data]
+    return f.parts(op.array)[1 + op.axis.value.data] if known is None else f.e.constant(known)
+
+
+def _strides(f: Function, array: SSAValue) -> list[SSAValue]:
+    type = array_type(array)
+    strides = list(f.parts(array)[1 + type.ndim :])
+    if type.unit_axis is not None:
+        strides[type.unit_axis] = f.e.constant(type.element.size)
+    return strides
+
+
+@rule(arrays.StrideOp)
+def _stride(f: Function, op: arrays.StrideOp) -> SSAValue:
+    return _strides(f, op.array)[op.axis.value.data]
+
+
+def _moved(f: Function, array: SSAValue, offset: SSAValue | int, result: SSAValue) -> SSAValue:
+    address = f.parts(array)[0] if offset == 0 else f.e.offset(f.parts(array)[0], offset)
+    return f.e.cast_pointer(address, f.backend.pointer(array_type(result).space))
+
+
+@rule(arrays.ViewOp)
+def _view(f: Function, op: arrays.ViewOp) -> Sequence[SSAValue]:
+    return [_moved(f, op.array, f[op.offset], op.result), *f.flat(op.layout)]
+
+
+@rule(arrays.FieldOp)
+def _field(f: Function, op: arrays.FieldOp) -> Sequence[SSAValue]:
+    extents = f.parts(op.array)[1 : 1 + array_type(op.array).ndim]
+    return [_moved(f, op.array, op.offset.value.data, op.result), *extents, *_strides(f, op.array)]
+
+
+@rule(arrays.IndexOp)
+def _index(f: Function, op: arrays.IndexOp) -> SSAValue:
+    e = f.e
+    position = index = f[op.index]
+    extent = f[op.extent]
+    if op.wrap:
+        position = e.select(e.compare("slt", index, 0), e.plus(index, extent), index)
+    if op.check:
+        hole = "{uint64}" if op.unsigned else "{int}"
+        subject = literal(text_of(op.subject))
+        template = f"index {hole} is out of bounds for {subject} with size {{int}}"
+        with e.when(f.unlikely(e.compare("uge", position, extent))):
+            f.fail(f.site(op, "IndexError", (template,)), [index, extent])
+    return position
+
+
+def _address(f: Function, op: arrays.AccessOp) -> SSAValue:
+    e, type = f.e, array_type(op.array)
+    address = f.parts(op.array)[0]
+    strides = f.parts(op.array)[1 + type.ndim :]
+    for axis, (index, stride) in enumerate(zip(f.flat(op.indices), strides, strict=True)):
+        # Not `inbounds` on the way: with a negative stride, only the whole sum is inside the array.
+        if axis == type.unit_axis:
+            unit = llvm.LLVMArrayType(type.element.size, i8)
+            address = e.offset(address, index, unit, inbounds=type.ndim == 1)
+        else:
+            address = e.offset(address, e.times(index, stride, nsw=True))
+    return address
+
+
+def _cells(f: Function, op: arrays.AccessOp) -> list[tuple[SSAValue, Attribute, int]]:
+    """The address, type and alignment of each number in the element."""
+    element, alignment, address = op.element, array_type(op.array).alignment, _address(f, op)
+    if element.kind != "c":
+        return [(address, i8 if element.kind == "b" else ir_type(element), alignment)]
+    part, size = ir_type(element.part), element.part.size
+    imag = f.e.offset(address, size)
+    return [(address, part, alignment), (imag, part, alignment_of(size, most=alignment))]
+
+
+@rule(arrays.LoadOp)
+def _load(f: Function, op: arrays.LoadOp) -> Sequence[SSAValue]:
+    values = [f.e.load(*cell) for cell in _cells(f, op)]
+    return [f.e.compare("ne", values[0], 0)] if op.element.kind == "b" else values
+
+
+@rule(arrays.StoreOp)
+def _store(f: Function, op: arrays.StoreOp) -> None:
+    for (address, _, alignment), value in zip(_cells(f, op), f.parts(op.value), strict=True):
+        f.e.store(address, f.e.resize(value, i8) if value.type == i1 else value, alignment)
+
+
+def _require_native(f: Function, op: atomics.OrderedOp) -> None:
+    """LLVM would abort on some of the rest, and silently drop the ordering of others."""
+    target = f.backend.target
+    if not is_native(op, target.atomics):
+        f.unit.refuse(
+            op,
+            f"{target.name} has no instruction for this `{op.name}` ({op.order}, {op.scope} scope)",
+            "keep `validate` and `legalize-atomics` in the pipeline, after any pass that adds or "
+            "changes atomics",
+        )
+
+
+def _access(f: Function, op: atomics.AtomicOp) -> Access:
+    _require_native(f, op)
+    return Access(_address(f, op), op.element, array_type(op.array).space, op.order, op.scope)
+
+
+def _to_bits(f: Function, value: SSAValue) -> SSAValue:
+    e = f.e
+    low, *high = map(e.as_integer, f.parts(value))
+    if high:
+        half = bits_of(low.type)
+        low, top = (e.resize(part, IntegerType(2 * half)) for part in (low, *high))
+        return e.binary(llvm.OrOp, low, e.binary(llvm.ShlOp, top, half))
+    return low
+
+
+def _from_bits(f: Function, bits: SSAValue, element: ScalarType) -> list[SSAValue]:
+    e = f.e
+    if element.kind != "c":
+        return [e.bitcast(bits, ir_type(element))]
+    half = element.part.bits
+    halves = (bits, e.binary(llvm.LShrOp, bits, half))
+    return [e.bitcast(e.resize(x, IntegerType(half)), ir_type(element.part)) for x in halves]
+
+
+@rule(atomics.AtomicLoadOp)
+def _atomic_load(f: Function, op: atomics.AtomicLoadOp) -> Sequence[SSAValue]:
+    return _from_bits(f, f.backend.atomic_load(f.e, _access(f, op)), op.element)
+
+
+@rule(atomics.AtomicStoreOp)
+def _atomic_store(f: Function, op: atomics.AtomicStoreOp) -> None:
+    f.backend.atomic_store(f.e, _access(f, op), _to_bits(f, op.value))
+
+
+@rule(atomics.AtomicRmwOp)
+def _atomic_rmw(f: Function, op: atomics.AtomicRmwOp) -> Sequence[SSAValue]:
+    old = f.backend.atomic_rmw(f.e, _access(f, op), op.kind, _to_bits(f, op.value))
+    return _from_bits(f, old, op.element)
+
+
+@rule(atomics.AtomicCmpxchgOp)
+def _atomic_cmpxchg(f: Function, op: atomics.AtomicCmpxchgOp) -> Sequence[SSAValue]:
+    access, expected, desired = _access(f, op), _to_bits(f, op.expected), _to_bits(f, op.desired)
+    old, succeeded = f.backend.atomic_cmpxchg(f.e, access, expected, desired, op.failure_order)
+    return [*_from_bits(f, old, op.element), succeeded]
+
+
+@rule(atomics.FenceOp, atomics.AtomicUpdateOp)
+def _fence(f: Function, op: atomics.OrderedOp) -> None:
+    _require_native(f, op)  # which an update never is
+    if op.order is not Ordering.RELAXED:
+        f.backend.fence(f.e, op.order, op.scope)

@@ -1,0 +1,120 @@
+"""Atomics as PTX. LLVM drops ordering and scope from a native atomicrmw, so we spell them."""
+
+from abc import ABC
+
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import IntegerType, i16, i64
+from xdsl.ir import SSAValue
+
+from ...core.memory_model import Ordering, Scope, Update
+from ...core.types import BFLOAT16, FLOAT16, Space
+from ..backend import Access, Backend
+from ..emitter import Emitter, struct_of
+
+_SCOPES = {Scope.BLOCK: "cta", Scope.CLUSTER: "cluster", Scope.DEVICE: "gpu", Scope.SYSTEM: "sys"}
+_LEVELS = {Scope.BLOCK: "cta", Scope.DEVICE: "gl", Scope.SYSTEM: "sys"}
+_SPACES = {Space.GLOBAL: ".global", Space.SHARED: ".shared", Space.GENERIC: ""}
+_REGISTER_CLASSES = {8: "h", 16: "h", 32: "r", 64: "l"}
+
+
+class PtxAtomics(Backend, ABC):
+    def need_ptx(self, version: int) -> None:
+        self.isa_version = max(self.isa_version, version)
+
+    @property
+    def _has_orderings(self) -> bool:
+        return Ordering.ACQUIRE in (recipe.access for recipe in self.target.atomics.loads.values())
+
+    def _qualifiers(self, access: Access, *, is_update: bool) -> str:
+        if self._has_orderings:
+            ordered = f".{access.order}.{_SCOPES[access.scope]}"
+        elif not is_update:
+            ordered = ".volatile"
+        else:
+            ordered = "" if access.scope is Scope.DEVICE else f".{_SCOPES[access.scope]}"
+        return ordered + _SPACES[access.space]
+
+    def _run(
+        self, e: Emitter, opcode: str, access: Access, *values: SSAValue, reads: bool = True
+    ) -> SSAValue:
+        """`opcode result, [address], values`, on integers of the element's width."""
+        bits = access.element.bits
+        if bits == 128:
+            return self._run_wide(e, opcode, access, values, reads)
+        register = i16 if bits == 8 else IntegerType(bits)
+        classes = _REGISTER_CLASSES[bits]
+        operands = ["$0"] * reads + [f"[${int(reads)}]"]
+        operands += [f"${reads + 1 + i}" for i in range(len(values))]
+        constraints = [f"={classes}"] * reads + ["l"] + [classes] * len(values)
+        result = e.assembly(
+            f"{opcode} {', '.join(operands)};",
+            ",".join(constraints),
+            register if reads else None,
+            access.address,
+            *(e.resize(value, register) for value in values),
+        )
+        return result and e.resize(result, IntegerType(bits))
+
+    def _run_wide(
+        self, e: Emitter, opcode: str, access: Access, values: tuple[SSAValue, ...], reads: bool
+    ) -> SSAValue:
+        self.need_ptx(84 if access.scope is Scope.SYSTEM else 83)
+        first = 2 * reads + 1
+        names = [f"v{i}" for i in range(len(values))]
+        lines = [f".reg .b128 {', '.join(['old', *names])}"]
+        lines += [
+            f"mov.b128 {n}, {{${first + 2 * i}, ${first + 2 * i + 1}}}" for i, n in enumerate(names)
+        ]
+        lines.append(f"{opcode} {', '.join(['old'] * reads + [f'[${first - 1}]', *names])}")
+        lines += ["mov.b128 {$0, $1}, old"] * reads
+        halves = [e.resize(x, i64) for v in values for x in (v, e.binary(llvm.LShrOp, v, 64))]
+        result = e.assembly(
+            f"{{ {'; '.join(lines)}; }}",
+            ",".join(["=l"] * (2 * reads) + ["l"] * (1 + len(halves))),
+            struct_of([i64, i64]) if reads else None,
+            access.address,
+            *halves,
+        )
+        if not reads:
+            return result
+        low, high = (e.resize(half, IntegerType(128)) for half in e.unpack(result))
+        return e.binary(llvm.OrOp, low, e.binary(llvm.ShlOp, high, 64))
+
+    def atomic_load(self, e: Emitter, access: Access) -> SSAValue:
+        qualifiers = self._qualifiers(access, is_update=False)
+        return self._run(e, f"ld{qualifiers}.b{access.element.bits}", access)
+
+    def atomic_store(self, e: Emitter, access: Access, value: SSAValue) -> None:
+        qualifiers = self._qualifiers(access, is_update=False)
+        self._run(e, f"st{qualifiers}.b{access.element.bits}", access, value, reads=False)
+
+    def atomic_rmw(self, e: Emitter, access: Access, kind: Update, value: SSAValue) -> SSAValue:
+        element = access.element
+        if kind in (Update.AND, Update.OR, Update.XOR, Update.EXCHANGE):
+            operation = f"{'exch' if kind is Update.EXCHANGE else kind}.b{element.bits}"
+        elif element in (FLOAT16, BFLOAT16):
+            self.need_ptx(63)
+            operation = f"{kind}.noftz.{'bf16' if element is BFLOAT16 else 'f16'}"
+        else:
+            signed = element.kind == "i" and kind in (Update.MIN, Update.MAX)
+            operation = (
+                f"{kind}.{'f' if element.kind == 'f' else 's' if signed else 'u'}{element.bits}"
+            )
+        qualifiers = self._qualifiers(access, is_update=True)
+        return self._run(e, f"atom{qualifiers}.{operation}", access, value)
+
+    def atomic_cmpxchg(
+        self, e: Emitter, access: Access, expected: SSAValue, desired: SSAValue, failure: Ordering
+    ) -> tuple[SSAValue, SSAValue]:
+        bits = access.element.bits
+        self.need_ptx(63 if bits == 16 else 0)
+        qualifiers = self._qualifiers(access, is_update=True)
+        old = self._run(e, f"atom{qualifiers}.cas.b{bits}", access, expected, desired)
+        return old, e.compare("eq", old, expected)
+
+    def fence(self, e: Emitter, order: Ordering, scope: Scope) -> None:
+        if self._has_orderings:
+            text = f"fence.{'sc' if order is Ordering.SEQ_CST else 'acq_rel'}.{_SCOPES[scope]};"
+        else:
+            text = f"membar.{_LEVELS[scope]};"
+        e.assembly(text, "", None)

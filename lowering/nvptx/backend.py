@@ -1,0 +1,68 @@
+"""The hooks for NVIDIA GPUs."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import StringAttr, i1, i8, i32, i64
+from xdsl.ir import Attribute, SSAValue
+
+from ...core.geometry import Axis, Coordinate
+from ...core.layout import Layout
+from ...core.types import Space
+from ..backend import Context
+from ..emitter import Emitter
+from ..export import CALLING_CONVENTION
+from .atomics import PtxAtomics
+
+_REGISTERS = {
+    Coordinate.THREAD_IDX: "tid",
+    Coordinate.BLOCK_IDX: "ctaid",
+    Coordinate.BLOCK_DIM: "ntid",
+    Coordinate.GRID_DIM: "nctaid",
+}
+_RESERVED_IN_PTX = ("WARP_SZ", "function_name", "inlined_at", "A7")
+
+
+class NvptxBackend(PtxAtomics):
+    ADDRESS_SPACES: ClassVar[Mapping[Space, int]] = {
+        Space.GENERIC: 0,
+        Space.GLOBAL: 1,
+        Space.SHARED: 3,
+        Space.LOCAL: 0,
+    }
+    FUNCTION_ATTRIBUTES: ClassVar[Sequence[str]] = ("convergent",)
+
+    def begin_kernel(self, name: str, slots: Sequence[Attribute], cooperates: bool) -> Emitter:
+        return Emitter(
+            name + "_" * (name in _RESERVED_IN_PTX), [*self.context_types(), *slots], None
+        )
+
+    def end_thread(self, e: Emitter) -> None:
+        e.ret()
+
+    def finish_kernel(self, e: Emitter, layout: Layout, slots: Sequence[Attribute]) -> str:
+        function = self.define(e, exported=True)
+        function.attributes[CALLING_CONVENTION] = StringAttr("ptx_kernel")
+        function.location = e.location
+        return e.name
+
+    def coordinate(self, e: Emitter, context: Context, name: Coordinate, axis: Axis) -> SSAValue:
+        return e.resize(e.call(f"llvm.nvvm.read.ptx.sreg.{_REGISTERS[name]}.{axis}", i32), i64)
+
+    def shared_memory(self, e: Emitter, context: Context, size: int) -> SSAValue:
+        name, space = f"fencepost.shared.{len(self.symbols)}", self.ADDRESS_SPACES[Space.SHARED]
+        type = llvm.LLVMArrayType(size, i8)
+        self.symbols[name] = llvm.GlobalOp(type, name, "internal", space, alignment=16)
+        return e.add(llvm.AddressOfOp(name, self.pointer(Space.SHARED))).results[0]
+
+    def barrier(self, e: Emitter) -> None:
+        # `bar.sync` is older, but undefined where the threads of a warp have diverged.
+        self.need_ptx(60)
+        e.call("llvm.nvvm.barrier.cta.sync.all", None, e.constant(0, i32))
+
+    def stack_room(self, e: Emitter, context: Context) -> SSAValue:
+        return e.constant(1, i1)  # the launch sizes the stack for the greatest depth
+
+    def math_symbol(self, name: str) -> str:
+        return f"__nv_{name}"

@@ -1,0 +1,121 @@
+"""The device's half of `core.status`: small functions that record an exception or some output.
+
+A function that can raise returns a code. A failing thread never traps, which would poison a GPU's
+context: it returns through its callers, and the kernel ends it.
+"""
+
+from collections.abc import Callable, Sequence
+
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import i32, i64
+from xdsl.ir import Attribute, SSAValue
+
+from ..core import status
+from ..core.geometry import Axis, Coordinate
+from ..core.memory_model import Ordering, Scope, Update
+from ..core.types import UINT64, Space
+from .backend import Access, Backend, Context
+from .emitter import Emitter
+
+OK, FAILED, FAILED_FIRST = 0, 1, 2
+"""The thread that failed first owns the record, and adds each call site that it passes."""
+
+_Body = Callable[[Backend, Emitter, Context, Sequence[SSAValue]], None]
+
+
+def _relaxed(address: SSAValue) -> Access:
+    return Access(address, UINT64, Space.GLOBAL, Ordering.RELAXED, Scope.DEVICE)
+
+
+def _flag(e: Emitter, context: Context) -> Access:
+    slot = e.binary(llvm.URemOp, context.token, status.FLAG_COUNT)
+    return _relaxed(e.word(context.status, e.plus(slot, status.FLAGS)))
+
+
+def launch_failed(backend: Backend, e: Emitter, context: Context) -> SSAValue:
+    return e.compare("eq", backend.atomic_load(e, _flag(e, context)), context.token)
+
+
+def _call(
+    backend: Backend,
+    e: Emitter,
+    context: Context,
+    body: _Body,
+    result: Attribute | None,
+    *arguments: SSAValue,
+) -> SSAValue:
+    name = f"fencepost.{body.__name__.strip('_')}.{len(arguments)}"
+    if name not in backend.symbols:
+        types = [*backend.context_types(), *(argument.type for argument in arguments)]
+        inner = Emitter(name, types, result)
+        body(backend, inner, *backend.context(inner))
+        backend.define(inner, "noinline", "cold")
+    return e.call(name, result, *context.values, *arguments)
+
+
+def _pointer_at(backend: Backend, e: Emitter, context: Context, index: int) -> SSAValue:
+    return e.load(e.word(context.status, index), backend.pointer(Space.GLOBAL))
+
+
+def _raise(backend: Backend, e: Emitter, context: Context, arguments: Sequence[SSAValue]) -> None:
+    site, *values = arguments
+    # Reading first keeps a million failing threads from queueing to write one word.
+    with e.when(launch_failed(backend, e, context)):
+        e.ret(e.constant(FAILED, i32))
+    backend.atomic_store(e, _flag(e, context), context.token)
+    claim = _relaxed(e.word(context.status, status.CLAIM))
+    with e.when(e.compare("ne", backend.atomic_rmw(e, claim, Update.EXCHANGE, context.token), 0)):
+        e.ret(e.constant(FAILED, i32))
+    record = _pointer_at(backend, e, context, status.RECORD_ADDRESS)
+    fields = {status.RECORD_SITE: e.resize(site, i64), status.RECORD_TOKEN: context.token}
+    places = (
+        (Coordinate.THREAD_IDX, status.RECORD_THREAD),
+        (Coordinate.BLOCK_IDX, status.RECORD_BLOCK),
+    )
+    for name, start in places:
+        fields |= {start + a.position: backend.coordinate(e, context, name, a) for a in Axis}
+    fields |= dict(enumerate(values, status.RECORD_VALUES))
+    for index, value in fields.items():
+        e.store(e.word(record, index), value)
+    e.ret(e.constant(FAILED_FIRST, i32))
+
+
+def _unwind(backend: Backend, e: Emitter, context: Context, arguments: Sequence[SSAValue]) -> None:
+    code, site = arguments
+    with e.when(e.compare("eq", code, FAILED_FIRST)):
+        record = _pointer_at(backend, e, context, status.RECORD_ADDRESS)
+        counter = e.word(record, status.RECORD_CALL_COUNT)
+        count, half = e.load(counter), status.CALLS_KEPT // 2
+        ring = e.plus(e.binary(llvm.URemOp, count, half), half)
+        slot = e.select(e.compare("ult", count, half), count, ring)
+        e.store(e.word(record, e.plus(slot, status.RECORD_CALLS)), e.resize(site, i64))
+        e.store(counter, e.plus(count, 1))
+    e.ret()
+
+
+def _print(backend: Backend, e: Emitter, context: Context, arguments: Sequence[SSAValue]) -> None:
+    words = [context.token, e.resize(arguments[0], i64), *arguments[1:]]
+    cursor = _relaxed(e.word(context.status, status.OUTPUT_CURSOR))
+    start = backend.atomic_rmw(e, cursor, Update.ADD, e.constant(len(words)))
+    with e.when(e.compare("ule", start, status.OUTPUT_WORDS - len(words))):
+        entry = e.word(_pointer_at(backend, e, context, status.OUTPUT_ADDRESS), start)
+        for index, word in enumerate(words):
+            e.store(e.word(entry, index), word)
+    e.ret()
+
+
+def record_exception(
+    backend: Backend, e: Emitter, context: Context, site: int, words: Sequence[SSAValue]
+) -> SSAValue:
+    """Fails the launch, and gives the code to return."""
+    return _call(backend, e, context, _raise, i32, e.constant(site, i32), *words)
+
+
+def record_call(backend: Backend, e: Emitter, context: Context, site: int, code: SSAValue) -> None:
+    _call(backend, e, context, _unwind, None, code, e.constant(site, i32))
+
+
+def record_output(
+    backend: Backend, e: Emitter, context: Context, site: int, words: Sequence[SSAValue]
+) -> None:
+    _call(backend, e, context, _print, None, e.constant(site, i32), *words)

@@ -1,0 +1,100 @@
+"""`inline`."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ..core import limits
+from ..core.errors import CompileError
+from ..dialects.arrays import AllocOp
+from ..dialects.builder import Builder
+from ..dialects.call_graph import CallGraph, ops_in
+from ..dialects.control import BlockOp, LeaveOp
+from ..dialects.functions import CallOp, FuncOp, ReturnOp
+from ..dialects.locations import inlined_location
+from ..dialects.reporting import diagnose
+from ..dialects.threads import Cooperates
+
+
+@dataclass(frozen=True)
+class Inline(ModulePass):
+    """Inlines the functions that cannot stay functions. LLVM decides about the rest.
+
+    One that waits for other threads must be part of the kernel, since only that can be suspended
+    on the CPU. One that makes an array must give each of its callers a different one.
+    """
+
+    name = "inline"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        graph = CallGraph(op)
+        wanted = graph.reaching(lambda op: isinstance(op, AllocOp) or op.has_trait(Cooperates))
+        wanted -= {graph.entry, *graph.cycles()}
+        if not wanted:
+            return
+        labels = {
+            each.label.data
+            for ops in graph.ops.values()
+            for each in ops
+            if isinstance(each, BlockOp)
+        }
+        copied = 0
+        # From the outside in, so that each op is copied once for each place where it ends up.
+        pending = [call for f in graph.ops if f not in wanted for call in graph.calls[f]]
+        while pending:
+            call = pending.pop()
+            callee = graph.callee(call)
+            if callee not in wanted:
+                continue
+            copied += len(graph.ops[callee])
+            if copied > limits.INLINED_OPS or _depth(call) > limits.NESTING:
+                raise _too_large(graph, call)
+            label = f"{callee.sym_name.data}.{copied}"
+            while label in labels:
+                label += "'"
+            pending += _inline(call, callee, label)
+        for function in wanted:
+            Rewriter.erase_op(function)
+
+
+def _depth(op: Operation) -> int:
+    depth = 0
+    while parent := op.parent_op():
+        op, depth = parent, depth + 1
+    return depth - 2
+
+
+def _too_large(graph: CallGraph, call: CallOp) -> CompileError:
+    message = (
+        f"inlining would copy more than {limits.INLINED_OPS:,} ops, or nest more than "
+        f"{limits.NESTING} deep"
+    )
+    help = "call such a helper from fewer places, or from a loop"
+    note = "a helper that has a barrier, a spin loop, or a shared or local array is always inlined"
+    return CompileError([diagnose(graph, call, "E0105", message, help, [note])])
+
+
+def _inline(call: CallOp, callee: FuncOp, label: str) -> list[CallOp]:
+    """Replaces `call` by the callee's body, and returns the calls in that."""
+    source = callee.body.block
+    mapping: dict[SSAValue, SSAValue] = dict(zip(source.args, call.arguments, strict=True))
+    body = Block([each.clone(mapping) for each in source.ops])
+    ops = ops_in(body)
+    for each in ops:
+        each.location = inlined_location(each.location, callee.display_name, call.location)
+    returns = [each for each in ops if isinstance(each, ReturnOp)]
+    if returns == [body.last_op]:
+        results = list(returns[0].operands)
+        Rewriter.erase_op(returns[0])
+        Rewriter.inline_block(body, InsertPoint.before(call))
+    else:
+        for each in returns:
+            Builder.before(each).add(LeaveOp(label, each.operands))
+            Rewriter.erase_op(each)
+        results = Builder.before(call).add(BlockOp(label, body, call.result_types)).results
+    Rewriter.replace_op(call, [], results)
+    return [each for each in ops if isinstance(each, CallOp)]

@@ -1,0 +1,58 @@
+"""`limit-recursion`."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import ModuleOp, i32
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from ..dialects.builder import Builder
+from ..dialects.call_graph import CallGraph
+from ..dialects.functions import CallOp
+from ..dialects.messages import CheckOp
+from ..dialects.module import options_of
+from ..dialects.threads import StackRoomOp
+
+
+@dataclass(frozen=True)
+class LimitRecursion(ModulePass):
+    """Counts the depth of recursive calls, and raises `RecursionError` past `max_depth`.
+
+    The count goes through every function that leads to recursion, so it bounds the whole stack.
+    """
+
+    name = "limit-recursion"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        graph = CallGraph(op)
+        recursive = graph.cycles()
+        if not recursive:
+            return
+        limit = options_of(op).max_depth
+        counting = graph.reaching(
+            lambda op: isinstance(op, CallOp) and graph.callee(op) in recursive
+        )
+        for function in counting:
+            block = function.body.block
+            depth = None if function.entry else block.insert_arg(i32, len(block.args))
+            if depth is not None:
+                depth.name_hint = "depth"
+                function.update_type()
+            for call in graph.calls[function]:
+                if (callee := graph.callee(call)) in counting:
+                    ir = Builder.before(call)
+                    here = ir.constant(0, i32) if depth is None else depth
+                    there = _deeper(ir, here, limit) if callee in recursive else here
+                    call.operands = (*call.operands, there)
+
+
+def _deeper(ir: Builder, depth: SSAValue, limit: int) -> SSAValue:
+    message = f"maximum recursion depth of {limit} exceeded"
+    help = "if the recursion is meant to go this deep, raise `max_depth` in `@fp.kernel(...)`"
+    ir.add(CheckOp(ir.compare("ult", depth, limit), "RecursionError", [message], (), help))
+    message = "the thread's stack is full"
+    help = "recurse less deeply, or use smaller local arrays"
+    ir.add(CheckOp(ir.value(StackRoomOp()), "RecursionError", [message], (), help))
+    return ir.apply(arith.AddiOp, depth, ir.constant(1, i32))

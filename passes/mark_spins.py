@@ -1,0 +1,30 @@
+"""`mark-spins`."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ..dialects.builder import Builder
+from ..dialects.call_graph import CallGraph
+from ..dialects.threads import SpinOp
+from ..dialects.waiting import repeats, waiting_loops
+
+
+@dataclass(frozen=True)
+class MarkSpins(ModulePass):
+    """Puts a `kernel.spin` wherever a loop that may be waiting for another thread repeats.
+
+    That is what lets a lock make progress on the CPU, and an exception end the threads that wait.
+    """
+
+    name = "mark-spins"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for loop in waiting_loops(CallGraph(op)):
+            for repeat in repeats(loop):
+                if not isinstance(repeat.prev_op, SpinOp):
+                    ir = Builder.before(repeat)
+                    ir.location = loop.location
+                    ir.add(SpinOp())

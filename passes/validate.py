@@ -1,0 +1,114 @@
+"""`validate`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from ..core.diagnostics import Diagnostic
+from ..core.errors import CompileError
+from ..core.targets import Target
+from ..core.types import Space
+from ..dialects.arrays import AllocOp
+from ..dialects.atomics import OrderedOp
+from ..dialects.attributes import KernelArrayType, array_type
+from ..dialects.call_graph import CallGraph
+from ..dialects.functions import FuncOp
+from ..dialects.module import layout_of, target_of
+from ..dialects.reporting import diagnose
+from ..dialects.threads import Cooperates
+from ..dialects.waiting import waiting_loops
+from .atomic_rules import atomic_faults
+
+
+@dataclass(frozen=True)
+class Validate(ModulePass):
+    """Reports everything that has no meaning, or that the target cannot do, all at once."""
+
+    name = "validate"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if errors := find_errors(op):
+            raise CompileError(errors)
+
+
+def find_errors(module: ModuleOp) -> list[Diagnostic]:
+    graph, target = CallGraph(module), target_of(module)
+    errors = [
+        diagnose(graph, op, *fault)
+        for ops in graph.ops.values()
+        for op in ops
+        if isinstance(op, OrderedOp)
+        for fault in atomic_faults(op, target)
+    ]
+    errors += [*_in_recursion(graph), *_memory(graph, target), *_parameters(graph, target)]
+    return list({(error.span, error.message): error for error in errors}.values())
+
+
+def _in_recursion(graph: CallGraph) -> Iterator[Diagnostic]:
+    recursive = graph.cycles()
+    inside = list(recursive)
+    for function in inside:
+        inside += {graph.callee(call): None for call in graph.calls[function]}.keys() - {*inside}
+    spins: set[Operation] = set(waiting_loops(graph)) if inside else set()
+    for function in inside:
+        for op in graph.ops[function]:
+            if op.has_trait(Cooperates) or op in spins:
+                what = "a loop that waits on an atomic" if op in spins else "a barrier"
+                help = "wait in the caller, or turn the recursion into a loop"
+            elif isinstance(op, AllocOp) and array_type(op.result).space is Space.SHARED:
+                what, help = "`fp.shared`", "make the array in the kernel, and pass it down"
+            else:
+                continue
+            yield diagnose(graph, op, "E0404", f"{what} cannot be used inside recursion", help)
+    allocating = graph.reaching(lambda op: isinstance(op, AllocOp))
+    for function in recursive.keys() & allocating:
+        spaces = [t.data.space for t in function.outputs if isinstance(t, KernelArrayType)]
+        if Space.LOCAL in spaces:
+            message = "a recursive function that makes local arrays cannot return one"
+            yield diagnose(graph, function, "E0404", message, "let the caller make the array")
+
+
+def _memory(graph: CallGraph, target: Target) -> Iterator[Diagnostic]:
+    recursive = graph.cycles()
+    for space, limit in (
+        (Space.SHARED, target.max_shared_bytes),
+        (Space.LOCAL, target.max_local_bytes),
+    ):
+        totals: dict[FuncOp, int] = {}
+        sizes: dict[Operation, int] = {}
+        for function in graph.callees_first():
+            own = {
+                op: array_type(op.result).nbytes
+                for op in graph.ops[function]
+                if isinstance(op, AllocOp) and array_type(op.result).space is space
+            }
+            sizes |= own
+            # Each call that is inlined gets arrays of its own.
+            callees = [graph.callee(call) for call in graph.calls[function]]
+            inlined = sum(totals[callee] for callee in callees if callee not in recursive)
+            totals[function] = inlined + sum(size + -size % 16 for size in own.values())
+        if (total := max(totals.values())) > limit:
+            yield diagnose(
+                graph,
+                max(sizes, key=sizes.__getitem__),
+                "E0405",
+                f"the kernel's {space} arrays take {total:,} bytes, and the limit is {limit:,}",
+                "use smaller arrays or a narrower dtype, or pass in a scratch array",
+                ["this is the largest; each array counts as a multiple of 16 bytes"],
+            )
+
+
+def _parameters(graph: CallGraph, target: Target) -> Iterator[Diagnostic]:
+    size = layout_of(graph.module).size
+    if size > target.max_parameter_bytes:
+        yield diagnose(
+            graph,
+            graph.entry,
+            "E0405",
+            f"the arguments take {size:,} bytes, and the limit is {target.max_parameter_bytes:,}",
+            "pass many numbers as one array",
+        )

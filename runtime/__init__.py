@@ -1,0 +1,1 @@
+"""Kernels, arrays and devices: loads what the compiler made, launches it, and reports back."""

@@ -1,0 +1,255 @@
+"""`fp.Array`: strided memory on one device."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from ..core import dtypes
+from ..core.arrays import CPU, Described, describe_memory
+from ..core.types import dense_strides
+from .array_kernels import copy_elements
+from .device import Device, Memory
+
+_THREADS = 256
+
+
+class Array(Described):
+    """An array on the CPU or on a GPU. Make one with `fp.asarray`, `fp.zeros` and their kin.
+
+    It holds data for kernels and does no arithmetic. Slices are views.
+    """
+
+    __slots__ = ("__weakref__", "_device", "_dtype", "_memory")
+    __module__ = "fencepost"
+
+    def __init__(
+        self,
+        device: Device,
+        memory: Memory,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        dtype: np.dtype[Any],
+        readonly: bool = False,
+    ) -> None:
+        super().__init__(
+            describe_memory(memory.address, shape, strides, dtype, readonly, device.name)
+        )
+        self._device = device
+        self._memory = memory
+        self._dtype = dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The extent of each axis."""
+        return self._info.words[1 : 1 + self.ndim]
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The bytes between neighbours along each axis."""
+        return self._info.words[1 + self.ndim :]
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self._info.type.ndim
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the elements."""
+        return self._dtype
+
+    @property
+    def device(self) -> str:
+        """`"cpu"` or `"cuda:N"`."""
+        return self._device.name
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("len() of a 0-d array")
+        return self.shape[0]
+
+    def _with_numpy_layout(self, work: Callable[[Any], Any]) -> Any:
+        """Lets NumPy compute on this array's addresses. `work` must not touch the elements."""
+        interface = {
+            "version": 3,
+            "data": (self._memory.address, False),
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": f"|V{self._dtype.itemsize}",
+        }
+        try:
+            return work(
+                np.asarray(SimpleNamespace(__array_interface__=interface)).view(self._dtype)
+            )
+        except (ValueError, TypeError, LookupError) as error:
+            # A debugger that showed the frames of `work` would read device memory from the host.
+            raise error.with_traceback(None) from None
+
+    def _derive(self, change: Callable[[Any], Any]) -> Array:
+        def layout(array: Any) -> tuple[Any, ...]:
+            view = change(array)
+            return view.ctypes.data, view.shape, view.strides, view.dtype
+
+        address, shape, strides, dtype = self._with_numpy_layout(layout)
+        memory = Memory(address, self._memory.owner)
+        return Array(self._device, memory, shape, strides, dtype, self._info.type.readonly)
+
+    def __getitem__(self, index: Any) -> Array:
+        """A view. Integers, slices, `None`, `...` and field names apply as in NumPy."""
+        if isinstance(index, str):
+            return self._derive(lambda array: array[index])
+        parts: list[Any] = list(index) if isinstance(index, tuple) else [index]  # pyright: ignore[reportUnknownArgumentType]
+        for i, part in enumerate(parts):
+            if isinstance(part, int | np.integer) and not isinstance(part, bool):
+                parts[i] = operator.index(part)  # pyright: ignore[reportUnknownArgumentType]
+            elif not (part is None or part is ... or isinstance(part, slice)):
+                raise TypeError(
+                    f"an fp.Array cannot be indexed by `{type(part).__name__}`; "
+                    "for fancy indexing, index `a.numpy()` or write a kernel"
+                )
+        # With an ellipsis NumPy gives a 0-d view, where it would otherwise read the element.
+        parts += [...] * (... not in parts)
+        return self._derive(lambda array: array[tuple(parts)])
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        """Assigns a number or an array, which is broadcast as in NumPy."""
+        if self._info.type.readonly:
+            raise ValueError("the array is read-only")
+        target = self[index]
+        if isinstance(value, Array) and value.device == self.device:
+            # By way of a copy, in case the two overlap.
+            source = allocate(self._device, value.shape, self._dtype)
+            source._copy_from(value)
+        else:
+            source = upload(self._device, host_array(value, self._dtype))
+        while source.ndim > target.ndim and source.shape[0] == 1:
+            source = source[0]
+        shape = target.shape
+        target._copy_from(source._derive(lambda array: np.broadcast_to(array, shape)))
+
+    def _copy_from(self, source: Array) -> None:
+        """Copies an array of the same shape, on the same device, that does not overlap this one."""
+        blocks = min(-(-self.size // _THREADS), 1 << 16)
+        if blocks:
+            copy_elements[blocks, _THREADS](self, source)
+
+    def reshape(self, *shape: Any) -> Array:
+        """A view with another shape. Raises `ValueError` if the strides allow none."""
+        return self._derive(lambda array: array.reshape(*shape, copy=False))
+
+    def view(self, dtype: Any) -> Array:
+        """The same bytes, as elements of another type."""
+        wanted = dtypes.dtype(dtype)
+        return self._derive(lambda array: array.view(wanted))
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """A copy on the host. It waits for the device, and raises what a kernel raised."""
+        start, end = self._with_numpy_layout(byte_bounds) if self.size else (0, 0)
+        if self.device != CPU and end - start > 2 * self.size * self._dtype.itemsize + 4096:
+            dense = allocate(self._device, self.shape, self._dtype)
+            dense._copy_from(self)
+            return dense.numpy()
+        data = np.empty(end - start, np.uint8)
+        self._device.read(start, data)
+        if not self.size:
+            return np.empty(self.shape, self._dtype)
+        offset = self._memory.address - start
+        copy = np.ndarray[Any, Any](self.shape, self._dtype, data, offset, self.strides)
+        return copy if copy.flags.c_contiguous else copy.copy()
+
+    def item(self) -> Any:
+        """The one element, as a Python number."""
+        if self.size != 1:
+            raise ValueError(f"an array of {self.size} elements is not one number")
+        return self.numpy().item()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False:
+            raise ValueError("NumPy gets a copy of an fp.Array, so `copy=False` cannot be met")
+        return np.asarray(self.numpy(), dtype)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.device == CPU:
+            raise AttributeError("the array is on the CPU")
+        return {
+            "version": 3,
+            "data": (self._memory.address if self.size else 0, self._info.type.readonly),
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": self._dtype.str,
+            "descr": self._dtype.descr,
+            "stream": 1,  # the legacy default stream, on which launches run
+        }
+
+    def __repr__(self) -> str:
+        values = np.array2string(self.numpy(), separator=", ", prefix="fp.Array(")
+        return f"fp.Array({values}, dtype={self._dtype}, device={self.device!r})"
+
+    def _no_arithmetic(self, *_: Any) -> NoReturn:
+        raise TypeError("an fp.Array does no arithmetic: use a kernel, or compute on `a.numpy()`")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = _no_arithmetic
+    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _no_arithmetic
+    __pow__ = __rpow__ = __matmul__ = __rmatmul__ = __abs__ = _no_arithmetic
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _no_arithmetic  # pyright: ignore[reportAssignmentType]
+    __hash__ = object.__hash__
+    __array_priority__ = 1000  # so that `ndarray + a` comes here, and makes no hidden copy
+
+
+def allocate(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    dtypes.element_type(dtype)
+    size = math.prod(shape) * dtype.itemsize
+    if size >= 2**63:
+        raise MemoryError(f"an array of shape {shape} and dtype {dtype} is too large")
+    return Array(device, device.allocate(size), shape, dense_strides(shape, dtype.itemsize), dtype)
+
+
+def upload(device: Device, host: np.ndarray[Any, Any]) -> Array:
+    array = allocate(device, host.shape, host.dtype)
+    device.write(array._memory.address, np.ascontiguousarray(host).reshape(-1).view(np.uint8))  # pyright: ignore[reportPrivateUsage]
+    return array
+
+
+def host_array(value: Any, dtype: np.dtype[Any] | None) -> np.ndarray[Any, Any]:
+    """`np.asarray`, which also takes instances of the class of a struct dtype."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError("a device has no masked arrays: pass `a.filled(...)`")
+    first: Any = value
+    while isinstance(first, list) and first:
+        first = first[0]  # pyright: ignore[reportUnknownVariableType]
+    cls: type = type(first)  # pyright: ignore
+    if dtypes.struct_fields(cls) is None:
+        return np.asarray(value, dtype)
+    return np.asarray(_as_tuples(value), dtypes.dtype(cls) if dtype is None else dtype)
+
+
+def _as_tuples(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_as_tuples(item) for item in value]  # pyright: ignore[reportUnknownVariableType]
+    names = dtypes.struct_fields(type(value))  # pyright: ignore[reportUnknownArgumentType]
+    return value if names is None else tuple(_as_tuples(getattr(value, name)) for name in names)

@@ -1,0 +1,1 @@
+"""Runs kernels as native code on all the host's cores."""

@@ -1,0 +1,77 @@
+"""The functions that make an `fp.Array`."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any, SupportsIndex, TypeAlias
+
+import numpy as np
+
+from ..core import dtypes
+from ..core.arrays import CPU
+from .arrays import Array, allocate, host_array, upload
+from .device import Memory
+from .devices import get_device
+
+Shape: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
+
+
+def asarray(
+    x: Any, dtype: Any = None, *, device: str | None = None, copy: bool | None = None
+) -> Array:
+    """`x` as an `fp.Array`.
+
+    With no `device`, an array that is on a GPU stays there, and anything else goes to the default
+    device. An `fp.Array` that needs no change is returned as it is, unless `copy=True`. Host data
+    is copied, so that a program means the same with and without a GPU; on the CPU, `copy=False`
+    shares a NumPy array's memory instead.
+    """
+    wanted = None if dtype is None else dtypes.dtype(dtype)
+    stays = device is None and isinstance(x, Array) and x.device != CPU
+    place = get_device(x.device if stays else device)
+    same_type = wanted is None or bool(hasattr(x, "dtype") and x.dtype == wanted)
+    if isinstance(x, Array) and x.device == place.name:
+        if same_type and not copy:
+            return x if wanted is None else x.view(wanted)
+        if copy is not False:
+            result = allocate(place, x.shape, x.dtype if wanted is None else wanted)
+            result._copy_from(x)  # pyright: ignore[reportPrivateUsage]
+            return result
+    if copy is not False:
+        return upload(place, host_array(x, wanted))
+    if not (isinstance(x, np.ndarray) and same_type and place.name == CPU):
+        raise ValueError(
+            f"this cannot become an array of that dtype on {place.name} without a copy"
+        )
+    host = host_array(x, wanted)
+    memory = Memory(host.ctypes.data, host)
+    return Array(place, memory, host.shape, host.strides, host.dtype, not host.flags.writeable)
+
+
+def empty(shape: Shape, dtype: Any = np.float64, *, device: str | None = None) -> Array:
+    """An uninitialised array. `dtype` may also be a dataclass or a named tuple."""
+    extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))  # pyright: ignore
+    if any(extent < 0 for extent in extents):
+        raise ValueError(f"the shape {extents} has a negative extent")
+    return allocate(get_device(device), extents, dtypes.dtype(dtype))
+
+
+def zeros(shape: Shape, dtype: Any = np.float64, *, device: str | None = None) -> Array:
+    """An array of zeros."""
+    array = empty(shape, dtype, device=device)
+    get_device(array.device).clear(array._memory.address, array.size * array.dtype.itemsize)  # pyright: ignore[reportPrivateUsage]
+    return array
+
+
+def full(shape: Shape, fill_value: Any, dtype: Any = None, *, device: str | None = None) -> Array:
+    """An array of one value, by default of that value's type."""
+    value = host_array(fill_value, None if dtype is None else dtypes.dtype(dtype))
+    array = empty(shape, value.dtype, device=device)
+    array[...] = value
+    return array
+
+
+def empty_like(a: Any, dtype: Any = None, *, device: str | None = None) -> Array:
+    """An uninitialised array of the shape of `a`; on its device too, if it is an `fp.Array`."""
+    model = a if isinstance(a, Array) else host_array(a, None)
+    device = a.device if device is None and isinstance(a, Array) else device
+    return empty(model.shape, model.dtype if dtype is None else dtype, device=device)

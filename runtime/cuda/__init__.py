@@ -1,0 +1,1 @@
+"""Runs kernels on NVIDIA GPUs. Nothing outside this package talks to the driver."""

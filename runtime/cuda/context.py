@@ -1,0 +1,40 @@
+"""A GPU's primary context, which is the one that PyTorch, CuPy and JAX use too."""
+
+import weakref
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from . import driver
+
+
+class Context:
+    def __init__(self, device: Any) -> None:
+        self.handle = driver.call("cuDevicePrimaryCtxRetain", device)
+        self.address = int(self.handle)
+
+    @contextmanager
+    def current(self) -> Generator[None]:
+        """Makes it the thread's context for a while. If the thread had another, that comes back."""
+        previous = int(driver.call("cuCtxGetCurrent"))
+        if previous != self.address:
+            driver.call("cuCtxSetCurrent", self.handle)
+        try:
+            yield
+        finally:
+            if previous not in (0, self.address):
+                driver.call("cuCtxSetCurrent", previous)
+
+    def call(self, function: str, *arguments: Any) -> Any:
+        with self.current():
+            return driver.call(function, *arguments)
+
+    def release_with(self, owner: object, function: str, resource: Any) -> None:
+        """Calls `function(resource)` when `owner` is collected."""
+        weakref.finalize(owner, self._release, function, resource).atexit = False
+
+    def _release(self, function: str, resource: Any) -> None:
+        # It fails only if the context is lost, which has been or will be reported where it matters.
+        with suppress(driver.DriverError):
+            if not driver.in_forked_child():
+                self.call(function, resource)

@@ -1,0 +1,90 @@
+"""The CUDA driver, through cuda-python, with every return code checked."""
+
+import functools
+import importlib
+import os
+import warnings
+from typing import Any
+
+from ...core.errors import LaunchError
+
+OLDEST_DRIVER = 580
+_CUDA_VERSION = 13_000
+
+_started_in: int | None = None
+
+
+class DriverError(LaunchError):
+    """A driver call failed. `name` is the error's name in `cuda.h`."""
+
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
+
+
+@functools.cache
+def api() -> Any:
+    """`cuda.bindings.driver`, which is slow to import and has no type annotations."""
+    return importlib.import_module("cuda.bindings.driver")
+
+
+def failure(function: str, code: Any) -> Exception:
+    if in_forked_child():
+        return DriverError(
+            "CUDA cannot be used in a process that was forked after the GPU was first used\n"
+            'help: start workers with `multiprocessing.get_context("spawn")`'
+        )
+    text = api().cuGetErrorString(code)[1] or b"unknown error"
+    message = f"{function} failed: {text.decode()} ({code.name})"
+    if code.name == "CUDA_ERROR_OUT_OF_MEMORY":
+        return MemoryError(f"the GPU is out of memory: {message}")
+    if code.name in ("CUDA_ERROR_ILLEGAL_ADDRESS", "CUDA_ERROR_MISALIGNED_ADDRESS"):
+        message += (
+            "\nhelp: this process cannot use the GPU again; if a kernel has `checked=False`, "
+            "run it with checks to find the bad index"
+        )
+    return DriverError(message, code.name)
+
+
+def call(function: str, *arguments: Any) -> Any:
+    """The call's one result, or a tuple of several, or None."""
+    code, *results = getattr(api(), function)(*arguments)
+    if code:
+        raise failure(function, code)
+    return results[0] if len(results) == 1 else tuple(results) or None
+
+
+def in_forked_child() -> bool:
+    return _started_in not in (None, os.getpid())
+
+
+@functools.cache
+def _start() -> tuple[int, str]:
+    """The number of GPUs, and why there are none."""
+    global _started_in  # noqa: PLW0603
+    try:
+        version = call("cuDriverGetVersion")
+    except ImportError:
+        return 0, "cuda-python is not installed"
+    except (RuntimeError, OSError, DriverError):
+        return 0, "NVIDIA's driver is not installed"
+    try:
+        if version < _CUDA_VERSION:
+            raise DriverError(f"the driver is for CUDA {version // 1000}.{version % 1000 // 10}")
+        call("cuInit", 0)
+        _started_in = os.getpid()
+        return call("cuDeviceGetCount"), "the driver finds no GPU"
+    except DriverError as error:
+        if error.name == "CUDA_ERROR_NO_DEVICE":
+            return 0, "the driver finds no GPU; check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
+        reason = f"{error}; fencepost needs a working NVIDIA driver, {OLDEST_DRIVER} or newer"
+        warnings.warn(f"no GPU can be used: {reason}", RuntimeWarning, stacklevel=2)
+        return 0, reason
+
+
+def gpu_count() -> int:
+    return _start()[0]
+
+
+def why_no_gpu() -> str:
+    return _start()[1]

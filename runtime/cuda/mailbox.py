@@ -1,0 +1,71 @@
+"""One GPU's status block, and the host memory in which its kernels leave exceptions and output."""
+
+import ctypes
+import threading
+from typing import Any
+
+import numpy as np
+
+from ...core import status
+from ..device import Loaded
+from ..reports import exception_from, write_output
+from . import driver
+from .context import Context
+
+
+class Mailbox:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.lock = threading.RLock()
+        """Held to launch, so that nothing runs while the mailbox is being emptied."""
+        self.launched: dict[int, Loaded] = {}
+        """The kernels that may still be running, by identity. This also keeps them loaded."""
+        self.address = int(context.call("cuMemAlloc", 8 * status.STATUS_WORDS))
+        self._initial = np.zeros(status.STATUS_WORDS, np.uint64)
+        self._record = self._map(status.RECORD_WORDS, status.RECORD_ADDRESS)
+        self._output: Any = None
+        self._reset()
+
+    def _map(self, words: int, slot: int) -> np.ndarray[Any, Any]:
+        """Host memory that the device can write, with its address put in the status block."""
+        host = self._context.call(
+            "cuMemHostAlloc", 8 * words, driver.api().CU_MEMHOSTALLOC_DEVICEMAP
+        )
+        self._initial[slot] = int(self._context.call("cuMemHostGetDevicePointer", host, 0))
+        ctypes.memset(host, 0, 8 * words)
+        return np.ctypeslib.as_array((ctypes.c_uint64 * words).from_address(host))
+
+    def _reset(self, start: int = 0, end: int = status.STATUS_WORDS) -> None:
+        part = self._initial[start:end]
+        self._context.call("cuMemcpyHtoD", self.address + 8 * start, part.ctypes.data, part.nbytes)
+
+    def prepare_for_output(self) -> None:
+        with self.lock:
+            if self._output is None:
+                self._output = self._map(status.OUTPUT_WORDS, status.OUTPUT_ADDRESS)
+                self._reset(status.OUTPUT_ADDRESS, status.OUTPUT_ADDRESS + 1)
+
+    def collect(self) -> None:
+        """Waits for the GPU, prints what its kernels printed, and raises what the first raised."""
+        self._context.call("cuCtxSynchronize")  # the long wait, during which others may launch
+        with self.lock:
+            self._context.call("cuCtxSynchronize")
+            launched, self.launched = self.launched, {}
+            words, cursor = list[int](), np.zeros(1, np.uint64)
+            if self._output is not None and self._output[0]:
+                address = self.address + 8 * status.OUTPUT_CURSOR
+                self._context.call("cuMemcpyDtoH", cursor.ctypes.data, address, 8)
+                used = self._output[: int(cursor[0])]
+                words, used[:] = used.tolist(), 0
+            record = self._record.tolist() if self._record[status.RECORD_TOKEN] else None
+            if words or record:
+                self._record[:] = 0
+                self._reset()
+
+        def artifact_of(token: int) -> Any:
+            return launched[token >> status.LAUNCH_BITS].artifact
+
+        if words:
+            write_output(words, int(cursor[0]), artifact_of)
+        if record:
+            raise exception_from(record, artifact_of(record[status.RECORD_TOKEN]))

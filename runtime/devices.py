@@ -1,0 +1,59 @@
+"""Finds devices by name. Nothing here touches the driver until a device is asked for."""
+
+import re
+import threading
+
+from ..core import settings
+from ..core.arrays import CPU
+from ..core.errors import LaunchError
+from .cpu.device import CpuDevice
+from .cuda import driver
+from .cuda.device import CudaDevice
+from .device import Device
+
+_opened: dict[str, Device] = {}
+_lock = threading.Lock()
+
+
+def canonical_name(name: str, source: str = "the device") -> str:
+    """`"cpu"` or `"cuda:N"`."""
+    match = re.fullmatch(r"cpu|cuda(?::([0-9]{1,4}))?", name) if type(name) is str else None
+    if not match:
+        raise ValueError(f'{source} must be "cpu", "cuda" or "cuda:N", not {name!r}')
+    return CPU if name == CPU else f"cuda:{int(match[1] or 0)}"
+
+
+def default_name() -> str:
+    """The device that `FENCEPOST_DEVICE` names, else the first GPU, else the CPU."""
+    if chosen := settings.default_device():
+        return canonical_name(chosen, "FENCEPOST_DEVICE")
+    return "cuda:0" if driver.gpu_count() else CPU
+
+
+def get_device(name: str | None = None) -> Device:
+    """The device of that name, or the default one."""
+    name = default_name() if name is None else canonical_name(name)
+    with _lock:
+        if name not in _opened:
+            _opened[name] = CpuDevice() if name == CPU else CudaDevice(_ordinal(name))
+        return _opened[name]
+
+
+def _ordinal(name: str) -> int:
+    ordinal, count = int(name.partition(":")[2]), driver.gpu_count()
+    if count == 0:
+        raise LaunchError(f'there is no "{name}": {driver.why_no_gpu()}')
+    if ordinal >= count:
+        raise LaunchError(f'there is no "{name}": the last GPU is "cuda:{count - 1}"')
+    return ordinal
+
+
+def devices() -> list[str]:
+    """The names of the devices that kernels can run on: each GPU, then `"cpu"`."""
+    return [*(f"cuda:{ordinal}" for ordinal in range(driver.gpu_count())), CPU]
+
+
+def synchronize() -> None:
+    """Waits for all work on every device, and raises what a kernel raised."""
+    for device in list(_opened.values()):
+        device.synchronize()

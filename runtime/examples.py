@@ -1,0 +1,33 @@
+"""Example arguments for the types in a signature."""
+
+from types import FunctionType
+from typing import Any
+
+from ..core.arrays import CPU, ArrayInfo, Described
+from ..core.errors import refusal
+from ..core.signatures import Known, parse_signature
+from ..core.types import ArrayType, ParameterType
+from .specialisation import match_arguments
+
+_HELP = 'a signature looks like "float, const float32[::1], int64[:, :], Const[128]"'
+
+
+def examples_from_signature(function: FunctionType, signature: str) -> dict[str, Any]:
+    try:
+        entries = parse_signature(signature)
+        examples = match_arguments(function, [_example(entry) for entry in entries], {})
+        for name, entry in zip(examples, entries, strict=False):
+            if "Const" in str(function.__annotations__.get(name)) and not isinstance(entry, Known):
+                raise ValueError(f"`{name}` is an `fp.Const`, so it needs a value")
+        return examples
+    except (ValueError, TypeError) as error:
+        raise refusal("E0502", f"bad signature: {error}", _HELP) from None
+
+
+def _example(entry: ParameterType | Known) -> Any:
+    if isinstance(entry, Known):
+        return entry
+    if isinstance(entry, ArrayType):
+        return Described(ArrayInfo(entry, CPU, (0,) * (1 + 2 * entry.ndim)))
+    zero = entry.dtype.type(0)
+    return zero.item() if entry.python else zero

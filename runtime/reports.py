@@ -1,0 +1,80 @@
+"""The host's half of `core.status`: a kernel's output and exception, as Python would give them."""
+
+import ast
+import builtins
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from types import TracebackType
+
+from ..compiler.job import Artifact
+from ..core import status
+from ..core.diagnostics import Frame
+from ..core.templates import fill, word_count
+
+
+def write_output(words: Sequence[int], wanted: int, artifact_of: Callable[[int], Artifact]) -> None:
+    """Prints the entries of an output buffer. Kernels asked for `wanted` words of it."""
+    pieces: list[str] = []
+    sizes: dict[str, int] = {}
+    at = 0
+    while at < len(words) and words[at]:
+        (template,) = artifact_of(words[at]).sites[words[at + 1]].templates
+        if template not in sizes:
+            sizes[template] = 2 + word_count([template])
+        pieces.append(str(fill(template, iter(words[at + 2 : at + sizes[template]]))))
+        at += sizes[template]
+    print("".join(pieces), end="")
+    if wanted > status.OUTPUT_WORDS:
+        warnings.warn(
+            f"kernels printed more than the {status.OUTPUT_WORDS * 8 >> 20} MiB output buffer "
+            f"holds, so only the first {len(pieces):,} prints are shown; print from fewer threads, "
+            "or call fp.synchronize() between launches",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
+def exception_from(record: Sequence[int], artifact: Artifact) -> BaseException:
+    """The exception in a record, with the kernel's source lines as its traceback."""
+    site = artifact.sites[record[status.RECORD_SITE]]
+    values = iter(record[status.RECORD_VALUES : status.RECORD_CALL_COUNT])
+    arguments = [fill(template, values) for template in site.templates]
+    cls = artifact.interface.exceptions.get(site.exception)
+    cls = cls or getattr(builtins, site.exception, RuntimeError)
+    error: BaseException = cls(*arguments)
+
+    thread, block = (
+        tuple(record[at : at + 3]) for at in (status.RECORD_THREAD, status.RECORD_BLOCK)
+    )
+    error.add_note(f"raised in kernel `{artifact.name}` by thread {thread} of block {block}")
+    count, half = record[status.RECORD_CALL_COUNT], status.CALLS_KEPT // 2
+    if count > status.CALLS_KEPT:
+        error.add_note(f"{count - status.CALLS_KEPT} calls are left out of the traceback")
+    if site.help:
+        error.add_note(f"help: {site.help}")
+
+    slots = [
+        *range(min(count, half)),
+        *(half + n % half for n in range(max(half, count - half), count)),
+    ]
+    calls = (artifact.sites[record[status.RECORD_CALLS + slot]] for slot in slots)
+    traceback = None
+    for frame in (frame for each in (site, *calls) for frame in each.frames):
+        traceback = _entry(frame, traceback)
+    return error.with_traceback(traceback)
+
+
+def _entry(frame: Frame, inner: TracebackType | None) -> TracebackType:
+    """A traceback entry, made from a Python frame that claims to be at `frame`."""
+    span = frame.span
+    tree = ast.parse("here()", mode="eval")
+    for node in ast.walk(tree.body):
+        if isinstance(node, ast.expr):
+            # Python underlines nothing when the code is the whole line.
+            node.lineno = node.end_lineno = span.line
+            node.col_offset = len(span.text) - len(span.text.lstrip())
+            node.end_col_offset = len(span.text.encode())
+    code = compile(tree, span.file, "eval").replace(co_name=frame.function)
+    python_frame = eval(code, {"here": sys._getframe})  # pyright: ignore[reportPrivateUsage]
+    return TracebackType(inner, python_frame, python_frame.f_lasti, span.line)

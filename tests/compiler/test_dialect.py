@@ -1,0 +1,109 @@
+"""Every op of the kernel dialect prints, parses back, verifies and keeps its location."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import assert_round_trips
+from xdsl.utils.exceptions import ParseError, VerifyException
+
+import fencepost as fp
+from fencepost.dialects.kernel import Kernel
+from fencepost.dialects.text import parse_module, print_module
+
+TABLE = np.zeros(3, [("tag", "u1"), ("weight", "f8")])
+
+
+def countdown(n):
+    return 0 if n <= 0 else countdown(n - 1) + 1
+
+
+def first_positive(a):
+    fp.block.sync()
+    for x in a:
+        if x > 0:
+            return x
+    raise ValueError(f'none of {len(a)} is positive: 100% "sure" ✓')
+
+
+@fp.kernel
+def everything(a, cells):
+    scratch = fp.shared((4, 8), np.float32)
+    for i in range(3):
+        last = first_positive(a[i:])
+    scratch[1][fp.thread_idx.x] = np.hypot(last, TABLE[0]["weight"])
+    while not fp.atomic.compare_exchange(cells, 0, 0, 1).succeeded:
+        print(fp.atomic.load(cells, 1))
+    fp.atomic.store(cells, 0, countdown(len(a)))
+    fp.atomic.add(a, 0, 1e17, order="relaxed")
+    if len(a) > 5:
+        return
+    else:  # noqa: RET505
+        return
+
+
+@pytest.fixture(scope="module")
+def stages():
+    arguments = np.zeros(8, np.float32), np.zeros(2, np.int32)
+    return [s for t in ("sm_90", "cpu") for s in everything.compile(*arguments, target=t).stages]
+
+
+def test_every_stage_round_trips(stages):
+    for stage in stages:
+        assert_round_trips(stage.ir)
+
+
+def test_the_sample_has_every_op(stages):
+    seen = {name for stage in stages for name in re.findall(r"kernel\.[\w.]+", stage.ir)}
+    assert {op.name for op in Kernel.operations} - seen == {"kernel.atomic.update"}
+
+
+def test_every_op_keeps_its_source_line(stages):
+    lines = dict(enumerate(Path(__file__).read_text(encoding="utf-8").splitlines(), 1))
+    for stage in stages:
+        if stage.name != "lower-to-llvm":
+            kernel = next(iter(parse_module(stage.ir).ops))
+            assert all("test_dialect.py" in str(op.location) for op in kernel.walk())
+    before_lowering = stages[len(stages) // 2 - 2].ir
+    for op, source in [("atomic.fence", "fp.atomic"), ("barrier", "sync()"), ("spin", "while")]:
+        found = re.findall(rf'kernel\.{op} .*?"test_dialect\.py":(\d+)', before_lowering)
+        assert found
+        assert all(source in lines[int(line)] for line in found)
+
+
+def function(body):
+    arrays = "%a: !kernel.array<int32[::1]>, %r: !kernel.array<const float32[:, :]>"
+    return f"kernel.func entry @f({arrays}, %i: i64, %c: i1) {{\n{body}\nkernel.return\n}}"
+
+
+def test_an_update_round_trips():
+    body = "%0 = kernel.atomic.update %a[%i] acq_rel block : i32 with %old { kernel.yield %old }"
+    assert_round_trips(print_module(parse_module(function(body))))
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("%0 = kernel.load %a[%i] : f32", "the elements are i32"),
+        ("%0 = kernel.load %r[%i] : f32", "each axis needs one index"),
+        ("%0 = kernel.load %r[%i, %i] : f32\nkernel.store %r[%i, %i], %0", "read-only"),
+        ("%0 = kernel.extent %a axis 1 : i64", "no such axis"),
+        ("%0 = kernel.alloc : !kernel.array<int32[4]>", "shared or local"),
+        ("%0 = kernel.field %a offset 1 : !kernel.array<int32[:]>", "outside the element"),
+        ("%0 = kernel.field %r offset 0 : !kernel.array<int32[:, :]>", "read-only"),
+        ("kernel.if %c { kernel.break }", "nothing around it"),
+        ("kernel.loop { kernel.break %i }", "values differ"),
+        ('kernel.block "a" { kernel.leave "b" }', "nothing around it"),
+        ("kernel.if %c { kernel.return %i }", "result types"),
+        ('kernel.print ["{float32}"](%i)', "do not fit the holes"),
+        ('kernel.print ["{0.__class__}"](%i)', "bad template"),
+        ("kernel.atomic.fence strong device", "Expected `relaxed`"),
+        ("%0 = kernel.load %a[%j] : i32", "%j is not defined"),
+        ("%0 = kernel.alloc : !kernel.array<shared int33[4]>", "did you mean `int32`"),
+    ],
+)
+def test_malformed_ops_are_rejected(body, message):
+    with pytest.raises((VerifyException, ParseError)) as error:
+        parse_module(function(body)).verify()
+    assert message in str(error.value)

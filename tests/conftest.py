@@ -1,0 +1,55 @@
+"""Fixtures. One execution suite runs on every device that is present."""
+
+import dataclasses
+import itertools
+import os
+
+import pytest
+
+os.environ["FENCEPOST_DEBUG"] = "1"  # verifies the IR after every pass
+
+from support import assemble, assert_round_trips
+
+import fencepost as fp
+from fencepost.compiler import driver
+from fencepost.core.targets import find_target
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request, monkeypatch):
+    """Runs the test with each kind of device as the default one."""
+    if request.param == "cuda" and len(fp.devices()) == 1:
+        pytest.skip("no NVIDIA GPU on this machine")
+    monkeypatch.setenv("FENCEPOST_DEVICE", request.param)
+    return request.param
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    if len(fp.devices()) == 1:
+        pytest.skip("no NVIDIA GPU on this machine")
+    monkeypatch.setenv("FENCEPOST_DEVICE", "cuda")
+
+
+@pytest.fixture(autouse=True)
+def every_kernel_assembles(request, monkeypatch):
+    """Whatever a test compiles is compiled to PTX too, which ptxas has to accept.
+
+    The IR of each stage must also parse back to the same text.
+    """
+    if request.node.get_closest_marker("compiler_alone"):
+        return
+    compile_job = driver.run
+    count = itertools.count()
+
+    def run(job):
+        artifact = compile_job(job)
+        target = artifact.target if artifact.target.family == "nvptx" else find_target("sm_90")
+        ptx = compile_job(dataclasses.replace(job, target=target, readable=True))
+        assemble(ptx.asm)
+        if next(count) < 3:  # parsing is slow, and a test's later kernels are much like its first
+            for ir in dict.fromkeys(stage.ir for stage in ptx.stages):
+                assert_round_trips(ir)
+        return artifact
+
+    monkeypatch.setattr(driver, "run", run)

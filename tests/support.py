@@ -1,0 +1,161 @@
+"""Independent answers for the tests: CPython with NumPy, and ptxas."""
+
+import contextlib
+import functools
+import importlib.metadata
+import io
+import itertools
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+import tempfile
+import textwrap
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fencepost as fp
+from fencepost.dialects.text import parse_module, print_module
+
+ROOT = Path(__file__).parent.parent
+
+INTEGERS = [np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64]
+FLOATS = [np.float16, np.float32, np.float64]
+
+
+@functools.cache
+def _assemblers():
+    """A ptxas for each target: CUDA 12's has the old ones, and CUDA 13's the newest."""
+    programs = [shutil.which("ptxas")]
+    for wheel in ("nvidia-cuda-nvcc", "nvidia-cuda-nvcc-cu12"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            programs += [f.locate() for f in importlib.metadata.files(wheel) if f.name == "ptxas"]
+    found = {}
+    for program in filter(None, programs):
+        usage = subprocess.run([program, "--help"], capture_output=True, text=True, check=True)
+        found |= dict.fromkeys(re.findall(r"'(sm_\d+)'", usage.stdout), program)
+    return found or pytest.fail("ptxas is missing: install fencepost[test]")
+
+
+def assemble(ptx):
+    """Fails unless ptxas accepts the PTX."""
+    target = re.search(r"^\.target (sm_\d+)", ptx, re.MULTILINE)[1]
+    if target not in _assemblers():
+        # Only a toolkit's ptxas is here. It still checks old PTX against that PTX's own target.
+        target = "sm_110" if target == "sm_101" else "sm_90"
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "k.ptx").write_text(ptx)
+        command = [_assemblers()[target], f"-arch={target}", "-O0", "k.ptx"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+
+
+def instructions(ptx, pattern=""):
+    """The opcodes that match `pattern`, in order, from the kernel's own body."""
+    body = ptx[ptx.index(".entry") :].partition("\n}\n")[0]
+    found = re.findall(r"(?:^|[;{])\s*(?:@!?%\w+\s+)?([a-z][\w.:]*)", body, re.MULTILINE)
+    return [opcode for opcode in found if re.match(pattern, opcode)]
+
+
+def assert_round_trips(ir):
+    module = parse_module(ir)
+    module.verify()
+    assert print_module(module) == ir
+
+
+@contextlib.contextmanager
+def quiet_numpy():
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def to_device(value):
+    return fp.asarray(value) if isinstance(value, np.ndarray) else value
+
+
+def assert_same(actual, expected):
+    """Equal values, where NaN equals NaN and 0.0 is not -0.0."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert actual.dtype == expected.dtype
+    assert repr(actual.tolist()) == repr(expected.tolist())
+
+
+def agrees(function, *arguments, **options):
+    """Runs `function` as a one-thread kernel and in CPython, and compares what each stored."""
+    on_host = [a.copy() if isinstance(a, np.ndarray) else a for a in arguments]
+    on_device = [to_device(a) for a in arguments]
+    with quiet_numpy():
+        function(*on_host)
+    fp.kernel(contract=False, **options)(function)[1, 1](*on_device)
+    for expected, actual in zip(on_host, on_device, strict=True):
+        if isinstance(expected, np.ndarray):
+            assert_same(actual.numpy(), expected)
+    return on_host
+
+
+def printed_by(launch):
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        launch()
+        fp.synchronize()
+    return output.getvalue()
+
+
+def _show(function, *arguments):
+    print(repr(function(*arguments)))
+
+
+_show_on_device = fp.kernel(contract=False)(_show)
+
+
+def on_device(function, *arguments):
+    """The `repr` of what `function` returns in a kernel, which shows both value and type."""
+    moved = [to_device(argument) for argument in arguments]
+    return printed_by(lambda: _show_on_device[1, 1](function, *moved)).removesuffix("\n")
+
+
+def same_as_python(function, *arguments):
+    copies = [a.copy() if isinstance(a, np.ndarray) else a for a in arguments]
+    with quiet_numpy():
+        expected = repr(function(*copies))
+    assert on_device(function, *arguments) == expected
+
+
+_modules = itertools.count()
+
+
+def load(folder, source):
+    """Writes a module that has imported `np` and `fp`, runs it, and gives its namespace."""
+    path = Path(folder, f"module{next(_modules)}.py")
+    header = "import math\nimport numpy as np\nimport fencepost as fp\n"
+    path.write_text(header + textwrap.dedent(source), encoding="utf-8")
+    namespace = {"__name__": "__main__"}
+    exec(compile(path.read_bytes(), str(path), "exec"), namespace)
+    return namespace
+
+
+def example(name):
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+
+
+def run_python(*arguments, cwd=None, timeout=240, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(
+        command, cwd=cwd, capture_output=True, text=True, timeout=timeout, check=False, **options
+    )
+
+
+def codes(error):
+    return [diagnostic.code for diagnostic in error.value.diagnostics]
+
+
+def refused(function, *arguments, code, target="sm_90"):
+    """The one diagnostic that compiling `function` gives."""
+    kernel = function if isinstance(function, fp.Kernel) else fp.kernel(function)
+    with pytest.raises(fp.CompileError) as error:
+        kernel.compile(*arguments, target=target)
+    assert codes(error) == [code], str(error.value)
+    return error.value.diagnostics[0]
