@@ -29,5 +29,11 @@ class Pipeline:
         """The passes that a kernel gets unless it is given others."""
         return cls(_DEFAULT)
 
+    def without(self, name: str) -> Pipeline:
+        """A pipeline that lacks the pass called `name`."""
+        if name not in self.names:
+            raise ValueError(f"the pipeline has no `{name}`; it is {self}")
+        return Pipeline(tuple(other for other in self.names if other != name))
+
     def __str__(self) -> str:
         return ",".join(self.names)

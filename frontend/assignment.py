@@ -61,6 +61,6 @@ def set_attribute(t: Tracer, base: Value, name: str, value: Value) -> None:
         return
     help = "keep what changes in a variable or an array"
     if isinstance(base, Struct):
-        copy = "x._replace(" if issubclass(base.cls, tuple) else "dataclasses.replace(x, "
+        copy = "old._replace(" if issubclass(base.cls, tuple) else "dataclasses.replace(old, "
         help = f"make a changed copy with `{copy}{name}=...)`"
     t.fail("E0207", f"a `{base}` cannot be changed in a kernel", help, about=[base])

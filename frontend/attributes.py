@@ -1,10 +1,11 @@
 """`value.name`."""
 
+import ast
 import enum
 import functools
 import types
 import typing
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -45,7 +46,8 @@ def get_attribute(t: Tracer, base: Value, name: str) -> Value:
     if found := find_attribute(t, base, name):
         return found
     known = _names(base)
-    shown = base.value.__name__ if _is_namespace(base) and isinstance(base, Constant) else base
+    spelled = isinstance(base, Constant) and isinstance(t.node, ast.Attribute)
+    shown = t.text(cast(ast.Attribute, t.node).value) if spelled else base
     help = f"it has {listing(known, 'and')}" if 0 < len(known) <= 12 else "check the spelling"
     if isinstance(base, List):
         help = "a list cannot be changed in a kernel: use a comprehension, or `fp.local`"
@@ -60,10 +62,6 @@ def get_attribute(t: Tracer, base: Value, name: str) -> Value:
 
 def _kind(value: Value) -> str:
     return "array" if isinstance(value, Array) else "number" if number_type(value) else ""
-
-
-def _is_namespace(value: Value) -> bool:
-    return isinstance(value, Constant) and isinstance(value.value, type | types.ModuleType)
 
 
 def _names(value: Value) -> list[str]:

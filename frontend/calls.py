@@ -79,14 +79,13 @@ def call(
             "index an array with square brackets",
             about=[callee],
         )
-    t.fail(
-        "E0301",
-        f"`{name}` cannot be compiled for the device",
-        "make the class a dataclass or a named tuple"
-        if cls and cls.__module__ not in ("builtins", "numpy")
-        else "call it on the host and pass the result, or write it as a plain Python function",
-        notes=["a kernel can call plain Python functions, `math`, and NumPy's scalar functions"],
-    )
+    help = "call it on the host and pass the result, or write it as a plain Python function"
+    if cls and cls.__module__ not in ("builtins", "numpy"):
+        help = "make the class a dataclass or a named tuple"
+    elif callee.python_type.__module__.startswith(("fencepost", "functools", "numba")):
+        help = "call the plain function: a helper needs no decorator, not even `@fp.kernel`"
+    note = "a kernel can call plain Python functions, `math`, and NumPy's scalar functions"
+    t.fail("E0301", f"`{name}` cannot be compiled for the device", help, notes=[note])
 
 
 def is_callable(value: Value) -> bool:
@@ -131,7 +130,8 @@ def at_compile_time(
 
 
 def too_large(t: Tracer) -> typing.NoReturn:
-    t.limit(
+    t.fail(
+        "E0105",
         f"this constant has more than {limits.CONSTANT_SIZE} bits or characters",
         "use a float for a large number",
     )

@@ -77,7 +77,7 @@ def _drive(t: Tracer, source: Value, first: Value, consume: Consumer, state: set
             assign(t, node.generators[depth].target, item)
             passing(node.generators[depth].ifs)
 
-        plan = Plan(node.generators[depth], walruses | own, live, live, live)
+        plan = Plan(node.generators[depth], walruses | own, live, live)
         for_each(t, plan, iterable, each, _UNROLLED)
 
     clause(0, first)

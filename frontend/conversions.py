@@ -116,7 +116,7 @@ def _convert_constant(t: Tracer, value: Any, source: ScalarType, to: ScalarType)
         with np.errstate(all="ignore"):
             if source is INT and not to.is_integer:
                 value = float(value)
-            if BFLOAT16 in (source, to):
+            if source is BFLOAT16:
                 value = np.float32(value)
             return np.array(value).astype(to.dtype)[()]
     except OverflowError as error:
@@ -159,9 +159,9 @@ def cast(ir: Builder, value: SSAValue, source: ScalarType, to: ScalarType) -> SS
     if to.kind == "c":
         real = cast(ir, value, source, to.part)
         return make_complex(ir, real, ir.constant(0, real.type), to)
-    # The 16-bit floats go through float32, as in NumPy, apart from float64 to float16.
+    # The 16-bit floats go through float32, as in NumPy, apart from rounding a float64.
     is_half = source.kind == "f" and source.size == 2
-    to_half = to.kind == "f" and to.size == 2 and (source, to) != (types.FLOAT64, types.FLOAT16)
+    to_half = to.kind == "f" and to.size == 2 and source is not types.FLOAT64
     if FLOAT32 not in (source, to) and (is_half or to_half):
         return cast(ir, cast(ir, value, source, FLOAT32), FLOAT32, to)
     if to.kind == "b":

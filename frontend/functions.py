@@ -182,7 +182,9 @@ def _inputs(
                 f"`{name}` of `{definition.name}` must be known at compile time",
                 "pass a constant, or a kernel parameter that is annotated `fp.Const`",
             )
-        inputs.append(seal(t, value))
+        inputs.append(value := seal(t, value))
+        if isinstance(value, Group):
+            t.check_size(value)
     return inputs
 
 

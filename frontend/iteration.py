@@ -105,7 +105,8 @@ def _zipped(t: Tracer, columns: Sequence[Items]) -> Items:
 
 def check_unrolling(t: Tracer, length: int) -> None:
     if length > limits.UNROLL:
-        t.limit(
+        t.fail(
+            "E0105",
             f"this would unroll {length:,} iterations, and the limit is {limits.UNROLL:,}",
             "use a `for` loop over `range`, with `fp.local` for its results",
         )

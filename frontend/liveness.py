@@ -24,8 +24,6 @@ class Liveness:
         self.at_head: dict[ast.stmt, Names] = {}
         self.at_end: dict[ast.stmt, Names] = {}
         """Where a loop has run out, before its `else`."""
-        self.in_body: dict[ast.stmt, Names] = {}
-        """What an iteration may read before it has assigned it."""
         self._always = always
         self._before_all(body, always, _Loop(always, always), record=True)
 
@@ -75,6 +73,6 @@ class Liveness:
                 at_end = always
         head = used | at_end
         if record:
-            self.in_body[node], self.at_head[node], self.at_end[node] = used, head, at_end
+            self.at_head[node], self.at_end[node] = head, at_end
             self._before_all(node.body, head, _Loop(live, head), record=True)
         return head | read_names([node.iter]) if isinstance(node, ast.For) else head

@@ -35,7 +35,6 @@ class Plan:
 
     node: ast.AST
     assigned: Set[str]
-    in_body: Set[str] | None = None
     at_head: Set[str] | None = None
     after: Set[str] | None = None
     otherwise: Sequence[ast.stmt] = ()
@@ -47,7 +46,6 @@ class Plan:
         return cls(
             node,
             assigned_names([head, *node.body]),
-            live.in_body[node],
             live.at_head[node],
             live.after[node],
             node.orelse,
@@ -64,13 +62,12 @@ class _Body:
 def _settle(
     t: Tracer,
     plan: Plan,
-    live: Set[str] | None,
     leading: Sequence[Attribute],
     breaks: Join,
     trace: Callable[[Block], None],
 ) -> _Body:
     """Traces a loop's body, again and again until no carried variable changes its type."""
-    program, entry = t.program, t.variables
+    program, entry, live = t.program, t.variables, plan.at_head
     names = [n for n in sorted(plan.assigned) if n in entry and (live is None or n in live)]
     seen = sorted(read_names([plan.node]) | t.definition.captured | set(names))
     key = (
@@ -145,7 +142,7 @@ def while_loop(t: Tracer, node: ast.While) -> None:
 
     t.joins += [breaks, ends]
     try:
-        body = _settle(t, plan, plan.at_head, (), breaks, trace)
+        body = _settle(t, plan, (), breaks, trace)
     finally:
         del t.joins[-2:]
     body.carried.close(t, body.continues.edges, ContinueOp)
@@ -189,25 +186,21 @@ def _counted_loop(
     each: Callable[[Value], None],
 ) -> None:
     breaks = Join(t, plan.after)
-    live = plan.in_body if runs_at_least_once else plan.at_head
     t.joins.append(breaks)
     try:
-        body = _settle(t, plan, live, [i64], breaks, lambda block: each(Scalar(INT, block.args[0])))
+        body = _settle(t, plan, [i64], breaks, lambda block: each(Scalar(INT, block.args[0])))
     finally:
         t.joins.pop()
     edges = body.continues.edges
 
-    # What is read only after a loop that certainly runs needs no value before it.
+    # A loop that certainly runs can give a variable its first value.
     late: dict[str, Binding | None] = {}
-    if runs_at_least_once and plan.at_head is not None and live is not None:
-        for name in sorted(plan.assigned & plan.at_head - live):
-            bindings = [edge.variables.get(name) for edge in edges]
-            if any(bindings):
-                late[name] = merge_variable(t, name, bindings)
-    else:
-        for name in plan.assigned - t.variables.keys():
-            if found := next((e.variables[name] for e in edges if name in e.variables), None):
-                body.carried.changed[name] = merge_variable(t, name, [found, None])
+    for name in sorted(plan.assigned - t.variables.keys()):
+        bindings = [edge.variables.get(name) for edge in edges]
+        if any(bindings) and (plan.at_head is None or name in plan.at_head):
+            late[name] = merge_variable(
+                t, name, bindings if runs_at_least_once else [*bindings, None]
+            )
     early = Merge({name: b for name, b in body.carried.changed.items() if name not in late})
     carried = Merge(early.changed | late)
     late_types = [type for binding in late.values() if binding for type in ir_types(binding.value)]

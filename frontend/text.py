@@ -1,6 +1,7 @@
 """Strings with run-time numbers in them. The host does the formatting, so it is Python's own."""
 
 import dataclasses
+import re
 from collections.abc import Iterable, Sequence
 
 from xdsl.ir import SSAValue
@@ -47,6 +48,8 @@ def separated(values: Sequence[Value], separator: Value | str) -> list[Value | s
 
 def formatted(t: Tracer, value: Value, conversion: str = "", spec: str = "") -> Value:
     """What `f"{value!conversion:spec}"` gives."""
+    if any(len(digits) > 4 for digits in re.findall(r"\d+", spec)):
+        t.fail("E0105", "a format's width and precision can be at most 9999", "make them smaller")
     if isinstance(value, Scalar):
         template = hole(value.type, conversion, spec)
         try:
@@ -98,7 +101,8 @@ def message(t: Tracer, texts: Sequence[Value]) -> tuple[list[str], list[SSAValue
     """The templates and values of a `kernel.print` or a `kernel.raise`."""
     templates = [_template(text) for text in texts]
     if word_count(templates) > limits.MESSAGE_WORDS:
-        t.limit(
+        t.fail(
+            "E0105",
             f"one message can hold at most {limits.MESSAGE_WORDS} run-time numbers",
             "split it into several",
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
@@ -235,6 +236,7 @@ class Tracer:
             if not tracer.definition.internal or not (frames or tracer.caller):
                 frames.append(Frame(tracer.definition.name, tracer.definition.span(tracer.node)))
             tracer = tracer.caller
+        message = re.sub(r"\ba (?=`[aeioAEIO])", "an ", message)
         shown = () if self.definition.internal else tuple(labels)
         return Diagnostic(
             code, message, help, frames[0].span, label, shown, tuple(notes), tuple(frames[1:])
@@ -287,7 +289,8 @@ class Tracer:
 
     def check_size(self, group: Group) -> None:
         if group.size > limits.VALUE_SIZE or group.depth > limits.VALUE_DEPTH:
-            self.limit(
+            self.fail(
+                "E0105",
                 f"this value has more than {limits.VALUE_SIZE} members, or nests more than "
                 f"{limits.VALUE_DEPTH} deep",
                 "keep such data in an array, for example one from `fp.local`",

@@ -42,21 +42,27 @@ class Inline(ModulePass):
             for each in ops
             if isinstance(each, BlockOp)
         }
-        copied = 0
-        # From the outside in, so that each op is copied once for each place where it ends up.
+        sizes: dict[FuncOp, int] = {}
+        for function in graph.callees_first():
+            callees = (graph.callee(call) for call in graph.calls[function])
+            sizes[function] = len(graph.ops[function]) + sum(
+                sizes[f] for f in callees if f in wanted
+            )
         pending = [call for f in graph.ops if f not in wanted for call in graph.calls[f]]
+        growth = {call: sizes[f] for call in pending if (f := graph.callee(call)) in wanted}
+        if sum(growth.values()) > limits.INLINED_OPS:
+            raise _too_large(graph, max(growth, key=growth.__getitem__))
+        # From the outside in, so that each op is copied once for each place where it ends up.
         while pending:
             call = pending.pop()
-            callee = graph.callee(call)
-            if callee not in wanted:
-                continue
-            copied += len(graph.ops[callee])
-            if copied > limits.INLINED_OPS or _depth(call) > limits.NESTING:
-                raise _too_large(graph, call)
-            label = f"{callee.sym_name.data}.{copied}"
-            while label in labels:
-                label += "'"
-            pending += _inline(call, callee, label)
+            if (callee := graph.callee(call)) in wanted:
+                if _depth(call) > limits.NESTING:
+                    raise _too_large(graph, call)
+                label = f"{callee.sym_name.data}.call{len(labels)}"
+                while label in labels:
+                    label += "'"
+                labels.add(label)
+                pending += _inline(call, callee, label)
         for function in wanted:
             Rewriter.erase_op(function)
 

@@ -8,6 +8,8 @@ import pytest
 
 os.environ["FENCEPOST_DEBUG"] = "1"  # verifies the IR after every pass
 
+pytest.register_assert_rewrite("support")
+
 from support import assemble, assert_round_trips
 
 import fencepost as fp

@@ -30,7 +30,7 @@ def _keyword(t: Tracer, value: Value, choices: type[_E], what: str) -> _E:
     if word not in list(choices):
         allowed = listing(f'"{choice}"' for choice in choices)
         help = suggestion(str(word), choices) or f"use {allowed}"
-        t.fail("E0401", f"`{what}` cannot be {word!r}", help, notes=[f"it is one of {allowed}"])
+        t.fail("E0401", f"`{what}` cannot be {word!r}", help)
     return choices(word)
 
 

@@ -28,6 +28,15 @@ def _float_to_bfloat(e: Emitter, x: SSAValue) -> SSAValue:
     return e.resize(e.select(e.compare("uno", x, x), quiet_nan, _round_off(e, bits, 16)), i16)
 
 
+def _double_to_bfloat(e: Emitter, x: SSAValue) -> SSAValue:
+    # Rounding to odd first keeps the second rounding right.
+    near = e.make(llvm.FPTruncOp, f32, x)
+    back, bits = e.make(llvm.FPExtOp, f64, near), e.as_integer(near)
+    went_up = e.compare("ogt", *(e.call("llvm.fabs.f64", f64, each) for each in (back, x)))
+    odd = e.binary(llvm.OrOp, e.binary(llvm.SubOp, bits, e.resize(went_up, i32)), 1)
+    return _float_to_bfloat(e, e.bitcast(e.select(e.compare("one", back, x), odd, bits), f32))
+
+
 def _to_half(e: Emitter, x: SSAValue) -> SSAValue:
     x = x if x.type == f64 else e.make(llvm.FPExtOp, f64, x)
     size = e.call("llvm.fabs.f64", f64, x)
@@ -52,6 +61,7 @@ def _half_to_float(e: Emitter, x: SSAValue) -> SSAValue:
 
 _CONVERSIONS: dict[str, tuple[Attribute, Attribute, Callable[[Emitter, SSAValue], SSAValue]]] = {
     "__truncsfbf2": (f32, bf16, _float_to_bfloat),
+    "__truncdfbf2": (f64, bf16, _double_to_bfloat),
     "__truncsfhf2": (f32, f16, _to_half),
     "__truncdfhf2": (f64, f16, _to_half),
     "__extendhfsf2": (f16, f32, _half_to_float),

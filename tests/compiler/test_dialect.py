@@ -64,7 +64,8 @@ def test_every_op_keeps_its_source_line(stages):
     for stage in stages:
         if stage.name != "lower-to-llvm":
             kernel = next(iter(parse_module(stage.ir).ops))
-            assert all("test_dialect.py" in str(op.location) for op in kernel.walk())
+            written = [op for op in kernel.walk() if op.name != "kernel.yield" or op.operands]
+            assert all("test_dialect.py" in str(op.location) for op in written)
     before_lowering = stages[len(stages) // 2 - 2].ir
     for op, source in [("atomic.fence", "fp.atomic"), ("barrier", "sync()"), ("spin", "while")]:
         found = re.findall(rf'kernel\.{op} .*?"test_dialect\.py":(\d+)', before_lowering)

@@ -140,9 +140,14 @@ def test_bare_return_and_an_aliased_helper():
 
 def test_a_loop_that_certainly_runs_defines_its_variables():
     def last(a):
+        never = seldom = -1
         for i in range(3):
             x = a[i] * 2
-        return i, x
+            if x < 0:
+                seldom = i
+            if x > 99:
+                never = i
+        return i, x, seldom, never
 
     same_as_python(last, VALUES)
 

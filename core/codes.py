@@ -1,0 +1,210 @@
+"""What each diagnostic code means, for `fencepost explain`. The first line is its title."""
+
+from . import limits
+
+EXPLANATIONS = {
+    "E0101": """A function has no source.
+
+fencepost compiles source text, and Python keeps none for a function made by `exec`, `eval`,
+`python -c` or standard input, or at the prompt before Python 3.13.
+
+Define the function in a file, a notebook or IPython, or at the prompt of Python 3.13.""",
+    "E0102": """A function's source has changed since it was imported.
+
+The file no longer holds the function that Python is running, and fencepost never compiles one in
+place of the other. Edits elsewhere in the file do no harm. An import hook that rewrites functions,
+other than pytest's, has the same effect.
+
+Reload the module with `importlib.reload`, or restart Python.""",
+    "E0103": """This syntax has no meaning on a device.
+
+A kernel cannot use `try`, `with`, `match`, `import`, `yield`, `async`, dicts, sets or class
+definitions. Each needs Python's heap or its interpreter, or has a plainer form:
+
+    if x in {1, 2}: ...     # refused
+    if x in (1, 2): ...     # fine""",
+    "E0104": """A kernel returns a value.
+
+Thousands of threads run a kernel, so there is nowhere for one result to go. Helpers may return
+values, and a bare `return` ends the thread.
+
+    def double(x, out):
+        i = fp.global_idx.x
+        out[i] = 2 * x[i]       # in place of `return 2 * x[i]`""",
+    "E0105": f"""The kernel is past one of the compiler's limits.
+
+    branches and loops inside one another     {limits.NESTING}
+    expressions inside one another            {limits.EXPRESSION_DEPTH}
+    helpers specialised inside one another    {limits.CALL_DEPTH}
+    iterations of one unrolled loop           {limits.UNROLL}
+    members of one tuple or struct            {limits.VALUE_SIZE}, nested {limits.VALUE_DEPTH} deep
+    steps of evaluation in one kernel         {limits.STEPS}
+    ops copied by inlining                    {limits.INLINED_OPS}
+    bits or characters of one constant        {limits.CONSTANT_SIZE}
+    run-time numbers in one message           {limits.MESSAGE_WORDS}
+
+A helper is specialised for each set of constants that it is called with, so recursion on an
+`fp.Const` parameter needs a base case that is known at compile time.""",
+    "E0201": """A name is not defined.
+
+It is not a variable of the function, of a function around it, or of its module, nor a builtin.
+Globals are looked up when the kernel is launched, so they may be defined after it.""",
+    "E0202": """A variable may be unassigned.
+
+Python would raise `UnboundLocalError` on some path to this use. The compiler does not reason about
+conditions, and takes a loop to run zero times unless its length is known at compile time.
+
+    best = 0                # add this
+    for x in values:
+        best = x
+    out[0] = best""",
+    "E0203": """The kernel uses an object that a device cannot hold.
+
+A list, a dict, a file or an instance of an ordinary class lives in Python's memory. It may be an
+argument, a field or a global as long as the kernel does not use it. A device can hold numbers,
+arrays, and tuples, dataclasses, named tuples and functions made of those.
+
+Use a tuple for a few numbers, `fp.asarray(...)` for many, and a dataclass for named values.""",
+    "E0204": """A value has different types on different paths.
+
+Where paths meet, a variable has one type. A Python number takes the type of the other side if it
+fits, and a narrow type widens to one that holds all its values. Nothing else is converted: not
+int32 and float32, not int32 and uint32, and not None and a number.
+
+    x = counts[i]                   # int32
+    if c:
+        x = weights[i]              # float32
+
+Convert one side, as in `x = np.float32(counts[i])`. Functions, strings and types are compile-time
+values, so a run-time condition cannot choose between two of them.""",
+    "E0205": """A value has to be known at compile time.
+
+Shapes of shared and local arrays, dtypes, orderings, formats, the bounds of `fp.static_range` and
+the length of a comprehension decide what code is generated. Literals, globals and whatever is
+computed from them are known. A kernel's number argument is known if it is annotated:
+
+    def blur(image, radius: fp.Const[int]):
+        window = fp.local(2 * radius + 1, np.float32)""",
+    "E0206": """There is no such attribute.
+
+In a kernel, an array has `shape`, `ndim`, `size`, `dtype`, `strides`, `itemsize`, `nbytes`, `T`,
+`real`, `imag` and `fill`. For a reduction such as `a.sum()`, use `sum(a)` or a loop.""",
+    "E0207": """This cannot be changed in a kernel.
+
+Only a function's own variables and the elements of arrays can be assigned. Tuples, lists and
+instances of dataclasses are immutable values, and globals are read at compile time.
+
+    p.x += 1                                # refused
+    p = dataclasses.replace(p, x=p.x + 1)   # fine
+
+For a small mutable sequence, use `fp.local(n, dtype)`.""",
+    "E0301": """This cannot be called from a kernel.
+
+A kernel can call plain Python functions, the constructors of dataclasses and named tuples, the
+numeric and sequence builtins, `math`, `cmath`, `operator`, and NumPy's functions of scalars. Other
+code of the standard library or written in C needs the interpreter.
+
+Call it on the host and pass the result, or write what it does as a plain function.""",
+    "E0302": """The arguments do not fit the function.
+
+Python would raise `TypeError` for this call, or a builtin takes fewer options in a kernel than on
+the host. The help line shows what it takes.""",
+    "E0303": """An operation does not apply to these types.
+
+A kernel computes on single numbers, by NumPy's rules: there is no `&` of floats and no `-` of NumPy
+bools. It does no arithmetic on whole arrays; each thread indexes its own elements.""",
+    "E0304": """An index is not valid.
+
+An array takes integers, slices, `None`, `...` and field names, with at most one index for each
+axis. Floats, bools, lists and arrays are not indices. `/` gives a float, so divide with `//`.""",
+    "E0305": """The kernel writes to a read-only array.
+
+NumPy marks an array read-only when, for one, it comes from `np.broadcast_to` or from `bytes`. It
+can be read, and loaded from atomically. To write, pass a copy.""",
+    "E0306": """This cannot be iterated or unpacked.
+
+Ranges, tuples, arrays with at least one axis, enums, and `enumerate`, `zip` and `reversed` of those
+can be iterated. An iterator is used where it is made; to keep its items, call `tuple` on it.""",
+    "E0307": """This is not a dtype that a device can hold.
+
+The dtypes are bool, the 8 to 64-bit integers, float16, bfloat16, float32, float64, complex64,
+complex128, and structured dtypes, dataclasses and named tuples made of those.""",
+    "E0401": """An atomic operation cannot have this order or scope.
+
+    load                  relaxed, acquire, seq_cst
+    store                 relaxed, release, seq_cst
+    read-modify-write     relaxed, acquire, release, acq_rel, seq_cst
+    failure_order         relaxed, acquire, seq_cst
+
+The scopes are block, cluster, device and system.""",
+    "E0402": """There is no such atomic operation for this type.
+
+The help line names the types that have it.""",
+    "E0403": """This element cannot be accessed atomically.
+
+An atomic element lies in a global or a shared array, at an address that is a multiple of its size.
+A field of a packed structured dtype often does not: make the dtype with `align=True`.""",
+    "E0404": """This cannot be used inside recursion.
+
+A barrier, a loop that waits on an atomic, and `fp.shared` have to be inlined into the kernel, and a
+recursive function cannot be. Move them to a caller that is not recursive, or use a loop with an
+explicit stack in an `fp.local` array.""",
+    "E0405": """The kernel needs more memory than a target allows.
+
+A block has 48 KiB of shared arrays, a thread has 256 KiB of local arrays, and a launch has 4 KiB of
+arguments. The CPU has the same limits, so that a kernel that runs there also runs on a GPU.""",
+    "E0406": """The result of `compare_exchange` is used as a number or a bool.
+
+It is the named tuple `(old, succeeded)`. As a tuple it is always true and never equals a number, so
+a test that is carried over from `atomicCAS` would be silently wrong.
+
+    while not fp.atomic.compare_exchange(lock, 0, 0, 1).succeeded:
+        pass""",
+    "E0501": """There is no such target.
+
+The targets are "cpu", and NVIDIA's GPUs from "sm_50" on.""",
+    "E0502": """A signature is malformed.
+
+It has one entry for each parameter, with commas between:
+
+    int, float, bool, complex       Python numbers
+    float32, uint8, bool_           NumPy scalars
+    float32[:, :]                   an array with any strides
+    float32[:, ::1]                 an array whose last axis has unit stride
+    const int64[:]                  a read-only array
+    Const[128]                      a compile-time value""",
+    "E0503": """The IR cannot be lowered.
+
+LLVM aborts on some input and silently drops the meaning of other input, so it is given only what it
+is known to handle. This error means that a pass was left out of the pipeline, or that one made an
+op which no later pass rewrote.""",
+    "E0504": """A tool of NVIDIA's is missing, or has failed.
+
+Math functions need libdevice, from the `nvidia-nvvm` wheel or a toolkit under CUDA_HOME. A cubin
+needs nvJitLink, from the `nvidia-nvjitlink` wheel, and that assembles sm_75 and up. Without a cubin
+a kernel still launches, from its PTX.""",
+    "E0505": """The pipeline is not valid.
+
+It has to end in `lower-to-llvm`.""",
+    "E0599": """The compiler itself has failed.
+
+This is a fault in fencepost, whatever the kernel holds. Run again with FENCEPOST_DEBUG=1 to get the
+compiler's traceback, and report that with the kernel.""",
+    "R0101": """float64 has crept into a kernel whose data is narrower.
+
+Most GPUs are 32 to 64 times slower in float64. It comes from an int32 or int64 element meeting a
+float, from a float64 constant, or from arithmetic among Python numbers:
+
+    x[i] * (i * 0.5)                # `i * 0.5` is a Python float, computed in float64
+    x[i] * i * 0.5                  # all float32""",
+    "R0102": """A sum is accumulated in fewer than 32 bits.
+
+As in NumPy, `0 + a[i]` has the type of `a[i]`, so a sum of uint8 wraps at 256 and one of float16
+stops growing at 2048. This remark is also a `RuntimeWarning`.
+
+    total = np.int32(0)             # in place of `total = 0`""",
+    "R0103": """An atomic has the default order, but its result is unused.
+
+The default, seq_cst, costs a fence. A counter or a histogram that is read only after the kernel has
+ended needs just `order="relaxed"`. Write `order="seq_cst"` to say that it is meant.""",
+}

@@ -1,0 +1,84 @@
+"""Input at a stated limit compiles; input past it is refused."""
+
+import numpy as np
+import pytest
+from support import load, refused
+
+import fencepost as fp
+from fencepost.core import limits
+
+pytestmark = pytest.mark.compiler_alone
+
+
+def elif_chain(n):
+    cases = "".join(f"    {'el' * bool(i)}if a[0] == {i}:\n        a[1] = {i}\n" for i in range(n))
+    return f"def kernel(a):\n    a[0] = {n - 1}\n{cases}", n - 1
+
+
+def long_sum(n):
+    return f"def kernel(a):\n    a[1] = {' + '.join(['a[0]'] * (n - 1))}\n", n - 1
+
+
+def call_chain(n):
+    helpers = "".join(f"def f{i}(x): return f{i + 1}(x) + 1\n" for i in range(n - 1))
+    return f"{helpers}def f{n - 1}(x): return x\ndef kernel(a): a[1] = f0(a[0])\n", n
+
+
+def unrolled(n):
+    body = f"    for i in fp.static_range({n}):\n        total += 1\n"
+    return f"def kernel(a):\n    total = 0\n{body}    a[1] = total\n", n
+
+
+def nested_tuple(n):
+    wraps = "    t = (t,)\n" * n
+    return f"def kernel(a):\n    t = a[0]\n{wraps}    a[1] = t{'[0]' * n}\n", 1
+
+
+@pytest.mark.parametrize(
+    ("write", "limit"),
+    [
+        (elif_chain, limits.NESTING),
+        (long_sum, limits.EXPRESSION_DEPTH),
+        (call_chain, limits.CALL_DEPTH),
+        (unrolled, limits.UNROLL),
+        (nested_tuple, limits.VALUE_DEPTH),
+    ],
+)
+def test_at_and_past_a_limit(tmp_path, write, limit):
+    source, expected = write(limit)
+    a = fp.asarray([1, 0], device="cpu")
+    fp.kernel(load(tmp_path, source)["kernel"])[1, 1](a)
+    assert a[1].item() == expected
+    refused(load(tmp_path, write(limit + 1)[0])["kernel"], a, code="E0105")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def kernel(a): a[0] = 7 ** 10**10",
+        "def kernel(a): a[0] = 1 << 10**12",
+        "def kernel(a): print('x' * 10**12)",
+        "def kernel(a): print(f'{1:>{10**12}}')",
+        "def kernel(a): print(f'{a[0]:>{10**12}}')",
+        "def kernel(a): print((0,) * 10**12)",
+        "def kernel(a): print(*[a[0]] * 33)",
+        "def kernel(a):\n t = 0\n for i in fp.static_range(99): t = t, t",
+        "def f(n: fp.Const[int]): return f(n + 1)\ndef kernel(a): f(0)",
+        "def f(t): return f((t, t))\ndef kernel(a): f(a)",
+        "def f(g): return f(lambda: g())\ndef kernel(a): f(abs)",
+        "def kernel(a):\n for i in fp.static_range(4000):\n  for j in fp.static_range(4000): pass",
+        "def f(n: fp.Const[int]):\n if n: f(n - 1); f(n - 1)\n fp.block.sync()\ndef kernel(a): f(60)",
+    ],
+)
+def test_what_would_never_finish_is_refused(tmp_path, source):
+    refused(load(tmp_path, source)["kernel"], np.zeros(1), code="E0105")
+
+
+def test_nested_loops_do_not_multiply_the_work(tmp_path):
+    depth = 19
+    heads = [f"{' ' * d} s{d} = 0\n{' ' * d} for i{d} in range(len(a)):\n" for d in range(depth)]
+    tails = [f"{' ' * d}  s{d} += s{d + 1}\n" for d in reversed(range(depth))]
+    source = f"def kernel(a):\n{''.join(heads)}{' ' * depth} s{depth} = a[0]\n{''.join(tails)} a[0] += s0"
+    a = fp.asarray([3], np.float32, device="cpu")
+    fp.kernel(load(tmp_path, source)["kernel"])[1, 1](a)
+    assert a.item() == 6

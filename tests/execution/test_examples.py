@@ -1,0 +1,32 @@
+"""The examples run on every device."""
+
+import numpy as np
+import pytest
+from support import ROOT, example, quiet_numpy, run_python
+
+pytestmark = pytest.mark.usefixtures("device")
+
+
+def test_the_ray_tracer_draws_what_cpython_draws():
+    tracer = example("ray_tracer")
+    spheres = [
+        type(s)(s.centre, np.float32(s.radius), s.colour, np.float32(s.shine))
+        for s in tracer["SPHERES"]
+    ]
+    with quiet_numpy():
+        expected = [[tracer["pixel"](spheres, r, c, 27, 48) for c in range(48)] for r in range(27)]
+    difference = abs(tracer["picture"](27, 48).astype(int) - expected)
+    # Fused multiply-adds may tip a ray that grazes a sphere.
+    assert (difference > 1).mean() < 0.005
+    assert len(np.unique(expected)) > 100
+
+
+def test_the_ray_tracer_writes_a_picture(tmp_path):
+    done = run_python(ROOT / "examples" / "ray_tracer.py", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "spheres.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_dual_numbers(capsys):
+    example("dual_numbers")["main"]()
+    assert "match the exact ones" in capsys.readouterr().out
