@@ -38,7 +38,7 @@ def launcher(module, name, grid, block, *arguments):
         ctypes.c_void_p(a.__cuda_array_interface__["data"][0]) if hasattr(a, "shape") else a
         for a in arguments
     ]
-    packed = tuple(values), (None,) * len(values)
+    packed = tuple(value.value for value in values), tuple(map(type, values))
     return lambda: checked(
         driver.cuLaunchKernel(function, grid, 1, 1, block, 1, 1, 0, 0, packed, 0)
     )

@@ -59,6 +59,8 @@ class Backend(ABC):
     ADDRESS_SPACES: ClassVar[Mapping[Space, int]] = dict.fromkeys(Space, 0)
     OWN_CONTEXT: ClassVar[Sequence[Attribute]] = ()
     FUNCTION_ATTRIBUTES: ClassVar[Sequence[str]] = ()
+    REPORTING_ATTRIBUTES: ClassVar[Sequence[str]] = ("noinline", "cold")
+    """Of the functions that record an exception or output."""
 
     def __init__(self, target: Target) -> None:
         self.target = target

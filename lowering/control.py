@@ -122,8 +122,7 @@ def _call(f: Function, op: functions.CallOp) -> Sequence[SSAValue]:
     if callee in unit.raising:
         code = results.pop(0)
         with e.when(f.unlikely(e.compare("ne", code, status.OK))):
-            status.record_call(f.backend, e, f.context, f.site(op), code)
-            f.leave(code=code)
+            f.pass_on(f.site(op), code)
     return results
 
 

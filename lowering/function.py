@@ -126,6 +126,7 @@ class Function:
         self.exits: dict[Operation, Exits] = {}
         self._values: dict[SSAValue, Sequence[SSAValue]] = {}
         self._op: Operation = source
+        self._reports: dict[tuple[Attribute, ...], Block] = {}
 
     def parts(self, value: SSAValue) -> Sequence[SSAValue]:
         if value not in self._values:
@@ -194,8 +195,34 @@ class Function:
             values = [code or e.constant(status.OK, i32), *values]
         e.ret(e.pack(values, e.result) if e.result else None)
 
+    def _report(self, site: int, values: Sequence[SSAValue], finish: Callable[..., None]) -> None:
+        """Jumps to the block, shared by all sites like this one, that ends in `finish`."""
+        e, types = self.e, (i32, *(value.type for value in values))
+        block = self._reports.get(types)
+        is_new = block is None
+        block = self._reports.setdefault(types, block or Block(arg_types=types))
+        e.jump(block, e.constant(site, i32), *values)
+        if is_new:
+            e.start(block)
+            finish(*block.args)
+
     def fail(self, site: int, words: Sequence[SSAValue]) -> None:
-        self.leave(code=status.record_exception(self.backend, self.e, self.context, site, words))
+        """Raises the exception of `site`."""
+
+        def finish(site: SSAValue, *words: SSAValue) -> None:
+            code = status.record_exception(self.backend, self.e, self.context, site, words)
+            self.leave(code=code)
+
+        self._report(site, words, finish)
+
+    def pass_on(self, site: int, code: SSAValue) -> None:
+        """Returns the failure of the call at `site`."""
+
+        def finish(site: SSAValue, code: SSAValue) -> None:
+            status.record_call(self.backend, self.e, self.context, site, code)
+            self.leave(code=code)
+
+        self._report(site, [code], finish)
 
     def unlikely(self, condition: SSAValue) -> SSAValue:
         return self.e.call(

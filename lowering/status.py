@@ -49,7 +49,7 @@ def _call(
         types = [*backend.context_types(), *(argument.type for argument in arguments)]
         inner = Emitter(name, types, result)
         body(backend, inner, *backend.context(inner))
-        backend.define(inner, "noinline", "cold")
+        backend.define(inner, *backend.REPORTING_ATTRIBUTES)
     return e.call(name, result, *context.values, *arguments)
 
 
@@ -105,14 +105,16 @@ def _print(backend: Backend, e: Emitter, context: Context, arguments: Sequence[S
 
 
 def record_exception(
-    backend: Backend, e: Emitter, context: Context, site: int, words: Sequence[SSAValue]
+    backend: Backend, e: Emitter, context: Context, site: SSAValue, words: Sequence[SSAValue]
 ) -> SSAValue:
     """Fails the launch, and gives the code to return."""
-    return _call(backend, e, context, _raise, i32, e.constant(site, i32), *words)
+    return _call(backend, e, context, _raise, i32, site, *words)
 
 
-def record_call(backend: Backend, e: Emitter, context: Context, site: int, code: SSAValue) -> None:
-    _call(backend, e, context, _unwind, None, code, e.constant(site, i32))
+def record_call(
+    backend: Backend, e: Emitter, context: Context, site: SSAValue, code: SSAValue
+) -> None:
+    _call(backend, e, context, _unwind, None, code, site)
 
 
 def record_output(

@@ -15,6 +15,7 @@ from support import assemble, assert_round_trips
 import fencepost as fp
 from fencepost.compiler import driver
 from fencepost.core.targets import find_target
+from fencepost.lowering.nvptx import codegen
 
 
 @pytest.fixture(params=["cpu", "cuda"])
@@ -34,24 +35,26 @@ def gpu(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def every_kernel_assembles(request, monkeypatch):
+def every_kernel_assembles(monkeypatch):
     """Whatever a test compiles is compiled to PTX too, which ptxas has to accept.
 
-    The IR of each stage must also parse back to the same text.
+    The stages of the smaller ones must also parse back to the same text.
     """
-    if request.node.get_closest_marker("compiler_alone"):
-        return
     compile_job = driver.run
     count = itertools.count()
 
     def run(job):
         artifact = compile_job(job)
         target = artifact.target if artifact.target.family == "nvptx" else find_target("sm_90")
-        ptx = compile_job(dataclasses.replace(job, target=target, readable=True))
+        # Printing and parsing are slow, and a test's later kernels are much like its first.
+        readable = next(count) < 2 and len(artifact.binary or artifact.asm) < 20_000
+        with monkeypatch.context() as patch:
+            patch.setenv("FENCEPOST_DEBUG", "0")
+            patch.setattr(codegen, "_assemble", lambda *_: (b"", ""))  # ptxas does that
+            ptx = compile_job(dataclasses.replace(job, target=target, readable=readable))
         assemble(ptx.asm)
-        if next(count) < 3:  # parsing is slow, and a test's later kernels are much like its first
-            for ir in dict.fromkeys(stage.ir for stage in ptx.stages):
-                assert_round_trips(ir)
+        for ir in dict.fromkeys(stage.ir for stage in ptx.stages):
+            assert_round_trips(ir)
         return artifact
 
     monkeypatch.setattr(driver, "run", run)

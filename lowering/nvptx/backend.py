@@ -32,6 +32,8 @@ class NvptxBackend(PtxAtomics):
         Space.LOCAL: 0,
     }
     FUNCTION_ATTRIBUTES: ClassVar[Sequence[str]] = ("convergent",)
+    # Even a call that never runs would double a small kernel's registers, and halve its speed.
+    REPORTING_ATTRIBUTES: ClassVar[Sequence[str]] = ("alwaysinline",)
 
     def begin_kernel(self, name: str, slots: Sequence[Attribute], cooperates: bool) -> Emitter:
         return Emitter(

@@ -7,8 +7,6 @@ from support import load, refused
 import fencepost as fp
 from fencepost.core import limits
 
-pytestmark = pytest.mark.compiler_alone
-
 
 def elif_chain(n):
     cases = "".join(f"    {'el' * bool(i)}if a[0] == {i}:\n        a[1] = {i}\n" for i in range(n))
@@ -67,7 +65,7 @@ def test_at_and_past_a_limit(tmp_path, write, limit):
         "def f(t): return f((t, t))\ndef kernel(a): f(a)",
         "def f(g): return f(lambda: g())\ndef kernel(a): f(abs)",
         "def kernel(a):\n for i in fp.static_range(4000):\n  for j in fp.static_range(4000): pass",
-        "def f(n: fp.Const[int]):\n if n: f(n - 1); f(n - 1)\n fp.block.sync()\ndef kernel(a): f(60)",
+        "def f(n: fp.Const):\n if n: f(n - 1); f(n - 1)\n fp.block.sync()\ndef kernel(a): f(60)",
     ],
 )
 def test_what_would_never_finish_is_refused(tmp_path, source):
@@ -78,7 +76,8 @@ def test_nested_loops_do_not_multiply_the_work(tmp_path):
     depth = 19
     heads = [f"{' ' * d} s{d} = 0\n{' ' * d} for i{d} in range(len(a)):\n" for d in range(depth)]
     tails = [f"{' ' * d}  s{d} += s{d + 1}\n" for d in reversed(range(depth))]
-    source = f"def kernel(a):\n{''.join(heads)}{' ' * depth} s{depth} = a[0]\n{''.join(tails)} a[0] += s0"
+    middle = f"{' ' * depth} s{depth} = a[0]\n"
+    source = "".join(["def kernel(a):\n", *heads, middle, *tails, " a[0] += s0"])
     a = fp.asarray([3], np.float32, device="cpu")
     fp.kernel(load(tmp_path, source)["kernel"])[1, 1](a)
     assert a.item() == 6

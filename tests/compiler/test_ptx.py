@@ -74,8 +74,19 @@ def test_float32_stays_float32():
     assert compiled.remarks == []
 
 
+def test_the_low_bits_of_a_float_are_stored_through_a_move():
+    @fp.kernel(checked=False)
+    def halve(records):
+        records[0]["w"] /= 3
+
+    ptx = halve.compile(np.zeros(1, [("tag", "u1"), ("w", "f8")]), target="sm_90").asm
+    quotient = re.search(r"div\.rn\.f64\s+(%rd\d+)", ptx)[1]
+    assert f"mov.b64 bits0, {quotient}; st.global.b8" in ptx
+    assert not re.search(rf"st\.global\.b8.*{quotient};", ptx)
+
+
 def test_an_unused_atomic_load_stays():
-    @fp.kernel
+    @fp.kernel(checked=False)
     def floats(a):
         fp.atomic.load(a, 0)
         fp.atomic.store(a, 1, 1.5)

@@ -34,7 +34,8 @@ REFUSED = [
     "yield from a",
     "b = {1: 2}, {1}, {i: i for i in a}, {i for i in a}",
     "b = a @ a",
-    "match n:\n    case 1 | None: pass\n    case [p, *q] | {1: p, **q}: pass\n    case int() as r: pass",
+    "match n:\n    case 1 | None: pass\n    case [p, *q] | {1: p, **q}: pass",
+    "match n:\n    case int() as r: pass",
 ]
 if sys.version_info >= (3, 12):
     COMPILES.append("def f[T, *U, **V](p: T): return p\nf(n)")
@@ -149,7 +150,6 @@ TWO = [
 ]
 
 
-@pytest.mark.compiler_alone
 @pytest.mark.parametrize("form", ONE + TWO)
 def test_no_misuse_is_an_internal_error(tmp_path, form):
     operands = [f"({operand})" for operand in OPERANDS]

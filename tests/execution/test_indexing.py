@@ -72,7 +72,6 @@ def _checksum(view):
     return total
 
 
-@pytest.mark.compiler_alone
 def test_any_basic_index_selects_what_numpy_selects():
     cube = np.arange(4 * 5 * 3, dtype=np.int32).reshape(4, 5, 3)
 

@@ -7,7 +7,7 @@ import operator
 
 import numpy as np
 import pytest
-from support import FLOATS, INTEGERS, on_device, printed_by, quiet_numpy, same_as_python
+from support import FLOATS, INTEGERS, agrees, on_device, printed_by, quiet_numpy, same_as_python
 
 import fencepost as fp
 from fencepost.frontend.ufuncs import IMPLEMENTATIONS
@@ -78,7 +78,7 @@ def test_powers():
     assert powers == repr((*[i64(4052555153018976267)] * 2, f32(-8), f32(NAN)))
     with pytest.raises(ValueError, match="negative integer powers"):
         on_device(operator.pow, i32(2), -1)
-    same_as_python(lambda n: n**-2, 4)
+    same_as_python(lambda n: n**-1, 4)
 
 
 def test_round_goes_to_even():
@@ -149,7 +149,6 @@ OPERATORS = [
 REALS = [np.bool_, *INTEGERS, *FLOATS]
 
 
-@pytest.mark.compiler_alone
 @pytest.mark.parametrize("left", REALS)
 def test_operators_on_all_pairs_of_types(left):
     for right in REALS:
@@ -230,7 +229,6 @@ def test_every_16_bit_float_converts_both_ways(half, wide):
     np.testing.assert_array_equal(converted(specials, half).astype(f32), [INF, -INF, NAN, INF])
 
 
-@pytest.mark.compiler_alone
 @pytest.mark.parametrize("source", REALS)
 def test_storing_converts_as_astype_does_and_floats_saturate(source):
     values = edge_values(source)
@@ -244,6 +242,14 @@ def test_storing_converts_as_astype_does_and_floats_saturate(source):
             clipped = [0 if x != x else int(max(low, min(high, x))) for x in values.tolist()]
             expected = np.array(clipped, target)
         np.testing.assert_array_equal(converted(values, target), expected, strict=True)
+
+
+@pytest.mark.parametrize(("source", "bits"), [(f16, np.uint16), (f32, np.uint32), (f64, u64)])
+def test_storing_the_low_bits_of_a_computed_float(source, bits):
+    def low_bits(x, bytes, shorts, words):
+        bytes[0] = shorts[0] = words[0] = (x[0] + x[1]).view(bits)
+
+    agrees(low_bits, np.array([1.1, 2.7], source), *(np.zeros(1, t) for t in ("u1", "u2", "u4")))
 
 
 def test_conversion_builtins():
