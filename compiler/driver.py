@@ -9,8 +9,12 @@ import traceback
 from collections.abc import Generator
 from contextlib import contextmanager
 
+from xdsl.passes import ModulePass
+from xdsl.utils.arg_spec import parse_pipeline
+from xdsl.utils.exceptions import ArgSpecParseError
+
 from ..core import settings
-from ..core.diagnostics import Diagnostic
+from ..core.diagnostics import Diagnostic, listing, suggestion
 from ..core.errors import CompileError, Error, refusal
 from ..core.targets import CPU_TARGET, Target
 from ..dialects.module import layout_of, set_target
@@ -22,6 +26,7 @@ from ..lowering.lower_to_llvm import LowerToLlvm
 from ..passes import Inline, LegalizeAtomics, LimitRecursion, MarkSpins, RemoveChecks, Validate
 from ..passes.validate import find_errors
 from .job import Artifact, Job, Stage
+from .pipeline import Pipeline
 
 PASSES = {
     cls.name: cls
@@ -101,10 +106,10 @@ def _run(job: Job) -> Artifact:
             stages.append(Stage(name, print_module(module), seconds))
 
     finish_stage("capture")
-    for name in job.pipeline.names:
+    for each in _passes(job.pipeline):
         started = time.perf_counter()
-        PASSES[name]().apply(context, module)
-        finish_stage(name)
+        each.apply(context, module)
+        finish_stage(each.name)
     if not is_lowered(module):
         raise refusal("E0505", "the pipeline did not lower the kernel", "end it in `lower-to-llvm`")
     facts = facts_of(module)
@@ -127,6 +132,20 @@ def _run(job: Job) -> Artifact:
         stages=tuple(stages),
         remarks=captured.remarks,
     )
+
+
+def _passes(pipeline: Pipeline) -> list[ModulePass]:
+    passes: list[ModulePass] = []
+    try:
+        for spec in parse_pipeline(str(pipeline)):
+            if spec.name not in PASSES:
+                help = suggestion(spec.name, PASSES) or f"the passes are {listing(PASSES, 'and')}"
+                raise refusal("E0505", f"there is no pass `{spec.name}`", help)
+            passes.append(PASSES[spec.name].from_spec(spec))
+    except (ValueError, ArgSpecParseError) as error:
+        help = 'options are separated by spaces: "legalize-atomics{loads=cmpxchg stores=exchange}"'
+        raise refusal("E0505", "a pass has bad options", help, str(error).strip()) from None
+    return passes
 
 
 def _all_errors(job: Job, captured: Captured) -> list[Diagnostic]:

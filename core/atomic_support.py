@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from . import types as t
 from .memory_model import LOAD_ORDERINGS, STORE_ORDERINGS, Ordering, Scope, Update
+
+_T = TypeVar("_T")
 
 RELAXED, ACQUIRE, RELEASE, ACQ_REL, SEQ_CST = Ordering
 
@@ -29,6 +31,9 @@ class AtomicSupport:
     stores: Recipes
     updates: Recipes
     """For read-modify-writes and compare-exchanges."""
+    fenced_loads: Recipes
+    fenced_stores: Recipes
+    """With only relaxed accesses. Each has to work beside the native form of the other."""
     access_scopes: frozenset[Scope]
     """Of loads, stores and fences."""
     update_scopes: frozenset[Scope]
@@ -59,47 +64,70 @@ def _each(
     return {(update, type) for type in types for update in updates}
 
 
+_NARROW = (t.INT8, t.UINT8, t.INT16, t.UINT16)
 _WORDS = (t.INT32, t.UINT32, t.INT64, t.UINT64)
+_ON_INTEGERS = (Update.ADD, Update.AND, Update.OR, Update.XOR, Update.MIN, Update.MAX)
+_COUNTING = (Update.INC, Update.DEC)
+
+_PTX_OPERATIONS = {
+    50: _each(_ON_INTEGERS, _WORDS)
+    | _each(_COUNTING, [t.UINT32])
+    | _each([Update.EXCHANGE], (*_WORDS, t.FLOAT32, t.FLOAT64, t.COMPLEX64))
+    | {(Update.ADD, t.FLOAT32)},
+    60: {(Update.ADD, t.FLOAT64)},
+    70: {(Update.ADD, t.FLOAT16)},
+    90: {(Update.ADD, t.BFLOAT16), (Update.EXCHANGE, t.COMPLEX128)},
+}
+_PTX_ACCESS_BITS = {50: {8, 16, 32, 64}, 70: {128}}
+_PTX_COMPARE_EXCHANGE_BITS = {50: {32, 64}, 70: {16}, 90: {128}}
+_PTX_ACCESS_SCOPES = {50: {Scope.BLOCK, Scope.DEVICE, Scope.SYSTEM}, 90: {Scope.CLUSTER}}
+_PTX_UPDATE_SCOPES = {50: {Scope.DEVICE}, 60: {Scope.BLOCK, Scope.SYSTEM}, 90: {Scope.CLUSTER}}
 
 
 def ptx_atomics(capability: int) -> AtomicSupport:
-    """The abilities of an NVIDIA GPU, from the PTX manual's notes on `ld`, `st` and `atom`."""
-    operations = _each((Update.ADD, Update.EXCHANGE), (*_WORDS, t.FLOAT32))
-    operations.add((Update.EXCHANGE, t.FLOAT64))
-    if capability >= 60:
-        operations.add((Update.ADD, t.FLOAT64))
-    scopes = frozenset(Scope) - ({Scope.CLUSTER} if capability < 90 else set())
+    """The abilities of an NVIDIA GPU. The tables above say what each generation added."""
+
+    def so_far(added: Mapping[int, Iterable[_T]]) -> frozenset[_T]:
+        return frozenset(x for since, new in added.items() if since <= capability for x in new)
+
+    fenced_loads = loads = _fenced(LOAD_ORDERINGS, reads=True)
+    fenced_stores = stores = _fenced(STORE_ORDERINGS, reads=False)
+    updates = _fenced(Ordering, reads=True)
     if capability >= 70:
         loads = _native(LOAD_ORDERINGS) | {SEQ_CST: Recipe(SEQ_CST, ACQUIRE)}
         stores = _native(STORE_ORDERINGS) | {SEQ_CST: Recipe(SEQ_CST, RELAXED)}
         updates = _native(Ordering) | {SEQ_CST: Recipe(SEQ_CST, ACQUIRE)}
-    else:
-        loads = _fenced(LOAD_ORDERINGS, reads=True)
-        stores = _fenced(STORE_ORDERINGS, reads=False)
-        updates = _fenced(Ordering, reads=True)
     return AtomicSupport(
         loads=loads,
         stores=stores,
         updates=updates,
-        access_scopes=scopes,
-        update_scopes=scopes if capability >= 60 else frozenset({Scope.DEVICE}),
-        access_bits=frozenset({32, 64}),
-        compare_exchange_bits=frozenset({32, 64}),
-        operations=frozenset(operations),
+        fenced_loads=fenced_loads,
+        fenced_stores=fenced_stores,
+        access_scopes=so_far(_PTX_ACCESS_SCOPES),
+        update_scopes=so_far(_PTX_UPDATE_SCOPES),
+        access_bits=so_far(_PTX_ACCESS_BITS),
+        compare_exchange_bits=so_far(_PTX_COMPARE_EXCHANGE_BITS),
+        operations=so_far(_PTX_OPERATIONS),
     )
 
+
+# Fences on both sides: x86 puts its native one after a seq_cst store, and Arm has none to rely on.
+_BOTH_SIDES = {RELAXED: Recipe(None, RELAXED), SEQ_CST: Recipe(SEQ_CST, RELAXED, SEQ_CST)}
 
 CPU_ATOMICS = AtomicSupport(
     loads=_native(LOAD_ORDERINGS),
     stores=_native(STORE_ORDERINGS),
     updates=_native(Ordering),
+    fenced_loads=_BOTH_SIDES | {ACQUIRE: Recipe(None, RELAXED, ACQUIRE)},
+    fenced_stores=_BOTH_SIDES | {RELEASE: Recipe(RELEASE, RELAXED)},
     # On x86 a fence with a named scope emits nothing, so every scope widens to the system's.
     access_scopes=frozenset({Scope.SYSTEM}),
     update_scopes=frozenset({Scope.SYSTEM}),
-    access_bits=frozenset({32, 64}),
-    compare_exchange_bits=frozenset({32, 64}),
+    access_bits=frozenset({8, 16, 32, 64, 128}),
+    compare_exchange_bits=frozenset({8, 16, 32, 64, 128}),
     operations=frozenset(
-        _each((Update.ADD, Update.SUB), _WORDS)
-        | _each([Update.EXCHANGE], (*_WORDS, t.FLOAT32, t.FLOAT64))
+        _each((*_ON_INTEGERS, Update.SUB, Update.NAND, Update.EXCHANGE), (*_NARROW, *_WORDS))
+        | _each(_COUNTING, (t.UINT8, t.UINT16, t.UINT32, t.UINT64))
+        | _each([Update.EXCHANGE], (t.FLOAT16, t.BFLOAT16, t.FLOAT32, t.FLOAT64, t.COMPLEX64))
     ),
 )

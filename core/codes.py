@@ -139,7 +139,9 @@ complex128, and structured dtypes, dataclasses and named tuples made of those.""
 The scopes are block, cluster, device and system.""",
     "E0402": """There is no such atomic operation for this type.
 
-The help line names the types that have it.""",
+An operation applies to the types that NumPy's does: there is no `xor` of floats and no `sub` of
+bools. A record or a struct of 1, 2, 4, 8 or 16 bytes can be loaded, stored, exchanged and updated,
+and compared if it has no padding. 128 bits need sm_70 to load or store, and sm_90 for more.""",
     "E0403": """This element cannot be accessed atomically.
 
 An atomic element lies in a global or a shared array, at an address that is a multiple of its size.
@@ -185,7 +187,8 @@ needs nvJitLink, from the `nvidia-nvjitlink` wheel, and that assembles sm_75 and
 a kernel still launches, from its PTX.""",
     "E0505": """The pipeline is not valid.
 
-It has to end in `lower-to-llvm`.""",
+It holds fencepost's passes, each with any options in braces and spaces between them, as in
+"legalize-atomics{loads=cmpxchg stores=exchange}". It has to end in `lower-to-llvm`.""",
     "E0599": """The compiler itself has failed.
 
 This is a fault in fencepost, whatever the kernel holds. Run again with FENCEPOST_DEBUG=1 to get the

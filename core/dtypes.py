@@ -93,9 +93,8 @@ def element_type(dtype: np.dtype[Any], where: str = "") -> ElementType:
         inner, offset = layout[name][:2]
         path = f"{where}.{name}" if where else name
         fields.append(Field(name, element_type(inner.base, path), offset, inner.shape))
-    alignment = alignment_of(dtype.itemsize, most=max(field.type.alignment for field in fields))
     cls = (dtype.metadata or {}).get(_CLASS_KEY)
-    return RecordType(dtype.itemsize, alignment, tuple(fields), cls)
+    return RecordType(dtype.itemsize, alignment_of(dtype.itemsize, most=16), tuple(fields), cls)
 
 
 def dtype_of(element: ElementType) -> np.dtype[Any]:

@@ -29,7 +29,8 @@ class ScalarType:
 
     @property
     def alignment(self) -> int:
-        return self.size // 2 if self.kind == "c" else self.size
+        """What an atomic access needs. Arrays that have less say so in their type."""
+        return self.size
 
     @property
     def is_integer(self) -> bool:

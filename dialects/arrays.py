@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-from xdsl.dialects.builtin import I64, IntegerAttr, StringAttr, UnitAttr, i64
+from xdsl.dialects.builtin import I64, IntegerAttr, StringAttr, UnitAttr, i32, i64
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
@@ -19,7 +19,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import MemoryAllocEffect, MemoryReadEffect, MemoryWriteEffect, Pure
 
-from ..core.types import ArrayType, ElementType, ScalarType, Space, alignment_of
+from ..core.types import UINT32, ArrayType, ElementType, ScalarType, Space, alignment_of
 from .attributes import KernelArrayType, array_type, ir_type, scalar_element, text_attribute
 from .syntax import KernelOp, require
 
@@ -230,6 +230,29 @@ class LoadOp(AccessOp):
 
     def verify_(self) -> None:
         self.verify_access(self.result.type, writes=False)
+
+
+@irdl_op_definition
+class WordOp(AccessOp):
+    """The aligned 32-bit word around a narrow element, and the bits that lie below the element."""
+
+    name = "kernel.word"
+    SYNTAX: ClassVar[str] = "%array[%indices]"
+
+    word = result_def(KernelArrayType)
+    shift = result_def(i32)
+
+    traits = traits_def(Pure())
+
+    def __init__(self, array: SSAValue, indices: Sequence[SSAValue]) -> None:
+        word = replace(array_type(array), element=UINT32, shape=(), unit_axis=None, alignment=4)
+        self._fill([array, *indices], [ir_type(word), i32])
+
+    def verify_(self) -> None:
+        self.verify_access(writes=False)
+        word = array_type(self.word)
+        require(word.element is UINT32 and not word.ndim, "the word must be a 0-d uint32 array")
+        _verify_same_memory(self.array, self.word)
 
 
 @irdl_op_definition

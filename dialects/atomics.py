@@ -27,7 +27,7 @@ from xdsl.traits import MemoryWriteEffect
 from ..core.memory_model import Ordering, Scope, Update
 from .arrays import AccessOp
 from .attributes import KernelArrayType, ir_type, scalar_element
-from .control import print_body
+from .control import YieldOp, print_body
 from .syntax import KernelOp, Keyword, require
 
 
@@ -189,6 +189,7 @@ class AtomicUpdateOp(AtomicOp):
     def verify_(self) -> None:
         self.verify_keywords()
         require(len(self.body.block.args) == 1, "the body takes the old element")
+        require(isinstance(self.body.block.last_op, YieldOp), "the body must end in `kernel.yield`")
         self.verify_access(self.result.type, *self.body.block.arg_types, writes=True)
 
     def print(self, printer: Printer) -> None:

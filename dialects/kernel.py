@@ -30,6 +30,7 @@ Kernel = Dialect(
         arrays.IndexOp,
         arrays.LoadOp,
         arrays.StoreOp,
+        arrays.WordOp,
         atomics.AtomicLoadOp,
         atomics.AtomicStoreOp,
         atomics.AtomicRmwOp,

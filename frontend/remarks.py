@@ -12,7 +12,7 @@ from .values import Scalar, Value
 
 def note_float64(t: Tracer, type: ScalarType) -> None:
     """Notes arithmetic in `type`. `worth_showing` drops the remark if the data is as wide."""
-    if type.kind in "fc" and type.alignment == 8:
+    if 8 in _float_sizes(type.strong):
         t.remark(
             "R0101",
             "this computes in float64, in a kernel whose data is narrower",
@@ -41,7 +41,8 @@ def note_accumulation(t: Tracer, target: ast.expr, terms: Sequence[ast.expr], to
 def _float_sizes(element: ElementType) -> Iterable[int]:
     if isinstance(element, RecordType):
         return [size for field in element.fields for size in _float_sizes(field.type)]
-    return [element.alignment] if element.kind in "fc" and not element.python else []
+    real = element.part if element.kind == "c" else element
+    return [real.size] if real.kind == "f" and not real.python else []
 
 
 def worth_showing(

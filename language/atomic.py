@@ -4,11 +4,31 @@
 and must be known at compile time.
 """
 
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, SupportsIndex, TypeAlias
 
 from .device_only import device_only
 
-__all__ = ["add", "compare_exchange", "exchange", "fence", "load", "store", "sub"]
+__all__ = [
+    "add",
+    "and_",
+    "compare_exchange",
+    "dec",
+    "exchange",
+    "fence",
+    "fmax",
+    "fmin",
+    "inc",
+    "load",
+    "max",
+    "min",
+    "nand",
+    "or_",
+    "store",
+    "sub",
+    "update",
+    "xor",
+]
 
 Index: TypeAlias = SupportsIndex | tuple[SupportsIndex, ...]
 Order: TypeAlias = Literal["relaxed", "monotonic", "acquire", "release", "acq_rel", "seq_cst"]
@@ -42,6 +62,56 @@ def sub(a: Any, i: Index, v: Any, *, order: Order = "seq_cst", scope: Scope = "d
     raise device_only("atomic.sub")
 
 
+def and_(a: Any, i: Index, v: Any, *, order: Order = "seq_cst", scope: Scope = "device") -> Any:
+    """Does `a[i] &= v`, and returns the old value."""
+    raise device_only("atomic.and_")
+
+
+def or_(a: Any, i: Index, v: Any, *, order: Order = "seq_cst", scope: Scope = "device") -> Any:
+    """Does `a[i] |= v`, and returns the old value."""
+    raise device_only("atomic.or_")
+
+
+def xor(a: Any, i: Index, v: Any, *, order: Order = "seq_cst", scope: Scope = "device") -> Any:
+    """Does `a[i] ^= v`, and returns the old value."""
+    raise device_only("atomic.xor")
+
+
+def nand(a: Any, i: Index, v: Any, *, order: Order = "seq_cst", scope: Scope = "device") -> Any:
+    """Does `a[i] = ~(a[i] & v)`, and returns the old value."""
+    raise device_only("atomic.nand")
+
+
+def min(a: Any, i: Index, v: Any, *, order: Order = "seq_cst", scope: Scope = "device") -> Any:
+    """Does `a[i] = np.minimum(a[i], v)`, which spreads NaN, and returns the old value."""
+    raise device_only("atomic.min")
+
+
+def max(a: Any, i: Index, v: Any, *, order: Order = "seq_cst", scope: Scope = "device") -> Any:
+    """Does `a[i] = np.maximum(a[i], v)`, which spreads NaN, and returns the old value."""
+    raise device_only("atomic.max")
+
+
+def fmin(a: Any, i: Index, v: Any, *, order: Order = "seq_cst", scope: Scope = "device") -> Any:
+    """Does `a[i] = np.fmin(a[i], v)`, which drops NaN, and returns the old value."""
+    raise device_only("atomic.fmin")
+
+
+def fmax(a: Any, i: Index, v: Any, *, order: Order = "seq_cst", scope: Scope = "device") -> Any:
+    """Does `a[i] = np.fmax(a[i], v)`, which drops NaN, and returns the old value."""
+    raise device_only("atomic.fmax")
+
+
+def inc(a: Any, i: Index, v: Any, *, order: Order = "seq_cst", scope: Scope = "device") -> Any:
+    """Does `a[i] = 0 if a[i] >= v else a[i] + 1`, and returns the old value."""
+    raise device_only("atomic.inc")
+
+
+def dec(a: Any, i: Index, v: Any, *, order: Order = "seq_cst", scope: Scope = "device") -> Any:
+    """Does `a[i] = v if a[i] == 0 or a[i] > v else a[i] - 1`, and returns the old value."""
+    raise device_only("atomic.dec")
+
+
 def exchange(a: Any, i: Index, v: Any, *, order: Order = "seq_cst", scope: Scope = "device") -> Any:
     """Does `a[i] = v`, and returns the old value."""
     raise device_only("atomic.exchange")
@@ -62,6 +132,13 @@ def compare_exchange(
     `failure_order` applies when nothing is written; by default it is the reading half of `order`.
     """
     raise device_only("atomic.compare_exchange")
+
+
+def update(
+    a: Any, i: Index, f: Callable[[Any], Any], *, order: Order = "seq_cst", scope: Scope = "device"
+) -> Any:
+    """Does `a[i] = f(a[i])` as one step, and returns the old value. `f` may run many times."""
+    raise device_only("atomic.update")
 
 
 def fence(*, order: Order = "seq_cst", scope: Scope = "device") -> None:

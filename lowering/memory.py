@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import IntegerType, i1, i8
+from xdsl.dialects.builtin import IntegerType, i1, i8, i32
 from xdsl.ir import Attribute, SSAValue
 
 from ..core.memory_model import Ordering
@@ -22,7 +22,8 @@ def _alloc(f: Function, op: arrays.AllocOp) -> Sequence[SSAValue]:
     type = array_type(op.result)
     if type.space is Space.SHARED:
         require_inlined(f, op)
-        address = f.backend.shared_memory(f.e, f.context, max(type.nbytes, 1))
+        # Whole words, for the atomics on narrow elements.
+        address = f.backend.shared_memory(f.e, f.context, max(4, type.nbytes + -type.nbytes % 4))
     else:
         address = f.e.stack(type.nbytes)
     shape = tuple(extent or 0 for extent in type.shape)
@@ -114,6 +115,14 @@ def _load(f: Function, op: arrays.LoadOp) -> Sequence[SSAValue]:
 def _store(f: Function, op: arrays.StoreOp) -> None:
     for (address, _, alignment), value in zip(_cells(f, op), f.parts(op.value), strict=True):
         f.e.store(address, f.e.resize(value, i8) if value.type == i1 else value, alignment)
+
+
+@rule(arrays.WordOp)
+def _word(f: Function, op: arrays.WordOp) -> Sequence[SSAValue]:
+    e, address = f.e, _address(f, op)
+    into = e.binary(llvm.AndOp, e.as_integer(address), 3)
+    word = e.offset(address, e.binary(llvm.SubOp, e.constant(0), into))
+    return [word, e.times(e.resize(into, i32), 8)]  # every target is little-endian
 
 
 def _require_native(f: Function, op: atomics.OrderedOp) -> None:

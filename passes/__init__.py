@@ -1,7 +1,7 @@
 """The passes between capture and lowering. Each is an ordinary xDSL `ModulePass`."""
 
+from .atomics.legalize import LegalizeAtomics
 from .inline import Inline
-from .legalize_atomics import LegalizeAtomics
 from .limit_recursion import LimitRecursion
 from .mark_spins import MarkSpins
 from .remove_checks import RemoveChecks

@@ -21,7 +21,7 @@ from ..dialects.module import layout_of, target_of
 from ..dialects.reporting import diagnose
 from ..dialects.threads import Cooperates
 from ..dialects.waiting import waiting_loops
-from .atomic_rules import atomic_faults
+from .atomics.rules import atomic_faults
 
 
 @dataclass(frozen=True)

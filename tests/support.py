@@ -148,6 +148,10 @@ def run_python(*arguments, cwd=None, timeout=240, **options):
     )
 
 
+def legalizing(options):
+    return fp.Pipeline.default().replace("legalize-atomics", f"legalize-atomics{{{options}}}")
+
+
 def codes(error):
     return [diagnostic.code for diagnostic in error.value.diagnostics]
 

@@ -1,22 +1,30 @@
 """`fp.atomic`. Whether an ordering suits its operation is for the `validate` pass to say."""
 
-import ast
+import keyword
 from enum import StrEnum
 from typing import TypeVar
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Block
 
-from ...core.diagnostics import count, listing, suggestion
+from ...core.diagnostics import listing, suggestion
 from ...core.memory_model import Ordering, Scope, Update
-from ...core.types import BOOL, ScalarType
-from ...dialects.atomics import AtomicCmpxchgOp, AtomicLoadOp, AtomicRmwOp, AtomicStoreOp, FenceOp
+from ...core.types import BOOL
+from ...dialects.atomics import (
+    AtomicCmpxchgOp,
+    AtomicLoadOp,
+    AtomicRmwOp,
+    AtomicStoreOp,
+    AtomicUpdateOp,
+    FenceOp,
+)
+from ...dialects.attributes import ir_type
+from ...dialects.control import YieldOp
 from ...language import atomic
-from ..calls import known
-from ..elements import require_writable, stored_number
-from ..indexing import element_positions
+from ..atomic_cells import Cell
+from ..calls import call, known
 from ..registry import builtin
 from ..tracer import Tracer
-from ..values import NONE, Array, Constant, Scalar, Struct, Value
+from ..values import NONE, Constant, Scalar, Struct, Value
 
 _E = TypeVar("_E", bound=StrEnum)
 
@@ -38,41 +46,13 @@ def _ordered(t: Tracer, order: Value, scope: Value) -> tuple[Ordering, Scope]:
     return _keyword(t, order, Ordering, "order"), _keyword(t, scope, Scope, "scope")
 
 
-def _element(t: Tracer, a: Value, i: Value, *, writes: bool) -> tuple[Array, list[SSAValue]]:
-    if not isinstance(a, Array):
-        help = "pass the array and the index apart, as in `fp.atomic.add(counts, i, 1)`"
-        t.fail("E0302", f"an atomic operation needs an array, not `{a}`", help, about=[a])
-    if not isinstance(a.type.element, ScalarType):
-        help = 'use the view of one field, as in `fp.atomic.add(a["count"], i, 1)`'
-        t.fail("E0402", f"the elements of `{a.origin}` are records", help)
-    if writes:
-        require_writable(t, a)
-    arguments = t.node.args if isinstance(t.node, ast.Call) else []
-    is_named = arguments and isinstance(arguments[0], ast.Name | ast.Attribute | ast.Subscript)
-    name = t.text(arguments[0]) if is_named else a.origin
-    positions = element_positions(t, a, i, name)
-    if positions is None:
-        t.fail(
-            "E0304",
-            f"an atomic operation needs one element of `{name}`, which has "
-            f"{count(a.type.ndim, 'axis', 'axes')}",
-            "give one integer for each axis, in a tuple if there are several",
-        )
-    return a, positions
-
-
-def _number(array: Array, value: SSAValue) -> Scalar:
-    assert isinstance(array.type.element, ScalarType)
-    return Scalar(array.type.element, value)
-
-
 @builtin(atomic.load)
 def _load(
     t: Tracer, a: Value, i: Value, *, order: Value = _DEFAULT_ORDER, scope: Value = _DEFAULT_SCOPE
 ) -> Value:
     ordered = _ordered(t, order, scope)
-    array, positions = _element(t, a, i, writes=False)
-    return _number(array, t.ir.value(AtomicLoadOp(array.ir, positions, *ordered)))
+    cell = Cell(t, a, i, writes=False)
+    return cell.decode(t.ir.value(AtomicLoadOp(*cell.place, *ordered)))
 
 
 @builtin(atomic.store)
@@ -86,8 +66,8 @@ def _store(
     scope: Value = _DEFAULT_SCOPE,
 ) -> Value:
     ordered = _ordered(t, order, scope)
-    array, positions = _element(t, a, i, writes=True)
-    t.ir.add(AtomicStoreOp(array.ir, positions, stored_number(t, array, v), *ordered))
+    cell = Cell(t, a, i, writes=True)
+    t.ir.add(AtomicStoreOp(*cell.place, cell.encode(v), *ordered))
     return NONE
 
 
@@ -103,19 +83,41 @@ def _register_update(function: object, kind: Update) -> None:
         scope: Value = _DEFAULT_SCOPE,
     ) -> Value:
         ordered = _ordered(t, order, scope)
-        array, positions = _element(t, a, i, writes=True)
+        cell = Cell(t, a, i, writes=True)
+        if kind is not Update.EXCHANGE:
+            cell.require_number(kind)
         if order is _DEFAULT_ORDER and t.discarded is t.node:
             t.remark(
                 "R0103",
                 "this atomic has the default order, seq_cst, but its result is unused",
                 'if no other data depends on it, `order="relaxed"` is faster',
             )
-        value = stored_number(t, array, v)
-        return _number(array, t.ir.value(AtomicRmwOp(kind, array.ir, positions, value, *ordered)))
+        value = cell.encode(v)
+        return cell.decode(t.ir.value(AtomicRmwOp(kind, *cell.place, value, *ordered)))
 
 
-for _kind in (Update.ADD, Update.SUB, Update.EXCHANGE):
-    _register_update(getattr(atomic, _kind.value), _kind)
+for _kind in Update:
+    _register_update(getattr(atomic, _kind + "_" * keyword.iskeyword(_kind)), _kind)
+
+
+@builtin(atomic.update)
+def _update(
+    t: Tracer,
+    a: Value,
+    i: Value,
+    f: Value,
+    *,
+    order: Value = _DEFAULT_ORDER,
+    scope: Value = _DEFAULT_SCOPE,
+) -> Value:
+    ordered = _ordered(t, order, scope)
+    cell = Cell(t, a, i, writes=True)
+    body = Block(arg_types=[ir_type(cell.carrier)])
+    with t.inside(body):
+        t.ir.add(YieldOp([cell.encode(call(t, f, [cell.decode(body.args[0])]))]))
+    if not isinstance(body.last_op, YieldOp):
+        t.fail("E0302", "the function of `fp.atomic.update` always raises", "return the new value")
+    return cell.decode(t.ir.value(AtomicUpdateOp(*cell.place, body, *ordered)))
 
 
 @builtin(atomic.compare_exchange)
@@ -134,11 +136,12 @@ def _compare_exchange(
     failure = success.for_load
     if failure_order.key != NONE.key:
         failure = _keyword(t, failure_order, Ordering, "failure_order")
-    array, positions = _element(t, a, i, writes=True)
-    old, new = stored_number(t, array, expected), stored_number(t, array, desired)
-    op = t.ir.add(AtomicCmpxchgOp(array.ir, positions, old, new, success, failure, reach))
+    cell = Cell(t, a, i, writes=True)
+    cell.require_no_padding()
+    old, new = cell.encode(expected), cell.encode(desired)
+    op = t.ir.add(AtomicCmpxchgOp(*cell.place, old, new, success, failure, reach))
     result = atomic.CompareExchangeResult
-    return Struct((_number(array, op.old), Scalar(BOOL, op.succeeded)), result, result._fields)
+    return Struct((cell.decode(op.old), Scalar(BOOL, op.succeeded)), result, result._fields)
 
 
 @builtin(atomic.fence)

@@ -12,7 +12,6 @@ from ...core.layout import Layout
 from ...core.memory_model import Ordering, Scope, Update
 from ...core.targets import Target
 from ...dialects import llvm_ext
-from ...dialects.attributes import ir_type
 from ..backend import Access, Backend, Context
 from ..emitter import POINTER, Emitter
 from . import worker
@@ -111,11 +110,9 @@ class CpuBackend(Backend):
 
     def atomic_rmw(self, e: Emitter, access: Access, kind: Update, value: SSAValue) -> SSAValue:
         element, operation = access.element, _OPERATIONS.get(kind, kind.value)
-        if element.kind == "f" and kind is not Update.EXCHANGE:
-            operation, value = f"f{operation}", e.bitcast(value, ir_type(element))
-        elif element.kind == "u" and kind in (Update.MIN, Update.MAX):
+        if element.kind == "u" and kind in (Update.MIN, Update.MAX):
             operation = f"u{operation}"
-        old = e.make(
+        return e.make(
             llvm_ext.AtomicRMWOp,
             value.type,
             access.address,
@@ -123,7 +120,6 @@ class CpuBackend(Backend):
             operation=StringAttr(operation),
             ordering=StringAttr(_ordering(access.order)),
         )
-        return e.as_integer(old)
 
     def atomic_cmpxchg(
         self, e: Emitter, access: Access, expected: SSAValue, desired: SSAValue, failure: Ordering

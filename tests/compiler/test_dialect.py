@@ -37,6 +37,7 @@ def everything(a, cells):
         print(fp.atomic.load(cells, 1))
     fp.atomic.store(cells, 0, countdown(len(a)))
     fp.atomic.add(a, 0, 1e17, order="relaxed")
+    fp.atomic.update(fp.shared(3, np.int8), 2, abs)
     if len(a) > 5:
         return
     else:  # noqa: RET505
@@ -56,7 +57,7 @@ def test_every_stage_round_trips(stages):
 
 def test_the_sample_has_every_op(stages):
     seen = {name for stage in stages for name in re.findall(r"kernel\.[\w.]+", stage.ir)}
-    assert {op.name for op in Kernel.operations} - seen == {"kernel.atomic.update"}
+    assert {op.name for op in Kernel.operations} <= seen
 
 
 def test_every_op_keeps_its_source_line(stages):

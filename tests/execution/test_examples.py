@@ -30,3 +30,9 @@ def test_the_ray_tracer_writes_a_picture(tmp_path):
 def test_dual_numbers(capsys):
     example("dual_numbers")["main"]()
     assert "match the exact ones" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["ticket_lock", "work_queue", "hash_table"])
+def test_examples_that_check_their_own_results(name, device, capsys):
+    example(name)["main"]()
+    assert f"on {device}" in capsys.readouterr().out

@@ -1,0 +1,92 @@
+"""`legalize-atomics`."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import GreedyRewritePatternApplier, PatternRewriteWalker, RewritePattern
+
+from ...core.diagnostics import listing
+from ...core.errors import CompileError
+from ...core.memory_model import Ordering
+from ...dialects.atomics import AtomicLoadOp, AtomicStoreOp, OrderedOp
+from ...dialects.call_graph import CallGraph
+from ...dialects.module import target_of
+from ...dialects.reporting import diagnose
+from .operations import BoolAsByte, SpellOutUpdate, SubtractByAdding, UpdateByLoop, UseSynonym
+from .orderings import LoadByCompareExchange, OrderByFences, StoreByExchange, WidenScope
+from .pattern import AtomicPattern
+from .rules import atomic_faults, faults_as_update
+from .words import BitwiseOnWord, CompareExchangeOnWord
+
+Loads = Literal["native", "monotonic", "cmpxchg"]
+Stores = Literal["native", "monotonic", "exchange"]
+
+# The first that matches is applied. Fences come before loops, so that they stay outside them.
+_PATTERNS: tuple[type[AtomicPattern], ...] = (
+    WidenScope,
+    OrderByFences,
+    UseSynonym,
+    BoolAsByte,
+    SubtractByAdding,
+    BitwiseOnWord,
+    CompareExchangeOnWord,
+    SpellOutUpdate,
+    UpdateByLoop,
+)
+
+
+@dataclass(frozen=True)
+class LegalizeAtomics(ModulePass):
+    """Rewrites atomics until only what the target does natively is left.
+
+    `loads` and `stores` choose what becomes of the ordered ones: the best that the target has, a
+    relaxed access between fences, or a read-modify-write.
+    """
+
+    name = "legalize-atomics"
+
+    loads: Loads = "native"
+    stores: Stores = "native"
+
+    def __post_init__(self) -> None:
+        for name, choices in (("loads", get_args(Loads)), ("stores", get_args(Stores))):
+            if (given := getattr(self, name)) not in choices:
+                raise ValueError(f"`{name}` is {listing(choices)}, not `{given}`")
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if not self._check(CallGraph(op)):
+            return
+        support = target_of(op).atomics
+        if self.loads == "monotonic":
+            support = replace(support, loads=support.fenced_loads)
+        if self.stores == "monotonic":
+            support = replace(support, stores=support.fenced_stores)
+        chosen: list[type[AtomicPattern]] = []
+        chosen += [LoadByCompareExchange] * (self.loads == "cmpxchg")
+        chosen += [StoreByExchange] * (self.stores == "exchange")
+        patterns: list[RewritePattern] = [pattern(support) for pattern in (*chosen, *_PATTERNS)]
+        applier = GreedyRewritePatternApplier(patterns, dce_enabled=False)
+        PatternRewriteWalker(applier).rewrite_module(op)
+
+    def _check(self, graph: CallGraph) -> bool:
+        """Refuses what no pattern can honour, and says whether there are any atomics."""
+        target = target_of(graph.module)
+        atomics = [op for ops in graph.ops.values() for op in ops if isinstance(op, OrderedOp)]
+        faults = [(op, fault) for op in atomics for fault in atomic_faults(op, target)]
+        for op in atomics:
+            by_cmpxchg = isinstance(op, AtomicLoadOp) and self.loads == "cmpxchg"
+            by_exchange = isinstance(op, AtomicStoreOp) and self.stores == "exchange"
+            is_access = isinstance(op, AtomicLoadOp | AtomicStoreOp)
+            if is_access and (by_cmpxchg or by_exchange) and op.order is not Ordering.RELAXED:
+                option = "loads=cmpxchg" if by_cmpxchg else "stores=exchange"
+                help = f"use `{option.partition('=')[0]}=monotonic`, or the default"
+                notes = (f"`{option}` makes this a read-modify-write",)
+                faults += [
+                    (op, f._replace(help=help, notes=notes)) for f in faults_as_update(op, target)
+                ]
+        if faults:
+            raise CompileError(diagnose(graph, op, *fault) for op, fault in faults)
+        return bool(atomics)
