@@ -64,6 +64,10 @@ def _dtype(spec: Any, bound: dict[Any, Any], depth: int) -> np.dtype[Any]:
         raise UnsupportedDtypeError(f"`{cls.__name__}.{missing[0]}` has no annotation", advice)
     arguments = [_dtype(argument, bound, depth + 1) for argument in typing.get_args(spec)]
     inner = dict(zip(getattr(cls, "__parameters__", ()), arguments, strict=False))
+    for base in (base for each in cls.__mro__ for base in vars(each).get("__orig_bases__", ())):
+        variables = getattr(typing.get_origin(base), "__parameters__", ())
+        for variable, argument in zip(variables, typing.get_args(base), strict=False):
+            inner.setdefault(variable, _dtype(argument, inner, depth + 1))
     fields = [(name, _dtype(hints[name], inner, depth + 1)) for name in names]
     for name, field in fields:
         if field.kind == "O":

@@ -38,9 +38,7 @@ def main():
     append[16, 32](TicketLock(fp.zeros(2, np.uint32)), fp.zeros(1, np.int32), log)
     tickets, threads = log.numpy().T.tolist()
     assert tickets == sorted(threads) == list(range(len(log)))
-    print(
-        f"{len(log)} threads on {log.device} each held the lock once, in ticket order."
-    )
+    print(f"{len(log)} threads on {log.device} each held the lock once, in ticket order.")
 
 
 if __name__ == "__main__":

@@ -12,16 +12,16 @@ import numpy as np
 from ..core.diagnostics import listing, suggestion
 from ..core.geometry import Axis
 from ..core.reads import MISSING, Step
-from ..core.types import INT, RecordType
+from ..core.types import INT
 from ..dialects.threads import CoordinateOp
 from ..language.threads import Dim3
 from .calls import at_compile_time, call
 from .choices import member_value
-from .elements import record_array
+from .elements import field_names, record_fields
 from .host import Numbers, is_frozen
 from .indexing import get_item
 from .registry import ATTRIBUTES, BUILTINS
-from .structs import Getter, class_member, replaced
+from .structs import Getter, class_member, method, replaced
 from .tracer import Tracer
 from .values import (
     Array,
@@ -29,13 +29,17 @@ from .values import (
     Intrinsic,
     List,
     Member,
+    Partial,
     Range,
     Record,
     Scalar,
     Slice,
     Struct,
+    Super,
+    Tuple,
     Value,
     from_python,
+    leaves,
     number_type,
 )
 
@@ -49,6 +53,8 @@ def get_attribute(t: Tracer, base: Value, name: str) -> Value:
     spelled = isinstance(base, Constant) and isinstance(t.node, ast.Attribute)
     shown = t.text(cast(ast.Attribute, t.node).value) if spelled else base
     help = f"it has {listing(known, 'and')}" if 0 < len(known) <= 12 else "check the spelling"
+    if not known and hasattr(base.python_type, name):
+        help = "write it as a loop or an expression"
     if isinstance(base, List):
         help = "a list cannot be changed in a kernel: use a comprehension, or `fp.local`"
     in_python = hasattr(base.python_type, name)
@@ -69,8 +75,7 @@ def _names(value: Value) -> list[str]:
     if isinstance(value, Struct):
         names = list(dict.fromkeys([*value.names, *dir(value.cls)]))
     elif isinstance(value, Record):
-        element = record_array(value).type.element
-        names = [field.name for field in element.fields] if isinstance(element, RecordType) else []
+        names = field_names(value)
     elif isinstance(value, Constant) and not names:
         names = list("xyz") if isinstance(value.value, Dim3) else dir(value.value)
     return [name for name in names if not name.startswith("_")]
@@ -83,6 +88,10 @@ def find_attribute(t: Tracer, base: Value, name: str) -> Value | None:
         return _of_struct(t, base, name)
     if isinstance(base, Record) and name in _names(base):
         return get_item(t, base, Constant(name))
+    if isinstance(base, Record) and name == "copy":
+        return Partial((Intrinsic(name, _copy_of_record), base))
+    if isinstance(base, Super):
+        return _of_super(t, base, name)
     if isinstance(base, Range | Slice) and name in _BOUNDS:
         return base.items[_BOUNDS.index(name)]
     if issubclass(base.python_type, enum.Enum) and name not in ("name", "value"):
@@ -100,8 +109,15 @@ def _of_instance(t: Tracer, instance: Value, name: str) -> Value | None:
 
 
 def _of_struct(t: Tracer, struct: Struct, name: str) -> Value | None:
+    if method(t, struct, "__getattribute__"):
+        message = f"`{struct}` has a `__getattribute__`, which a kernel cannot run"
+        t.fail("E0301", message, "use properties, or `__getattr__`")
     if name in struct.names:
         return struct.items[struct.names.index(name)]
+    for extra, read, numbers in struct.extras:
+        if extra == name:
+            host = t.program.host
+            return host.adopt(t.ir, host.objects[read.index], read, numbers, read.path)
     if name == "__class__":
         return Constant(struct.cls)
     if name == "_replace" and issubclass(struct.cls, tuple):
@@ -110,7 +126,31 @@ def _of_struct(t: Tracer, struct: Struct, name: str) -> Value | None:
             return replaced(t, struct, changes, call)
 
         return Intrinsic(name, handler)
-    return _of_instance(t, struct, name)
+    if found := _of_instance(t, struct, name):
+        return found
+    fallback = method(t, struct, "__getattr__")
+    return fallback and call(t, fallback, [Constant(name)])
+
+
+def _of_super(t: Tracer, proxy: Super, name: str) -> Value | None:
+    (instance,) = proxy.items
+    order = instance.python_type.__mro__
+    for base in order[order.index(proxy.start) + 1 :]:
+        found, _ = t.program.host.class_attribute(base, name)
+        if name in vars(base) and found is not MISSING:
+            member = class_member(t, base, name, instance)
+            return call(t, member, []) if isinstance(member, Getter) else member
+    return None
+
+
+def _copy_of_record(t: Tracer, record: Value) -> Value:
+    """`record.copy()`: its fields as they are now."""
+    if not isinstance(record, Record):
+        if isinstance(record, Array):
+            t.fail("E0303", "a kernel cannot copy a record that holds an array", "copy its fields")
+        return record
+    fields = [_copy_of_record(t, field) for field in record_fields(t, record)]
+    return Struct(tuple(fields), np.void, tuple(field_names(record)))
 
 
 def _of_constant(t: Tracer, owner: Any, name: str) -> Value | None:
@@ -142,4 +182,6 @@ def _of_constant(t: Tracer, owner: Any, name: str) -> Value | None:
 
 
 def _call_method(bound: Any, t: Tracer, /, *arguments: Value, **keywords: Value) -> Value:
+    if bound.__name__ in ("format", "join") and any(leaves(Tuple(arguments))):
+        t.fail("E0205", f"`{bound.__name__}` takes no run-time values", "use an f-string")
     return at_compile_time(t, bound, arguments, keywords)

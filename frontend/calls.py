@@ -67,7 +67,11 @@ def call(
     if cls:
         if struct_fields(cls) is not None:
             return construct(t, cls, arguments, keywords, call)
-        if issubclass(cls, BaseException) and not keywords:
+        if issubclass(cls, BaseException):
+            if keywords:
+                t.fail(
+                    "E0302", "an exception takes no keywords in a kernel", "pass them by position"
+                )
             return Raisable(tuple(arguments), cls)
         if issubclass(cls, enum.Enum):
             return at_compile_time(t, cls, arguments, keywords)
@@ -80,7 +84,9 @@ def call(
             about=[callee],
         )
     help = "call it on the host and pass the result, or write it as a plain Python function"
-    if cls and cls.__module__ not in ("builtins", "numpy"):
+    if name.rpartition(".")[2] in ("zeros", "ones", "empty", "full", "array", "asarray"):
+        help = "a kernel makes its arrays with `fp.local` or `fp.shared`; pass larger ones in"
+    elif cls and cls.__module__ not in ("builtins", "numpy"):
         help = "make the class a dataclass or a named tuple"
     elif callee.python_type.__module__.startswith(("fencepost", "functools", "numba")):
         help = "call the plain function: a helper needs no decorator, not even `@fp.kernel`"

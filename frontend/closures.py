@@ -13,7 +13,7 @@ def unassigned(name: str) -> Unusable:
     return Unusable(
         "E0202",
         f"`{name}` may be unassigned",
-        "assign it first; to read a global of the same name, rename the local variable",
+        "it is a local variable, so give it a value before this use, and before any loop around it",
     )
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from .assignment import assign
 from .closures import seal
 from .conditions import condition, decide
-from .iteration import check_unrolling, fixed_items
+from .iteration import SHORT, check_unrolling, fixed_items
 from .joins import Join, branch, escapable, report
 from .loops import Plan, for_each
 from .operators import FALSE, TRUE
@@ -19,9 +19,6 @@ from .values import Constant, Scalar, Unusable, Value
 
 Comprehension = ast.GeneratorExp | ast.ListComp
 Consumer = Callable[[Value], None]
-
-_UNROLLED = 64
-"""A consumer unrolls a loop this short, so that its variable can index a tuple of mixed types."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +53,7 @@ def _scope(t: Tracer, source: Value) -> abc.Generator[Value]:
 def _drive(t: Tracer, source: Value, first: Value, consume: Consumer, state: set[str]) -> None:
     """Calls `consume` for each item, in loops that carry the variables in `state`."""
     if not isinstance(source, Generator):
-        for_each(t, Plan(t.node, state), first, consume, _UNROLLED)
+        for_each(t, Plan(t.node, state), first, consume, SHORT)
         return
     node = source.node
     walruses = state | assigned_names([node])
@@ -78,7 +75,7 @@ def _drive(t: Tracer, source: Value, first: Value, consume: Consumer, state: set
             passing(node.generators[depth].ifs)
 
         plan = Plan(node.generators[depth], walruses | own, live, live)
-        for_each(t, plan, iterable, each, _UNROLLED)
+        for_each(t, plan, iterable, each, SHORT)
 
     clause(0, first)
 

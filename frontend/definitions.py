@@ -7,11 +7,12 @@ import linecache
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import Any
 
 from ..core.diagnostics import Span
 from .liveness import Liveness
 from .source import FunctionNode
-from .syntax_tree import FUNCTIONS, assigned_names, body_of, parameters_of, walk_scope
+from .syntax_tree import FUNCTIONS, assigned_names, body_of, parameters_of, read_names, walk_scope
 
 _CONST = re.compile(r"'?(\w+\.)?Const\b")
 
@@ -29,6 +30,7 @@ class Definition:
         self.name = "<lambda>" if isinstance(node, ast.Lambda) else node.name
         self.body = body_of(node)
         self._nested: dict[FunctionNode, Definition] = {}
+        self._generators: dict[ast.GeneratorExp, Definition] = {}
 
     def nested(self, node: FunctionNode) -> Definition:
         """The definition of a function inside this one."""
@@ -37,6 +39,18 @@ class Definition:
                 node, self.file, internal=self.internal, owner=self.owner
             )
         return self._nested[node]
+
+    def item_function(self, node: ast.GeneratorExp) -> Definition:
+        """The function from an item to the element, for a generator with one plain clause."""
+        if node not in self._generators:
+            function: Any = ast.parse("def f(_item_): _ = _item_; return _").body[0]
+            for part in ast.walk(function):
+                ast.copy_location(part, node)
+            function.name = "<genexpr>"
+            function.body[0].targets = [node.generators[0].target]
+            function.body[1].value = node.elt
+            self._generators[node] = self.nested(function)
+        return self._generators[node]
 
     @cached_property
     def locals(self) -> frozenset[str]:
@@ -64,11 +78,17 @@ class Definition:
     @cached_property
     def captured(self) -> frozenset[str]:
         """The names that functions inside it read."""
-        return frozenset(name for inner in self.inner(self.body) for name in inner.free)
+        loops = (node.iter for node in walk_scope(self.body) if isinstance(node, ast.For))
+        # A `for` statement runs its generator's code between the iterations of its own.
+        lazy = read_names(node for node in walk_scope(loops) if isinstance(node, ast.GeneratorExp))
+        return frozenset(lazy.union(*(inner.free for inner in self.inner(self.body))))
 
     @cached_property
     def liveness(self) -> Liveness:
-        return Liveness(self.body, self.captured)
+        always = self.captured | {
+            p.arg for p in parameters_of(self.node)[:1] if "super" in self.free
+        }
+        return Liveness(self.body, always)
 
     @cached_property
     def compile_time_parameters(self) -> frozenset[str]:

@@ -84,6 +84,12 @@ def record_array(record: Record) -> Array:
     return array
 
 
+def field_names(record: Record) -> list[str]:
+    element = record_array(record).type.element
+    assert isinstance(element, RecordType)
+    return [field.name for field in element.fields]
+
+
 def record_fields(t: Tracer, record: Record) -> list[Value]:
     array = record_array(record)
     assert isinstance(array.type.element, RecordType)
@@ -150,14 +156,14 @@ def _prepare(
     if isinstance(value, Record):
         parts = record_fields(t, value)
     elif isinstance(value, Struct):
-        if element.cls not in (None, value.cls):
+        if element.cls not in (None, value.cls) and value.cls is not np.void:
             t.fail(
                 "E0303",
                 f"`{array.origin}` holds `{element.name}`, not `{value}`",
                 f"store a `{element.name}`, or a tuple of its fields",
             )
         names = [field.name for field in element.fields]
-        by_name = sorted(names) == sorted(value.names)
+        by_name = sorted(names) == sorted(value.names) and value.cls is not np.void
         parts = [value.items[value.names.index(n)] for n in names] if by_name else value.items
     else:
         parts = tuple_items(value) or [value] * len(element.fields)

@@ -17,7 +17,7 @@ from .joins import branch, report
 from .operators import ADD, OPERATORS, binary, contains, identical, negate, truth, unary
 from .registry import expression
 from .source import FunctionNode
-from .syntax_tree import defaults_of
+from .syntax_tree import assigned_names, defaults_of
 from .text import concatenate, formatted, is_text
 from .tracer import Abandoned, Tracer
 from .values import (
@@ -56,6 +56,13 @@ def read_name(t: Tracer, node: ast.Name) -> Value:
         names = [*t.definition.locals, *t.outer, *t.owner.function.__globals__, *dir(builtins)]
         help = suggestion(name, names) or "define it before the launch, or pass it as an argument"
         t.fail("E0201", f"`{name}` is not defined", help)
+    if isinstance(value, OneShot):
+        # Python would find it exhausted the second time.
+        message = f"`{name}` is an iterator, which can be used only once"
+        spent = Unusable("E0306", message, "pass `tuple(...)` of it, or what it iterates over")
+        if t.loops or not binding:
+            report(t, spent)
+        t.assign(name, spent)
     return report(t, value) if isinstance(value, Unusable) else value
 
 
@@ -94,7 +101,9 @@ def _spread(t: Tracer, nodes: Sequence[ast.expr]) -> list[Value]:
     for node in nodes:
         with t.at(node):
             starred = isinstance(node, ast.Starred)
-            values += fixed_items(t, t.evaluate(node.value)) if starred else [t.evaluate(node)]
+            values += (
+                fixed_items(t, consumed_at_once(t, node.value)) if starred else [t.evaluate(node)]
+            )
     return values
 
 
@@ -103,10 +112,32 @@ def _sequence(t: Tracer, node: ast.Tuple | ast.List) -> Value:
     return (Tuple if isinstance(node, ast.Tuple) else List)(tuple(_spread(t, node.elts)))
 
 
-@expression(ast.ListComp, ast.GeneratorExp)
-def _comprehension(t: Tracer, node: ast.ListComp | ast.GeneratorExp) -> Value:
-    items = tuple(collect(t, Generator(node)))
-    return List(items) if isinstance(node, ast.ListComp) else OneShot(items, "generator")
+@expression(ast.ListComp)
+def _comprehension(t: Tracer, node: ast.ListComp) -> Value:
+    return List(tuple(collect(t, Generator(node))))
+
+
+@expression(ast.GeneratorExp)
+def _generator(t: Tracer, node: ast.GeneratorExp) -> Value:
+    """A generator whose consumer is not known yet. It is a `map`, which is as lazy."""
+    clause, *more = node.generators
+    if more or clause.ifs or clause.is_async or assigned_names([node]):
+        t.fail(
+            "E0306",
+            "a generator with a filter, a walrus or several clauses has to be consumed on the spot",
+            "use a list comprehension; `sum`, `any`, `all`, `min`, `max`, `tuple` and `in` take it",
+        )
+    function = Closure((), t.definition.item_function(node), t.owner)
+    return OneShot((function, t.evaluate(clause.iter)), "map")
+
+
+def consumed_at_once(t: Tracer, node: ast.expr) -> Value:
+    """The value of an expression all of whose items are about to be taken."""
+    is_generator = isinstance(node, ast.GeneratorExp) and any(
+        clause.ifs or clause is not node.generators[0] for clause in node.generators
+    )
+    with t.at(node):
+        return List(tuple(collect(t, Generator(node)))) if is_generator else t.evaluate(node)  # pyright: ignore[reportArgumentType]
 
 
 @expression(ast.Lambda)
@@ -191,7 +222,14 @@ def _comparison(t: Tracer, node: ast.Compare) -> Value:
 
         return branch(t, truth(t, result), rest, lambda: result)
 
-    left, right = t.evaluate_all([node.left, node.comparators[0]])
+    first, *others = node.comparators
+    if (
+        isinstance(first, ast.GeneratorExp)
+        and isinstance(node.ops[0], ast.In | ast.NotIn)
+        and not others
+    ):
+        return from_pair(t.evaluate(node.left), Generator(first), 0)
+    left, right = t.evaluate_all([node.left, first])
     return from_pair(left, right, 0)
 
 

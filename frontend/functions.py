@@ -91,10 +91,10 @@ def definition_of(program: Program, function: FunctionType) -> Definition | Diag
 
 
 def is_foreign(function: FunctionType) -> bool:
-    """Whether a function is Python's or NumPy's, whose insides would only confuse a message."""
+    """Whether a function is Python's, NumPy's or our own, whose insides would only confuse."""
     module = function.__globals__.get("__name__", "")
     if is_frozen(module):
-        return module.partition(".")[0] != _LIBRARY.partition(".")[0]
+        return not module.startswith(_LIBRARY)
     file = function.__code__.co_filename
     standard = file.startswith((sysconfig.get_path("stdlib"), "<frozen "))
     return standard and "-packages" not in file

@@ -258,15 +258,15 @@ class _Adoption:
             self.size += len(names)
             if self.size > limits.VALUE_SIZE:
                 return Opaque(path, cls, *_TOO_LARGE)
-            return Struct(tuple([attribute(name) for name in names]), cls, names)
+            items = tuple([attribute(name) for name in names])
+            return Struct(items, cls, names, self._extras(found, read, path, names))
         if isinstance(found, tuple):
-            items = cast(Any, found)
-            length = len(items)
+            length = len(found := cast(Any, found))
             host.expect(host.follow(read, Step.LENGTH, None, path, length), Check.VALUE, length)
             if self.size + length > limits.VALUE_SIZE:
                 return Opaque(path, cls, *_TOO_LARGE)
             self.size += length
-            return Tuple(tuple([self._item(items, read, path, i, depth) for i in range(length)]))
+            return Tuple(tuple([self._item(found, read, path, i, depth) for i in range(length)]))
         if cls is slice:
             return Slice(tuple([attribute(name) for name in ("start", "stop", "step")]))
         if cls is types.MethodType:
@@ -279,6 +279,22 @@ class _Adoption:
             if isinstance(arguments, Tuple):
                 return Partial((function, *arguments.items, *named), tuple(keywords))
         return None
+
+    def _extras(
+        self, found: Any, read: Read | None, path: str, fields: tuple[str, ...]
+    ) -> tuple[tuple[str, Read, Numbers], ...]:
+        host, own = self.host, getattr(found, "__dict__", None)
+        if own is None or read is None:
+            return ()
+        table = host.read(read, Step.ATTRIBUTE, "__dict__", path, own)
+        host.expect(host.read(table, Step.LENGTH, None, path, len(own)), Check.VALUE, len(own))
+        extras: list[tuple[str, Read, Numbers]] = []
+        for name in sorted(own.keys() - {*fields, "__orig_class__"}):
+            entry = host.read(table, Step.ENTRY, name, f"{path}.{name}", own[name])
+            present = host.read(entry, Step.ITSELF, None, entry.path, own[name])
+            host.expect(present, Check.TYPE, type(own[name]))
+            extras.append((name, entry, self.numbers))
+        return tuple(extras)
 
     def keywords(self, found: Any, read: Read | None, path: str, depth: int) -> list[Value]:
         size = len(found)

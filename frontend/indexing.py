@@ -10,11 +10,13 @@ from ..core.diagnostics import count
 from ..core.templates import literal
 from ..core.types import INT, INT64, UINT64, RecordType
 from ..dialects.arrays import IndexOp
+from ..language.threads import Dim3
 from .calls import at_compile_time, call, known
 from .choices import as_number, choose
 from .conversions import convert, fits, materialise
 from .elements import (
     extent,
+    field_names,
     field_value,
     field_view,
     find_field,
@@ -79,11 +81,15 @@ def python_int(t: Tracer, value: Value, role: str) -> Constant | Scalar:
 
 def position(t: Tracer, index: Value, size: Value, subject: str) -> SSAValue:
     """Where a Python index points among `size` items, checked and counted from the start."""
+    if bound := method(t, index, "__index__"):
+        index = call(t, bound, [])
     index = as_number(t, index)
     type = number_type(index)
     if type is None or not type.is_integer:
         help = "convert it with `int(...)`, and divide with `//`"
-        if isinstance(index, Array | List):
+        if index.python_type is Dim3:
+            help = "take its `.x`, `.y` or `.z`"
+        elif isinstance(index, Array | List):
             help = "a kernel has no fancy indexing: loop over the indices"
         t.fail("E0304", f"an index must be an integer, not `{index}`", help, about=[index])
     at, length = known_int(index), known_int(size)
@@ -228,11 +234,9 @@ def _tuple_item(
 def set_item(t: Tracer, base: Value, index: Value, value: Value, name: str = "") -> None:
     """`base[index] = value`."""
     if isinstance(base, Record):
-        base = record_array(base)
         if _field_name(index) is None:
-            assert isinstance(base.type.element, RecordType)
-            names = Tuple(tuple(Constant(field.name) for field in base.type.element.fields))
-            index = get_item(t, names, index)
+            index = get_item(t, Tuple(tuple(map(Constant, field_names(base)))), index)
+        base = record_array(base)
     if isinstance(base, Array):
         require_writable(t, base)
         if (field := _field_name(index)) is not None:

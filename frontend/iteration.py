@@ -29,6 +29,9 @@ from .values import (
     tuple_items,
 )
 
+SHORT = 64
+"""A generator this short is unrolled, so that its variable can index a tuple of mixed types."""
+
 
 @dataclass(frozen=True)
 class Items:
@@ -75,11 +78,20 @@ def items_of(t: Tracer, value: Value) -> Items:
 
 
 def _one_shot(t: Tracer, value: OneShot) -> Items:
-    if value.kind == "generator":
-        return _listed(value.items)
+    if value.kind == "map":
+        function, *sources = value.items
+        rows = _zipped(t, [items_of(t, source) for source in sources])
+        # If it is short, the function may use the item as a compile-time value.
+        length = known_int(rows.length)
+        unrolled = length if length is not None and length <= SHORT else rows.unrolled
+        return Items(
+            rows.length, lambda i: call(t, function, tuple_items(rows.item(i)) or ()), unrolled
+        )
     if value.kind == "zip":
         return _zipped(t, [items_of(t, each) for each in value.items])
     inner = items_of(t, value.items[0])
+    if value.kind == "iter":
+        return inner
     if value.kind == "enumerate":
         start = value.items[1]
         return Items(
@@ -119,7 +131,7 @@ def fixed_items(t: Tracer, value: Value) -> list[Value]:
     if length is None:
         t.fail(
             "E0205",
-            f"the length of this `{value}` must be known at compile time",
+            "the length of this sequence must be known at compile time",
             "use a `for` loop, or take the length from a constant or an `fp.Const` parameter",
         )
     check_unrolling(t, length)

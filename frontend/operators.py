@@ -99,6 +99,8 @@ def refuse_operands(t: Tracer, symbol: str, operands: Sequence[Value]) -> NoRetu
     structs = [operand for operand in operands if isinstance(operand, Struct)]
     if any(isinstance(operand, Array) for operand in operands):
         help = "a kernel computes on single elements: index the array, or loop over it"
+    elif operands[0].python_type is str:
+        help = "build text with an f-string"
     elif structs:
         help = f"define the operator's method in `{structs[0].cls.__name__}`"
     elif all(map(number_type, operands)):
@@ -267,7 +269,7 @@ def identical(t: Tracer, left: Value, right: Value) -> Constant | Scalar:
     t.fail(
         "E0303",
         f"`is` cannot tell two `{left}` values apart in a kernel",
-        "compare their values with `==`",
+        "compare numbers with `==`; to tell arrays apart, pass a flag",
         about=[left, right],
     )
 

@@ -12,7 +12,7 @@ from .calls import call
 from .closures import seal
 from .conditions import decide
 from .conversions import fits, run_time
-from .expressions import make_closure, operate, read_name
+from .expressions import consumed_at_once, make_closure, operate, read_name
 from .indexing import get_item, set_item
 from .loops import Plan, for_each, while_loop
 from .registry import statement
@@ -46,7 +46,8 @@ def _expression(t: Tracer, node: ast.Expr) -> None:
 
 @statement(ast.Assign)
 def _assign(t: Tracer, node: ast.Assign) -> None:
-    value = t.evaluate(node.value)
+    unpacks = all(isinstance(target, ast.Tuple | ast.List) for target in node.targets)
+    value = consumed_at_once(t, node.value) if unpacks else t.evaluate(node.value)
     for target in node.targets:
         if isinstance(node.value, ast.BinOp) and isinstance(node.value.op, ast.Add):
             note_accumulation(t, target, [node.value.left, node.value.right], value)

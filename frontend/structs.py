@@ -1,6 +1,7 @@
 """Dataclasses and named tuples: making them, and finding their methods."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
@@ -45,6 +46,8 @@ def class_member(t: Tracer, cls: type, name: str, instance: Value | None) -> Val
         return Partial((unwrap("__func__"), Constant(cls)))
     if isinstance(found, property) and instance:
         return Getter((unwrap("fget"), instance))
+    if isinstance(found, functools.cached_property) and instance:
+        return Getter((unwrap("func"), instance))
     if isinstance(found, FunctionType) and instance:
         return Partial((adopt(found, read), instance))
     return adopt(found, read)
@@ -105,6 +108,9 @@ def construct(
 
     items = [given[name] if name in given else default(name) for name in names]
     instance = Struct(tuple(items), cls, names)
+    if method(t, instance, "__setattr__"):
+        message = f"`{cls.__name__}` has a `__setattr__`, which a kernel cannot run"
+        t.fail("E0301", message, "compute the fields in a classmethod instead")
     if is_dataclass and (hook := method(t, instance, "__post_init__")):
         call(t, hook, [])
     return instance

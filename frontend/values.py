@@ -247,10 +247,21 @@ class Struct(Group):
 
     cls: type
     names: tuple[str, ...]
+    extras: tuple[tuple[str, Read, Any], ...] = ()
+    """A host instance's other attributes: the name, its read, and when its numbers are known."""
 
     @property
     def python_type(self) -> type:
         return self.cls
+
+
+@dataclass(frozen=True, eq=False)
+class Super(Group):
+    """`super()` of its item: attributes come from the classes after `start` in the item's order."""
+
+    start: type
+
+    PYTHON_TYPE = super
 
 
 @dataclass(frozen=True, eq=False)
@@ -289,7 +300,7 @@ class Slice(Group):
 
 @dataclass(frozen=True, eq=False)
 class OneShot(Group):
-    """An iterator: `enumerate`, `zip`, `reversed`, or the items of a `generator`."""
+    """An iterator: `enumerate`, `zip`, `reversed`, `map` or `iter` of its items."""
 
     kind: str
 

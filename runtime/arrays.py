@@ -184,6 +184,9 @@ class Array(Described):
     def __complex__(self) -> complex:
         return complex(self.item())
 
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
     def __bool__(self) -> bool:
         return bool(self.item())
 
@@ -245,11 +248,16 @@ def host_array(value: Any, dtype: np.dtype[Any] | None) -> np.ndarray[Any, Any]:
     cls: type = type(first)  # pyright: ignore
     if dtypes.struct_fields(cls) is None:
         return np.asarray(value, dtype)
-    return np.asarray(_as_tuples(value), dtypes.dtype(cls) if dtype is None else dtype)
+    dtype = dtypes.dtype(cls) if dtype is None else dtype
+    return np.asarray(_as_tuples(value, dtype), dtype)
 
 
-def _as_tuples(value: Any) -> Any:
+def _as_tuples(value: Any, dtype: Any) -> Any:
     if isinstance(value, list):
-        return [_as_tuples(item) for item in value]  # pyright: ignore[reportUnknownVariableType]
-    names = dtypes.struct_fields(type(value))  # pyright: ignore[reportUnknownArgumentType]
-    return value if names is None else tuple(_as_tuples(getattr(value, name)) for name in names)
+        return [_as_tuples(item, dtype) for item in value]  # pyright: ignore[reportUnknownVariableType]
+    names = dtypes.struct_fields(value.__class__)
+    if names is None:
+        return value
+    if sorted(names) != sorted(dtype.names or ()):
+        raise TypeError(f"the fields of `{value.__class__.__name__}` are not those of {dtype}")
+    return tuple(_as_tuples(getattr(value, name), dtype[name]) for name in dtype.names)

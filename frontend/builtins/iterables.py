@@ -106,14 +106,12 @@ def _reversed(t: Tracer, sequence: Value, /) -> Value:
 
 @builtin(iter)
 def _iter(t: Tracer, iterable: Value, /) -> Value:
-    return OneShot(tuple(collect(t, iterable)), "generator")
+    return OneShot((iterable,), "iter")
 
 
 @builtin(map)
 def _map(t: Tracer, function: Value, iterable: Value, /, *more: Value) -> Value:
-    rows = collect(t, OneShot((iterable, *more), "zip"))
-    results = [call(t, function, row.items) for row in rows if isinstance(row, Tuple)]
-    return OneShot(tuple(results), "generator")
+    return OneShot((function, iterable, *more), "map")
 
 
 @builtin(tuple, takes_generators=True)

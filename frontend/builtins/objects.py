@@ -10,9 +10,10 @@ from ..attributes import find_attribute, get_attribute
 from ..calls import at_compile_time, call, is_callable, known
 from ..registry import builtin
 from ..structs import replaced
+from ..syntax_tree import parameters_of
 from ..text import concatenate, formatted, message, separated
 from ..tracer import Tracer
-from ..values import NONE, Constant, Partial, Struct, Tuple, Value
+from ..values import NONE, Constant, Partial, Struct, Super, Tuple, Value
 
 _BLANK = Constant("")
 
@@ -20,6 +21,18 @@ _BLANK = Constant("")
 @builtin(type)
 def _type(t: Tracer, value: Value, /) -> Value:
     return Constant(value.python_type)
+
+
+@builtin(super)
+def _super(t: Tracer, cls: Value | None = None, instance: Value | None = None, /) -> Value:
+    if cls is None:
+        cls = t.program.host.variable(t.ir, t.owner, "__class__")
+        first = [t.variables.get(p.arg) for p in parameters_of(t.definition.node)[:1]]
+        instance = first[0].value if first and first[0] else None
+    start = cls.value if isinstance(cls, Constant) else None
+    if not (isinstance(instance, Struct) and any(start is base for base in instance.cls.__mro__)):
+        t.fail("E0302", "`super` needs the instance of a method", "name the base class instead")
+    return Super((instance,), typing.cast(type, start))
 
 
 @builtin(isinstance)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import agrees, on_device, same_as_python
+from support import agrees, on_device, refused, same_as_python
 
 import fencepost as fp
 
@@ -295,3 +295,34 @@ def test_unpacking():
     same_as_python(shuffle, VALUES, VALUES.reshape(4, 2))
     with pytest.raises(ValueError, match="expected 2 values to unpack, and got 4"):
         on_device(shuffle, VALUES, VALUES.reshape(2, 4))
+
+
+def test_generators_and_map_are_lazy():
+    def first_above(values, limit):
+        for value in values:
+            if value > limit:
+                return value
+        return -1
+
+    def lazy(a, n):
+        total, scale = 0, 1
+        for k, v in enumerate(a[i] * scale for i in range(n)):
+            a[k + 1], scale = 100, 2
+            total += v
+        for weight, v in zip((1, 2), (a[i] for i in range(999)), strict=False):
+            total += weight * v
+        first, second = (a[i] for i in range(4) if i % 2)
+        return (
+            (total, first, second, 5 in (a[i] for i in (0, 999)), sum(map(abs, a))),
+            first_above((x * n for x in a), 20),
+        )
+
+    same_as_python(lazy, VALUES, 3)
+
+
+def test_an_iterator_is_never_silently_reused():
+    def twice(pairs):
+        return sum(x for x, _ in pairs) + sum(y for _, y in pairs)
+
+    error = refused(lambda a: print(twice(zip(a, a, strict=True))), VALUES, code="E0306")
+    assert "only once" in error.message

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 import io
 from collections import namedtuple
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pytest
-from support import on_device, refused, same_as_python
+from support import agrees, on_device, refused, same_as_python
 
 import fencepost as fp
 
@@ -318,3 +319,62 @@ def test_strings_none_and_isinstance():
             list(use("double", f32(1.5), None)[:-1]), use("double", f32(1.5), None)[-1]
         )
     )
+
+
+def test_attributes_of_an_instance_beyond_its_fields():
+    @dataclass
+    class Tuned:
+        a: int
+        scale = 1
+
+        def __getattr__(self, name):
+            return -1
+
+    def use(tuned):
+        return tuned.a * tuned.scale, tuned.missing
+
+    tuned = Tuned(3)
+    same_as_python(use, tuned)
+    for tuned.scale in (5, 7, 0.5):
+        same_as_python(use, tuned)
+
+
+def test_base_classes():
+    @dataclass
+    class Triple(Bar[f32]):
+        c: np.int8 = 0
+
+        @functools.cached_property
+        def total(self):
+            return self.a + self.b + self.c
+
+        def weight(self, n):
+            return self.total * n
+
+    @dataclass
+    class Heavy(Triple):
+        def weight(self, n):
+            if n > 2:
+                n -= 1
+            return super().weight(n) + 100
+
+    same_as_python(lambda x, n: Heavy(x, x, 1).weight(n), f32(2), 3)
+    assert fp.dtype(Heavy) == np.dtype([("a", "f4"), ("b", "f4"), ("c", "i1")], align=True)
+
+
+def test_instances_are_stored_by_field_name():
+    @dataclass
+    class Swapped:
+        y: f32
+        x: f32
+
+    assert fp.asarray([Vec(1, 2), Swapped(y=4, x=3)]).numpy().tolist() == [(1, 2), (3, 4)]
+    with pytest.raises(TypeError, match="fields of `Bar`"):
+        fp.asarray([Vec(1, 2), Bar(3, 4)])
+
+
+def test_records_are_swapped_through_a_copy():
+    def swap(r):
+        r[0], r[1] = r[1].copy(), r[0].copy()
+
+    agrees(swap, np.array([(1, 2.5), (3, 4.5)], "i2, f8"))
