@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import enum
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -206,7 +207,8 @@ def _compare(t: Tracer, op: Operator, left: Value, right: Value) -> Value:
     if op is NE:
         return negate(t, _compare(t, EQ, left, right))
     if fields := _compared_fields(t, op, left, right):
-        return _compare_in_order(t, op, *fields)
+        is_chain = op is EQ and sys.version_info >= (3, 13) and tuple_items(left) is None
+        return _all_equal(t, *fields) if is_chain else _compare_in_order(t, op, *fields)
     _refuse_exchange_result(t, left, right)
     comparable = Constant | Scalar | Member | Tuple | Struct | Function | Closure
     if op is EQ and isinstance(left, comparable) and isinstance(right, comparable):
@@ -229,6 +231,19 @@ def _compared_fields(
             kept = [i for i, field in enumerate(dataclasses.fields(left.cls)) if field.compare]
             return [left.items[i] for i in kept], [right.items[i] for i in kept]
     return None
+
+
+def _all_equal(t: Tracer, a: Sequence[Value], b: Sequence[Value]) -> Value:
+    """As a dataclass compares from Python 3.13 on: with `and`, which keeps a NumPy bool."""
+    result: Value = TRUE
+    for x, y in zip(a, b, strict=True):
+        result = branch(
+            t,
+            truth(t, result),
+            lambda x=x, y=y: _compare(t, EQ, x, y),
+            lambda so_far=result: so_far,
+        )
+    return result
 
 
 def _compare_in_order(t: Tracer, op: Operator, a: Sequence[Value], b: Sequence[Value]) -> Value:

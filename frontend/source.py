@@ -43,7 +43,9 @@ def find_definition(function: FunctionType) -> FunctionNode:
             node = parsed.find(code, function.__globals__)
             if node:
                 return node
-    raise ChangedSourceError if found_source else NoSourceError
+    # Text under a name such as `<string>` may be any other code's that had the same name.
+    is_file = not code.co_filename.startswith("<")
+    raise ChangedSourceError if found_source and is_file else NoSourceError
 
 
 def _texts(function: FunctionType) -> Iterator[str]:

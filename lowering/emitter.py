@@ -236,6 +236,9 @@ class Emitter:
         ordering: str | None = None,
     ) -> None:
         properties = self._access(value.type, alignment, ordering)
+        if ordering:
+            # Else LLVM splits a store of a float merged with an int in two, atomic or not.
+            properties["volatile_"] = UnitAttr()
         self.add(llvm.StoreOp.create(operands=[value, address], properties=properties))
 
     # Calls

@@ -269,14 +269,14 @@ def _require_host(x: _FunctionExport) -> None:
         _refuse("an LLVM atomic instruction, whose ordering the NVPTX back end may drop,")
 
 
-@_exports(llvm.LoadOp, llvm.StoreOp, knows="alignment ordering")
+@_exports(llvm.LoadOp, llvm.StoreOp, knows="alignment ordering volatile_")
 def _access(x: _FunctionExport, op: llvm.LoadOp | llvm.StoreOp) -> Any:
     number = op.ordering.value.data if op.ordering else 0
     ordering = number and (_ORDERINGS.get(number) or _refuse(f"the ordering {number}"))
     if ordering:
         _require_host(x)
     what = x[op.value] if isinstance(op, llvm.StoreOp) else str(_type(op.results[0].type))
-    opcode = _opcode(op) + " atomic" * bool(ordering)
+    opcode = _opcode(op) + " atomic" * bool(ordering) + " volatile" * ("volatile_" in op.properties)
     return x.spell(op, opcode, what, ",", x[op.ptr], ordering or "", _alignment(op))
 
 

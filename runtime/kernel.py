@@ -31,8 +31,8 @@ _MOST_SPECIALISATIONS = 256
 
 class _Specialisation(NamedTuple):
     guard: Guard
-    loaded: dict[str, Loaded]
-    """By device."""
+    device: str
+    loaded: Loaded
 
 
 class Kernel(Generic[P]):
@@ -94,13 +94,11 @@ class Kernel(Generic[P]):
         known = self._specialisations
         for each in known:
             bound = each.guard(self._function, arguments)
-            if not isinstance(bound, Read):
+            if not isinstance(bound, Read) and (bound[0] or default_name()) == each.device:
                 if each is not known[0]:
                     self._specialisations = [each, *(other for other in known if other is not each)]
-                if loaded := each.loaded.get(bound[0] or default_name()):
-                    start(loaded, geometry, bound[1], arguments)
-                    return
-                break
+                start(each.loaded, geometry, bound[1], arguments)
+                return
         loaded, slots = self._specialise(arguments)
         start(loaded, geometry, slots, arguments)
 
@@ -116,13 +114,8 @@ class Kernel(Generic[P]):
             _warn_of_cpu(arguments)
         device = get_device(bound[0])
         loaded = device.load(artifact)
-        known = self._specialisations
-        same = [each for each in known if not isinstance(each.guard(function, arguments), Read)]
-        if same:
-            same[0].loaded[device.name] = loaded
-        else:
-            new = _Specialisation(guard, {device.name: loaded})
-            self._specialisations = [new, *known[: _MOST_SPECIALISATIONS - 1]]
+        kept = self._specialisations[: _MOST_SPECIALISATIONS - 1]
+        self._specialisations = [_Specialisation(guard, device.name, loaded), *kept]
         return loaded, bound[1]
 
     def _compile(

@@ -18,8 +18,9 @@ def _machine() -> Any:
     # These convert to bfloat16 with subnormals flushed to zero, which NumPy does not.
     features.update({name: False for name in ("avx512bf16", "avxneconvert") if name in features})
     host = binding.Target.from_triple(binding.get_process_triple())
+    # The loader may put code and constants gigabytes apart, and would abort in the small model.
     return host.create_target_machine(
-        binding.get_host_cpu_name(), features.flatten(), opt=3, reloc="pic", codemodel="small"
+        binding.get_host_cpu_name(), features.flatten(), opt=3, reloc="static", codemodel="large"
     )
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import platform
 import random
 import re
 import shutil
@@ -189,3 +190,15 @@ def test_the_manuals_tables_are_current():
         page.write_text(text[:start] + tables + text[end:], encoding="utf-8")
     else:
         assert text[start:end] == tables
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it reads x86 assembly")
+def test_a_cpu_store_of_a_float_and_an_int_is_not_split():
+    @fp.kernel(checked=False)
+    def publish(cells, x, n):
+        fp.atomic.store(cells, 0, (x[0] * 3, n[0] + 1))
+
+    arguments = np.zeros(1, "f4, i4"), np.zeros(1, np.float32), np.zeros(1, np.int32)
+    asm = publish.compile(*arguments, target="cpu").asm
+    assert not re.search(r"movss\s+%xmm\d+, -?\d*\(", asm)
+    assert re.search(r"xchgq\s", asm)

@@ -44,7 +44,7 @@ def target(request, device):
 
 
 def launch(kernel, target, geometry, *arguments):
-    kernel.compile(*arguments, target=target)[geometry](*arguments)
+    (kernel.compile(*arguments, target=target) if target else kernel)[geometry](*arguments)
 
 
 def perform(name, cells, at, v):
@@ -60,7 +60,7 @@ def perform(name, cells, at, v):
     raise TimeoutError
 
 
-@fp.kernel
+@fp.kernel(checked=False)
 def contend(names, in_shared: fp.Const[bool], memory, values, olds):
     me = fp.thread_idx.x
     for k, name in enumerate(names):
@@ -265,3 +265,18 @@ def test_plain_records_come_back_as_tuples(target):
     pairs = fp.zeros(1, np.dtype("i2, f4", align=True))
     launch(step, target, (4, 50), pairs)
     assert pairs.item() == (200, 100)
+
+
+def test_subnormals_are_kept_except_by_float32_add(target):
+    @fp.kernel
+    def double(a):
+        tiny = a[2]
+        fp.atomic.update(a, 0, lambda x: x + tiny)
+        fp.atomic.add(a, 1, tiny)
+
+    for dtype, bits in [(np.float16, "u2"), (fp.bfloat16, "u2"), (np.float32, "u4"), (float, "u8")]:
+        a = fp.asarray(np.ones(3, bits).view(dtype))
+        launch(double, target, (1, 1), a)
+        by_update, by_add, _ = a.view(bits).numpy()
+        flushes = dtype is np.float32 and a.device != "cpu"
+        assert (by_update, by_add) == (2, 0 if flushes else 2)

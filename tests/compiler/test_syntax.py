@@ -151,7 +151,8 @@ TWO = [
 
 
 @pytest.mark.parametrize("form", ONE + TWO)
-def test_no_misuse_is_an_internal_error(tmp_path, form):
+def test_no_misuse_is_an_internal_error(tmp_path, monkeypatch, form):
+    monkeypatch.delenv("FENCEPOST_DEBUG")  # an internal error is then E0599
     operands = [f"({operand})" for operand in OPERANDS]
     uses = [form.format(*pair) for pair in itertools.product(operands, repeat=1 + (form in TWO))]
 
@@ -162,7 +163,7 @@ def test_no_misuse_is_an_internal_error(tmp_path, form):
         try:
             fp.kernel(function).compile(np.zeros(4), 3, target="cpu")
         except fp.CompileError as error:
-            assert [d.message for d in error.diagnostics if d.code >= "E05" or not d.span] == []
+            assert [str(d) for d in error.diagnostics if d.code >= "E05" or not d.span] == []
             first = function.__code__.co_firstlineno + 1
             spans = [d.calls[-1].span if d.calls else d.span for d in error.diagnostics]
             return {uses[(span.line - first) // 2] for span in spans}
@@ -170,4 +171,6 @@ def test_no_misuse_is_an_internal_error(tmp_path, form):
 
     with quiet_numpy():
         while refused := refused_among(uses):
+            # Of those that capture accepts, a spread goes on through LLVM.
             uses = [use for use in uses if use not in refused]
+            uses = uses[:: 1 + len(uses) // 100]

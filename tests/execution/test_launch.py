@@ -239,3 +239,21 @@ def test_ctrl_c_ends_a_cpu_kernel_that_waits_for_ever(tmp_path):
         "except KeyboardInterrupt: flag[0] = 1; wait[4, 4](flag); print('alive')\n"
     )
     assert run_python(script, timeout=60).stdout == "alive\n"
+
+
+def test_cpu_code_loads_into_a_fragmented_address_space(tmp_path):
+    """A kernel's code and its constants may land gigabytes apart, as they do beside a GPU."""
+    script = tmp_path / "fragmented.py"
+    script.write_text(
+        "import ctypes, mmap, numpy as np, fencepost as fp\n"
+        "from fencepost.runtime.cpu.loader import CpuKernel\n"
+        "def scale(a): a[0] = a[0] * 1.1 + 2.3\n"
+        "artifact = fp.kernel(scale).compile(np.zeros(1), target='cpu')._artifact\n"
+        "libc = ctypes.CDLL(None)\n"
+        "libc.mmap.restype = ctypes.c_size_t\n"
+        "flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS\n"
+        "start = libc.mmap(None, ctypes.c_size_t(300 << 32), 0, flags, -1, ctypes.c_long(0))\n"
+        "for i in range(1, 300): libc.munmap(ctypes.c_size_t(start + (i << 32)), mmap.PAGESIZE)\n"
+        "print(len([CpuKernel(artifact) for _ in range(600)]))\n"
+    )
+    assert run_python(script).stdout == "600\n"

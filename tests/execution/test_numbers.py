@@ -104,7 +104,7 @@ def edge_values(type):
     return np.array(picks).astype(type)
 
 
-@fp.kernel(contract=False)
+@fp.kernel(contract=False, checked=False)
 def apply_each(functions, columns, outputs):
     for i in range(fp.global_idx.x, len(columns[0]), fp.global_dim.x):
         for function, output in zip(functions, outputs, strict=True):
@@ -199,7 +199,7 @@ def test_bfloat16_promotes_like_float16():
     check_on_all_edges([operator.add, operator.mul, operator.lt], fp.bfloat16, fp.bfloat16)
 
 
-@fp.kernel
+@fp.kernel(checked=False)
 def convert_all(source, target):
     for i in range(fp.global_idx.x, len(source), fp.global_dim.x):
         target[i] = source[i]
