@@ -13,7 +13,7 @@ from ..facts import Facts
 from ..llvm_api import binding
 from ..optimise import load, optimise
 from .libdevice import link_libdevice
-from .narrow_stores import protect_narrow_stores
+from .ptxas_faults import avoid_ptxas_faults
 
 
 @functools.cache
@@ -28,7 +28,7 @@ def generate(module: ModuleOp, target: Target, facts: Facts, readable: bool) -> 
     link_libdevice(loaded, machine, context)
     optimise(loaded, machine, vectorise=False)
     llvm_ir = str(loaded) if readable else ""
-    ptx = protect_narrow_stores(machine.emit_assembly(loaded))
+    ptx = avoid_ptxas_faults(machine.emit_assembly(loaded))
     try:
         cubin, log = _assemble(ptx, target)
     except _NoAssemblerError as error:

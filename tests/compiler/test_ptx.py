@@ -85,6 +85,19 @@ def test_the_low_bits_of_a_float_are_stored_through_a_move():
     assert not re.search(rf"st\.global\.b8.*{quotient};", ptx)
 
 
+def test_a_bool_becomes_a_float_by_selection():
+    @fp.kernel(checked=False)
+    def bits(flags, other, out):
+        flag = flags[0] if len(flags) > 1 else other[0] < 2
+        fp.block.sync()
+        out[0] = np.float32(flag).view(np.uint32)
+
+    arguments = np.zeros(2, bool), np.zeros(2, np.int16), np.zeros(1, np.uint64)
+    ptx = bits.compile(*arguments, target="sm_90").asm
+    assert "0x3F800000, 0, flag" in ptx
+    assert not instructions(ptx, r"cvt\.rn\.f32")
+
+
 def test_an_unused_atomic_load_stays():
     @fp.kernel(checked=False)
     def floats(a):

@@ -10,3 +10,9 @@ from random_programs import check
 def test_random_programs_agree_with_python(device, first):
     totals = sum(map(check, range(first, first + 6)), collections.Counter())
     assert totals["finished"] >= 6
+
+
+@pytest.mark.parametrize("seed", [10198, 10394])
+def test_programs_that_print_a_bool_as_a_float(device, seed):
+    """Left to itself, ptxas gives these the bits of the integer 1 for 1.0."""
+    assert check(seed)["values"]

@@ -100,7 +100,7 @@ def test_generated_comparisons():
     def compare(a, b):
         return a == b, a != b, bool(a < b), bool(a >= b), a == (3, 4), a in (b, Vec.zero())
 
-    for other in (V, Vec(f32(3), f32(5)), Vec(f32(2), f32(9))):
+    for other in (Vec(f32(3), f32(4)), Vec(f32(3), f32(5)), Vec(f32(2), f32(9))):
         same_as_python(compare, V, other)
 
 

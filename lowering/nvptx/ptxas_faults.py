@@ -1,0 +1,72 @@
+"""Rewrites valid PTX that ptxas 13 would assemble wrongly.
+
+LLVM makes these sequences while it selects instructions, so they can be caught only in the PTX.
+"""
+
+import re
+from collections import Counter
+
+_WIDTHS = {"rs": 16, "r": 32, "rd": 64}
+_FLOAT_RESULT = re.compile(r"^\s*[a-z][\w.]*\.b?f(?:16|32|64)[\w.]*\s+(%\w+)", re.MULTILINE)
+_STORE = re.compile(r"^\t(st\.[\w.]*[bsu](8|16|32)\s+\[[^\]]*\],)([^;]*);", re.MULTILINE)
+_REGISTER = re.compile(r"%(rs|rd|r)\d+")
+_RESULT = re.compile(r"^\t[a-z][\w.]*\s+(%\w+),", re.MULTILINE)
+_FLAG = re.compile(r"^\tselp\.[bsu](?:16|32)\s+(%\w+), (?:1, 0|0, 1),", re.MULTILINE)
+_TO_FLOAT = re.compile(r"^\tcvt\.rn\.(b?f\d+)\.[us](16|32)\s+(%\w+), (%\w+);", re.MULTILINE)
+_ONES = {
+    "f16": ("b16", "0x3C00"),
+    "bf16": ("b16", "0x3F80"),
+    "f32": ("b32", "0x3F800000"),
+    "f64": ("b64", "0x3FF0000000000000"),
+}
+
+
+def avoid_ptxas_faults(ptx: str) -> str:
+    # Each function numbers its registers afresh.
+    functions = re.split(r"(?<=\n}\n)", ptx)
+    return "".join(_select_ones(_protect_narrow_stores(function)) for function in functions)
+
+
+def _select_ones(ptx: str) -> str:
+    """Converts a bool to a float by selecting the bits of 1.0.
+
+    Given `selp 1, 0`, a `cvt` to float, and an integer `cvt` of that float's bits, ptxas drops the
+    conversion to float.
+    """
+    writes = Counter(_RESULT.findall(ptx))
+    flags = {register for register in _FLAG.findall(ptx) if writes[register] == 1}
+
+    def mend(conversion: re.Match[str]) -> str:
+        type, width, result, source = conversion.groups()
+        if source not in flags:
+            return conversion[0]
+        bits, one = _ONES[type]
+        test = f".reg .pred flag; setp.ne.b{width} flag, {source}, 0;"
+        return f"\t{{ {test} selp.{bits} {result}, {one}, 0, flag; }}"
+
+    return _TO_FLOAT.sub(mend, ptx)
+
+
+def _protect_narrow_stores(ptx: str) -> str:
+    """Stores the low bits of a float, as for a misaligned one, by way of a `mov`.
+
+    LLVM's registers are untyped. Given `st.b8 [a], %rd1` where a float instruction wrote `%rd1`,
+    ptxas converts its value to an integer instead of taking its bits.
+    """
+    floats = set(_FLOAT_RESULT.findall(ptx))
+
+    def mend(store: re.Match[str]) -> str:
+        moves: list[str] = []
+
+        def copy(register: re.Match[str]) -> str:
+            width = _WIDTHS[register[1]]
+            if register[0] not in floats or width <= int(store[2]):
+                return register[0]
+            name = f"bits{len(moves)}"
+            moves.append(f".reg .b{width} {name}; mov.b{width} {name}, {register[0]};")
+            return name
+
+        sources = _REGISTER.sub(copy, store[3])
+        return f"\t{{ {' '.join(moves)} {store[1]}{sources}; }}" if moves else store[0]
+
+    return _STORE.sub(mend, ptx)
