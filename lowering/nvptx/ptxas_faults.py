@@ -1,10 +1,12 @@
-"""Rewrites valid PTX that ptxas 13 would assemble wrongly.
+"""Rewrites PTX that ptxas 13 would assemble wrongly, or that LLVM chose wrongly.
 
 LLVM makes these sequences while it selects instructions, so they can be caught only in the PTX.
 """
 
 import re
 from collections import Counter
+
+from .signed_zeros import keep_signed_zeros
 
 _WIDTHS = {"rs": 16, "r": 32, "rd": 64}
 _FLOAT_RESULT = re.compile(r"^\s*[a-z][\w.]*\.b?f(?:16|32|64)[\w.]*\s+(%\w+)", re.MULTILINE)
@@ -13,6 +15,7 @@ _REGISTER = re.compile(r"%(rs|rd|r)\d+")
 _RESULT = re.compile(r"^\t[a-z][\w.]*\s+(%\w+),", re.MULTILINE)
 _FLAG = re.compile(r"^\tselp\.[bsu](?:16|32)\s+(%\w+), (?:1, 0|0, 1),", re.MULTILINE)
 _TO_FLOAT = re.compile(r"^\tcvt\.rn\.(b?f\d+)\.[us](16|32)\s+(%\w+), (%\w+);", re.MULTILINE)
+_NEGATION = re.compile(r"^\t(neg|abs|sub)\.s16\s+(%\w+), (?:0, )?(%\w+);", re.MULTILINE)
 _ONES = {
     "f16": ("b16", "0x3C00"),
     "bf16": ("b16", "0x3F80"),
@@ -24,7 +27,24 @@ _ONES = {
 def avoid_ptxas_faults(ptx: str) -> str:
     # Each function numbers its registers afresh.
     functions = re.split(r"(?<=\n}\n)", ptx)
-    return "".join(_select_ones(_protect_narrow_stores(function)) for function in functions)
+    for mend in (_protect_narrow_stores, _select_ones, _wrap_negations, keep_signed_zeros):
+        functions = [mend(function) for function in functions]
+    return "".join(functions)
+
+
+def _wrap_negations(ptx: str) -> str:
+    """Negates a 16-bit integer in 32 bits, and truncates the result.
+
+    Given `neg.s16` or `abs.s16` of -32768 and then a sign extension, ptxas yields 32768.
+    """
+
+    def mend(negation: re.Match[str]) -> str:
+        name, result, source = negation.groups()
+        widen = f".reg .b32 wide; cvt.s32.s16 wide, {source};"
+        negate = f"{'abs' if name == 'abs' else 'neg'}.s32 wide, wide;"
+        return f"\t{{ {widen} {negate} cvt.u16.u32 {result}, wide; }}"
+
+    return _NEGATION.sub(mend, ptx)
 
 
 def _select_ones(ptx: str) -> str:

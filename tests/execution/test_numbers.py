@@ -369,3 +369,26 @@ def test_where_paths_meet_a_variable_has_one_type():
     assert on_device(meet, False, 300, u8(2)) == "np.uint8(2)"
     with pytest.raises(OverflowError):
         on_device(meet, True, 300, u8(2))
+
+
+@pytest.mark.parametrize("kind", [np.int8, np.int16, np.int32])
+def test_the_negation_of_the_least_integer_wraps_before_it_widens(kind):
+    with quiet_numpy():
+        same_as_python(lambda x: (i64(-x), i64(abs(x)), i64(0 - x)), kind(np.iinfo(kind).min))
+
+
+@pytest.mark.parametrize("kind", [f16, f32, f64])
+@pytest.mark.parametrize("zero", [0.0, -0.0], ids=["plus", "minus"])
+def test_a_tie_with_a_constant_zero_keeps_the_first_sign(kind, zero):
+    bound = kind(zero)
+
+    def extremes(w, x, y, z):
+        return min(bound, w), max(bound, x), min(y, bound), max(z, bound)
+
+    def choices(w, x, y, z):
+        first = (w if w <= bound else bound, x if x >= bound else bound)
+        return first, (bound if y >= bound else y, bound if z <= bound else z)
+
+    for value in (0.0, -0.0, 1.0, -1.0, NAN):
+        same_as_python(extremes, *[kind(value)] * 4)
+        same_as_python(choices, *[kind(value)] * 4)

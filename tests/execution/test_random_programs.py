@@ -16,3 +16,14 @@ def test_random_programs_agree_with_python(device, first):
 def test_programs_that_print_a_bool_as_a_float(device, seed):
     """Left to itself, ptxas gives these the bits of the integer 1 for 1.0."""
     assert check(seed)["values"]
+
+
+@pytest.mark.parametrize("seed", [10580, 11254])
+def test_programs_that_negate_the_least_int16(device, seed):
+    """Left to itself, ptxas gives these 32768."""
+    assert check(seed)["values"]
+
+
+def test_a_program_that_takes_the_minimum_of_two_zeros(device):
+    """Left to itself, LLVM gives this one -0.0 for 0.0."""
+    assert check(11185)["values"]

@@ -1,0 +1,26 @@
+"""Undoes LLVM's choice of `min` or `max` where that changes the sign of a zero.
+
+While it selects instructions, LLVM turns `x if x < 0.0 else 0.0` into `min x, 0.0`. The comparison
+takes -0.0 and 0.0 as equal and so yields the constant; the instruction takes -0.0 as the lesser.
+"""
+
+import re
+
+_EXTREME = re.compile(r"^\t(min|max)\.f(16|32|64)\s+(%\w+), (%\w+), ([%\w]+);", re.MULTILINE)
+_CONSTANT = re.compile(r"^\tmov\.b\d+\s+(%\w+), (0[xfd]\w+);", re.MULTILINE)
+_LOSING_ZERO = {"min": re.compile(r"0[xfd]0+"), "max": re.compile(r"0[xfd]80+")}
+
+
+def keep_signed_zeros(function: str) -> str:
+    """Rewrites the PTX of one function."""
+    constants: dict[str, str] = dict(_CONSTANT.findall(function))
+
+    def mend(extreme: re.Match[str]) -> str:
+        name, width, result, value, bound = extreme.groups()
+        if not _LOSING_ZERO[name].fullmatch(constants.get(bound, bound)):
+            return extreme[0]
+        test = f"setp.{'lt' if name == 'min' else 'gt'}.f{width} beyond, {value}, {bound};"
+        select = f"selp.b{width} {result}, {value}, {bound}, beyond;"
+        return f"\t{{ .reg .pred beyond; {test} {select} }}"
+
+    return _EXTREME.sub(mend, function)
