@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := api compiler core dialects frontend language lowering passes runtime
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-browser docs lint bench clean
 
 # Counts the bytes of a file: `make demo FILE=path`.
 demo: $(VENV)/.linked
@@ -12,6 +12,14 @@ demo: export DEMO_FILE = $(value FILE)
 
 test: $(VENV)/.test $(VENV)/.linked
 	$(BIN)/python -m pytest -n auto $(ARGS)
+
+# These two need Chromium on the path, or named by CHROMIUM.
+test-browser: $(VENV)/.browser $(VENV)/.test $(VENV)/.linked
+	FENCEPOST_NEEDS_BROWSER=1 $(BIN)/python -m pytest tests/inspection/test_browser.py $(ARGS)
+
+docs: $(VENV)/.browser $(VENV)/.test $(VENV)/.linked
+	$(BIN)/python docs/make_dialect_page.py
+	SCREENSHOT=docs/report.png $(MAKE) test-browser ARGS="-k picture"
 
 lint: $(VENV)/.lint $(VENV)/.linked
 	$(BIN)/ruff check .
@@ -38,6 +46,6 @@ $(VENV)/.linked: pyproject.toml $(shell find $(SOURCES) -type d -not -name __pyc
 	$(INSTALL) $(EDITABLE) .
 	@touch $@
 
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.test $(VENV)/.lint $(VENV)/.browser: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(INSTALL) $(EDITABLE) ".[$*]"
 	@touch $@

@@ -6,11 +6,14 @@ What is not exported here, from `fencepost.dialects` or from `fencepost.passes` 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from fencepost.core import hooks as _hooks
+
 if TYPE_CHECKING:
     from ml_dtypes import bfloat16
 
     from fencepost.compiler.job import Stage
     from fencepost.compiler.pipeline import Pipeline
+    from fencepost.compiler.resources import Resources
     from fencepost.core.diagnostics import Diagnostic
     from fencepost.core.dtypes import dtype
     from fencepost.core.errors import CompileError, Error, LaunchError
@@ -26,10 +29,11 @@ if TYPE_CHECKING:
         thread_idx,
     )
     from fencepost.runtime.arrays import Array
-    from fencepost.runtime.compiled import CompiledKernel
+    from fencepost.runtime.compiled import CompiledKernel, Report
     from fencepost.runtime.creation import asarray, empty, empty_like, full, zeros
     from fencepost.runtime.devices import devices, synchronize
     from fencepost.runtime.kernel import Kernel, kernel
+    from fencepost.runtime.saved import load_ir
 
 __version__ = "0.1.0"
 
@@ -43,6 +47,8 @@ __all__ = [
     "Kernel",
     "LaunchError",
     "Pipeline",
+    "Report",
+    "Resources",
     "Stage",
     "asarray",
     "atomic",
@@ -59,6 +65,7 @@ __all__ = [
     "global_idx",
     "grid_dim",
     "kernel",
+    "load_ir",
     "local",
     "shared",
     "static_range",
@@ -71,6 +78,7 @@ _EXPORTS = {
     "ml_dtypes": "bfloat16",
     ".compiler.job": "Stage",
     ".compiler.pipeline": "Pipeline",
+    ".compiler.resources": "Resources",
     ".core.diagnostics": "Diagnostic",
     ".core.dtypes": "dtype",
     ".core.errors": "CompileError Error LaunchError",
@@ -79,10 +87,11 @@ _EXPORTS = {
     ".language.memory": "local shared",
     ".language.threads": "block_dim block_idx global_dim global_idx grid_dim thread_idx",
     ".runtime.arrays": "Array",
-    ".runtime.compiled": "CompiledKernel",
+    ".runtime.compiled": "CompiledKernel Report",
     ".runtime.creation": "asarray empty empty_like full zeros",
     ".runtime.devices": "devices synchronize",
     ".runtime.kernel": "Kernel kernel",
+    ".runtime.saved": "load_ir",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
@@ -90,9 +99,18 @@ if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
+            if name in ("dialects", "passes"):
+                return importlib.import_module(f".{name}", __name__)
             raise AttributeError(f"module 'fencepost' has no attribute {name!r}")
         globals()[name] = value = getattr(importlib.import_module(_HOMES[name], __name__), name)
         return value
+
+
+def _render_report(artifact: Any) -> str:
+    return importlib.import_module(".report.page", __name__).render(artifact)
+
+
+_hooks.render_report = _render_report
 
 
 def __dir__() -> list[str]:

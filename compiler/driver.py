@@ -1,126 +1,130 @@
-"""Runs a job: capture, the pipeline, then LLVM."""
+"""Runs a job: capture or saved IR, the pipeline, then LLVM."""
 
-import gc
-import os
-import sys
-import threading
+import dataclasses
+import linecache
 import time
 import traceback
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import contextmanager
+from typing import Any, NamedTuple
 
-from xdsl.passes import ModulePass
-from xdsl.utils.arg_spec import parse_pipeline
-from xdsl.utils.exceptions import ArgSpecParseError
+from xdsl.dialects.builtin import ModuleOp
 
 from ..core import settings
-from ..core.diagnostics import Diagnostic, listing, suggestion
+from ..core.diagnostics import Diagnostic, listing
 from ..core.errors import CompileError, Error, refusal
+from ..core.reads import Interface, ReadLog
+from ..core.stack import deep_stack
 from ..core.targets import CPU_TARGET, Target
-from ..dialects.module import layout_of, set_target
+from ..core.watching import Watch
+from ..dialects import module as header
+from ..dialects.functions import FuncOp
+from ..dialects.parsing import parse_module
 from ..dialects.text import new_context, print_module
+from ..dialects.verification import find_fault, is_kernel
 from ..frontend.capture import Captured, capture
-from ..lowering.facts import facts_of, is_lowered
+from ..lowering.facts import facts_of
 from ..lowering.families import FAMILIES
-from ..lowering.lower_to_llvm import LowerToLlvm
-from ..passes import Inline, LegalizeAtomics, LimitRecursion, MarkSpins, RemoveChecks, Validate
+from ..passes import LowerBuiltins
+from ..passes.foreign import apply_checked
+from ..passes.lower_builtins import builtins_in
 from ..passes.validate import find_errors
-from .job import Artifact, Job, Stage
-from .pipeline import Pipeline
+from .declared import read_constants, read_parameters
+from .dump import Dump
+from .job import Artifact, Job, SavedIr, Stage
+from .pipeline import Pipeline, entries_of
+from .registry import instance_of, is_ours
 
-PASSES = {
-    cls.name: cls
-    for cls in (
-        Validate,
-        MarkSpins,
-        Inline,
-        LimitRecursion,
-        RemoveChecks,
-        LegalizeAtomics,
-        LowerToLlvm,
-    )
-}
+_Observer = Callable[[Stage], None]
 
-_EXTRA_FRAMES = 50_000
-"""The front end recurses as deeply as the source nests, which `core.limits` bounds."""
 
-_lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire,
-    after_in_parent=_lock.release,
-    after_in_child=_lock._at_fork_reinit,  # pyright: ignore
-)
+class _Input(NamedTuple):
+    """A module, and how it relates to the host."""
+
+    module: ModuleOp
+    log: ReadLog
+    parameters: dict[str, int]
+    exceptions: dict[str, type[BaseException]]
+    remarks: tuple[Diagnostic, ...] = ()
+
+    @property
+    def interface(self) -> Interface:
+        return Interface(tuple(self.log.reads), self.parameters, self.exceptions)
 
 
 @contextmanager
-def _compiling() -> Generator[None]:
-    with _lock:
-        limit, collecting = sys.getrecursionlimit(), gc.isenabled()
-        sys.setrecursionlimit(limit + _EXTRA_FRAMES)
-        # IR is a large cyclic graph that stays alive, so collecting meanwhile only costs time.
-        gc.disable()
-        try:
-            yield
-        finally:
-            sys.setrecursionlimit(limit)
-            if collecting:
-                gc.enable()
-
-
-def run(job: Job) -> Artifact:
-    """Compiles a job, or raises `CompileError`."""
+def _compiling(name: str, suspects: Iterable[str]) -> Generator[None]:
+    """Turns whatever else goes wrong into a `CompileError`."""
     try:
-        with _compiling():
-            return _run(job)
+        with deep_stack():
+            yield
     except Error:
         raise
     except RecursionError:
-        message = f"`{job.function.__name__}` nests too deeply for this Python to compile it"
+        message = f"`{name}` nests too deeply for this Python to compile it"
         raise refusal("E0105", message, "flatten its branches, expressions or calls") from None
     except Exception as error:
         if settings.debugging():
             raise
-        raise refusal(
-            "E0599",
-            f"the compiler failed on `{job.function.__name__}`",
-            "this is a fault in fencepost: please report it; FENCEPOST_DEBUG=1 shows more",
-            traceback.format_exception_only(error)[0].strip()[:500],
-        ) from None
+        help = "this is a fault in fencepost: please report it; FENCEPOST_DEBUG=1 shows more"
+        notes = [traceback.format_exception_only(error)[0].strip()[:500]]
+        if suspects := list(suspects):
+            notes.append(f"the cause may lie in {listing(suspects)}")
+        raise refusal("E0599", f"the compiler failed on `{name}`", help, *notes) from None
 
 
-def _run(job: Job) -> Artifact:
+def _suspects(source: Any, pipeline: Pipeline) -> Iterable[str]:
+    if isinstance(source, SavedIr):
+        yield "edits to the IR"
+    for entry in entries_of(pipeline):
+        if not is_ours(instance_of(entry)):
+            yield f"the pass `{entry.name}`"
+
+
+def run(job: Job) -> Artifact:
+    """Compiles a job, or raises `CompileError`."""
+    name = job.source.name if isinstance(job.source, SavedIr) else job.source.__name__
+    dump = Dump(folder, name) if (folder := settings.dump_folder()) else None
+    observers = [each for each in (job.observer, dump and dump.stage) if each]
+    if isinstance(job.source, SavedIr) and job.source.file == "<ir>":  # so that errors can quote it
+        linecache.cache["<ir>"] = (0, None, job.source.text.splitlines(keepends=True), "<ir>")
+    with _compiling(name, _suspects(job.source, job.pipeline)):
+        artifact = _run(dataclasses.replace(job, readable=True) if dump else job, name, observers)
+    if dump:
+        dump.machine_code(artifact)
+    return artifact
+
+
+def _run(job: Job, name: str, observers: list[_Observer]) -> Artifact:
     started = time.perf_counter()
-    captured = capture(job.function, job.arguments, job.options)
-    module, context = captured.module, new_context()
-    if captured.errors:
-        raise CompileError(_all_errors(job, captured))
-    target = job.target if isinstance(job.target, Target) else job.target(captured.interface)
-    set_target(module, target)
+    saved = job.source if isinstance(job.source, SavedIr) else None
+    given = _from_text(saved) if saved else _from_python(job)
+    module = given.module
+    target = job.target if isinstance(job.target, Target) else job.target(given.interface)
+    _retarget(module, target)
+
     stages: list[Stage] = []
-
-    def finish_stage(name: str) -> None:
-        seconds = time.perf_counter() - started
-        if settings.debugging():
-            module.verify()
-        if job.readable:
-            stages.append(Stage(name, print_module(module), seconds))
-
-    finish_stage("capture")
-    for each in _passes(job.pipeline):
-        started = time.perf_counter()
-        each.apply(context, module)
-        finish_stage(each.name)
-    if not is_lowered(module):
+    observers = [stages.append, *observers] if job.readable else observers
+    users = [e.instance for e in entries_of(job.pipeline) if not is_ours(instance_of(e))]
+    watch = Watch([*users, *{type(op): None for op in builtins_in(module)}])
+    _run_passes(module, job.pipeline, saved.dialects if saved else (), observers, started)
+    if not header.is_lowered(module):
         raise refusal("E0505", "the pipeline did not lower the kernel", "end it in `lower-to-llvm`")
-    facts = facts_of(module)
+    watch.record(given.log)
+    layout = header.layout_of(module)
+    added = [p for p in layout.parameters if p.name not in given.parameters]
+    names = [p.name for p in added]
+    given.parameters.update(read_parameters(given.log, added, header.signature_of(module), names))
+
+    facts, target = facts_of(module), header.target_of(module)
     machine = FAMILIES[target.family].generate(module, target, facts, job.readable)
     return Artifact(
-        name=job.function.__name__,
+        name=name,
         symbol=facts.symbol,
         target=target,
-        options=job.options,
-        layout=layout_of(module),
-        interface=captured.interface,
+        options=header.options_of(module),
+        layout=layout,
+        interface=given.interface,
         sites=facts.sites,
         prints=facts.prints,
         recursive=facts.recursive,
@@ -130,27 +134,28 @@ def _run(job: Job) -> Artifact:
         asm=machine.asm,
         llvm_ir=machine.llvm_ir,
         stages=tuple(stages),
-        remarks=captured.remarks,
+        sources=(sources := header.sources_of(module)),
+        source_lines={path: _lines_of(path, saved) for path in sources.values() if job.readable},
+        remarks=given.remarks,
     )
 
 
-def _passes(pipeline: Pipeline) -> list[ModulePass]:
-    passes: list[ModulePass] = []
-    try:
-        for spec in parse_pipeline(str(pipeline)):
-            if spec.name not in PASSES:
-                help = suggestion(spec.name, PASSES) or f"the passes are {listing(PASSES, 'and')}"
-                raise refusal("E0505", f"there is no pass `{spec.name}`", help)
-            passes.append(PASSES[spec.name].from_spec(spec))
-    except (ValueError, ArgSpecParseError) as error:
-        help = 'options are separated by spaces: "legalize-atomics{loads=cmpxchg stores=exchange}"'
-        raise refusal("E0505", "a pass has bad options", help, str(error).strip()) from None
-    return passes
+def _lines_of(path: str, saved: SavedIr | None) -> list[str]:
+    return saved.text.splitlines() if saved and path == saved.file else linecache.getlines(path)
+
+
+def _from_python(job: Job) -> _Input:
+    captured = capture(job.source, job.arguments, job.options)  # pyright: ignore[reportArgumentType]
+    if captured.errors:
+        raise CompileError(_all_errors(job, captured))
+    return _Input(
+        captured.module, captured.log, captured.parameters, captured.exceptions, captured.remarks
+    )
 
 
 def _all_errors(job: Job, captured: Captured) -> list[Diagnostic]:
     """The front end's errors, and those that validation finds in what it did capture."""
-    set_target(captured.module, job.target if isinstance(job.target, Target) else CPU_TARGET)
+    header.set_target(captured.module, job.target if isinstance(job.target, Target) else CPU_TARGET)
     errors = [*captured.errors, *find_errors(captured.module)]
 
     def outermost_line(error: Diagnostic) -> int:
@@ -158,3 +163,104 @@ def _all_errors(job: Job, captured: Captured) -> list[Diagnostic]:
         return span.line if span else 0
 
     return sorted(errors, key=outermost_line)
+
+
+def _from_text(saved: SavedIr) -> _Input:
+    module, log = parse_module(saved.text, saved.file, saved.dialects), ReadLog()
+    log.portable = False
+    named = {*header.texts_of(module, header.BY_KEYWORD), *header.texts_of(module, header.ADDED)}
+    read_constants(log, header.texts_of(module, header.CONSTANTS), saved.signature)
+    parameters = read_parameters(log, header.layout_of(module).parameters, saved.signature, named)
+    return _Input(module, log, parameters, {})
+
+
+def _is_fixed(module: ModuleOp) -> bool:
+    return header.TARGET_FIXED in module.attributes or header.is_lowered(module)
+
+
+def _retarget(module: ModuleOp, target: Target) -> None:
+    if _is_fixed(module) and (own := header.target_of(module)) is not target:
+        raise refusal(
+            "E0507",
+            f"this IR has been legalized or lowered for {own.name}, and not for {target.name}",
+            f"start from an earlier stage, or from one that was compiled for {target.name}",
+        )
+    header.set_target(module, target)
+
+
+def _run_passes(
+    module: ModuleOp,
+    pipeline: Pipeline,
+    dialects: Iterable[Any],
+    observers: list[_Observer],
+    started: float,
+) -> None:
+    context = new_context(dialects)
+
+    def finish_stage(name: str, *, trusted: bool) -> str:
+        seconds = time.perf_counter() - started
+        if trusted and settings.debugging() and (fault := find_fault(module)):
+            raise AssertionError(f"after {name}: {fault.message}")
+        text = print_module(module) if observers else ""
+        for observe in observers:
+            observe(Stage(name, text, seconds))
+        return text
+
+    text = finish_stage("capture", trusted=True)
+    for each in map(instance_of, entries_of(pipeline)):
+        if is_ours(each):
+            _require_kernel_dialect(module, each.name)
+        trusted = is_ours(each) and not (isinstance(each, LowerBuiltins) and builtins_in(module))
+        before = "" if trusted else text or print_module(module)
+        started = time.perf_counter()
+        if trusted:
+            each.apply(context, module)
+        else:
+            apply_checked(each, context, module, before)
+        text = finish_stage(each.name, trusted=trusted)
+
+
+def _require_kernel_dialect(module: ModuleOp, name: str) -> None:
+    if header.is_lowered(module):
+        message = f"`{name}` works on the kernel dialect, and the module is already lowered"
+        raise refusal("E0505", message, "put it before `lower-to-llvm`")
+    if not is_kernel(module):
+        help = "start from a stage that `fencepost compile --emit capture` prints"
+        raise refusal("E0507", f"`{name}` needs a kernel, and this module is not one", help)
+
+
+def read_ir(text: str, file: str, dialects: Iterable[Any]) -> SavedIr:
+    """Parses and verifies saved IR, or raises `CompileError`."""
+    dialects = tuple(dialects)
+    module = parse_module(text, file, dialects)
+    if not is_kernel(module):
+        _require_kernel_dialect(module, "fp.load_ir")
+    entries = (op.display_name for op in module.ops if isinstance(op, FuncOp) and op.entry)
+    return SavedIr(
+        text,
+        file,
+        dialects,
+        name=facts_of(module).name if header.is_lowered(module) else next(entries),
+        signature=header.signature_of(module),
+        options=header.options_of(module),
+        target=header.target_of(module),
+        target_is_fixed=_is_fixed(module),
+        is_lowered=header.is_lowered(module),
+    )
+
+
+def transform(
+    text: str,
+    file: str,
+    dialects: Iterable[Any],
+    pipeline: Pipeline,
+    target: Target | None,
+    observer: _Observer,
+) -> None:
+    """Runs passes on IR text, which need not be a kernel's, and shows each stage to `observer`."""
+    started = time.perf_counter()
+    with _compiling(file, ["edits to the IR", *_suspects(None, pipeline)]):
+        module = parse_module(text, file, dialects)
+        if target:
+            _retarget(module, target)
+        _run_passes(module, pipeline, dialects, [observer], started)

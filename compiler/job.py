@@ -1,6 +1,7 @@
 """What is asked of the compiler, and what it gives back."""
 
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -22,10 +23,25 @@ class Stage(NamedTuple):
 
 
 @dataclass(frozen=True)
+class SavedIr:
+    """IR text that is known to parse, and what its module says of itself."""
+
+    text: str
+    file: str
+    dialects: tuple[Any, ...]
+    name: str
+    signature: inspect.Signature
+    options: Options
+    target: Target
+    target_is_fixed: bool
+    is_lowered: bool
+
+
+@dataclass(frozen=True)
 class Job:
     """One kernel, for arguments like these: one for each parameter."""
 
-    function: PythonFunction
+    source: PythonFunction | SavedIr
     arguments: Mapping[str, Any]
     options: Options
     pipeline: Pipeline
@@ -33,6 +49,8 @@ class Job:
     """A launch knows its target only once capture has found which arrays the kernel uses."""
     readable: bool = False
     """Whether to keep the stages, the LLVM IR and the assembly."""
+    observer: Callable[[Stage], None] | None = None
+    """Is shown each stage as soon as it is there, so also those before a failure."""
 
 
 @dataclass(frozen=True)
@@ -54,4 +72,8 @@ class Artifact:
     asm: str
     llvm_ir: str
     stages: tuple[Stage, ...]
+    sources: Mapping[str, str]
+    """The path behind each short file name in the stages."""
+    source_lines: Mapping[str, Sequence[str]]
+    """The text of each of those files at the time, if the stages were kept."""
     remarks: tuple[Diagnostic, ...]

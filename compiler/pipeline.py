@@ -1,17 +1,25 @@
-"""The passes that a kernel goes through. They are kept as text, so that this needs no xDSL."""
+"""The passes that a kernel goes through. Our own are kept as names, so that this needs no xDSL."""
 
 from __future__ import annotations
 
-import re
-from dataclasses import dataclass
+import importlib
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..core.diagnostics import suggestion
+from ..core import limits
+from ..core.diagnostics import listing, suggestion
 from ..core.errors import refusal
+from ..core.pipeline_text import PassText, parse_pipeline
 
-_DEFAULT = (
+if TYPE_CHECKING:
+    from ..passes.options import Pass
+
+DEFAULT_NAMES = (
     # First, so that every error points at code as the user wrote it.
     "validate",
-    # Before `legalize-atomics`, whose retry loops wait for nobody; before `inline`, which it feeds.
+    # Early, so that a builtin may be made of anything that a kernel can hold.
+    "lower-builtins",
+    # Before `inline`, which it feeds.
     "mark-spins",
     "inline",
     "limit-recursion",
@@ -20,42 +28,131 @@ _DEFAULT = (
     "legalize-atomics",
     "lower-to-llvm",
 )
-_PASS = re.compile(r"[\w-]+(\{[^{}]*\})?")
 
 
-@dataclass(frozen=True)
+class Entry(NamedTuple):
+    """One pass. `instance` is None for one of ours that has no options."""
+
+    name: str
+    text: str
+    instance: Any
+
+
+def position_of(name: str, names: Sequence[str], occurrence: int | None, what: str) -> int:
+    """Where `name` stands among `names`. Raises `ValueError` with a message and some help."""
+    places = [i for i, each in enumerate(names) if each == name]
+    if not places:
+        others = f"choose {listing(dict.fromkeys(names))}" if names else "the pipeline is empty"
+        help = suggestion(str(name), names) or others
+        raise ValueError(f"there is no {what} `{name}` here", help)
+    if occurrence is None and len(places) == 1:
+        return places[0]
+    if occurrence is None or not -len(places) <= occurrence < len(places):
+        times = "once" if len(places) == 1 else f"{len(places)} times"
+        help = "say which with `occurrence=0` for the first, up to `occurrence=-1` for the last"
+        raise ValueError(f"`{name}` occurs {times}", help)
+    return places[occurrence]
+
+
 class Pipeline:
-    """An immutable list of xDSL passes."""
+    """An immutable list of xDSL passes. Start from `Pipeline.default()` or `Pipeline.parse`.
 
-    _passes: tuple[str, ...]
+    Where a method takes `pass_`, that is a `ModulePass`, or the text of one such as
+    `"legalize-atomics{loads=cmpxchg}"`. If `name` occurs more than once, `occurrence` says which is
+    meant: it counts from 0, or back from -1.
+    """
+
+    __slots__ = ("_entries",)
+
+    def __init__(self, _entries: tuple[Entry, ...] = ()) -> None:
+        if not all(isinstance(entry, Entry) for entry in _entries):  # pyright: ignore[reportUnnecessaryIsInstance]
+            raise TypeError("make a pipeline with `Pipeline.default()` or `Pipeline.parse(text)`")
+        if len(_entries) > limits.PASSES:
+            message = f"the pipeline has more than {limits.PASSES} passes"
+            raise refusal("E0505", message, "repeat work inside a pass instead")
+        self._entries = _entries
 
     @classmethod
     def default(cls) -> Pipeline:
         """The passes that a kernel gets unless it is given others."""
-        return cls(_DEFAULT)
+        return cls(tuple(Entry(name, name, None) for name in DEFAULT_NAMES))
+
+    @classmethod
+    def parse(cls, text: str, passes: Iterable[type[Pass] | Pass] = ()) -> Pipeline:
+        """The pipeline that `text` spells, as `str` of one does.
+
+        It may name fencepost's passes, xDSL's, and those of `passes`: classes or instances.
+        """
+        known = list(passes)
+        return cls(tuple(_from_text(each, known) for each in parse_pipeline(text)))
 
     @property
     def names(self) -> tuple[str, ...]:
         """The name of each pass, without its options."""
-        return tuple(text.partition("{")[0] for text in self._passes)
+        return tuple(entry.name for entry in self._entries)
 
-    def replace(self, name: str, pass_: str) -> Pipeline:
-        """A pipeline with another pass, such as `"legalize-atomics{loads=cmpxchg}"`, for `name`."""
-        if not _PASS.fullmatch(pass_):
-            help = 'write its name and any options, as in "legalize-atomics{loads=cmpxchg}"'
-            raise refusal("E0505", f"`{pass_}` is not the text of one pass", help)
-        return self._splice(name, pass_)
+    def insert_before(
+        self, name: str, pass_: Pass | str, *, occurrence: int | None = None
+    ) -> Pipeline:
+        """A pipeline that runs `pass_` just before the pass called `name`."""
+        at = self._find(name, occurrence)
+        return self._splice(at, at, pass_)
 
-    def without(self, name: str) -> Pipeline:
+    def insert_after(
+        self, name: str, pass_: Pass | str, *, occurrence: int | None = None
+    ) -> Pipeline:
+        """A pipeline that runs `pass_` just after the pass called `name`."""
+        at = self._find(name, occurrence) + 1
+        return self._splice(at, at, pass_)
+
+    def replace(self, name: str, pass_: Pass | str, *, occurrence: int | None = None) -> Pipeline:
+        """A pipeline that runs `pass_` in place of the pass called `name`."""
+        at = self._find(name, occurrence)
+        return self._splice(at, at + 1, pass_)
+
+    def without(self, name: str, *, occurrence: int | None = None) -> Pipeline:
         """A pipeline that lacks the pass called `name`."""
-        return self._splice(name)
+        at = self._find(name, occurrence)
+        return Pipeline(self._entries[:at] + self._entries[at + 1 :])
 
-    def _splice(self, name: str, *passes: str) -> Pipeline:
-        if name not in self.names:
-            help = suggestion(name, self.names) or f"the pipeline is {self}"
-            raise refusal("E0505", f"the pipeline has no `{name}`", help)
-        at = self.names.index(name)
-        return Pipeline((*self._passes[:at], *passes, *self._passes[at + 1 :]))
+    def _find(self, name: str, occurrence: int | None) -> int:
+        try:
+            return position_of(name, self.names, occurrence, "pass")
+        except ValueError as error:
+            raise refusal("E0505", *error.args) from None
+
+    def _splice(self, start: int, end: int, pass_: Pass | str) -> Pipeline:
+        if not isinstance(pass_, str):
+            entry = _registry().entry_of(pass_)
+        elif len(texts := parse_pipeline(pass_)) == 1:
+            entry = _from_text(texts[0], [e.instance for e in self._entries if e.instance])
+        else:
+            raise refusal("E0505", f"`{pass_}` is not the text of one pass", "give one at a time")
+        return Pipeline((*self._entries[:start], entry, *self._entries[end:]))
 
     def __str__(self) -> str:
-        return ",".join(self._passes)
+        return ",".join(entry.text for entry in self._entries)
+
+    def __repr__(self) -> str:
+        return f"fp.Pipeline.parse({str(self)!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pipeline) and self._entries == other._entries
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+
+def entries_of(pipeline: Pipeline) -> tuple[Entry, ...]:
+    return pipeline._entries  # pyright: ignore[reportPrivateUsage]
+
+
+def _registry() -> Any:
+    return importlib.import_module(".registry", __package__)  # xDSL is slow to import
+
+
+def _from_text(text: PassText, known: Sequence[Any]) -> Entry:
+    is_replaced = any(getattr(each, "name", None) == text.name for each in known)
+    if text.name in DEFAULT_NAMES and not (text.options or is_replaced):
+        return Entry(text.name, text.name, None)
+    return _registry().entry_from_text(text, known)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .dtypes import element_type
+from .dtypes import UnsupportedDtypeError, element_type
 from .types import ArrayType, ElementType, alignment_of
 
 CPU = "cpu"
@@ -78,3 +78,11 @@ def describe(value: object) -> ArrayInfo | None:
             array.ctypes.data, array.shape, array.strides, array.dtype, readonly, CPU
         )
     return None
+
+
+def describe_if_supported(value: object) -> ArrayInfo | None:
+    """Describes `value` if it is an array that a kernel could read."""
+    try:
+        return describe(value)
+    except UnsupportedDtypeError:
+        return None

@@ -162,6 +162,10 @@ a test that is carried over from `atomicCAS` would be silently wrong.
 
     while not fp.atomic.compare_exchange(lock, 0, 0, 1).succeeded:
         pass""",
+    "E0407": """This target takes no inline assembly.
+
+Inline assembly is PTX, which the CPU cannot run. In a builtin's `lower` method or in a pass, ask
+`target_of(op).assembly`, and give the other targets plain ops.""",
     "E0501": """There is no such target.
 
 The targets are "cpu", and NVIDIA's GPUs from "sm_50" on.""",
@@ -178,8 +182,8 @@ It has one entry for each parameter, with commas between:
     "E0503": """The IR cannot be lowered.
 
 LLVM aborts on some input and silently drops the meaning of other input, so it is given only what it
-is known to handle. This error means that a pass was left out of the pipeline, or that one made an
-op which no later pass rewrote.""",
+is known to handle. This error means that a pass was left out of the pipeline, or that a pass or
+an edit made an op which no later pass rewrote.""",
     "E0504": """A tool of NVIDIA's is missing, or has failed.
 
 Math functions need libdevice, from the `nvidia-nvvm` wheel or a toolkit under CUDA_HOME. A cubin
@@ -187,8 +191,26 @@ needs nvJitLink, from the `nvidia-nvjitlink` wheel, and that assembles sm_75 and
 a kernel still launches, from its PTX.""",
     "E0505": """The pipeline is not valid.
 
-It holds fencepost's passes, each with any options in braces and spaces between them, as in
-"legalize-atomics{loads=cmpxchg stores=exchange}". It has to end in `lower-to-llvm`.""",
+Its text is passes with commas between, each with any options in braces and spaces between those:
+
+    validate, cse, legalize-atomics{loads=cmpxchg stores=exchange}, lower-to-llvm
+
+The passes are fencepost's, xDSL's, and those that you give to `Pipeline.parse` in `passes=` or to
+the command in `--load`. A kernel's pipeline has to hold `lower-to-llvm`.""",
+    "E0506": """A pass has raised an exception, or has left IR that does not verify.
+
+The module is verified after every pass that is not fencepost's own. The message names a file that
+holds the pass's input, and a command that runs that pass alone on it.
+The usual faults are an op that is built but not inserted, one that is inserted after its use or
+after a terminator, and operands of different types.""",
+    "E0507": f"""This IR text cannot be used.
+
+It is malformed, cut short, of a newer format, or fixed to another target than the one asked for.
+A stage is fixed to its target once `legalize-atomics` or `lower-builtins` has changed it, and after
+`lower-to-llvm`. Brackets nest at most {limits.IR_NESTING} deep.""",
+    "E0508": """A pass of your own has refused the kernel.
+
+It raised what `fencepost.dialects.error_at` gave it, so the message and the help are its own.""",
     "E0599": """The compiler itself has failed.
 
 This is a fault in fencepost, whatever the kernel holds. Run again with FENCEPOST_DEBUG=1 to get the

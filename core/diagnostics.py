@@ -2,12 +2,15 @@
 
 import difflib
 import linecache
+import os
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from urllib.parse import quote
 
 _MOST_CALLS_SHOWN = 12
+_LONGEST_LINE = 200
 
 
 @dataclass(frozen=True)
@@ -18,11 +21,23 @@ class Span:
     line: int
     column: int
     end: int
+    source: str | None = field(default=None, compare=False, repr=False)
+    """The line, if it is not in a Python file."""
+
+    @classmethod
+    def within(cls, text: str, start: int, end: int, file: str) -> "Span":
+        """The characters from `start` to `end` of `text`, as far as they are on one line."""
+        start = min(start, len(text.rstrip()))
+        first, last = text.rfind("\n", 0, start) + 1, text.find("\n", start)
+        line = text[first:] if last < 0 else text[first:last]
+        end = min(max(start, end) - first, len(line))
+        return cls(file, text.count("\n", 0, start) + 1, start - first + 1, end + 1, line)
 
     @property
     def text(self) -> str:
         """The whole source line, or "" where the source is gone."""
-        return linecache.getline(self.file, self.line).rstrip()
+        line = linecache.getline(self.file, self.line) if self.source is None else self.source
+        return line.rstrip()
 
     def __str__(self) -> str:
         path = Path(self.file)
@@ -82,9 +97,10 @@ class Diagnostic:
                     lines.append(f"{gutter}::: {span}")
                 if not span.text:
                     continue
-                if (span.file, span.line) != shown:
-                    lines.append(f"{span.line:>{width}} | {span.text.expandtabs(4)}")
-                lines.append(f"{gutter} | {_underline(span, mark)} {text}".rstrip())
+                part = _clipped(span)
+                if (span.file, span.line) != shown or part is not span:
+                    lines.append(f"{span.line:>{width}} | {part.text.expandtabs(4)}")
+                lines.append(f"{gutter} | {_underline(part, mark)} {text}".rstrip())
                 shown = (span.file, span.line)
         notes = [*self.notes, *_describe_calls(self.calls)]
         lines += [f"{gutter} = note: {note}" for note in notes]
@@ -100,6 +116,18 @@ def _describe_calls(calls: tuple[Frame, ...]) -> list[str]:
     return notes
 
 
+def _clipped(span: Span) -> Span:
+    """Of a very long line, the part around the span."""
+    text = span.text
+    if len(text) <= _LONGEST_LINE:
+        return span
+    start = max(0, span.column - 1 - _LONGEST_LINE // 4)
+    end, dots = start + _LONGEST_LINE // 2, "..." * bool(start)
+    shift = len(dots) - start
+    source = dots + text[start:end] + "..." * (end < len(text))
+    return replace(span, column=span.column + shift, end=min(span.end, end) + shift, source=source)
+
+
 def _display_width(text: str) -> int:
     return sum(
         0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1
@@ -111,6 +139,12 @@ def _underline(span: Span, mark: str) -> str:
     start = _display_width(span.text[: span.column - 1])
     end = _display_width(span.text[: span.end - 1])
     return " " * start + mark * max(1, end - start)
+
+
+def path_in_assembly(path: str) -> str:
+    """The name that line information gives a source file. PTX has only ASCII, and no escapes."""
+    whole = path if path.startswith("<") else os.path.abspath(path)
+    return quote(whole, safe=" !#$&'()*+,/:;<=>?@[]^`{|}%", errors="surrogatepass")
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str | None:

@@ -29,3 +29,18 @@ CONSTANT_SIZE = 65_536
 
 MESSAGE_WORDS = 32
 """Run-time numbers in one `print` or exception; a complex number counts twice."""
+
+IR_NESTING = 1000
+"""Brackets of any kind inside one another, in IR text."""
+
+IR_SIZE = 1 << 27
+"""Characters of IR text."""
+
+PASSES = 1000
+"""Passes in one pipeline."""
+
+PIPELINE_SIZE = 1 << 16
+"""Characters of pipeline text."""
+
+WATCHED = 4096
+"""Functions, attributes and items that a launch checks on behalf of users' passes and builtins."""

@@ -36,6 +36,12 @@ class Step(Enum):
     """Of a dict, or `MISSING`."""
     CELL = auto()
     LENGTH = auto()
+    CONTENTS = auto()
+    """Of a container, as `contents` gives them."""
+    HINTS = auto()
+    """A function's annotations, resolved, as text."""
+    KEYWORD = auto()
+    """No parent: a keyword of the launch that the function itself does not have."""
 
 
 class Check(Enum):
@@ -50,6 +56,10 @@ class Check(Enum):
     ARRAY = auto()
     UNSUPPORTED_ARRAY = auto()
     """It is an array of a dtype that no device can hold."""
+    DECLARED = auto()
+    """It can be passed as a parameter of the type that IR declares."""
+    REPR = auto()
+    """It prints as the value did that saved IR was specialised for."""
 
 
 @dataclass(eq=False)
@@ -63,6 +73,51 @@ class Read:
     path: str
     check: Check = Check.NOTHING
     expected: Any = None
+
+
+class ReadLog:
+    """Reads as they are made, each once, with the objects that they found."""
+
+    def __init__(self) -> None:
+        self.reads: list[Read] = []
+        self.objects: list[Any] = []
+        self.portable = True
+        """Whether equal reads in another process would mean the same code."""
+        self._steps: dict[Hashable, Read] = {}
+        self._first: dict[int, Read] = {}
+
+    def read(self, parent: Read | None, step: Step, key: Any, path: str, found: Any) -> Read:
+        """Notes that a step from `parent` finds `found`."""
+        identity = (parent, step, id(key) if step is Step.OBJECT else key)
+        if identity not in self._steps:
+            index = parent.index if parent else None
+            self._steps[identity] = Read(len(self.reads), index, step, key, path)
+            self.reads.append(self._steps[identity])
+            self.objects.append(found)
+        return self._steps[identity]
+
+    def follow(
+        self, parent: Read | None, step: Step, key: Any, path: str, found: Any
+    ) -> Read | None:
+        """Like `read`, but what comes from an unwatched object is not watched either."""
+        return parent and self.read(parent, step, key, path, found)
+
+    def expect(self, read: Read | None, check: Check, expected: Any) -> None:
+        """Makes every launch check what `read` finds."""
+        if read is None or read.check is check:
+            return
+        if read.check is not Check.NOTHING:
+            read = self.read(read, Step.ITSELF, check, read.path, self.objects[read.index])
+        read.check, read.expected = check, expected
+
+    def first_read(self, read: Read | None, found: object) -> Read | None:
+        """The first read that found this object. Going on from there keeps cycles finite."""
+        if read is None:
+            return None
+        first = self._first.setdefault(id(found), read)
+        if first is not read:
+            self.expect(read, Check.ALIAS, first.index)
+        return first
 
 
 @dataclass(frozen=True)
@@ -84,6 +139,16 @@ def class_attribute(cls: type, name: str) -> Any:
     return MISSING
 
 
+def contents(container: Any) -> tuple[Any, ...]:
+    """All that a dict, a set, a sequence or a NumPy array holds, in a repeatable order."""
+    given: Any = container
+    if isinstance(container, np.ndarray):
+        return str(given.dtype), str(given.shape), given.tobytes()
+    if isinstance(container, Mapping):
+        return tuple(part for pair in given.items() for part in pair)
+    return tuple(sorted(given, key=repr) if isinstance(container, set | frozenset) else given)
+
+
 def value_key(value: Any) -> Hashable:
     """Equal for constants that no program can tell apart: unlike `==`, it knows -0.0 and NaN."""
     cls: type = type(value)  # pyright: ignore[reportUnknownVariableType]
@@ -91,7 +156,7 @@ def value_key(value: Any) -> Hashable:
         return cls, value.tobytes()
     if cls in (float, complex):
         return cls, struct.pack("dd", value.real, value.imag)
-    if cls in (int, bool, str, range):
+    if cls in (int, bool, str, bytes, range):
         return cls, repr(value) if cls is range else value
     if isinstance(value, np.dtype) and value.names is None:
         return cls, value.str

@@ -14,6 +14,12 @@ def debugging() -> bool:
     return os.environ.get("FENCEPOST_DEBUG", "0") not in ("", "0")
 
 
+def dump_folder() -> str | None:
+    """Where `FENCEPOST_DUMP` wants every stage of every kernel; `"1"` is standard error."""
+    folder = os.environ.get("FENCEPOST_DUMP", "0")
+    return None if folder in ("", "0") else folder
+
+
 @dataclass(frozen=True)
 class Options:
     """What `fp.kernel(...)` was given, apart from the pipeline."""

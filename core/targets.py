@@ -18,6 +18,8 @@ class Target:
     capability: int = 0
     isa_version: int = 0
     """The lowest PTX version that knows this target, times ten."""
+    assembly: str = ""
+    """The language of its inline assembly, if it takes any."""
     max_shared_bytes: int = 48 * 1024
     max_local_bytes: int = 256 * 1024
     max_parameter_bytes: int = 4096
@@ -49,7 +51,7 @@ _FIRST_PTX_VERSION = {
 
 CPU_TARGET = Target("cpu", "cpu", CPU_ATOMICS)
 _NVIDIA = [
-    Target(f"sm_{capability}", "nvptx", ptx_atomics(capability), capability, version)
+    Target(f"sm_{capability}", "nvptx", ptx_atomics(capability), capability, version, "ptx")
     for capability, version in _FIRST_PTX_VERSION.items()
 ]
 TARGETS = {target.name: target for target in (CPU_TARGET, *_NVIDIA)}

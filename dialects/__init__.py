@@ -1,1 +1,120 @@
 """The `kernel` dialect, the LLVM ops that xDSL lacks, and helpers for writing passes on them."""
+
+from ..core.geometry import Axis, Coordinate
+from ..core.memory_model import Ordering, Scope, Update
+from ..core.targets import Target
+from ..core.types import ArrayType, ScalarType, Space
+from .arrays import (
+    AccessOp,
+    AllocOp,
+    ExtentOp,
+    FieldOp,
+    IndexOp,
+    LoadOp,
+    StoreOp,
+    StrideOp,
+    ViewOp,
+    WordOp,
+)
+from .assembly import AsmOp
+from .atomics import (
+    AtomicCmpxchgOp,
+    AtomicLoadOp,
+    AtomicOp,
+    AtomicRmwOp,
+    AtomicStoreOp,
+    AtomicUpdateOp,
+    FenceOp,
+    OrderedOp,
+)
+from .attributes import KernelArrayType, array_type
+from .builder import Builder, constant_value
+from .builtin_ops import BuiltinOp, emits
+from .control import (
+    BlockOp,
+    BreakOp,
+    ContinueOp,
+    ForOp,
+    IfOp,
+    LeaveOp,
+    LoopOp,
+    UndefinedOp,
+    UnreachableOp,
+    YieldOp,
+)
+from .functions import ArgumentOp, CallOp, FuncOp, ReturnOp
+from .kernel import Kernel
+from .llvm_ext import LLVMExt
+from .messages import CheckOp, PrintOp, RaiseOp
+from .module import options_of, target_of
+from .numbers import MathOp
+from .parsing import parse_module
+from .reporting import error_at
+from .text import print_module
+from .threads import BarrierOp, CoordinateOp, SpinOp, StackRoomOp
+
+__all__ = [
+    "AccessOp",
+    "AllocOp",
+    "ArgumentOp",
+    "ArrayType",
+    "AsmOp",
+    "AtomicCmpxchgOp",
+    "AtomicLoadOp",
+    "AtomicOp",
+    "AtomicRmwOp",
+    "AtomicStoreOp",
+    "AtomicUpdateOp",
+    "Axis",
+    "BarrierOp",
+    "BlockOp",
+    "BreakOp",
+    "Builder",
+    "BuiltinOp",
+    "CallOp",
+    "CheckOp",
+    "ContinueOp",
+    "Coordinate",
+    "CoordinateOp",
+    "ExtentOp",
+    "FenceOp",
+    "FieldOp",
+    "ForOp",
+    "FuncOp",
+    "IfOp",
+    "IndexOp",
+    "Kernel",
+    "KernelArrayType",
+    "LLVMExt",
+    "LeaveOp",
+    "LoadOp",
+    "LoopOp",
+    "MathOp",
+    "OrderedOp",
+    "Ordering",
+    "PrintOp",
+    "RaiseOp",
+    "ReturnOp",
+    "ScalarType",
+    "Scope",
+    "Space",
+    "SpinOp",
+    "StackRoomOp",
+    "StoreOp",
+    "StrideOp",
+    "Target",
+    "UndefinedOp",
+    "UnreachableOp",
+    "Update",
+    "ViewOp",
+    "WordOp",
+    "YieldOp",
+    "array_type",
+    "constant_value",
+    "emits",
+    "error_at",
+    "options_of",
+    "parse_module",
+    "print_module",
+    "target_of",
+]

@@ -193,11 +193,9 @@ class IndexOp(KernelOp):
 
 
 class AccessOp(KernelOp):
-    """An access to one element. Its indices are in range: `kernel.index` has seen to that.
+    """An access to one element, plain or atomic. `kernel.index` has put its indices in range."""
 
-    IRDL puts a subclass's operands first, so one that adds operands declares these again.
-    """
-
+    # IRDL puts a subclass's operands first, so one that adds operands declares these again.
     array = operand_def(KernelArrayType)
     indices = var_operand_def(i64)
 

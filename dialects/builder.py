@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import FloatAttr, IntegerAttr, IntegerType, LocationA
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
+from .arrays import ExtentOp, IndexOp
 from .attributes import bits_of
 
 _Op = TypeVar("_Op", bound=Operation)
@@ -55,7 +56,7 @@ def name_value(value: SSAValue, name: str) -> None:
 
 
 class Builder:
-    """Adds ops at the end of a block, or before an op."""
+    """Adds ops beside an op or at the end of a block, and gives each a source location."""
 
     def __init__(self, block: Block, location: LocationAttr) -> None:
         self.block = block
@@ -70,6 +71,13 @@ class Builder:
         builder = cls(op.parent, op.location)
         builder._anchor = op
         builder._rewriter = rewriter
+        return builder
+
+    @classmethod
+    def after(cls, op: Operation, rewriter: PatternRewriter | None = None) -> Builder:
+        """Builds after `op`, with its location."""
+        builder = cls.before(op, rewriter)
+        builder._anchor = op.next_op
         return builder
 
     @contextmanager
@@ -125,6 +133,7 @@ class Builder:
         )
 
     def select(self, condition: SSAValue, if_true: SSAValue, if_false: SSAValue) -> SSAValue:
+        """`arith.select`."""
         return self.apply(arith.SelectOp, condition, if_true, if_false)
 
     def invert(self, value: SSAValue) -> SSAValue:
@@ -140,4 +149,12 @@ class Builder:
         return self.apply(arith.ExtSIOp if signed else arith.ExtUIOp, value, to=to)
 
     def bitcast(self, value: SSAValue, to: Attribute) -> SSAValue:
+        """The same bits as another type."""
         return value if value.type == to else self.apply(arith.BitcastOp, value, to=to)
+
+    def index(self, array: SSAValue, index: SSAValue | int, axis: int = 0) -> SSAValue:
+        """A position for an access, from an index as Python takes it: it may raise `IndexError`."""
+        index = index if isinstance(index, SSAValue) else self.constant(index)
+        subject = f"axis {axis} of `{array.name_hint or 'the array'}`"
+        extent = self.value(ExtentOp(array, axis))
+        return self.value(IndexOp(index, extent, subject, wrap=True, check=True))

@@ -72,6 +72,7 @@ class IfOp(KernelOp):
     """Runs one of two regions. A region that ends in `kernel.yield` gives the results."""
 
     name = "kernel.if"
+    SYNTAX: ClassVar[str] = "%condition {...} else {...}"
 
     condition = operand_def(i1)
     outputs = var_result_def()
@@ -120,6 +121,9 @@ class ForOp(KernelOp):
     """
 
     name = "kernel.for"
+    SYNTAX: ClassVar[str] = (
+        "%i = %start to %stop step %step ?ascending ?no_overflow carry(%x = %initial) {...}"
+    )
 
     start = operand_def(i64)
     stop = operand_def(i64)
@@ -180,18 +184,28 @@ class ForOp(KernelOp):
 
 @irdl_op_definition
 class LoopOp(KernelOp):
-    """Python's `while True`. A `kernel.break` gives the results."""
+    """Python's `while True`. A `kernel.break` gives the results.
+
+    A `retry` loop repeats only because another thread got on, so it never waits for one.
+    """
 
     name = "kernel.loop"
+    SYNTAX: ClassVar[str] = "?retry carry(%x = %initial) {...}"
 
     initial = var_operand_def()
     outputs = var_result_def()
+    retry = opt_prop_def(UnitAttr)
     body = region_def("single_block")
 
     def __init__(
-        self, initial: Sequence[SSAValue], body: Block, results: Sequence[Attribute] = ()
+        self,
+        initial: Sequence[SSAValue],
+        body: Block,
+        results: Sequence[Attribute] = (),
+        *,
+        retry: bool = False,
     ) -> None:
-        self._fill(initial, results, [Region(body)])
+        self._fill(initial, results, [Region(body)], retry=retry)
 
     def verify_(self) -> None:
         require(
@@ -200,17 +214,20 @@ class LoopOp(KernelOp):
         )
 
     def print(self, printer: Printer) -> None:
+        printer.print_string(" retry" * bool(self.retry))
         _print_carried(printer, self.body.block.args, self.initial)
         print_tail(printer, self)
         print_body(printer, self.body)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
+        retry = parser.parse_optional_keyword("retry")
         carried = _parse_carried(parser)
         results, attributes = parse_tail(parser)
         return cls.create(
             operands=[value for _, value in carried],
             result_types=results,
+            properties={"retry": UnitAttr()} if retry else {},
             attributes=attributes,
             regions=[parser.parse_region([name for name, _ in carried])],
         )
@@ -221,6 +238,7 @@ class BlockOp(KernelOp):
     """Runs its body once. A `kernel.leave` with its label ends it, from any depth."""
 
     name = "kernel.block"
+    SYNTAX: ClassVar[str] = "$label {...}"
 
     label = prop_def(StringAttr)
     outputs = var_result_def()

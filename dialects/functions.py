@@ -30,6 +30,7 @@ class FuncOp(KernelOp):
     """A Python function, specialised for its arguments. A module has one `entry`: the kernel."""
 
     name = "kernel.func"
+    SYNTAX: ClassVar[str] = "?entry $sym_name(%x: type) -> types from $python_name {...}"
 
     sym_name = prop_def(StringAttr)
     function_type = prop_def(FunctionType)

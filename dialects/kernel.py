@@ -2,7 +2,7 @@
 
 from xdsl.ir import Dialect
 
-from . import arrays, atomics, control, functions, messages, numbers, threads
+from . import arrays, assembly, atomics, control, functions, messages, numbers, threads
 from .attributes import KernelArrayType
 
 Kernel = Dialect(
@@ -45,6 +45,7 @@ Kernel = Dialect(
         messages.CheckOp,
         messages.PrintOp,
         numbers.MathOp,
+        assembly.AsmOp,
     ],
     [KernelArrayType],
 )

@@ -1,8 +1,9 @@
 """What a module says about itself. Every stage carries all that the later ones need."""
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from xdsl.dialects.builtin import (
     ArrayAttr,
@@ -10,39 +11,110 @@ from xdsl.dialects.builtin import (
     IntegerAttr,
     ModuleOp,
     StringAttr,
+    UnitAttr,
     i1,
     i64,
 )
+from xdsl.ir import Attribute, Operation
 
+from ..core.call_signature import parse_signature, spell_signature
+from ..core.errors import refusal
 from ..core.layout import Layout, Parameter
 from ..core.settings import Options
 from ..core.signatures import parse_type
 from ..core.targets import Target, find_target
 from .attributes import erased, text_attribute, text_of
 
+FORMAT_VERSION = 1
+"""Of IR as text. A later release must read every earlier version."""
+
+VERSION = "kernel.version"
 TARGET = "kernel.target"
+TARGET_FIXED = "kernel.target_fixed"
 OPTIONS = "kernel.options"
+SIGNATURE = "kernel.signature"
 PARAMETERS = "kernel.parameters"
-"""`"name: type"` for each parameter. The entry function's arguments are the first of them."""
+BY_KEYWORD = "kernel.by_keyword"
+ADDED = "kernel.added"
+CONSTANTS = "kernel.constants"
 SOURCES = "kernel.sources"
-"""The path behind each short file name in a location."""
+LOWERED = "kernel.lowered"
+
+MEANINGS = {
+    VERSION: "The version of this format.",
+    TARGET: "What the kernel is being compiled for.",
+    TARGET_FIXED: "Present once a pass has made choices that hold for that target alone.",
+    OPTIONS: "Those of `@fp.kernel`. `checked` has had its effect at capture.",
+    SIGNATURE: "The entries between the brackets of the kernel's `def`.",
+    PARAMETERS: '`"name: type"` for each number or array that a launch passes. A name such as '
+    "`queue.items` is a path from an argument. The entry function's arguments are the first ones.",
+    BY_KEYWORD: "The parameters that no argument leads to, such as a global array.",
+    ADDED: "The parameters that came from `add_argument`.",
+    CONSTANTS: '`"path: repr"` for each part of an argument that was compiled in.',
+    SOURCES: "The path behind each short file name in a location.",
+    LOWERED: "After `lower-to-llvm`: the symbol to launch, and each place that raises or prints.",
+}
+
+_A = TypeVar("_A", bound=Attribute)
 
 
-def target_of(module: ModuleOp) -> Target:
-    """What the module is being compiled for."""
-    return find_target(cast(StringAttr, module.attributes[TARGET]).data)
+def _of_kind(attribute: Attribute | None, kind: type[_A], name: str, example: str) -> _A:
+    if not isinstance(attribute, kind):
+        fault = "has no" if attribute is None else "has a malformed"
+        help = f"start from a stage that fencepost printed; it looks like `{name} = {example}`"
+        raise refusal("E0507", f"the module {fault} `{name}`", help)
+    return attribute
+
+
+def texts_of(module: ModuleOp, name: str) -> list[str]:
+    """An attribute that is a list of strings."""
+    entries = module.attributes.get(name, ArrayAttr[Attribute]([]))
+    listed = _of_kind(entries, ArrayAttr, name, '["a"]')  # pyright: ignore
+    return [text_of(_of_kind(entry, StringAttr, name, '["a"]')) for entry in listed]  # pyright: ignore
+
+
+def set_texts(module: ModuleOp, name: str, texts: Iterable[str]) -> None:
+    module.attributes[name] = ArrayAttr([text_attribute(text) for text in texts])
+
+
+def _table(module: ModuleOp, name: str) -> Mapping[str, Attribute]:
+    return _of_kind(
+        module.attributes.get(name, DictionaryAttr({})), DictionaryAttr, name, "{}"
+    ).data
+
+
+def set_version(module: ModuleOp) -> None:
+    module.attributes[VERSION] = IntegerAttr(FORMAT_VERSION, i64)
+
+
+def _module_around(op: Operation) -> ModuleOp:
+    return cast(ModuleOp, op.get_toplevel_object())
+
+
+def target_of(op: Operation) -> Target:
+    """What a module, or the module around an op, is being compiled for."""
+    attribute = _module_around(op).attributes.get(TARGET)
+    return find_target(_of_kind(attribute, StringAttr, TARGET, '"sm_90"').data)
 
 
 def set_target(module: ModuleOp, target: Target) -> None:
     module.attributes[TARGET] = StringAttr(target.name)
 
 
-def options_of(module: ModuleOp) -> Options:
-    """The options that the kernel was given."""
-    stored = cast(DictionaryAttr, module.attributes.get(OPTIONS, DictionaryAttr({}))).data
+def fix_target(module: ModuleOp) -> None:
+    """Notes that the module now suits its target alone, so that saved IR is not run on another."""
+    module.attributes[TARGET_FIXED] = UnitAttr()
+
+
+def is_lowered(module: ModuleOp) -> bool:
+    return LOWERED in module.attributes
+
+
+def options_of(op: Operation) -> Options:
+    """The options of the kernel that a module or an op belongs to."""
     values: dict[str, Any] = {}
-    for name, attribute in stored.items():
-        number = cast(IntegerAttr, attribute)
+    for name, attribute in _table(_module_around(op), OPTIONS).items():
+        number: Any = _of_kind(attribute, IntegerAttr, OPTIONS, "{contract = true}")  # pyright: ignore
         values[name] = bool(number.value.data) if number.type == i1 else number.value.data
     return Options(**values)
 
@@ -59,21 +131,32 @@ def set_options(module: ModuleOp, options: Options) -> None:
 
 def layout_of(module: ModuleOp) -> Layout:
     """The kernel's parameters."""
-    entries = cast(ArrayAttr[StringAttr], module.attributes[PARAMETERS])
-    pairs = (text_of(entry).rpartition(": ") for entry in entries)
-    return Layout(tuple(Parameter(name, parse_type(type)) for name, _, type in pairs))
+    pairs = (entry.partition(":") for entry in texts_of(module, PARAMETERS))
+    return Layout(tuple(Parameter(name.strip(), parse_type(type)) for name, _, type in pairs))
 
 
 def set_parameters(module: ModuleOp, parameters: Sequence[Parameter]) -> None:
-    module.attributes[PARAMETERS] = ArrayAttr(
-        [text_attribute(f"{p.name}: {erased(p.type)}") for p in parameters]
-    )
+    set_texts(module, PARAMETERS, (f"{p.name}: {erased(p.type)}" for p in parameters))
+
+
+def signature_of(module: ModuleOp) -> inspect.Signature:
+    """How the kernel is called. By default it takes its parameters in order."""
+    if SIGNATURE in module.attributes:
+        return parse_signature(texts_of(module, SIGNATURE))
+    named = {*texts_of(module, BY_KEYWORD), *texts_of(module, ADDED)}
+    return parse_signature([p.name for p in layout_of(module).parameters if p.name not in named])
+
+
+def set_signature(module: ModuleOp, signature: inspect.Signature) -> None:
+    set_texts(module, SIGNATURE, spell_signature(signature))
 
 
 def sources_of(module: ModuleOp) -> dict[str, str]:
     """The path of each source file, by its name in locations."""
-    stored = cast(DictionaryAttr, module.attributes.get(SOURCES, DictionaryAttr({}))).data
-    return {name: text_of(cast(StringAttr, path)) for name, path in stored.items()}
+    return {
+        name: text_of(_of_kind(path, StringAttr, SOURCES, '{a.py = "/path/a.py"}'))
+        for name, path in _table(module, SOURCES).items()
+    }
 
 
 def set_sources(module: ModuleOp, sources: Mapping[str, str]) -> None:

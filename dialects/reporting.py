@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from ..core.diagnostics import Diagnostic
+from ..core.errors import CompileError
 from .call_graph import CallGraph
 from .functions import FuncOp
 from .locations import widened
@@ -20,3 +22,11 @@ def diagnose(
     frames = graph.frames(op, function) if function else []
     span = widened(frames[0].span) if frames else None
     return Diagnostic(code, message, help, span, notes=tuple(notes), calls=tuple(frames[1:]))
+
+
+def error_at(op: Operation, message: str, help: str) -> CompileError:
+    """An error for a pass to raise, which shows the Python line of `op` and the calls to it."""
+    module = op.get_toplevel_object()
+    if not isinstance(module, ModuleOp):
+        return CompileError([Diagnostic("E0508", message, help)])
+    return CompileError([diagnose(CallGraph(module), op, "E0508", message, help)])

@@ -54,7 +54,8 @@ class KernelOp(IRDLOperation):
     """An op whose text is its `SYNTAX`, then `: result types`, then any attributes.
 
     In `SYNTAX`, `%x` is an operand or a list of them, `$x` a property, `#x` an integer property,
-    `@x` a keyword, `?x` a flag, and anything else itself.
+    `@x` a keyword, `?x` a flag, and anything else itself. An op with regions prints and parses
+    itself, and its `SYNTAX` only serves the manual.
     """
 
     SYNTAX: ClassVar[str] = ""
@@ -64,15 +65,15 @@ class KernelOp(IRDLOperation):
         operands: Sequence[SSAValue] = (),
         results: Sequence[Attribute] = (),
         regions: Sequence[Region] = (),
-        **properties: Attribute | StrEnum | int | None,
+        **properties: Attribute | str | int | None,
     ) -> None:
         """Initialises the op, at a fifth of the cost of IRDL's checking constructor."""
         converted: dict[str, Attribute] = {}
         for name, value in properties.items():
             if isinstance(value, Attribute):
                 converted[name] = value
-            elif isinstance(value, StrEnum):
-                converted[name] = StringAttr(value.value)
+            elif isinstance(value, str):
+                converted[name] = StringAttr(str(value))
             elif value is True:
                 converted[name] = UnitAttr()
             elif value is not None and value is not False:
@@ -80,6 +81,16 @@ class KernelOp(IRDLOperation):
         Operation.__init__(
             self, operands=operands, result_types=results, regions=regions, properties=converted
         )
+
+    def set_operand(self, name: str, value: SSAValue | Sequence[SSAValue]) -> None:
+        """Replaces the operand of this name, or the list of them."""
+        given = {key: getattr(self, key) for key, _ in self.get_irdl_definition().operands}
+        if name not in given:
+            raise ValueError(f"`{self.name}` has no operand `{name}`; it has {', '.join(given)}")
+        groups: Any = [
+            [g] if isinstance(g, SSAValue) else g for g in (given | {name: value}).values()
+        ]
+        self.operands = [operand for group in groups for operand in group]
 
     def verify_keywords(self) -> None:
         for token in _tokens(self.SYNTAX):
@@ -90,7 +101,7 @@ class KernelOp(IRDLOperation):
                     raise VerifyException(str(error)) from None
 
     def print(self, printer: Printer) -> None:
-        pending = " "
+        pending = "" if self.SYNTAX.startswith("(") else " "
         for token in _tokens(self.SYNTAX):
             name = token[1:]
             value: Any = getattr(self, name) if token[0] == "%" else self.properties.get(name)

@@ -1,30 +1,47 @@
-"""IR to text and back."""
+"""IR to text, and the context in which text is parsed back."""
 
+from collections.abc import Iterable, Mapping
 from io import StringIO
 
 from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
 from xdsl.dialects.builtin import Builtin, ModuleOp
-from xdsl.ir import BlockArgument
-from xdsl.parser import Parser
+from xdsl.ir import Attribute, BlockArgument, Dialect
 from xdsl.printer import Printer
 
+from .builtin_ops import DEFINED
 from .kernel import Kernel
 from .llvm_ext import LLVMExt
+from .module import VERSION
 
 
-def new_context() -> Context:
-    """A context that knows fencepost's dialects, and xDSL's."""
+def new_context(dialects: Iterable[Dialect] = ()) -> Context:
+    """A context that knows fencepost's dialects, xDSL's, users' builtins, and `dialects`."""
     context = Context()
-    for dialect in (Builtin, Kernel, LLVMExt):
+    loaded = {dialect.name: dialect for dialect in (*dialects, Builtin, Kernel, LLVMExt)}
+    for dialect in loaded.values():
         context.load_dialect(dialect)
     for name, factory in get_all_dialects().items():
-        if name != Builtin.name:
+        if name not in loaded:
             context.register_dialect(name, factory)
+    for name in DEFINED.keys() - {op.name for op in context.loaded_ops}:
+        if DEFINED[name].is_defined():
+            context.load_op(DEFINED[name])
     return context
 
 
 class _Printer(Printer):
+    def print_attr_dict(self, attr_dict: Mapping[str, Attribute]) -> None:
+        if VERSION not in attr_dict:
+            super().print_attr_dict(attr_dict)
+            return
+        # A line for each of the module's attributes, which makes them easy to edit and to compare.
+        with self.in_braces():
+            with self.indented():
+                self.print_string("\n")
+                self.print_list(attr_dict.items(), self._print_attr_string, ",\n")
+            self.print_string("\n")
+
     def print_block_argument(self, arg: BlockArgument, print_type: bool = True) -> None:
         # Only ops have locations here, so an argument's would always be `loc(unknown)`.
         locations, self.print_debuginfo = self.print_debuginfo, False
@@ -41,12 +58,7 @@ class _Printer(Printer):
 
 
 def print_module(module: ModuleOp, *, locations: bool = True) -> str:
-    """The text of a module."""
+    """The text of a module, as in `c.stages`."""
     stream = StringIO()
     _Printer(stream, print_debuginfo=locations).print_op(module)
     return stream.getvalue() + "\n"
-
-
-def parse_module(text: str, name: str = "<ir>") -> ModuleOp:
-    """The module that `text` spells."""
-    return Parser(new_context(), text, name).parse_module()

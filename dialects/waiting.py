@@ -19,7 +19,7 @@ def waiting_loops(graph: CallGraph) -> list[ForOp | LoopOp]:
     found: list[ForOp | LoopOp] = []
     for function in graph.ops:
         for loop in graph.ops[function] if function in observers else ():
-            if not isinstance(loop, ForOp | LoopOp):
+            if not isinstance(loop, ForOp | LoopOp) or "retry" in loop.properties:
                 continue
             body = ops_in(loop.body.block)
             observes = any(

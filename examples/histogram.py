@@ -48,7 +48,8 @@ def show_legalization(target):
     stages = histogram.compile(signature="uint8[::1], int64[::1]", target=target).stages
     at = [stage.name for stage in stages].index("legalize-atomics")
     before, after = (
-        re.sub(r" loc\(.*", "", s.ir).splitlines()[1:-1] for s in stages[at - 1 : at + 1]
+        re.sub(r" loc\(.*", "", stage.ir.partition("\n} {\n")[2]).splitlines()[:-1]
+        for stage in stages[at - 1 : at + 1]
     )
     for title, lines, other in (("before", before, after), ("after", after, before)):
         print(f"\nThe IR {title} legalize-atomics, for {target}:")

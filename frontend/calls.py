@@ -17,6 +17,7 @@ from .functions import bind, call_function, is_foreign
 from .registry import BUILTINS
 from .structs import construct, method
 from .tracer import Tracer
+from .user_builtins import call_user_builtin, is_user_builtin
 from .values import (
     Closure,
     Constant,
@@ -55,6 +56,8 @@ def call(
     if intrinsic := intrinsic_of(callee):
         bind(t, intrinsic.name, _signature(intrinsic.handler), arguments, keywords)
         return intrinsic.handler(t, *arguments, **keywords)
+    if isinstance(callee, Function) and is_user_builtin(callee):
+        return call_user_builtin(t, callee, arguments, keywords)
     if isinstance(callee, Closure) or (
         isinstance(callee, Function) and not is_foreign(callee.function)
     ):

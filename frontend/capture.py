@@ -12,16 +12,17 @@ from xdsl.ir import Block
 
 from ..core.diagnostics import Diagnostic
 from ..core.errors import CompileError
-from ..core.reads import Check, Interface, Step
+from ..core.reads import Check, ReadLog, Step
 from ..core.settings import Options
 from ..core.signatures import Known
 from ..dialects.call_graph import ops_in
 from ..dialects.cleanup import remove_unused
 from ..dialects.functions import ArgumentOp, CallOp, FuncOp, ReturnOp
-from ..dialects.module import set_options, set_parameters, set_sources
+from ..dialects.module import set_options, set_parameters, set_sources, set_version
 from ..language.compile_time import KNOWN_AT_COMPILE_TIME
 from . import builtins, expressions, statements
 from .definitions import Definition
+from .entry import describe_call
 from .functions import definition_of, run_body
 from .host import Numbers
 from .joins import Merge
@@ -38,7 +39,10 @@ class Captured:
     """A kernel as IR. If there are `errors`, the module is partial and only good to validate."""
 
     module: ModuleOp
-    interface: Interface
+    log: ReadLog
+    parameters: dict[str, int]
+    """The read that gives each kernel parameter its value."""
+    exceptions: dict[str, type[BaseException]]
     errors: tuple[Diagnostic, ...]
     remarks: tuple[Diagnostic, ...]
 
@@ -91,7 +95,8 @@ def _attempt(
     remove_unused(block)
     entry = FuncOp(name, block, entry=True, python_name=definition.name)
     entry.location = t.ir.location
-    return _assemble(program, entry, direct, t.remarks), list(host.undecided)
+    signature = inspect.signature(function, follow_wrapped=False)
+    return _assemble(program, signature, entry, direct, t.remarks), list(host.undecided)
 
 
 def _argument(t: Tracer, position: int, name: str, found: Any) -> Value:
@@ -123,7 +128,11 @@ def _distinct(errors: list[Diagnostic]) -> tuple[Diagnostic, ...]:
 
 
 def _assemble(
-    program: Program, entry: FuncOp, direct: list[str], remarks: list[Diagnostic]
+    program: Program,
+    signature: inspect.Signature,
+    entry: FuncOp,
+    direct: list[str],
+    remarks: list[Diagnostic],
 ) -> Captured:
     """Keeps only the functions and parameters that the kernel reaches."""
     unreached = {each.name: each for each in program.specialisations.values()}
@@ -141,14 +150,11 @@ def _assemble(
     parameters = [parameter for parameter, _ in supplied]
     module = ModuleOp(list(functions))
     module.location = entry.location
+    indices = {parameter.name: read.index for parameter, read in supplied}
+    set_version(module)
     set_options(module, program.options)
+    describe_call(module, signature, program.host, indices)
     set_parameters(module, parameters)
     set_sources(module, {name.data: path for path, name in program.sources.items()})
-    interface = Interface(
-        tuple(program.host.reads),
-        {parameter.name: read.index for parameter, read in supplied},
-        program.exceptions,
-    )
-    return Captured(
-        module, interface, _distinct(program.errors), worth_showing(remarks, parameters)
-    )
+    errors, shown = _distinct(program.errors), worth_showing(remarks, parameters)
+    return Captured(module, program.host, indices, program.exceptions, errors, shown)

@@ -141,7 +141,7 @@ def _live_defaults(function: FunctionType) -> dict[str, tuple[str, int | str]]:
     return places | {name: ("__kwdefaults__", name) for name in function.__kwdefaults__ or ()}
 
 
-def _default(t: Tracer, callee: Function | Closure, name: str) -> Value:
+def default_of(t: Tracer, callee: Function | Closure, name: str) -> Value:
     if isinstance(callee, Closure):
         return callee.items[list(defaults_of(callee.definition.node)).index(name)]
     host = t.program.host
@@ -175,7 +175,7 @@ def _inputs(
         elif parameter is node.args.kwarg:
             value = Keywords(tuple(bound.get(name, {}).values()), tuple(bound.get(name, {})))
         else:
-            value = bound[name] if name in bound else _default(t, callee, name)
+            value = bound[name] if name in bound else default_of(t, callee, name)
         if name in definition.compile_time_parameters and next(leaves(value), None):
             t.fail(
                 "E0205",

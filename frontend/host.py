@@ -7,7 +7,6 @@ import functools
 import io
 import types
 import typing
-from collections.abc import Hashable
 from typing import Any, cast
 
 import numpy as np
@@ -16,7 +15,7 @@ from ..core import limits
 from ..core.arrays import describe
 from ..core.dtypes import UnsupportedDtypeError, struct_fields
 from ..core.layout import Parameter
-from ..core.reads import MISSING, Check, Read, Step, class_attribute
+from ..core.reads import MISSING, Check, Read, ReadLog, Step, class_attribute
 from ..core.types import INT, ParameterType, scalar_of_value
 from ..dialects.attributes import ir_type
 from ..dialects.builder import Builder, name_value
@@ -61,52 +60,16 @@ class Numbers(enum.Enum):
     RUN_TIME_UNLESS_NEEDED = enum.auto()
 
 
-class Host:
+class Host(ReadLog):
     """The reads of one capture, and the kernel parameters that they supply."""
 
     def __init__(self, needed: frozenset[str]) -> None:
-        self.reads: list[Read] = []
-        self.objects: list[Any] = []
+        super().__init__()
         self.parameters: dict[str, tuple[Parameter, Read]] = {}
         self.undecided: dict[str, None] = {}
         """The paths of the numbers that were left to run time, but could be known now."""
         self._needed = needed
-        self._steps: dict[Hashable, Read] = {}
-        self._first: dict[int, Read] = {}
         self._names: dict[Read, str] = {}
-
-    def read(self, parent: Read | None, step: Step, key: Any, path: str, found: Any) -> Read:
-        """Notes that a step from `parent` finds `found`."""
-        identity = (parent, step, id(key) if step is Step.OBJECT else key)
-        if identity not in self._steps:
-            index = parent.index if parent else None
-            self._steps[identity] = Read(len(self.reads), index, step, key, path)
-            self.reads.append(self._steps[identity])
-            self.objects.append(found)
-        return self._steps[identity]
-
-    def follow(
-        self, parent: Read | None, step: Step, key: Any, path: str, found: Any
-    ) -> Read | None:
-        """Like `read`, but what comes from an unwatched object is not watched either."""
-        return parent and self.read(parent, step, key, path, found)
-
-    def expect(self, read: Read | None, check: Check, expected: Any) -> None:
-        """Makes every launch check what `read` finds."""
-        if read is None or read.check is check:
-            return
-        if read.check is not Check.NOTHING:
-            read = self.read(read, Step.ITSELF, check, read.path, self.objects[read.index])
-        read.check, read.expected = check, expected
-
-    def first_read(self, read: Read | None, found: object) -> Read | None:
-        """The first read that found this object. Going on from there keeps cycles finite."""
-        if read is None:
-            return None
-        first = self._first.setdefault(id(found), read)
-        if first is not read:
-            self.expect(read, Check.ALIAS, first.index)
-        return first
 
     def locate(self, found: type | types.ModuleType) -> Read | None:
         """A read to go on from, for a class or a module; None if it never changes."""
@@ -172,7 +135,7 @@ class Host:
     def parameter(self, read: Read, type: ParameterType) -> str:
         """The name of the kernel parameter that `read` supplies."""
         if read not in self._names:
-            name = read.path
+            name = read.path.replace(":", ";")  # in the IR, a colon ends the name
             while name in self.parameters:
                 name += "'"
             self._names[read] = name

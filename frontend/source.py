@@ -175,4 +175,4 @@ def _fingerprint(constant: Any) -> Hashable:
         return constant.co_qualname, _behaviour(constant)
     if isinstance(constant, tuple | frozenset):
         return type(constant)(map(_fingerprint, constant))  # pyright: ignore
-    return constant if isinstance(constant, bytes) else value_key(constant)
+    return value_key(constant)

@@ -125,6 +125,17 @@ class Backend(ABC):
         """Lets other threads run. True if that also ends this one once the launch has failed."""
         return False
 
+    def assembly(
+        self,
+        e: Emitter,
+        code: str,
+        arguments: Sequence[SSAValue],
+        results: Sequence[Attribute],
+        pure: bool,
+    ) -> Sequence[SSAValue]:
+        """A `kernel.asm`, on a target that has `assembly`."""
+        raise NotImplementedError
+
     @abstractmethod
     def stack_room(self, e: Emitter, context: Context) -> SSAValue: ...
 

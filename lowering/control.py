@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import i32
 from xdsl.ir import Block, Operation, SSAValue
 
 from ..core.geometry import Coordinate
-from ..dialects import control, functions, messages, threads
+from ..dialects import assembly, control, functions, messages, threads
 from ..dialects.attributes import text_of
 from . import status
 from .function import Exits, Function, rule
@@ -187,3 +187,12 @@ def _spin(f: Function, op: Operation) -> None:
 @rule(threads.StackRoomOp)
 def _stack_room(f: Function, op: Operation) -> SSAValue:
     return f.backend.stack_room(f.e, f.context)
+
+
+@rule(assembly.AsmOp)
+def _assembly(f: Function, op: assembly.AsmOp) -> Sequence[SSAValue]:
+    if not f.backend.target.assembly:
+        message = f"{f.backend.target.name} takes no inline assembly"
+        f.unit.refuse(op, message, "ask `target_of(op).assembly`, and give this target plain ops")
+    arguments = [f[argument] for argument in op.arguments]
+    return f.backend.assembly(f.e, op.text, arguments, op.result_types, bool(op.pure))

@@ -252,12 +252,17 @@ class Emitter:
         return next(iter(self.add(op).results), None)
 
     def assembly(
-        self, text: str, constraints: str, result: Attribute | None, *arguments: SSAValue
+        self,
+        text: str,
+        constraints: str,
+        result: Attribute | None,
+        *arguments: SSAValue,
+        pure: bool = False,
     ) -> Any:
-        """Inline assembly that is never removed, and that no memory access moves across."""
-        constraints = ",".join(filter(None, (constraints, "~{memory}")))
+        """Inline assembly. Unless `pure`, it is never removed, and no access moves across it."""
+        constraints = ",".join(filter(None, (constraints, "" if pure else "~{memory}")))
         results = [result] if result else []
-        op = llvm.InlineAsmOp(text, constraints, arguments, results, has_side_effects=True)
+        op = llvm.InlineAsmOp(text, constraints, arguments, results, has_side_effects=not pure)
         return next(iter(self.add(op).results), None)
 
     # Control flow

@@ -6,6 +6,7 @@ or property that it does not translate.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, cast
 
@@ -16,11 +17,32 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from ..core.errors import refusal
 from ..dialects import llvm_ext
 from .emitter import ORDERING_NUMBERS
+from .line_info import LineInfo, Lines
 from .llvm_api import ir
 from .llvm_parts import BFLOAT, TOKEN, FunctionAttributes, Spelled, float_constant, quoted
 
 CALLING_CONVENTION = "llvm_ext.calling_convention"
 """An attribute of `llvm.func`, for the conventions that xDSL does not know."""
+
+CONVERGENT = "llvm_ext.convergent"
+"""An attribute of `llvm.inline_asm`: it may not be made to depend on another condition."""
+
+REGISTER_CLASSES: dict[Attribute, str] = {
+    builtin.i1: "b",
+    builtin.i16: "h",
+    builtin.i32: "r",
+    builtin.i64: "l",
+    builtin.f32: "f",
+    builtin.f64: "d",
+}
+"""The constraint for each type in PTX."""
+
+_PORTABLE_INTRINSICS = (
+    r"([su](min|max)|abs|ctpop|ctlz|cttz|expect)\.i\d+|fpto[su]i\.sat\.i\d+\.b?f\d+"
+    r"|((min|max)(imum|num)|sqrt|fabs|floor|ceil|trunc|rint|copysign|fma)\.b?f\d+"
+)
+_NVPTX_INTRINSICS = r"nvvm\.(read\.ptx\.sreg\.n?(tid|ctaid)\.[xyz]|barrier\.cta\.sync\.all)"
+_HOST_INTRINSICS = r"coro\.(begin|end|id|resume|size\.i64|suspend)|frameaddress\.p0"
 
 _VOID = ir.VoidType()
 _SIMPLE_TYPES: dict[Attribute, Any] = {
@@ -31,6 +53,8 @@ _SIMPLE_TYPES: dict[Attribute, Any] = {
     llvm.LLVMVoidType(): _VOID,
     llvm_ext.TokenType(): TOKEN,
 }
+_PARSED_DEFAULTS = dict.fromkeys(("unnamed_addr", "visibility_"), IntegerAttr(0, builtin.i64))
+"""What xDSL's parser gives an op whose text says nothing of these."""
 _ORDERINGS = {number: name for name, number in ORDERING_NUMBERS.items()}
 _BINARY = (
     *(llvm.AddOp, llvm.SubOp, llvm.MulOp, llvm.SDivOp, llvm.UDivOp, llvm.SRemOp, llvm.URemOp),
@@ -57,6 +81,11 @@ def _exports(*ops: type[Operation], knows: str = "") -> Callable[[_Handler], _Ha
     return register
 
 
+def _known_intrinsics(triple: str) -> re.Pattern[str]:
+    own = _NVPTX_INTRINSICS if triple.startswith("nvptx") else _HOST_INTRINSICS
+    return re.compile(rf"llvm\.({_PORTABLE_INTRINSICS}|{own})")
+
+
 def _refuse(what: str) -> NoReturn:
     help = "a pass after `lower-to-llvm` may use only the ops and properties that lowering does"
     raise refusal("E0503", f"{what} cannot be exported to LLVM", help)
@@ -64,7 +93,8 @@ def _refuse(what: str) -> NoReturn:
 
 def _check_properties(op: Any, known: frozenset[str]) -> None:
     for name in op.properties.keys() - known:
-        if op.properties[name] != op.get_irdl_definition().properties[name].default_value:
+        defined = op.get_irdl_definition().properties[name].default_value
+        if op.properties[name] not in (defined, _PARSED_DEFAULTS.get(name)):
             _refuse(f"the property `{name}` of `{op.name}`")
 
 
@@ -81,8 +111,8 @@ def _type(type: Attribute) -> Any:
     return _SIMPLE_TYPES.get(type) or _refuse(f"the type `{type}`")
 
 
-def export(module: ModuleOp, triple: str, data_layout: str) -> Any:
-    """The `llvmlite.ir.Module` for a lowered module."""
+def export(module: ModuleOp, triple: str, data_layout: str, *, lines: bool) -> Any:
+    """The `llvmlite.ir.Module` for a lowered module, with its source lines if `lines`."""
     out = ir.Module(name="fencepost", context=ir.Context())
     out.triple, out.data_layout = triple, data_layout
     for op in module.ops:
@@ -92,9 +122,11 @@ def export(module: ModuleOp, triple: str, data_layout: str) -> Any:
             _define_global(out, op)
         else:
             _refuse(f"`{op.name}`")
+    info = LineInfo(out, module) if lines else None
     for op in module.ops:
         if isinstance(op, llvm.FuncOp) and op.body.blocks:
-            _FunctionExport(out, op).run()
+            function = _FunctionExport(out, op)
+            function.run(info.of_function(op, function.function) if info else None)
     return out
 
 
@@ -156,7 +188,7 @@ class _FunctionExport:
     def __getitem__(self, value: SSAValue) -> Any:
         return self.values.get(value) or _refuse("a value that is used before it is defined")
 
-    def run(self) -> None:
+    def run(self, lines: Lines | None) -> None:
         for block in self.order[1:]:
             self.builder.position_at_end(self.blocks[block])
             self.values.update({arg: self.builder.phi(_type(arg.type)) for arg in block.args})
@@ -165,6 +197,8 @@ class _FunctionExport:
             for op in block.ops:
                 handler, known = _HANDLERS.get(type(op)) or _refuse(f"`{op.name}`")
                 _check_properties(op, known)
+                if lines is not None:
+                    self.builder.debug_metadata = lines.at(op.location)
                 result = handler(self, op)
                 if op.results and result is not None:
                     self.values[op.results[0]] = result
@@ -316,18 +350,49 @@ def _call(x: _FunctionExport, op: llvm.CallOp) -> Any:
 def _intrinsic(x: _FunctionExport, op: llvm.CallIntrinsicOp) -> Any:
     name, arguments = op.intrin.data, [x[argument] for argument in op.args]
     if name not in x.out.globals:
+        if not _known_intrinsics(x.out.triple).fullmatch(name):
+            _refuse(f"the intrinsic `{name}`, on which LLVM might abort,")
         result = _type(op.ress.type) if op.ress else _VOID
         ir.Function(x.out, ir.FunctionType(result, [a.type for a in arguments]), name)
     return x.builder.call(x.out.get_global(name), arguments)
 
 
+def _check_assembly(x: _FunctionExport, op: llvm.InlineAsmOp) -> None:
+    """LLVM exits on a constraint or a placeholder that it cannot meet."""
+    constraints = [c for c in op.constraints.data.split(",") if c not in ("", "~{memory}")]
+    result = op.res.type if op.res else None
+    results = (
+        list(result.types)
+        if isinstance(result, llvm.LLVMStructType)
+        else [result]
+        if result
+        else []
+    )
+    wanted = [f"={_register_class(t)}" for t in results] + [*map(_register_class, op.operand_types)]
+    placeholders = re.findall(r"\$(\$|[0-9]{1,4}|\{[0-9]{1,4}\}|)", op.asm_string.data)
+    known = all(p == "$" or (p and int(p.strip("{}")) < len(wanted)) for p in placeholders)
+    if not (x.out.triple.startswith("nvptx") and constraints == wanted and known):
+        _refuse("inline assembly with these constraints and placeholders")
+
+
+def _register_class(type: Attribute) -> str:
+    return "l" if isinstance(type, llvm.LLVMPointerType) else REGISTER_CLASSES.get(type, "?")
+
+
 @_exports(llvm.InlineAsmOp, knows="asm_string constraints has_side_effects")
 def _assembly(x: _FunctionExport, op: llvm.InlineAsmOp) -> Any:
     result = _type(op.res.type) if op.res else _VOID
+    _check_assembly(x, op)
     effects = "sideeffect" if op.has_side_effects else ""
     texts = f"{quoted(op.asm_string.data)}, {quoted(op.constraints.data)}("
     arguments = [word for operand in op.operands for word in (",", x[operand])][1:]
-    return x.spell(op, "call", f"{result} asm {effects} {texts}", *arguments, ") nounwind")
+    return x.spell(
+        op,
+        "call",
+        f"{result} asm {effects} {texts}",
+        *arguments,
+        ") nounwind" + " convergent" * (CONVERGENT in op.attributes),
+    )
 
 
 @_exports(llvm.BrOp)

@@ -1,8 +1,10 @@
 """What lowering records on its module, for code generation and for the launch."""
 
+import operator
 from dataclasses import dataclass
 from typing import Any, cast
 
+from xdsl.dialects import llvm
 from xdsl.dialects.builtin import (
     ArrayAttr,
     DictionaryAttr,
@@ -15,16 +17,17 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute
 
+from ..core.errors import refusal
 from ..core.status import Site
+from ..core.templates import hole_types
 from ..dialects.attributes import text_attribute, text_of
 from ..dialects.locations import frames_of
-from ..dialects.module import sources_of
-
-_LOWERED = "kernel.lowered"
+from ..dialects.module import LOWERED, sources_of
 
 
 @dataclass(frozen=True)
 class Facts:
+    name: str
     symbol: str
     isa_version: int
     recursive: bool
@@ -41,6 +44,7 @@ def site_attribute(
 
 def record_facts(
     module: ModuleOp,
+    name: str,
     symbol: str,
     isa_version: int,
     sites: list[Attribute],
@@ -48,8 +52,9 @@ def record_facts(
     recursive: bool,
     prints: bool,
 ) -> None:
-    module.attributes[_LOWERED] = DictionaryAttr(
+    module.attributes[LOWERED] = DictionaryAttr(
         {
+            "name": text_attribute(name),
             "symbol": StringAttr(symbol),
             "isa_version": IntegerAttr(isa_version, i64),
             "recursive": IntegerAttr(int(recursive), i1),
@@ -59,12 +64,25 @@ def record_facts(
     )
 
 
-def is_lowered(module: ModuleOp) -> bool:
-    return _LOWERED in module.attributes
-
-
 def facts_of(module: ModuleOp) -> Facts:
-    stored: Any = cast(DictionaryAttr, module.attributes[_LOWERED]).data
+    """Checks them too, since the module may have been edited."""
+    try:
+        facts = _read_facts(module)
+        for site in facts.sites:
+            hole_types(site.templates)
+    except (AttributeError, LookupError, TypeError, ValueError):
+        help = "edit a stage before `lower-to-llvm` instead"
+        raise refusal("E0507", f"the module has a malformed `{LOWERED}`", help) from None
+    if not any(
+        isinstance(op, llvm.FuncOp) and op.sym_name.data == facts.symbol for op in module.ops
+    ):
+        help = f"keep the function that `{LOWERED}` names"
+        raise refusal("E0507", f"the module has no function `{facts.symbol}` to launch", help)
+    return facts
+
+
+def _read_facts(module: ModuleOp) -> Facts:
+    stored: Any = cast(DictionaryAttr, module.attributes[LOWERED]).data
     sources = sources_of(module)
     sites: list[Site] = []
     for location, texts in stored["sites"]:
@@ -72,8 +90,9 @@ def facts_of(module: ModuleOp) -> Facts:
         frames = tuple(frames_of(location, function, sources))
         sites.append(Site(frames, exception, tuple(templates), help))
     return Facts(
+        text_of(stored["name"]),
         stored["symbol"].data,
-        stored["isa_version"].value.data,
+        operator.index(stored["isa_version"].value.data),
         bool(stored["recursive"].value.data),
         bool(stored["prints"].value.data),
         tuple(sites),

@@ -8,3 +8,5 @@ binding: Any = importlib.import_module("llvmlite.binding")
 
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
+# Otherwise an invalid module that has line information aborts the process while it is parsed.
+binding.set_option("fencepost", "-disable-auto-upgrade-debug-info")

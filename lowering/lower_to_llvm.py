@@ -56,8 +56,9 @@ class LowerToLlvm(ModulePass):
         op.detach_region(op.body)
         op.add_region(Region(Block(list(backend.symbols.values()))))
         prints = any(isinstance(each, PrintOp) for each in everything)
+        name, version = graph.entry.display_name, backend.isa_version
         record_facts(
-            op, symbol, backend.isa_version, unit.sites, recursive=bool(recursive), prints=prints
+            op, name, symbol, version, unit.sites, recursive=bool(recursive), prints=prints
         )
 
 

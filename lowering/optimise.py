@@ -1,5 +1,7 @@
 """Hands a lowered module to LLVM."""
 
+from collections.abc import Generator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -9,18 +11,22 @@ from .export import export
 from .llvm_api import binding
 
 
-def load(module: ModuleOp, machine: Any, context: Any) -> Any:
-    """The verified LLVM module. Optimising or emitting an invalid one would abort the process."""
-    text = str(export(module, machine.triple, str(machine.target_data)))
-    try:
-        loaded = binding.parse_assembly(text, context)
-        loaded.verify()
-    except RuntimeError as error:
-        help = "if the pipeline is the default one, this is a fault in fencepost: please report it"
-        raise refusal(
-            "E0503", "LLVM rejects the lowered module", help, str(error).strip()
-        ) from None
-    return loaded
+@contextmanager
+def load(module: ModuleOp, machine: Any, *, lines: bool) -> Generator[tuple[Any, Any]]:
+    """The verified LLVM module, and its context. Emitting an invalid one would abort the process.
+
+    They are freed here, since the garbage collector might free the context first, and crash.
+    """
+    text = str(export(module, machine.triple, str(machine.target_data), lines=lines))
+    with binding.create_context() as context, ExitStack() as stack:
+        try:
+            loaded = stack.enter_context(binding.parse_assembly(text, context))
+            loaded.verify()
+        except RuntimeError as error:
+            help = "check any passes and edits of your own; without those, please report this"
+            note = str(error).strip()[:2000]
+            raise refusal("E0503", "LLVM rejects the lowered module", help, note) from None
+        yield loaded, context
 
 
 def optimise(module: Any, machine: Any, *, vectorise: bool) -> None:

@@ -21,6 +21,7 @@ class LimitRecursion(ModulePass):
     """Counts the depth of recursive calls, and raises `RecursionError` past `max_depth`.
 
     The count goes through every function that leads to recursion, so it bounds the whole stack.
+    A module that already counts is left as it is.
     """
 
     name = "limit-recursion"
@@ -28,7 +29,7 @@ class LimitRecursion(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         graph = CallGraph(op)
         recursive = graph.cycles()
-        if not recursive:
+        if not recursive or graph.reaching(lambda op: isinstance(op, StackRoomOp)):
             return
         limit = options_of(op).max_depth
         counting = graph.reaching(

@@ -13,6 +13,7 @@ from ..core.errors import CompileError
 from ..core.targets import Target
 from ..core.types import Space
 from ..dialects.arrays import AllocOp
+from ..dialects.assembly import AsmOp
 from ..dialects.atomics import OrderedOp
 from ..dialects.attributes import KernelArrayType, array_type
 from ..dialects.call_graph import CallGraph
@@ -44,11 +45,12 @@ def find_errors(module: ModuleOp) -> list[Diagnostic]:
         if isinstance(op, OrderedOp)
         for fault in atomic_faults(op, target)
     ]
-    errors += [*_in_recursion(graph), *_memory(graph, target), *_parameters(graph, target)]
+    for check in (_in_recursion, _memory, _parameters, _assembly):
+        errors += check(graph, target)
     return list({(error.span, error.message): error for error in errors}.values())
 
 
-def _in_recursion(graph: CallGraph) -> Iterator[Diagnostic]:
+def _in_recursion(graph: CallGraph, target: Target) -> Iterator[Diagnostic]:
     recursive = graph.cycles()
     inside = list(recursive)
     for function in inside:
@@ -112,3 +114,11 @@ def _parameters(graph: CallGraph, target: Target) -> Iterator[Diagnostic]:
             f"the arguments take {size:,} bytes, and the limit is {target.max_parameter_bytes:,}",
             "pass many numbers as one array",
         )
+
+
+def _assembly(graph: CallGraph, target: Target) -> Iterator[Diagnostic]:
+    for ops in () if target.assembly else graph.ops.values():
+        for op in ops:
+            if isinstance(op, AsmOp):
+                message = f"{target.name} takes no inline assembly"
+                yield diagnose(graph, op, "E0407", message, "give this target plain code instead")

@@ -3,19 +3,49 @@
 from __future__ import annotations
 
 import functools
+import html
+import os
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 from ..compiler.job import Artifact, Stage
+from ..compiler.pipeline import position_of
+from ..compiler.resources import Resources, resources_in
+from ..core import hooks
 from ..core.arrays import CPU
-from ..core.diagnostics import Diagnostic, listing, suggestion
+from ..core.diagnostics import Diagnostic
 from ..core.errors import LaunchError, refusal
-from ..core.reads import Check, Read
+from ..core.reads import Read
 from .device import Geometry, Loaded
 from .devices import get_device
 from .geometry import parse_geometry
-from .specialisation import guard_for, match_arguments, plain_arity, start
+from .specialisation import (
+    added_keywords,
+    guard_for,
+    match_arguments,
+    mismatch,
+    plain_arity,
+    require_known,
+    split_keywords,
+    start,
+)
+
+
+@dataclass(frozen=True)
+class Report:
+    """The page that `c.report` made, and the file that it went to, if any."""
+
+    html: str = field(repr=False)
+    path: Path | None
+
+    def _repr_html_(self) -> str:
+        # In a frame, so that the page's style and script keep apart from the notebook's.
+        style = "width: 100%; height: 640px; border: 0"
+        page = html.escape(self.html)
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
 
 
 class CompiledKernel:
@@ -25,6 +55,7 @@ class CompiledKernel:
         self._function = function
         self._artifact = artifact
         self._arity = plain_arity(function)
+        self._added = added_keywords(artifact)
         self._guard = guard_for(artifact, exact=False)
         self._loaded: dict[str | None, Loaded] = {}
 
@@ -64,27 +95,48 @@ class CompiledKernel:
         """What is legal but probably not meant, by source line."""
         return list(self._artifact.remarks)
 
-    def stage(self, name: str) -> Stage:
-        """The stage called `"capture"`, or that which follows the pass of this name."""
-        stages = {stage.name: stage for stage in self._artifact.stages}
-        if name not in stages:
-            help = suggestion(name, stages) or f"the stages are {listing(stages, 'and')}"
-            raise ValueError(f"there is no stage `{name}`; {help}")
-        return stages[name]
+    @property
+    def resources(self) -> Resources | None:
+        """The registers and memory that the assembler gave it. None without a cubin."""
+        return resources_in(self._artifact.assembler_log)
+
+    def stage(self, name: str, *, occurrence: int | None = None) -> Stage:
+        """The stage called `"capture"`, or that which follows the pass of this name.
+
+        If the pass ran more than once, `occurrence` counts from 0, or back from -1.
+        """
+        stages = self._artifact.stages
+        try:
+            return stages[position_of(name, [stage.name for stage in stages], occurrence, "stage")]
+        except ValueError as error:
+            raise ValueError("; ".join(error.args)) from None
+
+    def report(self, path: str | os.PathLike[str] | None = None) -> Report:
+        """One HTML page with each pass's diff, and the source beside all that it became.
+
+        It is written to `path` if there is one. A notebook shows the result inline.
+        """
+        report = Report(hooks.render_report(self._artifact), None if path is None else Path(path))
+        if report.path:
+            report.path.write_text(report.html, encoding="utf-8")
+        return report
+
+    def _repr_html_(self) -> str:
+        return self.report()._repr_html_()  # pyright: ignore[reportPrivateUsage]
 
     def __getitem__(self, config: tuple[Any, ...]) -> Callable[..., None]:
         """`c[grid, block]`."""
         return functools.partial(self._launch, parse_geometry(config))
 
     def _launch(self, geometry: Geometry, /, *arguments: Any, **keywords: Any) -> None:
-        if keywords or len(arguments) != self._arity:
-            arguments = tuple(match_arguments(self._function, arguments, keywords).values())
-        bound = self._guard(self._function, arguments)
+        if len(arguments) != self._arity or keywords.keys() != self._added:
+            own, others = split_keywords(self._function, keywords)
+            require_known(self._artifact, others)
+            arguments = tuple(match_arguments(self._function, arguments, own).values())
+        bound = self._guard(self._function, arguments, keywords)
         if isinstance(bound, Read):
-            raise LaunchError(
-                f"`{self._artifact.name}` was compiled for {_expectation(bound)}\n"
-                "help: compile it again, or launch the kernel itself, which compiles as needed"
-            )
+            help = "compile it again, or launch the kernel itself, which compiles as needed"
+            raise mismatch(self._artifact, bound, keywords, help)
         place, slots = bound
         if place not in self._loaded:
             device = get_device(place or (CPU if self.target == CPU else "cuda"))
@@ -96,11 +148,3 @@ class CompiledKernel:
                 )
             self._loaded[place] = device.load(self._artifact)
         start(self._loaded[place], geometry, slots, arguments)
-
-
-def _expectation(read: Read) -> str:
-    if read.check in (Check.ARRAY, Check.TYPE):
-        name = read.expected.__name__ if read.check is Check.TYPE else read.expected
-        return f"`{read.path}` of type `{name}`, and this is not one"
-    was = f" ({read.expected!r})" if read.check is Check.VALUE else ""
-    return f"another value of `{read.path}`{was}"

@@ -1,20 +1,26 @@
 """Generates the function that checks whether compiled code applies, and fetches its parameters."""
 
-from collections.abc import Callable, Sequence
+import functools
+import typing
+from collections.abc import Callable, Mapping, Sequence, Sized
+from dataclasses import replace
 from types import FunctionType
 from typing import Any, NoReturn, TypeAlias
 
-from ..core.arrays import CPU, ArrayInfo, describe
+import numpy as np
+
+from ..core.arrays import CPU, ArrayInfo, describe, describe_if_supported
 from ..core.dtypes import UnsupportedDtypeError
 from ..core.errors import LaunchError
-from ..core.reads import MISSING, Check, Interface, Read, Step, class_attribute, value_key
-from ..core.types import ArrayType, ParameterType, ScalarType
+from ..core.reads import MISSING, Check, Interface, Read, Step, class_attribute, contents, value_key
+from ..core.types import ArrayType, ParameterType, RecordType, ScalarType, scalar_of_value
 
 Bound: TypeAlias = tuple[str | None, tuple[Any, ...]]
 """The device that the arrays are on, if there are any, and the parameters' slots."""
 
-Guard: TypeAlias = Callable[[FunctionType, Sequence[Any]], Bound | Read]
-"""Takes the kernel's function and its arguments. On a mismatch it gives the read that differs."""
+Guard: TypeAlias = Callable[[FunctionType, Sequence[Any], Mapping[str, Any]], Bound | Read]
+"""Takes the kernel's function, its arguments and the launch's keywords. On a mismatch it gives the
+read that differs."""
 
 # Whatever the user wrote reaches the generated code as an object, `k{n}` or `e{n}`, never as text.
 _STEPS = {
@@ -27,7 +33,10 @@ _STEPS = {
     Step.ITEM: "item(v{parent}, k{n})",
     Step.ENTRY: "v{parent}.get(k{n}, MISSING)",
     Step.CELL: "cell(v{parent}, k{n})",
-    Step.LENGTH: "len(v{parent})",
+    Step.LENGTH: "length(v{parent})",
+    Step.CONTENTS: "contents(v{parent})",
+    Step.HINTS: "hints(v{parent})",
+    Step.KEYWORD: "keywords.get(k{n}, MISSING)",
 }
 _MISMATCHES = {
     Check.IDENTITY: "v{n} is not e{n}",
@@ -36,7 +45,10 @@ _MISMATCHES = {
     Check.ALIAS: "v{n} is not v{expected}",
     Check.ARRAY: "(a{n} := array(v{n})) is None or a{n}[0] is not e{n} and not fits(a{n}[0], e{n})",
     Check.UNSUPPORTED_ARRAY: "not is_unsupported(v{n})",
+    Check.DECLARED: "(v{n} := number(v{n}, e{n})) is MISSING",
+    Check.REPR: "v{n} is not ... and repr(v{n}) != e{n}",
 }
+_DECLARED_ARRAY = "(a{n} := array(v{n})) is None or not is_declared(a{n}[0], e{n})"
 
 
 def _item(container: Any, key: Any) -> Any:
@@ -46,18 +58,40 @@ def _item(container: Any, key: Any) -> Any:
         return MISSING
 
 
+def _length(container: Any) -> Any:
+    return len(container) if isinstance(container, Sized) else MISSING
+
+
+def _hints(function: Any) -> Any:
+    try:
+        return repr(typing.get_type_hints(function, include_extras=True))
+    except NameError:
+        return MISSING
+
+
+def _number(value: Any, declared: ScalarType) -> Any:
+    """`value` as a number of the declared type, if NumPy would take it for one unasked."""
+    given = scalar_of_value(value)
+    if given is None or given is declared:
+        return MISSING if given is None else value
+    if given.python:
+        kinds = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+        fits = kinds[given.kind] <= kinds[declared.kind]
+    else:
+        fits = np.can_cast(given.dtype, declared.dtype)
+    try:
+        with np.errstate(over="raise"):
+            converted = declared.dtype.type(value) if fits else MISSING
+    except ArithmeticError:
+        return MISSING
+    return converted.item() if fits and declared.python else converted
+
+
 def _cell(function: Any, position: int) -> Any:
     try:
         return function.__closure__[position].cell_contents
     except ValueError:
         return MISSING
-
-
-def _array(value: object) -> ArrayInfo | None:
-    try:
-        return describe(value)
-    except UnsupportedDtypeError:
-        return None
 
 
 def _is_unsupported(value: object) -> bool:
@@ -70,6 +104,13 @@ def _is_unsupported(value: object) -> bool:
 
 def _is_special_case(actual: ArrayType, compiled: ArrayType) -> bool:
     return compiled.widened_to_hold(actual) == compiled
+
+
+@functools.lru_cache(maxsize=256)
+def _is_declared(actual: ArrayType, declared: ArrayType) -> bool:
+    if isinstance(actual.element, RecordType):  # the IR knows only the size of a record
+        actual = replace(actual, element=RecordType(actual.element.size, 1))
+    return _is_special_case(actual, declared)
 
 
 def _mixed(names: Sequence[str], arrays: Sequence[ArrayInfo]) -> NoReturn:
@@ -95,9 +136,14 @@ def make_guard(
     """Unless `exact`, an array may be more special than the code needs: contiguous, or writable."""
     scope: dict[str, Any] = {
         "MISSING": MISSING,
-        "array": _array,
+        "array": describe_if_supported,
         "cell": _cell,
         "class_attribute": class_attribute,
+        "contents": contents,
+        "hints": _hints,
+        "is_declared": _is_declared,
+        "length": _length,
+        "number": _number,
         "fits": ArrayType.__eq__ if exact else _is_special_case,
         "is_unsupported": _is_unsupported,
         "item": _item,
@@ -105,14 +151,16 @@ def make_guard(
         "reads": interface.reads,
         "value_key": value_key,
     }
-    lines = ["def guard(kernel, arguments):"]
+    lines = ["def guard(kernel, arguments, keywords):"]
     for read in interface.reads:
         n = read.index
         scope |= {f"k{n}": read.key, f"e{n}": read.expected}
         lines.append(f"v{n} = " + _STEPS[read.step].format(n=n, parent=read.parent))
         if read.check is not Check.NOTHING:
             alias = read.expected if read.check is Check.ALIAS else None
-            mismatch = _MISMATCHES[read.check].format(n=n, expected=alias)
+            is_array = read.check is Check.DECLARED and isinstance(read.expected, ArrayType)
+            template = _DECLARED_ARRAY if is_array else _MISMATCHES[read.check]
+            mismatch = template.format(n=n, expected=alias)
             lines.append(f"if {mismatch}: return reads[{n}]")
 
     supplied = [(name, interface.parameters[name], type) for name, type in parameters]

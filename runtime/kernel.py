@@ -9,24 +9,37 @@ from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import Any, Generic, NamedTuple, NoReturn, ParamSpec, overload
 
-from ..compiler.job import Artifact, Job
-from ..compiler.pipeline import Pipeline
-from ..core.arrays import CPU, Described
+from ..compiler.job import Artifact, Job, Stage
+from ..compiler.pipeline import Pipeline, entries_of
+from ..core.arrays import CPU, Described, describe_if_supported
+from ..core.diagnostics import suggestion
 from ..core.errors import CompileError, LaunchError
 from ..core.reads import Check, Interface, Read
 from ..core.settings import Options
 from ..core.targets import Target, find_target
+from ..core.types import ArrayType
 from .compiled import CompiledKernel
-from .device import Geometry, Loaded
+from .device import Device, Geometry, Loaded
 from .devices import default_name, get_device
 from .examples import examples_from_signature
 from .geometry import parse_geometry
 from .guards import Guard, make_guard
-from .specialisation import guard_for, match_arguments, plain_arity, signature_of, start
+from .specialisation import (
+    guard_for,
+    match_arguments,
+    mismatch,
+    plain_arity,
+    require_known,
+    signature_of,
+    split_keywords,
+    start,
+)
 
 P = ParamSpec("P")
 
 _MOST_SPECIALISATIONS = 256
+_MOST_COPIES = 16
+_NO_NAMES = frozenset[str]()
 
 
 class _Specialisation(NamedTuple):
@@ -41,16 +54,27 @@ class Kernel(Generic[P]):
     def __init__(self, function: Callable[P, Any], options: Options, pipeline: Pipeline) -> None:
         if not isinstance(function, FunctionType):
             raise TypeError(f"@fp.kernel needs a `def` or a `lambda`, not {function!r}")
+        if not isinstance(pipeline, Pipeline):  # pyright: ignore[reportUnnecessaryIsInstance]
+            raise TypeError(
+                f"`pipeline` must be an `fp.Pipeline`, not {pipeline!r}; "
+                "make one with `fp.Pipeline.default()` or `fp.Pipeline.parse(text)`"
+            )
         functools.update_wrapper(self, function)  # pyright: ignore[reportArgumentType]
         self._function = function
         self._options = options
         self._pipeline = pipeline
         self._arity = plain_arity(function)
+        self._copies: dict[tuple[Options, int], Kernel[P]] = {}
         self._specialisations: list[_Specialisation] = []
         """The most recently used first. It is replaced, never changed, so threads can share it."""
 
     def __repr__(self) -> str:
         return f"<fencepost kernel {self._function.__qualname__}>"
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """The passes that it goes through."""
+        return self._pipeline
 
     def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
         name = self._function.__name__
@@ -62,8 +86,20 @@ class Kernel(Generic[P]):
 
     def options(self, *, pipeline: Pipeline | None = None, **options: Any) -> Kernel[P]:
         """A copy with other options; they are those of `fp.kernel`."""
+        known = [field.name for field in dataclasses.fields(Options)]
+        if unknown := sorted(options.keys() - known):
+            hint = suggestion(unknown[0], [*known, "pipeline"]) or "see `fp.kernel`"
+            raise TypeError(f"there is no option `{unknown[0]}`; {hint}")
         changed = dataclasses.replace(self._options, **options)
-        return Kernel(self._function, changed, pipeline or self._pipeline)
+        # The same copy each time, so that `k.options(...)[grid, block](...)` compiles once.
+        key = (changed, id(pipeline))
+        if (found := self._copies.get(key)) is None:
+            found = self._copy(changed, self._pipeline if pipeline is None else pipeline)
+            self._copies = dict([*self._copies.items()][-_MOST_COPIES:]) | {key: found}
+        return found
+
+    def _copy(self, options: Options, pipeline: Pipeline) -> Kernel[P]:
+        return Kernel(self._function, options, pipeline)
 
     def compile(
         self,
@@ -77,37 +113,68 @@ class Kernel(Generic[P]):
         NumPy arrays serve as examples for any `target`, and no GPU is needed. The default target
         is that of the device where the launch would run.
         """
+        return self._inspect(arguments, keywords, target, signature, None)
+
+    def _inspect(
+        self,
+        arguments: tuple[Any, ...],
+        keywords: Mapping[str, Any],
+        target: str | None,
+        signature: str | None,
+        observer: Callable[[Stage], None] | None,
+    ) -> CompiledKernel:
+        own, others = self._split(keywords)
         if signature is None:
-            examples = match_arguments(self._function, arguments, keywords)
-        elif arguments or keywords:
+            examples = match_arguments(self._function, arguments, own)
+        elif arguments or own:
             raise TypeError("give `compile` either example arguments or a signature, not both")
         else:
             examples = examples_from_signature(self._function, signature)
         chosen = None if target is None else find_target(target)
         if chosen is None and signature is not None:
             chosen = get_device().target
-        return CompiledKernel(self._function, self._compile(examples, chosen, readable=True))
+        job = self._job(examples, keywords, chosen)
+        artifact = _compile(dataclasses.replace(job, readable=True, observer=observer))
+        require_known(artifact, others)
+        return CompiledKernel(self._function, artifact)
+
+    def _split(self, keywords: Mapping[str, Any]) -> tuple[Mapping[str, Any], frozenset[str]]:
+        if keywords and self._may_gain_parameters():
+            return split_keywords(self._function, keywords)
+        return keywords, _NO_NAMES
+
+    def _may_gain_parameters(self) -> bool:
+        return any(entry.instance is not None for entry in entries_of(self._pipeline))
 
     def _launch(self, geometry: Geometry, /, *arguments: Any, **keywords: Any) -> None:
+        others = _NO_NAMES
         if keywords or len(arguments) != self._arity:
-            arguments = tuple(match_arguments(self._function, arguments, keywords).values())
+            own, others = self._split(keywords)
+            arguments = tuple(match_arguments(self._function, arguments, own).values())
         known = self._specialisations
         for each in known:
-            bound = each.guard(self._function, arguments)
+            bound = each.guard(self._function, arguments, keywords)
             if not isinstance(bound, Read) and (bound[0] or default_name()) == each.device:
                 if each is not known[0]:
                     self._specialisations = [each, *(other for other in known if other is not each)]
+                if others:
+                    require_known(each.loaded.artifact, others)
                 start(each.loaded, geometry, bound[1], arguments)
                 return
-        loaded, slots = self._specialise(arguments)
+        loaded, slots = self._specialise(arguments, keywords, others)
         start(loaded, geometry, slots, arguments)
 
-    def _specialise(self, arguments: tuple[Any, ...]) -> tuple[Loaded, tuple[Any, ...]]:
+    def _specialise(
+        self, arguments: tuple[Any, ...], keywords: Mapping[str, Any], others: frozenset[str]
+    ) -> tuple[Loaded, tuple[Any, ...]]:
         function = self._function
-        names = signature_of(function).parameters
-        artifact = self._compile(dict(zip(names, arguments, strict=True)), None, readable=False)
+        examples = dict(zip(signature_of(function).parameters, arguments, strict=True))
+        artifact = _compile(self._job(examples, keywords, None))
+        require_known(artifact, others)
         guard = guard_for(artifact, exact=True)
-        bound = guard(function, arguments)
+        bound = guard(function, arguments, keywords)
+        if isinstance(bound, Read) and bound.check in (Check.DECLARED, Check.REPR):
+            raise mismatch(artifact, bound, keywords, "")
         if isinstance(bound, Read):
             raise LaunchError(f"`{bound.path}` is a different object each time that it is read")
         if bound[0] == CPU:
@@ -118,29 +185,46 @@ class Kernel(Generic[P]):
         self._specialisations = [_Specialisation(guard, device.name, loaded), *kept]
         return loaded, bound[1]
 
-    def _compile(
-        self, examples: Mapping[str, Any], target: Target | None, readable: bool
-    ) -> Artifact:
-        from ..compiler import driver  # noqa: PLC0415 (xDSL and LLVM are slow to import)
-
+    def _job(
+        self, examples: Mapping[str, Any], keywords: Mapping[str, Any], target: Target | None
+    ) -> Job:
         def where_the_arrays_are(interface: Interface) -> Target:
-            arrays = [(name, interface.reads[n]) for name, n in interface.parameters.items()]
-            typed = [(name, read.expected) for name, read in arrays if read.check is Check.ARRAY]
-            bound = make_guard(interface, typed, exact=True)(self._function, [*examples.values()])
-            return get_device(None if isinstance(bound, Read) else bound[0]).target
+            return self._target_on(self._device_for(interface, examples, keywords))
 
         chosen = target or where_the_arrays_are
-        try:
-            artifact = driver.run(
-                Job(self._function, examples, self._options, self._pipeline, chosen, readable)
-            )
-        except (CompileError, LaunchError) as error:
-            raise error.with_traceback(None) from None  # the compiler's frames would help nobody
-        for remark in artifact.remarks:
-            if remark.code == "R0102" and remark.span:
-                text = f"{remark.message}; {remark.help}"
-                warnings.warn_explicit(text, RuntimeWarning, remark.span.file, remark.span.line)
-        return artifact
+        return Job(self._function, examples, self._options, self._pipeline, chosen)
+
+    def _target_on(self, device: Device) -> Target:
+        return device.target
+
+    def _device_for(
+        self, interface: Interface, examples: Mapping[str, Any], keywords: Mapping[str, Any]
+    ) -> Device:
+        reads = [(name, interface.reads[n]) for name, n in interface.parameters.items()]
+        arrays = [(name, r.expected) for name, r in reads if isinstance(r.expected, ArrayType)]
+        guard = make_guard(interface, arrays, exact=True)
+        bound = guard(self._function, [*examples.values()], keywords)
+        place = None if isinstance(bound, Read) else bound[0]
+        # The passes have not run yet, so an array that is for one of them is only a keyword.
+        others = [keywords[name] for name in sorted(self._split(keywords)[1])]
+        others += examples.values() if isinstance(bound, Read) else ()
+        found = (array.device for array in map(describe_if_supported, others) if array)
+        return get_device(place or next(found, None))
+
+
+def _compile(job: Job) -> Artifact:
+    from ..compiler import driver  # noqa: PLC0415 (xDSL and LLVM are slow to import)
+
+    try:
+        artifact = driver.run(job)
+    except (CompileError, LaunchError) as error:
+        # The compiler's frames would help nobody, unlike those of a user's pass.
+        raise error.with_traceback(None) from error.__cause__
+    for remark in artifact.remarks:
+        if remark.code == "R0102" and remark.span:
+            text = f"{remark.message}; {remark.help}"
+            warnings.warn_explicit(text, RuntimeWarning, remark.span.file, remark.span.line)
+    return artifact
 
 
 _warned_of_cpu = False
@@ -188,6 +272,6 @@ def kernel(
     options = Options(checked, contract, fastmath, max_depth)
 
     def decorate(function: Callable[P, Any]) -> Kernel[P]:
-        return Kernel(function, options, pipeline or Pipeline.default())
+        return Kernel(function, options, Pipeline.default() if pipeline is None else pipeline)
 
     return decorate if function is None else decorate(function)

@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from types import TracebackType
+from typing import Any
 
 from ..compiler.job import Artifact
 from ..core import status
@@ -40,9 +41,8 @@ def exception_from(record: Sequence[int], artifact: Artifact) -> BaseException:
     site = artifact.sites[record[status.RECORD_SITE]]
     values = iter(record[status.RECORD_VALUES : status.RECORD_CALL_COUNT])
     arguments = [fill(template, values) for template in site.templates]
-    cls = artifact.interface.exceptions.get(site.exception)
-    cls = cls or getattr(builtins, site.exception, RuntimeError)
-    error: BaseException = cls(*arguments)
+    cls = artifact.interface.exceptions.get(site.exception) or _class_named(site.exception)
+    error = cls(*arguments) if cls else RuntimeError(site.exception, *arguments)
 
     thread, block = (
         tuple(record[at : at + 3]) for at in (status.RECORD_THREAD, status.RECORD_BLOCK)
@@ -65,6 +65,18 @@ def exception_from(record: Sequence[int], artifact: Artifact) -> BaseException:
     return error.with_traceback(traceback)
 
 
+def _class_named(name: str) -> type[BaseException] | None:
+    """A builtin exception, or one that a pass or saved IR names, if its module is imported."""
+    parts = name.rstrip("'").split(".")
+    for split in range(len(parts)):
+        found: Any = sys.modules.get(".".join(parts[:split])) if split else builtins
+        for part in parts[split:]:
+            found = getattr(found, "__dict__", {}).get(part)
+        if isinstance(found, type) and issubclass(found, BaseException):
+            return found
+    return None
+
+
 def _entry(frame: Frame, inner: TracebackType | None) -> TracebackType:
     """A traceback entry, made from a Python frame that claims to be at `frame`."""
     span = frame.span
@@ -72,9 +84,9 @@ def _entry(frame: Frame, inner: TracebackType | None) -> TracebackType:
     for node in ast.walk(tree.body):
         if isinstance(node, ast.expr):
             # Python underlines nothing when the code is the whole line.
-            node.lineno = node.end_lineno = span.line
+            node.lineno = node.end_lineno = max(1, span.line % 2**31)
             node.col_offset = len(span.text) - len(span.text.lstrip())
             node.end_col_offset = len(span.text.encode())
     code = compile(tree, span.file, "eval").replace(co_name=frame.function)
     python_frame = eval(code, {"here": sys._getframe})  # pyright: ignore[reportPrivateUsage]
-    return TracebackType(inner, python_frame, python_frame.f_lasti, span.line)
+    return TracebackType(inner, python_frame, python_frame.f_lasti, python_frame.f_lineno)

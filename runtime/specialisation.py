@@ -7,7 +7,10 @@ from types import FunctionType
 from typing import Any
 
 from ..compiler.job import Artifact
+from ..core.diagnostics import suggestion
+from ..core.errors import LaunchError
 from ..core.layout import slot_codes
+from ..core.reads import Check, Read, Step
 from ..core.types import INT
 from .device import Geometry, Loaded
 from .guards import Guard, make_guard
@@ -20,11 +23,9 @@ def signature_of(function: FunctionType) -> inspect.Signature:
 
 def plain_arity(function: FunctionType) -> int:
     """How many positional arguments match the parameters one for one; -1 if no number does."""
-    code = function.__code__
-    is_plain = not (
-        code.co_kwonlyargcount or code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
-    )
-    return code.co_argcount if is_plain else -1
+    kinds = [parameter.kind for parameter in signature_of(function).parameters.values()]
+    is_plain = all(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
+    return len(kinds) if is_plain else -1
 
 
 def match_arguments(
@@ -37,6 +38,48 @@ def match_arguments(
         raise TypeError(f"{function.__name__}(): {error}") from None
     bound.apply_defaults()
     return dict(bound.arguments)
+
+
+def split_keywords(
+    function: FunctionType, keywords: Mapping[str, Any]
+) -> tuple[Mapping[str, Any], frozenset[str]]:
+    """The keywords that the function takes, and the names of the rest, which may be for a pass."""
+    parameters = signature_of(function).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return keywords, frozenset()
+    own = {name: value for name, value in keywords.items() if name in parameters}
+    return own, frozenset(keywords.keys() - own.keys())
+
+
+def added_keywords(artifact: Artifact) -> frozenset[str]:
+    """The parameters that a launch gives by keyword, though the function does not have them."""
+    return frozenset(read.key for read in artifact.interface.reads if read.step is Step.KEYWORD)
+
+
+def require_known(artifact: Artifact, keywords: frozenset[str]) -> None:
+    known = added_keywords(artifact)
+    if unknown := sorted(keywords - known):
+        hint = suggestion(unknown[0], known)
+        message = f"{artifact.name}(): got an unexpected keyword argument {unknown[0]!r}"
+        raise TypeError(message + (f"; {hint}" if hint else ""))
+
+
+def mismatch(artifact: Artifact, read: Read, keywords: Mapping[str, Any], help: str) -> Exception:
+    """The error for a launch whose arguments do not suit the compiled code."""
+    if read.step is Step.KEYWORD and read.key not in keywords:
+        return TypeError(
+            f"{artifact.name}(): missing the keyword argument {read.key!r}, of type "
+            f"`{read.expected}`, which a pass added or which saved IR cannot find by itself"
+        )
+    if read.check in (Check.ARRAY, Check.TYPE, Check.DECLARED):
+        name = read.expected.__name__ if read.check is Check.TYPE else read.expected
+        wanted = f"`{read.path}` of type `{name}`, and this is not one"
+    else:
+        shown = {Check.VALUE: f" ({read.expected!r})", Check.REPR: f" ({read.expected})"}
+        wanted = f"another value of `{read.path}`{shown.get(read.check, '')}"
+    if read.check in (Check.DECLARED, Check.REPR):
+        help = "pass what the IR declares: `::1` is unit stride, and only `const` is read-only"
+    return LaunchError(f"`{artifact.name}` was compiled for {wanted}\nhelp: {help}")
 
 
 def guard_for(artifact: Artifact, *, exact: bool) -> Guard:

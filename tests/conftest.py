@@ -35,11 +35,13 @@ def gpu(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def every_kernel_assembles(monkeypatch):
+def every_kernel_assembles(monkeypatch, request):
     """Whatever a test compiles is compiled to PTX too, which ptxas has to accept.
 
     The stages of the smaller ones must also parse back to the same text.
     """
+    if request.node.get_closest_marker("compiles_once"):
+        return
     compile_job = driver.run
     count = itertools.count()
 
@@ -51,7 +53,9 @@ def every_kernel_assembles(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setenv("FENCEPOST_DEBUG", "0")
             patch.setattr(codegen, "_assemble", lambda *_: (b"", ""))  # ptxas does that
-            ptx = compile_job(dataclasses.replace(job, target=target, readable=readable))
+            ptx = compile_job(
+                dataclasses.replace(job, target=target, readable=readable, observer=None)
+            )
         assemble(ptx.asm)
         for ir in dict.fromkeys(stage.ir for stage in ptx.stages):
             assert_round_trips(ir)

@@ -5,6 +5,7 @@ import functools
 import importlib.metadata
 import io
 import itertools
+import os
 import re
 import runpy
 import shutil
@@ -19,7 +20,8 @@ import numpy as np
 import pytest
 
 import fencepost as fp
-from fencepost.dialects.text import parse_module, print_module
+from fencepost.cli.main import main
+from fencepost.dialects import parse_module, print_module
 
 ROOT = Path(__file__).parent.parent
 
@@ -28,7 +30,7 @@ FLOATS = [np.float16, np.float32, np.float64]
 
 
 @functools.cache
-def _assemblers():
+def assemblers():
     """A ptxas for each target: CUDA 12's has the old ones, and CUDA 13's the newest."""
     programs = [shutil.which("ptxas")]
     for wheel in ("nvidia-cuda-nvcc", "nvidia-cuda-nvcc-cu12"):
@@ -44,12 +46,12 @@ def _assemblers():
 def assemble(ptx):
     """Fails unless ptxas accepts the PTX."""
     target = re.search(r"^\.target (sm_\d+)", ptx, re.MULTILINE)[1]
-    if target not in _assemblers():
+    if target not in assemblers():
         # Only a toolkit's ptxas is here. It still checks old PTX against that PTX's own target.
         target = "sm_110" if target == "sm_101" else "sm_90"
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "k.ptx").write_text(ptx)
-        command = [_assemblers()[target], f"-arch={target}", "-O0", "k.ptx"]
+        command = [assemblers()[target], f"-arch={target}", "-O0", "k.ptx"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
 
@@ -62,9 +64,7 @@ def instructions(ptx, pattern=""):
 
 
 def assert_round_trips(ir):
-    module = parse_module(ir)
-    module.verify()
-    assert print_module(module) == ir
+    assert print_module(parse_module(ir)) == ir
 
 
 @contextlib.contextmanager
@@ -146,6 +146,24 @@ def run_python(*arguments, cwd=None, timeout=240, **options):
     return subprocess.run(
         command, cwd=cwd, capture_output=True, text=True, timeout=timeout, check=False, **options
     )
+
+
+def command(*arguments):
+    """Runs `fencepost ...` in this process, and gives its exit status, output and errors."""
+    output, errors = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in "12")
+    status, path, modules = 0, list(sys.path), set(sys.modules)
+    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(errors):
+        try:
+            main([*map(str, arguments)])
+        except SystemExit as stop:
+            status = stop.code if isinstance(stop.code, int) else 1
+            print(stop.code, file=sys.stderr)
+    for name in sys.modules.keys() - modules:  # the files that it loaded
+        if os.path.dirname(vars(sys.modules[name]).get("__file__") or "") in sys.path[len(path) :]:
+            del sys.modules[name]
+    sys.path[:] = path
+    texts = (stream.buffer.getvalue().decode(errors="replace") for stream in (output, errors))
+    return subprocess.CompletedProcess(arguments, status, *texts)
 
 
 def legalizing(options):

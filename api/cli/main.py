@@ -1,28 +1,40 @@
 """Parses the command line, and runs one command."""
 
 import argparse
+import os
+import sys
 from collections.abc import Sequence
 
 from fencepost import __version__
-from fencepost.core.codes import EXPLANATIONS
+from fencepost.cli import compile, explain, gui, opt
+from fencepost.cli.loading import UsageError, users_traceback
+from fencepost.core.errors import Error
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="fencepost", description="GPU kernels in plain Python.")
     parser.add_argument("--version", action="version", version=f"fencepost {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    explain = commands.add_parser("explain", help="say what a diagnostic's code means")
-    explain.add_argument("code", nargs="?", help="such as E0204; without one, list them all")
-    explain.set_defaults(run=_explain)
-    options = parser.parse_args(arguments)
-    options.run(options)
+    for module in (compile, opt, gui, explain):
+        summary = (module.__doc__ or "").partition(": ")[2].partition("\n")[0]
+        command = commands.add_parser(
+            module.__name__.rpartition(".")[2], help=summary.rstrip("."), description=summary
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
 
 
-def _explain(options: argparse.Namespace) -> None:
-    if options.code is None:
-        for code, text in EXPLANATIONS.items():
-            print(code, text.partition("\n")[0], sep="  ")
-    elif (code := options.code.upper()) in EXPLANATIONS:
-        print(f"{code}: {EXPLANATIONS[code]}")
-    else:
-        raise SystemExit(f"There is no code `{options.code}`; `fencepost explain` lists them all.")
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = make_parser().parse_args(arguments)
+    try:
+        options.run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise SystemExit(1) from None
+    except OSError as error:
+        raise SystemExit(f"error: {error.filename or 'output'}: {error.strerror}") from None
+    except (Error, UsageError) as error:
+        message = str(error) if str(error).startswith("error[") else f"error: {error}"
+        raise SystemExit(users_traceback(error.__cause__) + message) from None

@@ -26,8 +26,9 @@ def _machine() -> Any:
 
 def generate(module: ModuleOp, target: Target, facts: Facts, readable: bool) -> Machine:
     machine = _machine()
-    loaded = load(module, machine, binding.create_context())
-    optimise(loaded, machine, vectorise=True)
-    # Emitting code changes a module, so the assembly comes from a copy.
-    llvm_ir, asm = (str(loaded), machine.emit_assembly(loaded.clone())) if readable else ("", "")
-    return Machine(llvm_ir, asm, machine.emit_object(loaded))
+    with load(module, machine, lines=readable) as (loaded, _):
+        optimise(loaded, machine, vectorise=True)
+        if not readable:
+            return Machine("", "", machine.emit_object(loaded))
+        with loaded.clone() as copy:  # emitting code changes a module
+            return Machine(str(loaded), machine.emit_assembly(copy), machine.emit_object(loaded))

@@ -1,18 +1,19 @@
 """The hooks for NVIDIA GPUs."""
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from typing import ClassVar, cast
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import StringAttr, i1, i8, i32, i64
-from xdsl.ir import Attribute, SSAValue
+from xdsl.dialects.builtin import StringAttr, UnitAttr, bf16, f16, i1, i8, i16, i32, i64
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from ...core.geometry import Axis, Coordinate
 from ...core.layout import Layout
 from ...core.types import Space
+from ...dialects.assembly import PLACEHOLDER
 from ..backend import Context
-from ..emitter import Emitter
-from ..export import CALLING_CONVENTION
+from ..emitter import Emitter, struct_of
+from ..export import CALLING_CONVENTION, CONVERGENT, REGISTER_CLASSES
 from .atomics import PtxAtomics
 
 _REGISTERS = {
@@ -21,6 +22,8 @@ _REGISTERS = {
     Coordinate.BLOCK_DIM: "ntid",
     Coordinate.GRID_DIM: "nctaid",
 }
+_VERSION_FOR_ASSEMBLY = 88
+"""Users' instructions may need any version. This is the newest that knows all old targets."""
 _RESERVED_IN_PTX = ("WARP_SZ", "function_name", "inlined_at", "A7")
 
 
@@ -62,6 +65,34 @@ class NvptxBackend(PtxAtomics):
         # `bar.sync` is older, but undefined where the threads of a warp have diverged.
         self.need_ptx(60)
         e.call("llvm.nvvm.barrier.cta.sync.all", None, e.constant(0, i32))
+
+    def assembly(
+        self,
+        e: Emitter,
+        code: str,
+        arguments: Sequence[SSAValue],
+        results: Sequence[Attribute],
+        pure: bool,
+    ) -> Sequence[SSAValue]:
+        self.need_ptx(_VERSION_FOR_ASSEMBLY)
+        text = PLACEHOLDER.sub(
+            lambda m: "%" if m[1] == "%" else f"${{{int(m[1])}}}", code.replace("$", "$$")
+        )
+        given = [
+            e.as_integer(a)
+            if a.type in (f16, bf16) or isinstance(a.type, llvm.LLVMPointerType)
+            else a
+            for a in arguments
+        ]
+        wanted = [i16 if type in (f16, bf16) else type for type in results]
+        constraints = [f"={REGISTER_CLASSES[t]}" for t in wanted] + [
+            REGISTER_CLASSES[a.type] for a in given
+        ]
+        packed = struct_of(wanted) if len(wanted) > 1 else next(iter(wanted), None)
+        value = e.assembly(text, ",".join(constraints), packed, *given, pure=pure)
+        cast(Operation, e.block.last_op).attributes[CONVERGENT] = UnitAttr()
+        values = e.unpack(value) if len(wanted) > 1 else [value] * len(wanted)
+        return [e.bitcast(*pair) for pair in zip(values, results, strict=True)]
 
     def stack_room(self, e: Emitter, context: Context) -> SSAValue:
         return e.constant(1, i1)  # the launch sizes the stack for the greatest depth

@@ -1,7 +1,7 @@
 """A lowered module to PTX, and PTX to a cubin."""
 
-import functools
 import importlib
+import re
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -14,21 +14,29 @@ from ..llvm_api import binding
 from ..optimise import load, optimise
 from .libdevice import link_libdevice
 from .ptxas_faults import avoid_ptxas_faults
+from .signed_zeros import keep_signed_zeros
+
+_VERSIONS = (*range(40, 44), 50, *range(60, 66), *range(70, 79), *range(80, 89), 90)
 
 
-@functools.cache
 def _machine(name: str, version: int) -> Any:
+    """A new one each time: it numbers calls, so a used one would give the same kernel other PTX."""
     nvptx = binding.Target.from_triple("nvptx64-nvidia-cuda")
     return nvptx.create_target_machine(name, f"+ptx{version}", opt=3, codemodel="default")
 
 
 def generate(module: ModuleOp, target: Target, facts: Facts, readable: bool) -> Machine:
-    machine, context = _machine(target.name, facts.isa_version), binding.create_context()
-    loaded = load(module, machine, context)
-    link_libdevice(loaded, machine, context)
-    optimise(loaded, machine, vectorise=False)
-    llvm_ir = str(loaded) if readable else ""
-    ptx = avoid_ptxas_faults(machine.emit_assembly(loaded))
+    if facts.isa_version not in _VERSIONS or facts.isa_version < target.isa_version:
+        message = f"PTX {facts.isa_version / 10} is not a version for {target.name}"
+        raise refusal("E0507", message, "edit a stage before `lower-to-llvm` instead")
+    machine = _machine(target.name, facts.isa_version)
+    with load(module, machine, lines=True) as (loaded, context):
+        link_libdevice(loaded, machine, context)
+        optimise(loaded, machine, vectorise=False)
+        llvm_ir = str(loaded) if readable else ""
+        # Each function numbers its registers afresh.
+        functions = re.split(r"(?<=\n}\n)", machine.emit_assembly(loaded))
+    ptx = "".join(keep_signed_zeros(avoid_ptxas_faults(function)) for function in functions)
     try:
         cubin, log = _assemble(ptx, target)
     except _NoAssemblerError as error:
@@ -48,7 +56,7 @@ def _assemble(ptx: str, target: Target) -> tuple[bytes, str]:
         raise _NoAssemblerError(
             "nvJitLink is not installed (the `nvidia-nvjitlink` wheel)"
         ) from error
-    options = [f"-arch={target.name}", "-Xptxas=-v", "-verbose", "-no-cache"]
+    options = [f"-arch={target.name}", "-lineinfo", "-Xptxas=-v", "-verbose", "-no-cache"]
     try:
         handle = linker.create(len(options), options)
     except linker.nvJitLinkError as error:
@@ -66,7 +74,7 @@ def _assemble(ptx: str, target: Target) -> tuple[bytes, str]:
         return bytes(fetch("linked_cubin")), fetch("info_log").decode(errors="replace")
     except linker.nvJitLinkError:
         log = fetch("error_log").decode(errors="replace").strip("\0\n")
-        help = "if the pipeline is the default one, this is a fault in fencepost: please report it"
+        help = "check any inline assembly and passes of your own; without those, please report this"
         raise refusal("E0504", f"nvJitLink {version} rejects the PTX", help, log) from None
     finally:
         linker.destroy(handle)

@@ -32,10 +32,16 @@ def _pruned(wanted: frozenset[str]) -> bytes:
     except pathfinder.BitcodeLibNotFoundError:
         message = "this kernel calls a math function, and NVIDIA's libdevice is not installed"
         raise refusal("E0504", message, _HELP) from None
-    try:
-        library = binding.parse_bitcode(Path(path).read_bytes(), binding.create_context())
-    except (OSError, RuntimeError) as error:
-        raise refusal("E0504", f"cannot read libdevice at {path}", _HELP, str(error)) from None
+    with binding.create_context() as context:
+        try:
+            library = binding.parse_bitcode(Path(path).read_bytes(), context)
+        except (OSError, RuntimeError) as error:
+            raise refusal("E0504", f"cannot read libdevice at {path}", _HELP, str(error)) from None
+        with library:
+            return _keep_only(library, wanted, path)
+
+
+def _keep_only(library: Any, wanted: frozenset[str], path: str) -> bytes:
     missing = set(wanted)
     for function in library.functions:
         if not function.is_declaration:

@@ -1,12 +1,10 @@
-"""Rewrites PTX that ptxas 13 would assemble wrongly, or that LLVM chose wrongly.
+"""Rewrites PTX that ptxas 13 would assemble wrongly.
 
 LLVM makes these sequences while it selects instructions, so they can be caught only in the PTX.
 """
 
 import re
 from collections import Counter
-
-from .signed_zeros import keep_signed_zeros
 
 _WIDTHS = {"rs": 16, "r": 32, "rd": 64}
 _FLOAT_RESULT = re.compile(r"^\s*[a-z][\w.]*\.b?f(?:16|32|64)[\w.]*\s+(%\w+)", re.MULTILINE)
@@ -24,12 +22,9 @@ _ONES = {
 }
 
 
-def avoid_ptxas_faults(ptx: str) -> str:
-    # Each function numbers its registers afresh.
-    functions = re.split(r"(?<=\n}\n)", ptx)
-    for mend in (_protect_narrow_stores, _select_ones, _wrap_negations, keep_signed_zeros):
-        functions = [mend(function) for function in functions]
-    return "".join(functions)
+def avoid_ptxas_faults(function: str) -> str:
+    """Rewrites the PTX of one function."""
+    return _wrap_negations(_select_ones(_protect_narrow_stores(function)))
 
 
 def _wrap_negations(ptx: str) -> str:

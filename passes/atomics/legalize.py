@@ -13,7 +13,7 @@ from ...core.errors import CompileError
 from ...core.memory_model import Ordering
 from ...dialects.atomics import AtomicLoadOp, AtomicStoreOp, OrderedOp
 from ...dialects.call_graph import CallGraph
-from ...dialects.module import target_of
+from ...dialects.module import fix_target, target_of
 from ...dialects.reporting import diagnose
 from .operations import BoolAsByte, SpellOutUpdate, SubtractByAdding, UpdateByLoop, UseSynonym
 from .orderings import LoadByCompareExchange, OrderByFences, StoreByExchange, WidenScope
@@ -69,7 +69,8 @@ class LegalizeAtomics(ModulePass):
         chosen += [StoreByExchange] * (self.stores == "exchange")
         patterns: list[RewritePattern] = [pattern(support) for pattern in (*chosen, *_PATTERNS)]
         applier = GreedyRewritePatternApplier(patterns, dce_enabled=False)
-        PatternRewriteWalker(applier).rewrite_module(op)
+        if PatternRewriteWalker(applier).rewrite_module(op):
+            fix_target(op)
 
     def _check(self, graph: CallGraph) -> bool:
         """Refuses what no pattern can honour, and says whether there are any atomics."""

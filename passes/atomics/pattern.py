@@ -48,8 +48,7 @@ Attempt = Callable[[SSAValue], tuple[SSAValue, SSAValue, Sequence[SSAValue]]]
 
 
 def retry(ir: Builder, guess: SSAValue, attempt: Attempt) -> Sequence[SSAValue]:
-    """Repeats `attempt` until it is over. It fails only when another thread got on, so it is not
-    a wait, and needs no `kernel.spin`."""
+    """Repeats `attempt` until it is over."""
     with ir.inside(Block(arg_types=[guess.type])) as body:
         is_over, following, results = attempt(body.args[0])
         with ir.inside(Block()) as over:
@@ -58,4 +57,4 @@ def retry(ir: Builder, guess: SSAValue, attempt: Attempt) -> Sequence[SSAValue]:
             ir.add(YieldOp())
         ir.add(IfOp(is_over, over, again))
         ir.add(ContinueOp([following]))
-    return ir.add(LoopOp([guess], body, [result.type for result in results])).results
+    return ir.add(LoopOp([guess], body, [result.type for result in results], retry=True)).results

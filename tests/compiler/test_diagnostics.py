@@ -26,6 +26,7 @@ def test_snapshot(code, tmp_path, monkeypatch):
     (tmp_path / "user.py").write_text(source, encoding="utf-8")
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("FENCEPOST_DEBUG")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     try:
         with warnings.catch_warnings(action="ignore"):
             diagnostics = runpy.run_path(str(tmp_path / "user.py"))["compiled"].remarks
@@ -33,6 +34,7 @@ def test_snapshot(code, tmp_path, monkeypatch):
     except fp.CompileError as error:
         diagnostics, message = error.diagnostics, str(error)
     message = re.sub(r"nvJitLink [\d.]+", "nvJitLink N", message) + "\n"
+    message = re.sub(r"fencepost-\w+/", "fencepost-X/", message).replace(str(tmp_path), "/folder")
     if os.environ.get("UPDATE_SNAPSHOTS"):
         snapshot.write_text(source + RULE + (expected := message), encoding="utf-8")
     assert message == expected

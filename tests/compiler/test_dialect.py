@@ -6,11 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import assert_round_trips
-from xdsl.utils.exceptions import ParseError, VerifyException
 
 import fencepost as fp
-from fencepost.dialects.kernel import Kernel
-from fencepost.dialects.text import parse_module, print_module
+from fencepost.dialects import Kernel, parse_module, print_module
 
 TABLE = np.zeros(3, [("tag", "u1"), ("weight", "f8")])
 
@@ -57,7 +55,7 @@ def test_every_stage_round_trips(stages):
 
 def test_the_sample_has_every_op(stages):
     seen = {name for stage in stages for name in re.findall(r"kernel\.[\w.]+", stage.ir)}
-    assert {op.name for op in Kernel.operations} <= seen
+    assert {op.name for op in Kernel.operations} - seen == {"kernel.asm"}  # which is tested below
 
 
 def test_every_op_keeps_its_source_line(stages):
@@ -76,11 +74,21 @@ def test_every_op_keeps_its_source_line(stages):
 
 def function(body):
     arrays = "%a: !kernel.array<int32[::1]>, %r: !kernel.array<const float32[:, :]>"
-    return f"kernel.func entry @f({arrays}, %i: i64, %c: i1) {{\n{body}\nkernel.return\n}}"
+    code = f"kernel.func entry @f({arrays}, %i: i64, %c: i1) {{\n{body}\nkernel.return\n}}"
+    parameters = '["a: int32[::1]", "r: const float32[:, :]", "i: int", "c: bool"]'
+    header = f'kernel.version = 1, kernel.target = "sm_90", kernel.parameters = {parameters}'
+    return f"builtin.module attributes {{{header}}} {{\n{code}\n}}"
 
 
-def test_an_update_round_trips():
-    body = "%0 = kernel.atomic.update %a[%i] acq_rel block : i32 with %old { kernel.yield %old }"
+@pytest.mark.parametrize(
+    "body",
+    [
+        "%0 = kernel.atomic.update %a[%i] acq_rel block : i32 with %old { kernel.yield %old }",
+        '%0, %1 = kernel.asm pure "mov.b64 {%0, %1}, %2;"(%i) : i32, i32',
+        'kernel.asm "prefetch.global.L2 [%0];"(%a)',
+    ],
+)
+def test_ops_that_no_stage_of_the_sample_has_round_trip(body):
     assert_round_trips(print_module(parse_module(function(body))))
 
 
@@ -100,12 +108,27 @@ def test_an_update_round_trips():
         ("kernel.if %c { kernel.return %i }", "result types"),
         ('kernel.print ["{float32}"](%i)', "do not fit the holes"),
         ('kernel.print ["{0.__class__}"](%i)', "bad template"),
+        ('kernel.asm "mov %1, 0;"(%i)', "there is no %1"),
+        ("kernel.call @g()", "no function `g`"),
+        ("kernel.call @f(%a, %r, %i, %c)", "cannot be called"),
+        ('%0 = kernel.argument "i" : f32', "has no `i` of type f32"),
+        ("%0 = arith.addi %1, %i : i64\n%1 = arith.addi %i, %i : i64", "not defined before it"),
+        ("%0 = arith.addi %nothing, %i : i64", "%nothing is not defined"),
+        ("kernel.if %c { kernel.barrier }", "does not end in a terminator"),
+        ("kernel.lod %a[%i]", "did you mean `kernel.load`"),
+        (
+            "%0 = kernel.atomic.update %a[%i] relaxed block : i32 with %old {"
+            " kernel.if %c { kernel.return } kernel.yield %old }",
+            "cannot leave",
+        ),
         ("kernel.atomic.fence strong device", "Expected `relaxed`"),
         ("%0 = kernel.load %a[%j] : i32", "%j is not defined"),
         ("%0 = kernel.alloc : !kernel.array<shared int33[4]>", "did you mean `int32`"),
     ],
 )
 def test_malformed_ops_are_rejected(body, message):
-    with pytest.raises((VerifyException, ParseError)) as error:
-        parse_module(function(body)).verify()
-    assert message in str(error.value)
+    with pytest.raises(fp.CompileError) as error:
+        parse_module(function(body))
+    (diagnostic,) = error.value.diagnostics
+    assert message in diagnostic.message
+    assert 3 <= diagnostic.span.line <= 3 + body.count("\n")

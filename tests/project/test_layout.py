@@ -1,6 +1,8 @@
 """The folders, and which may import what."""
 
 import ast
+import re
+import runpy
 import tomllib
 
 import pytest
@@ -63,6 +65,14 @@ def test_the_package_list_matches_the_folders():
     folders = {".".join(("fencepost", *path.parts[:-1])).replace(".api", "") for path in FILES}
     assert set(config["tool"]["setuptools"]["packages"]) == folders
     assert config["project"]["version"] == fp.__version__
+
+
+def test_the_dialect_reference_is_up_to_date():
+    page = runpy.run_path(str(ROOT / "docs" / "make_dialect_page.py"))["render"]()
+    assert page == (ROOT / "docs" / "dialect.md").read_text("utf-8"), "run `make docs`"
+    for name in fp.dialects.__all__:
+        assert re.search(rf"`{name}[`(]", page), name
+    assert all(f"### {op.name}\n" in page for op in fp.dialects.Kernel.operations)
 
 
 def test_every_exported_name_exists():

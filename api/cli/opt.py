@@ -1,0 +1,40 @@
+"""`fencepost opt`: run passes on saved IR, and print IR or machine code."""
+
+from __future__ import annotations
+
+import argparse
+
+import fencepost as fp
+from fencepost.cli.loading import add_pipeline_arguments, given_pipeline, load_extensions, read_text
+from fencepost.cli.output import Output, add_output_arguments
+from fencepost.compiler.pipeline import entries_of
+from fencepost.core.targets import find_target
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", nargs="?", default="-", help="the IR; by default, standard input")
+    parser.add_argument("-t", "--target", help="in place of the one that the IR names")
+    add_pipeline_arguments(parser, "none; for machine code, the default pipeline does what is left")
+    add_output_arguments(parser, "ir")
+
+
+def run(options: argparse.Namespace) -> None:
+    from fencepost.compiler import driver  # noqa: PLC0415 (other commands start faster without it)
+    from fencepost.runtime.saved import SavedKernel, remaining_passes  # noqa: PLC0415
+
+    extensions = load_extensions(options)
+    pipeline = given_pipeline(options, extensions) or fp.Pipeline()
+    target = find_target(options.target) if options.target else None
+    text, file = read_text(options.file)
+    output = Output(options, "ir")
+    if not output.needs_machine_code:
+        output.check(pipeline)
+        dialects = extensions.dialects
+        output.run(lambda: driver.transform(text, file, dialects, pipeline, target, output.observe))
+        return
+    saved = driver.read_ir(text, file, extensions.dialects)
+    rest = remaining_passes(saved.is_lowered or "lower-to-llvm" in pipeline.names)
+    pipeline = fp.Pipeline(entries_of(pipeline) + entries_of(rest))
+    output.check(pipeline)
+    kernel = SavedKernel(saved, pipeline)
+    output.run(lambda: kernel._inspect((), {}, options.target, None, output.observe))  # pyright: ignore[reportPrivateUsage]

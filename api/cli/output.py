@@ -1,0 +1,182 @@
+"""What `fencepost compile` and `fencepost opt` print."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TextIO
+
+import fencepost as fp
+from fencepost.cli.loading import UsageError
+from fencepost.compiler.pipeline import position_of
+from fencepost.report.diff import changes
+from fencepost.report.listing import count_ops, ir_lines
+
+MACHINE_CODE = ("asm", "ptx", "llvm", "binary")
+_COLOURS = {"+": 32, "-": 31, "/": 1, "@": 36}
+_CONTEXT_LINES = 3
+
+
+def add_output_arguments(parser: argparse.ArgumentParser, default: str) -> None:
+    group = parser.add_argument_group("output")
+    group.add_argument(
+        "--emit",
+        metavar="STAGE",
+        help="capture, a pass's name (NAME:1 for its second run), ir for the last stage, llvm, "
+        f"asm (or ptx), or binary; by default {default}",
+    )
+    group.add_argument("-o", "--output", metavar="FILE", help="where that goes")
+    group.add_argument("--print-after-all", action="store_true", help="print every stage")
+    group.add_argument("--diff", action="store_true", help="print what each pass changed")
+    group.add_argument("--no-locations", action="store_true", help="leave `loc(...)` out of the IR")
+    group.add_argument("--timings", action="store_true", help="show each pass's time and op count")
+    group.add_argument(
+        "--resources", action="store_true", help="show registers, spills and shared memory"
+    )
+    group.add_argument("--report", metavar="OUT.html", help="write a page that shows all of it")
+    group.add_argument("--color", choices=("auto", "always", "never"), default="auto")
+
+
+class Output:
+    """Give it each stage as it comes, so that those before a failure are shown too."""
+
+    def __init__(self, options: argparse.Namespace, default: str) -> None:
+        self._options = options
+        self._stages: list[fp.Stage] = []
+        shows_stages = options.print_after_all or options.diff
+        self.emit: str | None = options.emit or (
+            default if options.output or not shows_stages else None
+        )
+
+    @property
+    def needs_machine_code(self) -> bool:
+        return self.emit in MACHINE_CODE or bool(self._options.resources or self._options.report)
+
+    def check(self, pipeline: fp.Pipeline) -> None:
+        """Refuses a bad `--emit` before any work is done."""
+        if self.emit not in (None, "ir", *MACHINE_CODE):
+            self._position(["capture", *pipeline.names, "ir", *MACHINE_CODE])
+        if self.emit == "binary" and not self._options.output and sys.stdout.isatty():
+            raise UsageError("a binary is not for a terminal: name a file with -o")
+
+    def _position(self, names: Sequence[str]) -> int:
+        name, _, number = (self.emit or "").partition(":")
+        try:
+            occurrence = int(number) if number else None
+        except ValueError:
+            raise UsageError(f"in --emit {self.emit}, a number must follow the colon") from None
+        try:
+            return position_of(name, names, occurrence, "stage")
+        except ValueError as error:
+            help = f"say which, as in --emit {name}:0" if name in names else error.args[1]
+            raise UsageError(f"{error.args[0]}; {help}") from None
+
+    def observe(self, stage: fp.Stage) -> None:
+        earlier = self._stages[-1] if self._stages else None
+        self._stages.append(stage)
+        if self._options.diff and earlier:
+            same = stage.ir == earlier.ir
+            self._line(f"// ----- {stage.name}{': no change' * same} -----")
+            for line in () if same else _diff(earlier.ir, stage.ir):
+                self._line(line)
+        elif self._options.print_after_all or self._options.diff:
+            self._line(f"// ----- IR after {stage.name} -----")
+            print(self._text(stage))
+
+    def _line(self, text: str) -> None:
+        colour = _COLOURS.get(text[0]) if _wants_colour(self._options.color, sys.stdout) else None
+        print(f"\x1b[{colour}m{text}\x1b[0m" if colour else text)
+
+    def _text(self, stage: fp.Stage) -> str:
+        if not self._options.no_locations:
+            return stage.ir
+        return "".join(line.text + "\n" for line in ir_lines(stage.ir, {}))
+
+    def run(self, work: Callable[[], fp.CompiledKernel | None]) -> None:
+        """Does the work, which calls `observe`, and prints all that was asked for."""
+        try:
+            compiled = work()
+        except fp.CompileError:
+            # The stage that is wanted may be the very one that shows why a later pass fails.
+            if self.emit and self.emit.partition(":")[0] in (stage.name for stage in self._stages):
+                self._write(self._result(None))
+            raise
+        for remark in compiled.remarks if compiled else ():
+            print(remark, end="\n\n", file=sys.stderr)
+        if self.emit:
+            self._write(self._result(compiled))
+        if self._options.timings:
+            self._show_timings()
+        if compiled and self._options.resources:
+            _show_resources(compiled)
+        if compiled and self._options.report:
+            compiled.report(self._options.report)
+
+    def _result(self, compiled: fp.CompiledKernel | None) -> bytes:
+        if compiled and self.emit == "binary":
+            return compiled.binary
+        if compiled and self.emit == "ptx" and compiled.target == "cpu":
+            raise UsageError("the target is the CPU, which has no PTX: add --target sm_90")
+        if compiled and self.emit in MACHINE_CODE:
+            return (compiled.llvm_ir if self.emit == "llvm" else compiled.asm).encode()
+        at = -1 if self.emit == "ir" else self._position([stage.name for stage in self._stages])
+        return self._text(self._stages[at]).encode()
+
+    def _write(self, data: bytes) -> None:
+        if self._options.output in (None, "-"):
+            sys.stdout.flush()
+            sys.stdout.buffer.write(data)
+            sys.stdout.flush()
+        else:
+            Path(self._options.output).write_bytes(data)
+
+    def _show_timings(self) -> None:
+        width = max(len(stage.name) for stage in self._stages)
+        rows = [
+            f"{s.name:{width}} {1000 * s.seconds:9.2f} {count_ops(ir_lines(s.ir, {})).total():7}"
+            for s in self._stages
+        ]
+        total = f"{'total':{width}} {1000 * sum(stage.seconds for stage in self._stages):9.2f}"
+        print(f"{'stage':{width}} {'ms':>9} {'ops':>7}", *rows, total, sep="\n", file=sys.stderr)
+
+
+def _wants_colour(choice: str, stream: TextIO) -> bool:
+    is_terminal = stream.isatty() and not os.environ.get("NO_COLOR")
+    return choice == "always" or (choice == "auto" and is_terminal)
+
+
+def _diff(before: str, after: str) -> list[str]:
+    old, new = ir_lines(before, {}), ir_lines(after, {})
+    found = changes(old, new)
+    reach = range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)
+    shown = {at + step for at, change in enumerate(found) if change.mark != " " for step in reach}
+    lines: list[str] = []
+    for at, (mark, index) in enumerate(found):
+        if at in shown:
+            line = (old if mark == "-" else new)[index]
+            if at - 1 not in shown:
+                lines.append(
+                    "@@" + "".join(f" {file}:{number}" for file, number in line.places[:1])
+                )
+            lines.append(mark + line.text)
+    return lines
+
+
+def _show_resources(compiled: fp.CompiledKernel) -> None:
+    taken = compiled.resources
+    if taken is None:
+        print(
+            f"resources: known only from a cubin, and {compiled.target} has none", file=sys.stderr
+        )
+        return
+    print(
+        f"registers      {taken.registers}",
+        f"spills         {taken.spill_store_bytes} bytes stored, {taken.spill_load_bytes} loaded",
+        f"stack          {taken.stack_bytes} bytes",
+        f"shared memory  {taken.shared_bytes} bytes",
+        sep="\n",
+        file=sys.stderr,
+    )

@@ -1,0 +1,95 @@
+"""IR, LLVM IR and assembly as lines, each with the Python lines that it came from."""
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias
+
+from fencepost.core.diagnostics import path_in_assembly
+
+Place: TypeAlias = tuple[str, int]
+"""A file, as `path_in_assembly` gives it, and a line."""
+
+_STRING = r'"(?:[^"\\]|\\.)*"'
+_STRING_OR_LOCATION = re.compile(rf"{_STRING}|( loc\()")
+_FILE_AND_LINE = re.compile(r'"([^"]*)":(\d+):\d+')
+_OP = re.compile(r'\s*(?:%[^=]*= )?"?([a-z_]\w*(?:\.\w+)+)(?! =)\b(?!\.)')
+_METADATA = re.compile(r"^!(\d+) = (?:distinct )?!\w+\((.*)\)$", re.MULTILINE)
+_FIELD = re.compile(rf"(\w+): !?({_STRING}|\w+)")
+_DEBUG_REFERENCE = re.compile(r",? !dbg !(\d+)")
+_DIRECTIVE_FILE = re.compile(r'^\s*\.file\s+(\d+) (?:"([^"]*)" )?"([^"]*)"', re.MULTILINE)
+_DIRECTIVE_LINE = re.compile(r"\s*\.loc\s+(\d+) (\d+)")
+_NOISE = re.compile(r"\s*(\.file|\.cfi_|\.section\s+\.debug|\S*L_*tmp\d+:|// (begin|end) inline|$)")
+
+
+class Line(NamedTuple):
+    """`places` has the line's own first, then those of the calls that were inlined."""
+
+    text: str
+    places: tuple[Place, ...] = ()
+
+
+def ir_lines(ir: str, sources: Mapping[str, str]) -> list[Line]:
+    """The lines of a stage, without their `loc(...)`."""
+    paths = {name: path_in_assembly(path) for name, path in sources.items()}
+    lines: list[Line] = []
+    openers: list[list[int]] = []
+    for whole in ir.rstrip("\n").split("\n"):
+        starts = [m.start() for m in _STRING_OR_LOCATION.finditer(whole) if m[1]]
+        cut = starts[-1] if starts and whole.endswith(")") else len(whole)
+        text, found = whole[:cut], _FILE_AND_LINE.findall(whole, cut)
+        places = tuple((paths.get(name) or str(name), int(line)) for name, line in found)
+        # An op with regions has its location after the last of them.
+        parts = openers.pop() if text.lstrip().startswith("}") and openers else []
+        if text.endswith("{"):
+            openers.append([*parts, len(lines)])
+        else:
+            for at in parts:
+                lines[at] = lines[at]._replace(places=places)
+        lines.append(Line(text, places))
+    return lines
+
+
+def count_ops(lines: list[Line]) -> Counter[str]:
+    """How often each op occurs, apart from the module."""
+    return Counter(match[1] for line in lines[1:] if (match := _OP.match(line.text)))
+
+
+def llvm_lines(llvm_ir: str) -> list[Line]:
+    """The lines of LLVM IR, without its metadata."""
+    nodes = {number: dict(_FIELD.findall(fields)) for number, fields in _METADATA.findall(llvm_ir)}
+
+    def places_of(number: str | None) -> tuple[Place, ...]:
+        places: list[Place] = []
+        while node := nodes.get(number):
+            file = nodes.get(node.get("file") or nodes.get(node.get("scope"), {}).get("file"), {})
+            if int(node.get("line", 0)) and "filename" in file:
+                places.append((file["filename"][1:-1], int(node["line"])))
+            number = node.get("inlinedAt")
+        return tuple(places)
+
+    lines: list[Line] = []
+    for text in llvm_ir.split("\n"):
+        if not text.startswith(("!", "; Function Attrs", "; ModuleID", "source_filename")):
+            reference = _DEBUG_REFERENCE.search(text)
+            plain = re.sub(r"\s+; preds = .*", "", _DEBUG_REFERENCE.sub("", text))
+            lines.append(Line(plain, places_of(reference and reference[1])))
+    return lines
+
+
+def assembly_lines(assembly: str) -> list[Line]:
+    """The lines of PTX or of the host's assembly, without their line information."""
+    files = {m[1]: posixpath.join(m[2] or "", m[3]) for m in _DIRECTIVE_FILE.finditer(assembly)}
+    lines: list[Line] = []
+    places: tuple[Place, ...] = ()
+    for text in assembly.split("\n"):
+        if directive := _DIRECTIVE_LINE.match(text):
+            places = ((files.get(directive[1], ""), int(directive[2])),) * (directive[2] != "0")
+        elif "func_end" in text and text.endswith(":"):
+            places = ()
+        elif not _NOISE.match(text):
+            is_instruction = text.startswith("\t") and not text.startswith("\t.")
+            shown = re.sub(r"(?<=\S)\s*\t", " ", text).expandtabs(2)
+            lines.append(Line(shown, places if is_instruction else ()))
+    return lines

@@ -1,0 +1,26 @@
+"""Shows our dialects and passes to stock `xdsl-opt`, through the `xdsl.universe` entry point."""
+
+import functools
+import importlib
+from typing import Any
+
+from xdsl.universe import Universe
+
+from fencepost.compiler.pipeline import DEFAULT_NAMES
+
+
+def _dialect(name: str) -> Any:
+    return getattr(importlib.import_module("fencepost.dialects"), name)
+
+
+def _pass(name: str) -> Any:
+    return importlib.import_module("fencepost.compiler.registry").PASSES[name]
+
+
+UNIVERSE = Universe(
+    all_dialects={
+        "kernel": functools.partial(_dialect, "Kernel"),
+        "llvm_ext": functools.partial(_dialect, "LLVMExt"),
+    },
+    all_passes={name: functools.partial(_pass, name) for name in DEFAULT_NAMES},
+)

@@ -1,0 +1,34 @@
+"""What a GPU kernel takes, as the assembler reports it."""
+
+import re
+from typing import NamedTuple
+
+
+class Resources(NamedTuple):
+    """Registers, spills and stack are for each thread, and shared memory is for each block."""
+
+    registers: int
+    spill_store_bytes: int
+    spill_load_bytes: int
+    stack_bytes: int
+    shared_bytes: int
+
+
+def resources_in(log: str) -> Resources | None:
+    """None unless the log is of a kernel that was assembled."""
+
+    def numbers(pattern: str) -> list[int]:
+        return [int(number) for number in re.findall(pattern, log)]
+
+    # The linker's count, which comes last, includes the functions that the kernel calls. Its shared
+    # memory includes what the driver keeps for itself, so that comes from ptxas.
+    registers = numbers(r"(?i)used (\d+) registers")
+    if not registers:
+        return None
+    return Resources(
+        max(registers),
+        sum(numbers(r"(\d+) bytes spill stores")),
+        sum(numbers(r"(\d+) bytes spill loads")),
+        max(numbers(r"(\d+) (?:bytes )?stack"), default=0),
+        sum(numbers(r"ptxas info.* (\d+) bytes smem")),
+    )

@@ -1,0 +1,149 @@
+"""The text of a pipeline: `validate, legalize-atomics{loads=cmpxchg stores=exchange}, cse`.
+
+It is xDSL's own, but also allows white space and `#` comments, and knows where each part stands.
+"""
+
+import enum
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from . import limits
+from .diagnostics import Diagnostic, Span
+from .errors import CompileError
+
+_WORD = re.compile(r"[\w+.-]+")
+_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"')
+_GAP = re.compile(r"(?:[\s\ufeff]|#[^\n]*)*+")
+_INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
+_FLOAT = re.compile(r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|inf|nan)")
+_EXAMPLE = 'a pipeline looks like "validate,legalize-atomics{loads=cmpxchg stores=exchange},cse"'
+
+
+class Place(NamedTuple):
+    """A stretch of a pipeline's text."""
+
+    text: str
+    start: int
+    end: int
+
+    def error(self, message: str, help: str) -> CompileError:
+        span = Span.within(self.text, self.start, self.end, "<pipeline>")
+        return CompileError([Diagnostic("E0505", message, help, span)])
+
+
+class Option(NamedTuple):
+    name: str
+    values: tuple[bool | int | float | str, ...]
+    place: Place
+
+
+class PassText(NamedTuple):
+    name: str
+    options: tuple[Option, ...]
+    place: Place
+    whole: str
+
+
+def is_pass_name(name: object) -> bool:
+    return isinstance(name, str) and bool(_WORD.fullmatch(name))
+
+
+class _Reader:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.at = self.end = 0
+        self._advance(0)
+
+    def _advance(self, end: int) -> None:
+        gap = _GAP.match(self.text, end)
+        self.end, self.at = end, gap.end() if gap else end
+
+    def take(self, character: str) -> bool:
+        if found := self.text.startswith(character, self.at):
+            self._advance(self.at + 1)
+        return found
+
+    def expected(self, what: str) -> CompileError:
+        found = "the end" if self.at == len(self.text) else f"`{self.text[self.at]}`"
+        place = Place(self.text, self.at, self.at + 1)
+        return place.error(f"expected {what}, and found {found}", _EXAMPLE)
+
+    def token(self, pattern: re.Pattern[str], what: str) -> str:
+        match = pattern.match(self.text, self.at)
+        if not match:
+            raise self.expected(what)
+        self._advance(match.end())
+        return match[0]
+
+    def value(self) -> bool | int | float | str:
+        if not self.text.startswith('"', start := self.at):
+            return _read_word(self.token(_WORD, "a value, in quotes unless it is a plain word"))
+        try:
+            return json.loads(self.token(_STRING, "a string that ends"), strict=False)
+        except ValueError:
+            place = Place(self.text, start, self.end)
+            raise place.error(
+                "this string has a bad escape", r"write a backslash as `\\`"
+            ) from None
+
+    def one_pass(self) -> PassText:
+        start = self.at
+        name = self.token(_WORD, "the name of a pass")
+        place, options = Place(self.text, start, self.end), list[Option]()
+        while (options or self.take("{")) and not self.take("}"):
+            first = self.at
+            key = self.token(_WORD, "an option or `}`")
+            values = [self.value()] if self.take("=") else []
+            while values and self.take(","):
+                values.append(self.value())
+            options.append(Option(key, tuple(values), Place(self.text, first, self.end)))
+        return PassText(name, tuple(options), place, self.text[start : self.end])
+
+
+def _read_word(word: str) -> bool | int | float | str:
+    if _INTEGER.fullmatch(word):
+        return int(word)
+    if len(word) < 400 and _FLOAT.fullmatch(word):
+        return float(word)
+    return {"true": True, "false": False}.get(word, word)
+
+
+def parse_pipeline(text: str) -> list[PassText]:
+    """The passes that `text` spells, or a `CompileError` that points into it."""
+    if len(text) > limits.PIPELINE_SIZE:
+        message = f"the pipeline has more than {limits.PIPELINE_SIZE:,} characters"
+        raise Place(text, limits.PIPELINE_SIZE, 0).error(message, "give large options as objects")
+    reader, passes = _Reader(text), list[PassText]()
+    while reader.at < len(text):
+        passes.append(reader.one_pass())
+        if len(passes) > limits.PASSES:
+            message = f"the pipeline has more than {limits.PASSES} passes"
+            raise passes[-1].place.error(message, "repeat work inside a pass instead")
+        if not reader.take(",") and reader.at < len(text):
+            raise reader.expected("a comma")
+    return passes
+
+
+def _spell_value(value: Any) -> str:
+    if isinstance(value, enum.Enum):
+        value = value.value if isinstance(value.value, str) else value.name
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int):
+        return str(value)
+    if isinstance(value, float):  # xDSL takes a number for a float only if it has a point
+        return re.sub(r"^(-?\d+)e", r"\1.0e", float.__repr__(value))
+    text = value if isinstance(value, str) else f"<{type(value).__name__}>"
+    is_word = re.fullmatch(r"[A-Za-z_][\w-]*", text, re.ASCII) and _read_word(text) == text
+    return text if is_word else json.dumps(text, ensure_ascii=False)
+
+
+def spell_pass(name: str, options: Mapping[str, Any]) -> str:
+    """The text of one pass. An option that has none shows its type, as in `"<list>"`."""
+    parts: list[str] = []
+    for key, value in options.items():
+        values: Any = () if value is None else value if isinstance(value, tuple) else (value,)  # pyright: ignore
+        parts.append(key + "=" * bool(values) + ",".join(map(_spell_value, values)))
+    return f"{name}{{{' '.join(parts)}}}" if parts else name

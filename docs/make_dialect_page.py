@@ -1,0 +1,136 @@
+"""Writes dialect.md from the definitions of the ops and their helpers."""
+
+import dataclasses
+import enum
+import inspect
+import re
+from pathlib import Path
+
+from xdsl import traits
+from xdsl.irdl import OptionalDef, VariadicDef
+
+from fencepost import dialects, passes
+from fencepost.dialects.module import MEANINGS
+from fencepost.dialects.syntax import Keyword
+from fencepost.dialects.threads import Cooperates
+
+PAGE = Path(__file__).with_name("dialect.md")
+INTRODUCTION = """\
+# Dialect reference
+
+<!-- Made by `make docs` from the op definitions: edit those. -->
+
+`fencepost.dialects` exports all that is here. [Write a pass](write-a-pass.md) shows it in use.
+
+Arithmetic is in xDSL's `arith`, `math` and `complex` dialects. Integers are signless, a bool is
+`i1`, and a Python int is `i64`. Structs and tuples do not appear: the IR has their numbers and
+arrays, one by one. `Kernel` is the dialect itself, and `LLVMExt` holds the LLVM instructions that
+xDSL lacks.
+
+Each op is written as its syntax, then `: result types`, then `loc(...)`. In the syntax, `%x` is an
+operand or a list of them, `<x>` a property, and `[x]` a flag. Each is an attribute of the op in
+Python, where a keyword such as `op.scope` can also be assigned. Text in the IR is percent-encoded
+where it is not printable ASCII.
+"""
+TOPICS = {
+    "functions": "Functions",
+    "control": "Control flow",
+    "arrays": "Arrays",
+    "atomics": "Atomics",
+    "threads": "Threads",
+    "messages": "Exceptions and printing",
+    "numbers": "Numbers",
+    "assembly": "Assembly",
+}
+EFFECTS = {
+    traits.IsTerminator: "ends a region",
+    traits.NoMemoryEffect: "is pure",
+    traits.MemoryReadEffect: "reads memory",
+    traits.MemoryWriteEffect: "has effects",
+    traits.MemoryAllocEffect: "allocates",
+    Cooperates: "may wait for other threads",
+}
+EXPORTS = {name: getattr(dialects, name) for name in dialects.__all__}
+
+
+def described(found):
+    return inspect.cleandoc(found.__doc__)
+
+
+def in_one_line(found):
+    return " ".join(described(found).split()).replace("|", "\\|")
+
+
+def called(function, name):
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+    return name + re.sub(r"IntegerType\((\d+)\)", r"i\1", str(bare))
+
+
+def op_entry(op):
+    syntax = re.sub(r"\?(\w+)", r"[\1]", re.sub(r"[$#@](\w+)", r"<\1>", op.SYNTAX))
+    definition = op.get_irdl_definition()
+
+    def names(pairs):
+        many = {
+            n for n, d in pairs if isinstance(d, VariadicDef) and not isinstance(d, OptionalDef)
+        }
+        return ", ".join(f"`{name}`{' (any number)' * (name in many)}" for name, _ in pairs)
+
+    facts = [f"`{called(op.__init__, op.__name__)}`."]
+    parts = definition.operands, definition.results, definition.regions
+    for title, pairs in zip(("Operands", "Results", "Regions"), parts, strict=True):
+        facts += [f"{title}: {names(pairs)}."] * bool(pairs)
+    for name, keyword in inspect.getmembers(op, lambda member: isinstance(member, Keyword)):
+        facts.append(f"`{name}`: `{keyword.enum.__name__}`.")
+    effects = [text for trait, text in EFFECTS.items() if op.has_trait(trait)]
+    facts += [f"It {' and '.join(effects)}."] * bool(effects)
+    form = f"{op.name}{' ' * bool(syntax)}{syntax}"
+    return f"### {op.name}\n\n```text\n{form}\n```\n\n{described(op)}\n\n{' '.join(facts)}\n"
+
+
+def table(head, rows):
+    lines = [head, ("---",) * len(head), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + "\n"
+
+
+def render():
+    ops = list(dialects.Kernel.operations)
+    parts = [INTRODUCTION, "## The module's attributes\n"]
+    parts.append(
+        table(("attribute", "meaning"), [(f"`{n}`", text) for n, text in MEANINGS.items()])
+    )
+
+    parts.append("## Helpers\n")
+    functions = {n: f for n, f in EXPORTS.items() if inspect.isfunction(f)}
+    functions["fencepost.passes.add_argument"] = passes.add_argument
+    functions["argument.read"] = passes.Argument.read
+    functions["op.set_operand"] = dialects.StoreOp.set_operand
+    for name, member in vars(dialects.Builder).items():
+        if not name.startswith("_"):
+            owner = "Builder" if isinstance(member, classmethod) else "ir"
+            functions[f"{owner}.{name}"] = getattr(dialects.Builder, name)
+    rows = [(f"`{called(f, name)}`", in_one_line(f)) for name, f in functions.items()]
+    parts.append(table(("call", "meaning"), rows))
+
+    parts.append("## Types, keywords and bases\n")
+    rows = []
+    for name, found in EXPORTS.items():
+        if inspect.isclass(found) and found not in ops:
+            text = in_one_line(found)
+            if issubclass(found, enum.Enum):
+                text += " " + ", ".join(f"`{member}`" for member in found) + "."
+            elif found.__module__.startswith("fencepost.core"):
+                fields = ", ".join(f"`{field.name}`" for field in dataclasses.fields(found))
+                text += f" It has {fields}."
+            rows.append((f"`{name}`", text))
+    parts.append(table(("class", "meaning"), rows))
+
+    for module, title in TOPICS.items():
+        parts.append(f"## {title}\n")
+        parts += [op_entry(op) for op in ops if op.__module__.endswith(f".{module}")]
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")

@@ -1,0 +1,91 @@
+"""Every example's IR, at every stage: it replays, and xDSL's own passes do it no harm."""
+
+import dataclasses
+import functools
+
+import numpy as np
+import pytest
+from support import ROOT, assert_round_trips, command, example
+
+import fencepost as fp
+from fencepost.compiler import driver
+from fencepost.core.targets import find_target
+
+pytestmark = pytest.mark.compiles_once
+
+EXAMPLES = sorted(path.stem for path in (ROOT / "examples").glob("*.py"))
+DEFAULT = fp.Pipeline.default()
+
+
+def run_example(name):
+    """Each asserts its own results, or gives some to compare."""
+    module = example(name)
+    if name == "histogram":
+        counts, expected = module["count_bytes"](ROOT / "LICENSE")
+        assert np.array_equal(counts.numpy(), expected)
+    elif name == "ray_tracer":
+        return module["picture"](18, 32).tolist()
+    else:
+        module["main"]()
+    return None
+
+
+@functools.cache
+def first_run(name, device):
+    """The example's result, and the jobs for its own kernels."""
+    jobs, compile_job = [], driver.run
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FENCEPOST_DEVICE", device)
+        patch.setattr(driver, "run", lambda job: jobs.append(job) or compile_job(job))
+        result = run_example(name)
+    own = [job for job in jobs if job.source.__code__.co_filename.endswith(f"{name}.py")]
+    assert own
+    return result, own
+
+
+def compiled(job, target):
+    return driver.run(dataclasses.replace(job, target=find_target(target), readable=True))
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_each_stage_parses_back_and_gives_the_same_ptx(name, tmp_path, monkeypatch):
+    monkeypatch.delenv("FENCEPOST_DEBUG")
+    for job in first_run(name, "cpu")[1]:
+        artifact = compiled(job, "sm_90")
+        for ir in dict.fromkeys(stage.ir for stage in artifact.stages):
+            assert_round_trips(ir)
+        for at, stage in enumerate(artifact.stages):
+            (file := tmp_path / f"{stage.name}.mlir").write_text(stage.ir)
+            done = command("opt", file, "-p", ",".join(DEFAULT.names[at:]), "--emit", "ptx")
+            assert (done.stderr, done.stdout) == ("", artifact.asm), stage.name
+
+
+@pytest.mark.parametrize("target", ["sm_60", "cpu"])
+def test_the_whole_pipeline_leaves_alone_what_it_has_done(target):
+    def depth(n):
+        return 0 if n == 0 else 1 + depth(n - 1)
+
+    @fp.kernel
+    def busy(flags, cells):
+        while fp.atomic.load(flags, 0) == 0:
+            pass
+        fp.block.sync()
+        cells[1] = fp.atomic.fmax(cells, 0, depth(len(cells)))
+
+    c = busy.compile(signature="int32[::1], float32[::1]", target=target)
+    assert all(fp.load_ir(stage.ir).compile().asm == c.asm for stage in c.stages)
+
+
+@pytest.mark.parametrize("stock", ["cse", "dce", "canonicalize"])
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_a_stock_pass_anywhere_changes_no_result(name, stock, device, monkeypatch):
+    monkeypatch.delenv("FENCEPOST_DEBUG")
+    expected, jobs = first_run(name, device)
+    stages = [compiled(job, "cpu" if device == "cpu" else "sm_90").stages for job in jobs]
+    # Where the passes between two positions change nothing, one stands for both.
+    positions = {tuple(s[at].ir for s in stages): at for at in range(len(DEFAULT.names) + 1)}
+    for at in positions.values():
+        names = [*DEFAULT.names[:at], stock, *DEFAULT.names[at:]]
+        pipeline = fp.Pipeline.parse(",".join(names))
+        monkeypatch.setattr(fp.Pipeline, "default", lambda pipeline=pipeline: pipeline)
+        assert run_example(name) == expected, pipeline
