@@ -11,6 +11,7 @@ from fencepost.core import hooks as _hooks
 if TYPE_CHECKING:
     from ml_dtypes import bfloat16
 
+    from fencepost.compiler.building import CacheInfo, cache_info
     from fencepost.compiler.job import Stage
     from fencepost.compiler.pipeline import Pipeline
     from fencepost.compiler.resources import Resources
@@ -33,12 +34,14 @@ if TYPE_CHECKING:
     from fencepost.runtime.creation import asarray, empty, empty_like, full, zeros
     from fencepost.runtime.devices import devices, synchronize
     from fencepost.runtime.kernel import Kernel, kernel
+    from fencepost.runtime.precompiling import precompile
     from fencepost.runtime.saved import load_ir
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Array",
+    "CacheInfo",
     "CompileError",
     "CompiledKernel",
     "Const",
@@ -56,6 +59,7 @@ __all__ = [
     "block",
     "block_dim",
     "block_idx",
+    "cache_info",
     "devices",
     "dtype",
     "empty",
@@ -67,6 +71,7 @@ __all__ = [
     "kernel",
     "load_ir",
     "local",
+    "precompile",
     "shared",
     "static_range",
     "synchronize",
@@ -76,6 +81,7 @@ __all__ = [
 
 _EXPORTS = {
     "ml_dtypes": "bfloat16",
+    ".compiler.building": "CacheInfo cache_info",
     ".compiler.job": "Stage",
     ".compiler.pipeline": "Pipeline",
     ".compiler.resources": "Resources",
@@ -91,6 +97,7 @@ _EXPORTS = {
     ".runtime.creation": "asarray empty empty_like full zeros",
     ".runtime.devices": "devices synchronize",
     ".runtime.kernel": "Kernel kernel",
+    ".runtime.precompiling": "precompile",
     ".runtime.saved": "load_ir",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

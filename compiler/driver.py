@@ -29,6 +29,8 @@ from ..passes import LowerBuiltins
 from ..passes.foreign import apply_checked
 from ..passes.lower_builtins import builtins_in
 from ..passes.validate import find_errors
+from .cache.files import Store
+from .cache.libraries import LibraryCache
 from .declared import read_constants, read_parameters
 from .dump import Dump
 from .job import Artifact, Job, SavedIr, Stage
@@ -83,7 +85,7 @@ def _suspects(source: Any, pipeline: Pipeline) -> Iterable[str]:
 
 def run(job: Job) -> Artifact:
     """Compiles a job, or raises `CompileError`."""
-    name = job.source.name if isinstance(job.source, SavedIr) else job.source.__name__
+    name = _name_of(job)
     dump = Dump(folder, name) if (folder := settings.dump_folder()) else None
     observers = [each for each in (job.observer, dump and dump.stage) if each]
     if isinstance(job.source, SavedIr) and job.source.file == "<ir>":  # so that errors can quote it
@@ -95,35 +97,55 @@ def run(job: Job) -> Artifact:
     return artifact
 
 
-def _run(job: Job, name: str, observers: list[_Observer]) -> Artifact:
+def check(job: Job) -> Interface:
+    """Runs a job as far as LLVM, which is as far as a kernel can be refused."""
+    with _compiling(_name_of(job), _suspects(job.source, job.pipeline)):
+        return _lower(job, []).interface
+
+
+def prepare_library(target: Target, store: Store) -> int:
+    """Puts the target's device library in the cache, and says how many functions it has."""
+    with deep_stack():
+        return FAMILIES[target.family].prepare_library(LibraryCache(store, strict=True))
+
+
+def _name_of(job: Job) -> str:
+    return job.source.name if isinstance(job.source, SavedIr) else job.source.__name__
+
+
+def _lower(job: Job, observers: list[_Observer]) -> _Input:
     started = time.perf_counter()
     saved = job.source if isinstance(job.source, SavedIr) else None
     given = _from_text(saved) if saved else _from_python(job)
     module = given.module
-    target = job.target if isinstance(job.target, Target) else job.target(given.interface)
-    _retarget(module, target)
+    _retarget(module, job.target if isinstance(job.target, Target) else job.target(given.interface))
 
-    stages: list[Stage] = []
-    observers = [stages.append, *observers] if job.readable else observers
     users = [e.instance for e in entries_of(job.pipeline) if not is_ours(instance_of(e))]
     watch = Watch([*users, *{type(op): None for op in builtins_in(module)}])
     _run_passes(module, job.pipeline, saved.dialects if saved else (), observers, started)
     if not header.is_lowered(module):
         raise refusal("E0505", "the pipeline did not lower the kernel", "end it in `lower-to-llvm`")
     watch.record(given.log)
-    layout = header.layout_of(module)
-    added = [p for p in layout.parameters if p.name not in given.parameters]
+    added = [p for p in header.layout_of(module).parameters if p.name not in given.parameters]
     names = [p.name for p in added]
     given.parameters.update(read_parameters(given.log, added, header.signature_of(module), names))
+    return given
 
+
+def _run(job: Job, name: str, observers: list[_Observer]) -> Artifact:
+    stages: list[Stage] = []
+    given = _lower(job, [stages.append, *observers] if job.readable else observers)
+    module, saved = given.module, job.source if isinstance(job.source, SavedIr) else None
     facts, target = facts_of(module), header.target_of(module)
-    machine = FAMILIES[target.family].generate(module, target, facts, job.readable)
+    machine = FAMILIES[target.family].generate(
+        module, target, facts, job.readable, LibraryCache(Store())
+    )
     return Artifact(
         name=name,
         symbol=facts.symbol,
         target=target,
         options=header.options_of(module),
-        layout=layout,
+        layout=header.layout_of(module),
         interface=given.interface,
         sites=facts.sites,
         prints=facts.prints,
@@ -137,6 +159,7 @@ def _run(job: Job, name: str, observers: list[_Observer]) -> Artifact:
         sources=(sources := header.sources_of(module)),
         source_lines={path: _lines_of(path, saved) for path in sources.values() if job.readable},
         remarks=given.remarks,
+        portable=given.log.portable,
     )
 
 
@@ -145,7 +168,7 @@ def _lines_of(path: str, saved: SavedIr | None) -> list[str]:
 
 
 def _from_python(job: Job) -> _Input:
-    captured = capture(job.source, job.arguments, job.options)  # pyright: ignore[reportArgumentType]
+    captured = capture(job.source, job.arguments, job.options, job.array_types)  # pyright: ignore[reportArgumentType]
     if captured.errors:
         raise CompileError(_all_errors(job, captured))
     return _Input(

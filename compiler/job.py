@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..core.diagnostics import Diagnostic
@@ -11,6 +11,7 @@ from ..core.reads import Interface, PythonFunction
 from ..core.settings import Options
 from ..core.status import Site
 from ..core.targets import Target
+from ..core.types import ArrayType
 from .pipeline import Pipeline
 
 
@@ -51,6 +52,8 @@ class Job:
     """Whether to keep the stages, the LLVM IR and the assembly."""
     observer: Callable[[Stage], None] | None = None
     """Is shown each stage as soon as it is there, so also those before a failure."""
+    array_types: Mapping[str, ArrayType] = field(default_factory=dict[str, ArrayType])
+    """More general types than the examples have, by each array's path."""
 
 
 @dataclass(frozen=True)
@@ -77,3 +80,5 @@ class Artifact:
     source_lines: Mapping[str, Sequence[str]]
     """The text of each of those files at the time, if the stages were kept."""
     remarks: tuple[Diagnostic, ...]
+    portable: bool = True
+    """Whether equal reads in another process would mean the same code."""

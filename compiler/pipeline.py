@@ -137,7 +137,11 @@ class Pipeline:
         return f"fp.Pipeline.parse({str(self)!r})"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Pipeline) and self._entries == other._entries
+        return isinstance(other, Pipeline) and self._state() == other._state()
+
+    def _state(self) -> list[Any]:
+        # A pass that is not a dataclass of its own equals every other of its class.
+        return [(entry, getattr(entry.instance, "__dict__", None)) for entry in self._entries]
 
     def __hash__(self) -> int:
         return hash(str(self))

@@ -168,7 +168,8 @@ Inline assembly is PTX, which the CPU cannot run. In a builtin's `lower` method 
 `target_of(op).assembly`, and give the other targets plain ops.""",
     "E0501": """There is no such target.
 
-The targets are "cpu", and NVIDIA's GPUs from "sm_50" on.""",
+The targets are NVIDIA's GPUs from "sm_50" on, "cpu" for this machine's processor, and models of
+x86-64 by LLVM's names, such as "cpu:znver3" or "cpu:x86-64-v3".""",
     "E0502": """A signature is malformed.
 
 It has one entry for each parameter, with commas between:

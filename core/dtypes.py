@@ -1,7 +1,9 @@
 """Between NumPy's dtypes, users' struct classes and the types of array elements."""
 
 import dataclasses
+import inspect
 import typing
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,15 @@ def struct_fields(cls: type) -> tuple[str, ...] | None:
     if dataclasses.is_dataclass(cls):
         return tuple(field.name for field in dataclasses.fields(cls))
     return getattr(cls, "_fields", None) if issubclass(cls, tuple) else None  # pyright: ignore[reportUnknownArgumentType]
+
+
+def is_generated(method: object) -> bool:
+    """Whether `dataclass` or `namedtuple` wrote it. Its file name would not survive a pickle."""
+    if not isinstance(method, FunctionType):
+        return False
+    function = inspect.unwrap(method)
+    in_namedtuple = function.__globals__.get("__name__", "").startswith("namedtuple_")
+    return in_namedtuple or function.__code__.co_qualname.startswith("__create_fn__.")
 
 
 def dtype(spec: Any) -> np.dtype[Any]:

@@ -15,6 +15,7 @@ from .errors import CompileError
 
 _WORD = re.compile(r"[\w+.-]+")
 _STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"')
+_UNSPELLED = re.compile(r"<\w+>")
 _GAP = re.compile(r"(?:[\s\ufeff]|#[^\n]*)*+")
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
 _FLOAT = re.compile(r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|inf|nan)")
@@ -31,6 +32,12 @@ class Place(NamedTuple):
     def error(self, message: str, help: str) -> CompileError:
         span = Span.within(self.text, self.start, self.end, "<pipeline>")
         return CompileError([Diagnostic("E0505", message, help, span)])
+
+
+class Unspelled(str):
+    """Stands in the text for a value that has none."""
+
+    __slots__ = ()
 
 
 class Option(NamedTuple):
@@ -78,6 +85,8 @@ class _Reader:
         return match[0]
 
     def value(self) -> bool | int | float | str:
+        if self.text.startswith("<", self.at):
+            return Unspelled(self.token(_UNSPELLED, "a value"))
         if not self.text.startswith('"', start := self.at):
             return _read_word(self.token(_WORD, "a value, in quotes unless it is a plain word"))
         try:
@@ -135,15 +144,17 @@ def _spell_value(value: Any) -> str:
         return str(value)
     if isinstance(value, float):  # xDSL takes a number for a float only if it has a point
         return re.sub(r"^(-?\d+)e", r"\1.0e", float.__repr__(value))
-    text = value if isinstance(value, str) else f"<{type(value).__name__}>"
+    if not isinstance(text := value, str):
+        return f"<{type(value).__name__}>"
     is_word = re.fullmatch(r"[A-Za-z_][\w-]*", text, re.ASCII) and _read_word(text) == text
     return text if is_word else json.dumps(text, ensure_ascii=False)
 
 
 def spell_pass(name: str, options: Mapping[str, Any]) -> str:
-    """The text of one pass. An option that has none shows its type, as in `"<list>"`."""
+    """The text of one pass. An option that has none shows its type, as in `<dict>`."""
     parts: list[str] = []
     for key, value in options.items():
-        values: Any = () if value is None else value if isinstance(value, tuple) else (value,)  # pyright: ignore
+        is_many = type(value) in (tuple, list)
+        values: Any = () if value is None else value if is_many else (value,)
         parts.append(key + "=" * bool(values) + ",".join(map(_spell_value, values)))
     return f"{name}{{{' '.join(parts)}}}" if parts else name

@@ -6,6 +6,7 @@ flat, the list is checked in one pass, whatever cycles the functions behind it f
 
 from __future__ import annotations
 
+import array
 import struct
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
@@ -144,6 +145,8 @@ def contents(container: Any) -> tuple[Any, ...]:
     given: Any = container
     if isinstance(container, np.ndarray):
         return str(given.dtype), str(given.shape), given.tobytes()
+    if isinstance(container, bytearray | array.array):
+        return (bytes(given),)
     if isinstance(container, Mapping):
         return tuple(part for pair in given.items() for part in pair)
     return tuple(sorted(given, key=repr) if isinstance(container, set | frozenset) else given)

@@ -1,6 +1,8 @@
 """Settings that come from the environment, and a kernel's options."""
 
 import os
+import re
+import sys
 from dataclasses import dataclass
 
 
@@ -17,7 +19,36 @@ def debugging() -> bool:
 def dump_folder() -> str | None:
     """Where `FENCEPOST_DUMP` wants every stage of every kernel; `"1"` is standard error."""
     folder = os.environ.get("FENCEPOST_DUMP", "0")
-    return None if folder in ("", "0") else folder
+    if folder.lower() in ("", "0", "false", "no", "off"):
+        return None
+    return "1" if folder.lower() in ("true", "yes", "on") else folder
+
+
+def cache_mode() -> str:
+    mode = os.environ.get("FENCEPOST_CACHE") or "on"
+    if mode not in ("on", "read-only", "off"):
+        raise ValueError(f'FENCEPOST_CACHE must be "on", "read-only" or "off", not {mode!r}')
+    return mode
+
+
+def cache_size() -> int:
+    """The most bytes that the disk cache keeps."""
+    text = os.environ.get("FENCEPOST_CACHE_SIZE") or "1G"
+    match = re.fullmatch(r"\s*([0-9]{1,18}(?:\.[0-9]+)?)\s*(?:([KMGT])I?)?B?\s*", text.upper())
+    if not match:
+        raise ValueError(f"FENCEPOST_CACHE_SIZE must be a size such as 500M or 2G, not {text!r}")
+    return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
+
+
+def cache_folder() -> tuple[str, str]:
+    """The cache's folder, and the home folder if it lies there: that is never created."""
+    if folder := os.environ.get("FENCEPOST_CACHE_DIR"):
+        return os.path.abspath(os.path.expanduser(folder)), ""
+    if os.path.isabs(base := os.environ.get("XDG_CACHE_HOME", "")):
+        return os.path.join(base, "fencepost"), ""
+    home = os.path.expanduser("~")
+    base = "Library/Caches" if sys.platform == "darwin" else ".cache"
+    return os.path.join(home, base, "fencepost"), home
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ class Target:
     """Which back end lowers for it."""
     atomics: AtomicSupport
     capability: int = 0
+    """A GPU's compute capability times ten, or a CPU model's level of x86-64."""
     isa_version: int = 0
     """The lowest PTX version that knows this target, times ten."""
     assembly: str = ""
@@ -49,23 +50,41 @@ _FIRST_PTX_VERSION = {
     121: 88,
 }
 
+_X86_MODELS = {
+    2: "x86-64-v2 nehalem westmere sandybridge ivybridge",
+    3: "x86-64-v3 haswell broadwell skylake alderlake raptorlake meteorlake arrowlake sierraforest "
+    "znver1 znver2 znver3",
+    4: "x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-client icelake-server tigerlake "
+    "rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
+}
+"""LLVM's names, by level."""
+
 CPU_TARGET = Target("cpu", "cpu", CPU_ATOMICS)
 _NVIDIA = [
     Target(f"sm_{capability}", "nvptx", ptx_atomics(capability), capability, version, "ptx")
     for capability, version in _FIRST_PTX_VERSION.items()
 ]
-TARGETS = {target.name: target for target in (CPU_TARGET, *_NVIDIA)}
+_CPU_MODELS = [
+    Target(f"cpu:{model}", "cpu", CPU_ATOMICS, level)
+    for level, models in _X86_MODELS.items()
+    for model in models.split()
+]
+TARGETS = {target.name: target for target in (CPU_TARGET, *_NVIDIA, *_CPU_MODELS)}
 
 
 def find_target(name: str) -> Target:
     """The target called `name`."""
     if name in TARGETS:
         return TARGETS[name]
+    is_model = str(name).startswith("cpu:") or f"cpu:{name}" in TARGETS
+    shown = _CPU_MODELS if is_model else [CPU_TARGET, *_NVIDIA]
+    names = [target.name for target in shown]
     raise refusal(
         "E0501",
         f"there is no target `{name}`",
-        suggestion(str(name), TARGETS) or 'name a GPU, such as "sm_90", or "cpu"',
-        f"the targets are {listing(TARGETS, 'and')}",
+        suggestion(f"cpu:{name}" if f"cpu:{name}" in TARGETS else str(name), names)
+        or 'name a GPU, such as "sm_90", or "cpu"',
+        f"the {'CPU models' if is_model else 'targets'} are {listing(names, 'and')}",
     )
 
 

@@ -33,7 +33,9 @@ def hole_types(templates: Iterable[str]) -> list[ScalarType]:
             if name is None:
                 continue
             if name not in SCALAR_TYPES or conversion not in (None, "r", "s", "a", "n"):
-                raise ValueError(f"`{name}` is not a number type with a valid conversion")
+                raise ValueError(
+                    f"a hole names a number type, as in `{{float32}}`, not `{{{name}}}`"
+                )
             types.append(SCALAR_TYPES[name])
             _show(_number(types[-1], iter((0, 0))), conversion, spec)
     return types

@@ -9,12 +9,15 @@ from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, IntegerType, LocationAttr, i1, i64
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, IntegerType, LocationAttr, f64, i1, i64
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
+from xdsl.traits import IsTerminator
 
+from ..core.diagnostics import listing
 from .arrays import ExtentOp, IndexOp
 from .attributes import bits_of
+from .control import IfOp, YieldOp
 
 _Op = TypeVar("_Op", bound=Operation)
 
@@ -90,9 +93,22 @@ class Builder:
         finally:
             self.block, self._anchor = saved
 
+    @contextmanager
+    def when(self, condition: SSAValue) -> Generator[None]:
+        """`with ir.when(condition):` builds ops that run only if it holds."""
+        with self.inside(Block()) as then:
+            yield
+            if not (then.last_op and then.last_op.has_trait(IsTerminator)):
+                self.add(YieldOp())
+        with self.inside(Block()) as otherwise:
+            self.add(YieldOp())
+        self.add(IfOp(condition, then, otherwise))
+
     def add(self, op: _Op) -> _Op:
         """Inserts `op`, and returns it."""
         op.location = self.location
+        if op.parent is not None:  # xDSL's `ImplicitBuilder` has put it somewhere
+            op.detach()
         if self._anchor is None:
             self.block.add_op(op)
         else:
@@ -112,8 +128,16 @@ class Builder:
         """The result of a simple op, which has the type `to` or else that of its last operand."""
         return self.value(cls.create(operands=operands, result_types=[to or operands[-1].type]))
 
-    def constant(self, value: float, type: Attribute = i64) -> SSAValue:
-        """An integer, wrapped to the type's width, or a float."""
+    def constant(self, value: float, type: Attribute | None = None) -> SSAValue:
+        """A number of that type, by default `i64` or `f64`. An integer wraps to its width."""
+        if type is None:
+            type = f64 if isinstance(value, float) else i64
+        elif (
+            isinstance(value, float)
+            and isinstance(cast(object, type), IntegerType)
+            and not value.is_integer()
+        ):
+            raise TypeError(f"{value} is not an integer, as a constant of type {type} must be")
         properties = {"value": number_attribute(value, type)}
         return self.value(arith.ConstantOp.create(result_types=[type], properties=properties))
 
@@ -124,6 +148,8 @@ class Builder:
         is_integer = isinstance(left.type, IntegerType)
         cls = arith.CmpiOp if is_integer else arith.CmpfOp
         table = _INTEGER_PREDICATES if is_integer else _FLOAT_PREDICATES
+        if predicate not in table:
+            raise ValueError(f"`{predicate}` does not compare {left.type}: use {listing(table)}")
         return self.value(
             cls.create(
                 operands=[left, right],

@@ -58,9 +58,9 @@ def emits(op: type[BuiltinOp]) -> Callable[[_F], _F]:
     """Makes a function a builtin: in a kernel, a call of it becomes `op`, and its body is not used.
 
     Annotations give the types. An argument is converted to its number type; those that share a
-    `TypeVar` are promoted to one type; an `fp.Const` becomes an attribute of the op; any other
-    number or array is passed as it is. The result is a number type, a `TypeVar`, a tuple of those,
-    or `None`.
+    `TypeVar` are promoted to one type; an `fp.Const` becomes an xDSL attribute in
+    `op.attributes`, under its name; any other number or array is passed as it is. The result is a
+    number type, a `TypeVar`, a tuple of those, or `None`.
     """
     given: Any = op
     if not (isinstance(given, type) and issubclass(given, BuiltinOp)):

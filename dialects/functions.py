@@ -96,7 +96,13 @@ class FuncOp(KernelOp):
         if parser.parse_optional_keyword("entry"):
             properties["entry"] = UnitAttr()
         properties["sym_name"] = parser.parse_symbol_name()
-        arguments = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_argument)
+
+        def parse_argument() -> Parser.Argument:
+            argument = parser.parse_argument()
+            argument.location = parser.parse_optional_location()  # `xdsl-opt` prints one
+            return argument
+
+        arguments = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_argument)
         outputs: list[Attribute] = []
         if parser.parse_optional_punctuation("->"):
             outputs += parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)

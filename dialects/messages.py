@@ -17,7 +17,14 @@ from .attributes import ir_type, text_attribute, text_of
 from .syntax import KernelOp, require
 
 
+def _name(exception: str | type[BaseException]) -> StringAttr:
+    if not isinstance(exception, str):
+        exception = f"{exception.__module__}.{exception.__qualname__}".removeprefix("builtins.")
+    return text_attribute(exception)
+
+
 def _texts(templates: Sequence[str]) -> ArrayAttr[StringAttr]:
+    templates = [templates] if isinstance(templates, str) else templates
     return ArrayAttr([text_attribute(template) for template in templates])
 
 
@@ -49,7 +56,12 @@ class ExceptionOp(MessageOp):
 
 @irdl_op_definition
 class RaiseOp(ExceptionOp):
-    """Raises an exception."""
+    """Raises an exception.
+
+    `exception` is a class or its name. If that is not imported where the kernel is launched, a
+    `RuntimeError` stands in. `templates` give its arguments, and a single string will do. Each hole
+    in one takes the next of `values`, and names its type: `"x is {float32:.3f}"`, `"{int}"`.
+    """
 
     name = "kernel.raise"
     SYNTAX: ClassVar[str] = "$exception $message(%values) help $help"
@@ -58,14 +70,14 @@ class RaiseOp(ExceptionOp):
 
     def __init__(
         self,
-        exception: str,
+        exception: str | type[BaseException],
         templates: Sequence[str] = (),
         values: Sequence[SSAValue] = (),
         help: str = "",
     ) -> None:
         self._fill(
             values,
-            exception=text_attribute(exception),
+            exception=_name(exception),
             message=_texts(templates),
             help=text_attribute(help),
         )
@@ -73,7 +85,7 @@ class RaiseOp(ExceptionOp):
 
 @irdl_op_definition
 class CheckOp(ExceptionOp):
-    """Raises an exception unless the condition holds."""
+    """Raises an exception, as `kernel.raise` does, unless the condition holds."""
 
     name = "kernel.check"
     SYNTAX: ClassVar[str] = "%condition else $exception $message(%values) help $help"
@@ -85,14 +97,14 @@ class CheckOp(ExceptionOp):
     def __init__(
         self,
         condition: SSAValue,
-        exception: str,
+        exception: str | type[BaseException],
         templates: Sequence[str] = (),
         values: Sequence[SSAValue] = (),
         help: str = "",
     ) -> None:
         self._fill(
             [condition, *values],
-            exception=text_attribute(exception),
+            exception=_name(exception),
             message=_texts(templates),
             help=text_attribute(help),
         )
@@ -100,7 +112,10 @@ class CheckOp(ExceptionOp):
 
 @irdl_op_definition
 class PrintOp(MessageOp):
-    """Writes text to the host's `sys.stdout`, when the host next waits for the launch."""
+    """Writes text to the host's `sys.stdout`, when the host next waits for the launch.
+
+    The template is as for `kernel.raise`, and has its own line break.
+    """
 
     name = "kernel.print"
     SYNTAX: ClassVar[str] = "$message(%values)"

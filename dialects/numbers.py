@@ -49,7 +49,7 @@ MATH_OPS: dict[str, type[Operation]] = {
 }
 """The `math` op for each function of C's `math.h` that has one."""
 
-_OTHER_FUNCTIONS = {
+OTHER_FUNCTIONS = {
     "erfc": "f",
     "fmod": "ff",
     "hypot": "ff",
@@ -80,7 +80,7 @@ class MathOp(KernelOp):
 
     def verify_(self) -> None:
         require(self.result.type in (f32, f64), "the result must be f32 or f64")
-        kinds = _OTHER_FUNCTIONS.get(self.function.data, "")
-        require(kinds, f"the functions are {', '.join(_OTHER_FUNCTIONS)}")
+        kinds = OTHER_FUNCTIONS.get(self.function.data, "")
+        require(kinds, f"the functions are {', '.join(OTHER_FUNCTIONS)}")
         expected = [self.result.type if kind == "f" else i32 for kind in kinds]
         require(list(self.operand_types) == expected, "the arguments do not fit the function")

@@ -3,14 +3,14 @@
 import os
 import re
 from collections.abc import Iterable
-from typing import NoReturn
+from typing import Any, NoReturn
 from urllib.parse import quote
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, ModuleOp, StringAttr
-from xdsl.ir import Dialect, Operation
+from xdsl.ir import Dialect, Operation, SSAValue
 from xdsl.irdl import IRDLOperation
-from xdsl.parser import Parser
+from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.utils.exceptions import ParseError
 
 from ..core import limits
@@ -38,7 +38,15 @@ class _Parser(Parser):
         super().__init__(context, text, name)
         self.starts: dict[Operation, int] = {}
         self.unlocated: list[Operation] = []
+        self.early_uses: dict[str, tuple[int, int]] = {}
+        """Where each value was first used while it was not defined."""
         self._location_end = -1
+
+    def resolve_operand(self, operand: UnresolvedOperand, type: Any) -> SSAValue[Any]:
+        name = operand.operand_name
+        if name not in self.ssa_values and name not in self.forward_ssa_references:
+            self.early_uses[name] = operand.span.start, operand.span.end
+        return super().resolve_operand(operand, type)
 
     def parse_operation(self) -> Operation:
         start = self.pos
@@ -62,6 +70,8 @@ class _Parser(Parser):
         if found := self.ctx.get_optional_op(name, dialect_stack=self._parser_state.dialect_stack):
             return found
         hint = suggestion(name, (op.name for op in self.ctx.loaded_ops))
+        if "." not in name:
+            hint = "this does not look like IR; for Python, use `fencepost compile`"
         hint = hint or "if it is your own, import or `--load` the file that defines it"
         start = self.lexer.input.content.rfind(name, 0, self.pos)
         self.raise_error(f"there is no op `{name}`: {hint}", start, start + len(name))
@@ -74,7 +84,7 @@ class _Text:
         if len(text) > limits.IR_SIZE:
             self.fail(0, f"the IR has more than {limits.IR_SIZE:,} characters", "unroll less")
         if not self.text.isascii():  # xDSL would take such a string for bytes
-            self.text = re.sub(_STRING_OR_COMMENT, _percent_encoded, self.text)
+            self.text = re.sub(_STRING_OR_COMMENT, _percent_encoded, self.text).replace("\xa0", " ")
 
     def fail(self, start: int, message: str, help: str, end: int = 0) -> NoReturn:
         span = Span.within(self.text, start, end or start + 1, self.name)
@@ -107,10 +117,10 @@ class _Text:
         except Exception as error:  # xDSL builds attributes and ops while it parses
             start, end, message = parser.pos if parser else 0, 0, str(error) or repr(error)
             start = len(self.text[:start].rstrip()) - 1
-        if parser and (missing := next(iter(parser.forward_ssa_references), None)):
-            use = re.search(rf"%{re.escape(missing)}\b", self.text)
-            if use and message.startswith("values used but not defined"):
-                self.fail(use.start(), f"%{missing} is not defined", _SYNTAX_HELP, use.end())
+        if parser and message.startswith("values used but not defined"):
+            missing = next(iter(parser.forward_ssa_references))
+            start, end = parser.early_uses.get(missing, (0, 0))
+            self.fail(start, f"%{missing} is not defined here", _SYNTAX_HELP, end)
         message = " ".join(message.split())[:400]
         if message.strip() == "in block definition":  # all that xDSL says of any stray token
             message = "expected an op, or the `}` that ends this region"

@@ -17,6 +17,11 @@ from .module import VERSION
 
 def new_context(dialects: Iterable[Dialect] = ()) -> Context:
     """A context that knows fencepost's dialects, xDSL's, users' builtins, and `dialects`."""
+    dialects = list(dialects)
+    if wrong := [each for each in dialects if not isinstance(each, Dialect)]:  # pyright: ignore[reportUnnecessaryIsInstance]
+        raise TypeError(
+            f"`dialects` takes xDSL `Dialect`s, not {wrong[0]!r}; the op of a builtin needs none"
+        )
     context = Context()
     loaded = {dialect.name: dialect for dialect in (*dialects, Builtin, Kernel, LLVMExt)}
     for dialect in loaded.values():

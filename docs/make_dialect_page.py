@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import inspect
+import itertools
 import re
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from fencepost import dialects, passes
 from fencepost.dialects.module import MEANINGS
 from fencepost.dialects.syntax import Keyword
 from fencepost.dialects.threads import Cooperates
+from fencepost.lowering import lower_to_llvm  # noqa: F401 (it fills in the rules)
+from fencepost.lowering.function import RULES
 
 PAGE = Path(__file__).with_name("dialect.md")
 INTRODUCTION = """\
@@ -30,7 +33,7 @@ xDSL lacks.
 Each op is written as its syntax, then `: result types`, then `loc(...)`. In the syntax, `%x` is an
 operand or a list of them, `<x>` a property, and `[x]` a flag. Each is an attribute of the op in
 Python, where a keyword such as `op.scope` can also be assigned. Text in the IR is percent-encoded
-where it is not printable ASCII.
+where it is not printable ASCII. A constructor takes each region as one `Block`.
 """
 TOPICS = {
     "functions": "Functions",
@@ -125,6 +128,15 @@ def render():
                 text += f" It has {fields}."
             rows.append((f"`{name}`", text))
     parts.append(table(("class", "meaning"), rows))
+
+    parts.append("## xDSL's ops\n")
+    parts.append("`lower-to-llvm` takes these, on the types that NumPy has, and refuses others.\n")
+    names = sorted(op.name.split(".", 1) for op in RULES if op not in ops)
+    rows = [
+        (f"`{dialect}`", ", ".join(f"`{name}`" for _, name in group))
+        for dialect, group in itertools.groupby(names, key=lambda name: name[0])
+    ]
+    parts.append(table(("dialect", "ops"), rows))
 
     for module, title in TOPICS.items():
         parts.append(f"## {title}\n")

@@ -15,6 +15,7 @@ from ..core.errors import CompileError
 from ..core.reads import Check, ReadLog, Step
 from ..core.settings import Options
 from ..core.signatures import Known
+from ..core.types import ArrayType
 from ..dialects.call_graph import ops_in
 from ..dialects.cleanup import remove_unused
 from ..dialects.functions import ArgumentOp, CallOp, FuncOp, ReturnOp
@@ -24,7 +25,7 @@ from . import builtins, expressions, statements
 from .definitions import Definition
 from .entry import describe_call
 from .functions import definition_of, run_body
-from .host import Numbers
+from .host import Host, Numbers
 from .joins import Merge
 from .program import Program
 from .remarks import worth_showing
@@ -47,9 +48,21 @@ class Captured:
     remarks: tuple[Diagnostic, ...]
 
 
-def capture(function: FunctionType, arguments: Mapping[str, Any], options: Options) -> Captured:
-    """Captures `function` for arguments like these: one for each parameter, in order."""
-    captured, undecided = _attempt(function, arguments, options, frozenset())
+def capture(
+    function: FunctionType,
+    arguments: Mapping[str, Any],
+    options: Options,
+    array_types: Mapping[str, ArrayType] = {},
+) -> Captured:
+    """Captures `function` for arguments like these: one for each parameter, in order.
+
+    An array whose path is in `array_types` gets that type in place of its own.
+    """
+
+    def attempt(needed: frozenset[str]) -> tuple[Captured, list[str]]:
+        return _attempt(function, arguments, Program(options, Host(needed, array_types)))
+
+    captured, undecided = attempt(frozenset())
     if not captured.errors or not undecided:
         return captured
     # Numbers that a passed function reads are run-time values unless they are needed at compile
@@ -57,18 +70,17 @@ def capture(function: FunctionType, arguments: Mapping[str, Any], options: Optio
     needed = frozenset[str]()
     while captured.errors and undecided:
         needed |= set(undecided)
-        captured, undecided = _attempt(function, arguments, options, needed)
+        captured, undecided = attempt(needed)
     for path in [] if captured.errors else sorted(needed):
-        fewer, _ = _attempt(function, arguments, options, needed - {path})
+        fewer, _ = attempt(needed - {path})
         if not fewer.errors:
             captured, needed = fewer, needed - {path}
     return captured
 
 
 def _attempt(
-    function: FunctionType, arguments: Mapping[str, Any], options: Options, needed: frozenset[str]
+    function: FunctionType, arguments: Mapping[str, Any], program: Program
 ) -> tuple[Captured, list[str]]:
-    program = Program(options, needed)
     host = program.host
     definition = definition_of(program, function)
     if isinstance(definition, Diagnostic):

@@ -56,7 +56,7 @@ def definition_of(program: Program, function: FunctionType) -> Definition | Diag
     name = f"`{function.__name__}`"
     span = Span(code.co_filename, code.co_firstlineno, 1, 2)
     try:
-        node = find_definition(function)
+        node, file = find_definition(function)
     except NoSourceError:
         return Diagnostic(
             "E0101",
@@ -70,13 +70,19 @@ def definition_of(program: Program, function: FunctionType) -> Definition | Diag
             f"the source of {name} has changed since it was imported",
             "reload the module with `importlib.reload`, or restart Python",
             span,
-            notes=("an import hook that rewrites functions has the same effect",),
+            notes=(
+                "an import hook that rewrites functions has the same effect, and so has a stale "
+                "`__pycache__` after an edit that kept the file's size and time",
+            ),
         )
+    # If it has moved in its file, then its code no longer says which lines errors will give.
+    decorators: list[ast.expr] = getattr(node, "decorator_list", [])
+    program.host.portable &= min(p.lineno for p in (node, *decorators)) == code.co_firstlineno
     scopes = code.co_qualname.split(".")
     classes = [a for a, b in pairwise(scopes) if "<locals>" not in (a, b)]
     definition = Definition(
         node,
-        code.co_filename,
+        file,
         internal=function.__globals__.get("__name__", "").startswith(_LIBRARY),
         owner=classes[-1] if classes else "",
     )

@@ -7,6 +7,7 @@ import functools
 import io
 import types
 import typing
+from collections.abc import Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -16,7 +17,7 @@ from ..core.arrays import describe
 from ..core.dtypes import UnsupportedDtypeError, struct_fields
 from ..core.layout import Parameter
 from ..core.reads import MISSING, Check, Read, ReadLog, Step, class_attribute
-from ..core.types import INT, ParameterType, scalar_of_value
+from ..core.types import INT, ArrayType, ParameterType, scalar_of_value
 from ..dialects.attributes import ir_type
 from ..dialects.builder import Builder, name_value
 from ..dialects.functions import ArgumentOp
@@ -63,11 +64,12 @@ class Numbers(enum.Enum):
 class Host(ReadLog):
     """The reads of one capture, and the kernel parameters that they supply."""
 
-    def __init__(self, needed: frozenset[str]) -> None:
+    def __init__(self, needed: frozenset[str], array_types: Mapping[str, ArrayType]) -> None:
         super().__init__()
         self.parameters: dict[str, tuple[Parameter, Read]] = {}
         self.undecided: dict[str, None] = {}
         """The paths of the numbers that were left to run time, but could be known now."""
+        self.array_types = array_types
         self._needed = needed
         self._names: dict[Read, str] = {}
 
@@ -178,8 +180,10 @@ class _Adoption:
             host.expect(read, Check.UNSUPPORTED_ARRAY, None)
             return Opaque(path, cls, error.reason, error.help)
         if info and read:
-            host.expect(read, Check.ARRAY, info.type)
-            return Array(info.type, self._argument(read, info.type), path)
+            given = host.array_types.get(read.path)  # perhaps of another array with this path
+            general = (given and info.type.widened_to_hold(given)) or info.type
+            host.expect(read, Check.ARRAY, general)
+            return Array(general, self._argument(read, general), path)
         host.expect(read, Check.TYPE, cls)
         if id(found) in self.open:
             return Opaque(path, cls, "it holds itself", "refer to other objects by an array index")

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ..core import limits
+from ..core.dtypes import is_generated
 from ..core.reads import Check
 from ..core.types import BOOL, INT, INT64
 from ..language.atomic import CompareExchangeResult
@@ -21,7 +22,7 @@ from .conversions import convert
 from .functions import call_library
 from .joins import branch
 from .library import sequences
-from .structs import is_generated, method
+from .structs import method
 from .tracer import Tracer
 from .unification import coerce, placeholder
 from .values import (

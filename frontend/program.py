@@ -42,9 +42,9 @@ class Specialisation:
 class Program:
     """Functions, errors and host reads."""
 
-    def __init__(self, options: Options, needed: frozenset[str]) -> None:
+    def __init__(self, options: Options, host: Host) -> None:
         self.options = options
-        self.host = Host(needed)
+        self.host = host
         self.errors: list[Diagnostic] = []
         self.failures = 0
         """How often evaluation has failed, counting failures that only follow from others."""

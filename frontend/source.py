@@ -7,21 +7,25 @@ it gives the function's own bytecode.
 import __future__
 
 import ast
+import contextlib
 import copy
 import functools
 import inspect
 import linecache
 import os
 import sys
+import textwrap
 import warnings
 from collections.abc import Hashable, Iterator
 from types import CodeType, FunctionType
 from typing import Any, TypeAlias
 
+from ..core import shipped
 from ..core.reads import value_key
 
 FunctionNode: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
+_PATCHED_CLASS = "__autoreload_class__"
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 
 
@@ -33,33 +37,36 @@ class ChangedSourceError(Exception):
     """The source no longer holds the function."""
 
 
-def find_definition(function: FunctionType) -> FunctionNode:
-    """The `def` or `lambda` that made `function`."""
+def find_definition(function: FunctionType) -> tuple[FunctionNode, str]:
+    """The `def` or `lambda` that made `function`, and the name of its file."""
     code = function.__code__
     found_source = False
-    for text in _texts(function):
+    for filename, text in _texts(function):
         found_source = True
-        if parsed := _parse(text, code.co_filename):
+        if parsed := _parse(text, filename):
             node = parsed.find(code, function.__globals__)
             if node:
-                return node
+                return node, filename
     # Text under a name such as `<string>` may be any other code's that had the same name.
     is_file = not code.co_filename.startswith("<")
     raise ChangedSourceError if found_source and is_file else NoSourceError
 
 
-def _texts(function: FunctionType) -> Iterator[str]:
-    """The text that Python remembers, then that on disk: either may be the one that was run."""
+def _texts(function: FunctionType) -> Iterator[tuple[str, str]]:
+    """The text that came in pickles, that Python remembers, and on disk: any may have been run."""
     filename = function.__code__.co_filename
+    yield from shipped.each_in_turn(filename)
+    if filename == shipped.NO_FILE:
+        filename = function.__globals__.get("__file__") or filename
     if remembered := linecache.getlines(filename, function.__globals__):
-        yield "".join(remembered)
+        yield filename, "".join(remembered)
     if os.path.isfile(filename):
         linecache.cache.pop(filename, None)
-        yield "".join(linecache.getlines(filename))
+        yield filename, "".join(linecache.getlines(filename))
     elif not remembered:
         # Newer prompts keep their input where only `inspect` looks.
         try:
-            yield "".join(inspect.findsource(function.__code__)[0])
+            yield filename, "".join(inspect.findsource(function.__code__)[0])
         except OSError:
             return
 
@@ -99,6 +106,24 @@ class _File:
                 same_line = nearest.co_firstlineno == code.co_firstlineno
                 exact = same_line and any(twin == code for twin in twins)
                 return self._node_of(code if exact else nearest)
+        return self._find_patched(code) if "IPython.extensions.autoreload" in sys.modules else None
+
+    def _find_patched(self, code: CodeType) -> FunctionNode | None:
+        """IPython's autoreload compiles an edited `def` alone, from what `ast.unparse` gives."""
+        named = (
+            node
+            for (name, _), nodes in self.nodes.items()
+            if name == code.co_name
+            for node in nodes
+        )
+        for node in named:
+            text = ast.unparse(node)
+            if code.co_qualname.startswith(_PATCHED_CLASS):
+                text = f"class {_PATCHED_CLASS}:\n{textwrap.indent(text, '    ')}"
+            with warnings.catch_warnings(action="ignore"), contextlib.suppress(SyntaxError):
+                codes = _codes_in(compile(text, self.filename, "exec", dont_inherit=True))
+                if _fingerprint(code) in map(_fingerprint, codes):
+                    return node
         return None
 
     def _compile(
@@ -113,11 +138,10 @@ class _File:
                 for unit in [ast.Module([s], []) for s in tree.body] if piecewise else [tree]:
                     options = flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
                     try:
-                        pending = [compile(unit, self.filename, "exec", options, dont_inherit=True)]
+                        whole = compile(unit, self.filename, "exec", options, dont_inherit=True)
                     except SyntaxError:
                         continue
-                    for code in pending:
-                        pending += [c for c in code.co_consts if isinstance(c, CodeType)]
+                    for code in _codes_in(whole):
                         codes.setdefault(_fingerprint(code), []).append(code)
         return self.compiled[key]
 
@@ -141,6 +165,13 @@ class _File:
             return max(holders, key=lambda node: node.col_offset, default=None)
         # A lambda that only returns a constant has no columns.
         return next((node for node in nodes if _compiles_alone_to(node, code)), None)
+
+
+def _codes_in(outermost: CodeType) -> list[CodeType]:
+    codes = [outermost]
+    for code in codes:
+        codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+    return codes
 
 
 def _holds(node: FunctionNode, position: tuple[int, int]) -> bool:

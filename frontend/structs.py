@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
-from ..core.dtypes import struct_fields
+from ..core.dtypes import is_generated, struct_fields
 from ..core.reads import MISSING, Check, Read, Step
 from .functions import bind, is_foreign
 from .host import Numbers
@@ -15,13 +15,6 @@ from .tracer import Tracer
 from .values import Constant, Partial, Struct, Value
 
 Call = Callable[[Tracer, Value, Sequence[Value]], Value]
-
-
-def is_generated(function: object) -> bool:
-    """Whether `dataclass` or `namedtuple` wrote this method."""
-    if not isinstance(function, FunctionType):
-        return False
-    return inspect.unwrap(function).__code__.co_filename == "<string>"
 
 
 def class_member(t: Tracer, cls: type, name: str, instance: Value | None) -> Value | None:
@@ -93,18 +86,23 @@ def construct(
 
     def default(name: str) -> Value:
         path = f"{cls.__name__}.{name}"
-        factory = fields[name].default_factory if is_dataclass else dataclasses.MISSING
-        found = fields[name].default if is_dataclass else signature.parameters[name].default
-        found = found if factory is dataclasses.MISSING else factory
+        is_made = is_dataclass and fields[name].default_factory is not dataclasses.MISSING
+        steps: list[Any] = [name, "default_factory" if is_made else "default"]
+        if not is_dataclass:
+            steps = ["__func__", "__defaults__", names.index(name) - len(names)]
+        found, read = host.class_attribute(cls, "__dataclass_fields__" if is_dataclass else special)
+        for key in steps:
+            is_item = type(found) in (dict, tuple)
+            found = found[key] if is_item else getattr(found, key)
+            read = host.follow(read, Step.ITEM if is_item else Step.ATTRIBUTE, key, path, found)
         if found is dataclasses.MISSING:
             t.fail(
                 "E0301",
                 f"`{path}` is left for `__post_init__` to assign",
                 "instances are immutable in a kernel: make it a property",
             )
-        root = host.read(None, Step.OBJECT, found, path, found)
-        value = host.adopt(t.ir, found, root, Numbers.COMPILE_TIME, path)
-        return value if factory is dataclasses.MISSING else call(t, value, [])
+        value = host.adopt(t.ir, found, read, Numbers.COMPILE_TIME, path)
+        return call(t, value, []) if is_made else value
 
     items = [given[name] if name in given else default(name) for name in names]
     instance = Struct(tuple(items), cls, names)

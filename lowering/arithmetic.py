@@ -9,7 +9,7 @@ from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ..dialects import llvm_ext
-from ..dialects.numbers import MATH_OPS, MathOp
+from ..dialects.numbers import MATH_OPS, OTHER_FUNCTIONS, MathOp
 from .function import Function, rule
 
 _INSTRUCTIONS: dict[type[Operation], type[Operation]] = {
@@ -66,6 +66,13 @@ _CONTRACT = llvm.FastMathAttr([FastMathFlag.ALLOW_CONTRACT])
 # Without `nnan` and `ninf`, which would make a branch on a NaN undefined and not merely imprecise.
 _FAST = llvm.FastMathAttr([FastMathFlag(f) for f in ("reassoc", "nsz", "arcp", "contract", "afn")])
 _EXACT = llvm.FastMathAttr(None)
+
+
+def library_functions() -> list[str]:
+    """Every function of C's `math.h` that lowering may call."""
+    return [
+        name + end for name in (*_LIBRARY_FUNCTIONS.values(), *OTHER_FUNCTIONS) for end in ("", "f")
+    ]
 
 
 def _result_type(f: Function, op: Operation) -> Attribute:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ArrayAttr, StringAttr, i64
@@ -51,6 +51,14 @@ class Machine:
     reason: str = ""
     log: str = ""
     """What the assembler said of registers and stack frames."""
+
+
+class LibraryCache(Protocol):
+    """Where functions that were pruned out of a device library are kept."""
+
+    def get(self, library: Any, function: str) -> bytes | None: ...
+
+    def put(self, library: Any, function: str, bitcode: bytes) -> None: ...
 
 
 class Backend(ABC):

@@ -1,6 +1,7 @@
 """Runs a pass that is not ours, and says what it did wrong."""
 
 import inspect
+import itertools
 import os
 import re
 import shlex
@@ -53,7 +54,8 @@ def apply_checked(instance: ModulePass, context: Context, module: ModuleOp, befo
 
 def _users_line(error: BaseException) -> Span | None:
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+        home = frame.f_globals.get("__name__", "").partition(".")[0]
+        if home not in _LIBRARIES and home not in sys.stdlib_module_names and home != "numpy":
             span = Span(frame.f_code.co_filename, line, 1, 1)
             indent = len(span.text) - len(span.text.lstrip())
             return replace(span, column=indent + 1, end=len(span.text) + 1)
@@ -73,17 +75,34 @@ def _source_line(module: ModuleOp, op: Operation | None) -> Span | None:
 
 
 def _share_locations(module: ModuleOp) -> None:
-    """xDSL's builders give a new op no location, so it takes that of a user or a neighbour."""
-    for op in reversed(ops_in(module.body.block)):
-        if isinstance(op.location, UnknownLoc):
-            users = (use.operation for result in op.results for use in result.uses)
-            nearby = (*users, op.next_op, op.parent_op())
-            known = (o.location for o in nearby if o and not isinstance(o.location, UnknownLoc))
-            function = op.parent_op()
-            while function and function.parent_op() is not module:
-                function = function.parent_op()
-            if function and not isinstance(function.location, UnknownLoc):
-                op.location = next(known, function.location)
+    """xDSL's builders give new ops no location, so a run of them takes that of a neighbour: the
+    op before if it works on that op's values and feeds none after, or else the op after."""
+    for function in module.ops:
+        if isinstance(function.location, UnknownLoc):  # one of our own, which has no source
+            continue
+        for owner in (
+            function,
+            *(op for r in function.regions for b in r.blocks for op in ops_in(b)),
+        ):
+            for block in (block for region in owner.regions for block in region.blocks):
+                for is_new, group in itertools.groupby(block.ops, _has_no_location):
+                    if is_new:
+                        _locate_run(list(group), owner)
+
+
+def _has_no_location(op: Operation) -> bool:
+    return isinstance(op.location, UnknownLoc)
+
+
+def _locate_run(run: list[Operation], owner: Operation) -> None:
+    before, after, members = run[0].prev_op, run[-1].next_op, set(run)
+    users = (use.operation for op in run for result in op.results for use in result.uses)
+    user = next((op for op in users if op not in members and not _has_no_location(op)), None)
+    used = {value for op in run for value in op.operands}
+    follows = before if before and used & {*before.operands, *before.results} else None
+    leads = after if after and used & {*after.operands} else None
+    for op in run:
+        op.location = (user or leads or follows or after or owner).location
 
 
 def _failure(
@@ -104,20 +123,21 @@ def _failure(
     loads = [word for home in homes for word in ("--load", home)]
     command = shlex.join(["fencepost", "opt", str(path), *loads, "-p", text_of_pass(instance)])
     notes = (f"the last good IR is saved in {path}",)
-    if not all(homes.values()):
-        notes += ("`--load` finds only classes at the top level of a file: move yours there",)
+    notes += tuple(dict.fromkeys(filter(None, homes.values())))
     return CompileError(
         [Diagnostic("E0506", message, f"reproduce it with: {command}", span, label, notes=notes)]
     )
 
 
-def _homes(methods: list[Any]) -> Iterator[tuple[str, bool]]:
-    """What `--load` needs for each user's method, and whether it would find the class there."""
+def _homes(methods: list[Any]) -> Iterator[tuple[str, str]]:
+    """The file that `--load` needs for each user's method, and what the user must do first."""
     for method in map(inspect.unwrap, methods):
         namespace = getattr(method, "__globals__", {})
-        name = namespace.get("__name__", "")
-        if name.partition(".")[0] not in _LIBRARIES and namespace:
+        if namespace and namespace.get("__name__", "").partition(".")[0] not in _LIBRARIES:
             file = method.__code__.co_filename
-            in_package = "." in name and name in sys.modules
-            findable = os.path.isfile(file) and "<locals>" not in method.__qualname__
-            yield name if in_package else os.path.abspath(file), findable
+            if not os.path.isfile(file):
+                yield "my_passes.py", "first save the class, with its imports, as my_passes.py"
+            elif "<locals>" in method.__qualname__:
+                yield os.path.abspath(file), "first move the class to the top level of its file"
+            else:
+                yield os.path.abspath(file), ""

@@ -11,7 +11,7 @@ from xdsl.transforms import get_all_passes
 from xdsl.utils.hints import isa, type_repr
 
 from ..core.diagnostics import listing, suggestion
-from ..core.pipeline_text import PassText, is_pass_name, spell_pass
+from ..core.pipeline_text import PassText, Unspelled, is_pass_name, spell_pass
 
 Pass = ModulePass
 
@@ -66,6 +66,9 @@ def build_pass(cls: type[Pass], text: PassText) -> Pass:
             raise option.place.error(message, suggestion(name, fields) or known)
         if name in values:
             raise option.place.error(f"`{option.name}` is given twice", "remove one")
+        if any(isinstance(value, Unspelled) for value in option.values):
+            help = "give the option a default, or `Pipeline.parse` the instance in `passes=`"
+            raise option.place.error(f"no text can spell this value of `{option.name}`", help)
         hint = _hint(cls, name)
         values[name] = _convert(option.values, hint)
         if values[name] is dataclasses.MISSING:
@@ -101,6 +104,7 @@ def _convert(given: tuple[Any, ...], hint: Any) -> Any:
     readings: list[Any] = [None, ()] if not given else []
     for values in (given, floats) if given else ():
         readings += [values[0], values] if len(values) == 1 else [values]
+    readings += [list(given), list(floats)] * (hint is not Any)
     readings += [True] * (not given and hint is bool)
     return next((value for value in readings if _is_of_type(value, hint)), dataclasses.MISSING)
 

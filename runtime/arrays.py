@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -16,6 +17,7 @@ from ..core.arrays import CPU, Described, describe_memory
 from ..core.types import dense_strides
 from .array_kernels import copy_elements
 from .device import Device, Memory
+from .devices import get_device
 
 _THREADS = 256
 
@@ -81,7 +83,7 @@ class Array(Described):
         return self.shape[0]
 
     def _with_numpy_layout(self, work: Callable[[Any], Any]) -> Any:
-        """Lets NumPy compute on this array's addresses. `work` must not touch the elements."""
+        """Lets NumPy compute on this array's addresses. Only on the CPU may `work` touch them."""
         interface = {
             "version": 3,
             "data": (self._memory.address, False),
@@ -141,9 +143,30 @@ class Array(Described):
 
     def _copy_from(self, source: Array) -> None:
         """Copies an array of the same shape, on the same device, that does not overlap this one."""
-        blocks = min(-(-self.size // _THREADS), 1 << 16)
-        if blocks:
-            copy_elements[blocks, _THREADS](self, source)
+        if not self.size:
+            return
+        # Without a kernel where possible, so that a precompiled program has none to compile.
+        size, address = self._dtype.itemsize, self._memory.address
+        is_plain = source.dtype == self._dtype and self._is_dense()
+        if is_plain and source._is_dense():
+            self._device.copy(address, source._memory.address, self.size * size)
+        elif is_plain and not any(source.strides):
+            self._device.copy(address, source._memory.address, size)
+            while size < (total := self.size * self._dtype.itemsize):
+                self._device.copy(address + size, address, min(size, total - size))
+                size *= 2
+        elif source.dtype == self._dtype and self.device == CPU:
+            self._with_numpy_layout(lambda a: source._with_numpy_layout(partial(np.copyto, a)))
+        else:
+            copy_elements[min(-(-self.size // _THREADS), 1 << 16), _THREADS](self, source)
+
+    def _is_dense(self) -> bool:
+        """Whether it is in C order, with no bytes but its own among its elements."""
+        dense = dense_strides(self.shape, self._dtype.itemsize)
+        in_order = all(
+            n == 1 or a == b for n, a, b in zip(self.shape, self.strides, dense, strict=True)
+        )
+        return in_order and not _has_gaps(self._dtype)
 
     def reshape(self, *shape: Any) -> Array:
         """A view with another shape. Raises `ValueError` if the strides allow none."""
@@ -209,6 +232,10 @@ class Array(Described):
             "stream": 1,  # the legacy default stream, on which launches run
         }
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its values. One from a GPU goes to the default device of the process that gets it."""
+        return _unpickle, (self.numpy(), CPU if self.device == CPU else None)
+
     def __repr__(self) -> str:
         values = np.array2string(self.numpy(), separator=", ", prefix="fp.Array(")
         return f"fp.Array({values}, dtype={self._dtype}, device={self.device!r})"
@@ -222,6 +249,17 @@ class Array(Described):
     __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _no_arithmetic  # pyright: ignore[reportAssignmentType]
     __hash__ = object.__hash__
     __array_priority__ = 1000  # so that `ndarray + a` comes here, and makes no hidden copy
+
+
+def _has_gaps(dtype: Any) -> bool:
+    """A view of some fields of a record has the other fields in its gaps."""
+    fields = [dtype[name] for name in dtype.names or ()]
+    own = sum(field.itemsize for field in fields)
+    return bool(fields) and (own != dtype.itemsize or any(_has_gaps(f.base) for f in fields))
+
+
+def _unpickle(host: Any, device: str | None) -> Array:
+    return upload(get_device(device), host)
 
 
 def allocate(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import html
+import importlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
 from ..compiler.job import Artifact, Stage
 from ..compiler.pipeline import position_of
@@ -44,7 +44,7 @@ class Report:
     def _repr_html_(self) -> str:
         # In a frame, so that the page's style and script keep apart from the notebook's.
         style = "width: 100%; height: 640px; border: 0"
-        page = html.escape(self.html)
+        page = importlib.import_module("html").escape(self.html)  # few programs need it
         return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
 
 
@@ -61,6 +61,9 @@ class CompiledKernel:
 
     def __repr__(self) -> str:
         return f"<fencepost kernel {self._artifact.name}, compiled for {self.target}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a compiled kernel cannot be pickled; pickle the kernel itself")
 
     @property
     def target(self) -> str:
@@ -139,7 +142,7 @@ class CompiledKernel:
             raise mismatch(self._artifact, bound, keywords, help)
         place, slots = bound
         if place not in self._loaded:
-            device = get_device(place or (CPU if self.target == CPU else "cuda"))
+            device = get_device(place or (CPU if self._artifact.target.family == CPU else "cuda"))
             if not device.can_run(self._artifact.target):
                 raise LaunchError(
                     f"`{self._artifact.name}` was compiled for {self.target}, but its arrays "

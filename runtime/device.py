@@ -67,6 +67,10 @@ class Device(ABC):
     def clear(self, address: int, size: int) -> None: ...
 
     @abstractmethod
+    def copy(self, target: int, source: int, size: int) -> None:
+        """Copies within the device, between stretches that do not overlap."""
+
+    @abstractmethod
     def write(self, address: int, data: HostBytes) -> None:
         """Copies from the host, after all the work that has been started."""
 

@@ -1,18 +1,18 @@
 """Generates the function that checks whether compiled code applies, and fetches its parameters."""
 
 import functools
-import typing
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import FunctionType
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from ..core import steps
 from ..core.arrays import CPU, ArrayInfo, describe, describe_if_supported
 from ..core.dtypes import UnsupportedDtypeError
 from ..core.errors import LaunchError
-from ..core.reads import MISSING, Check, Interface, Read, Step, class_attribute, contents, value_key
+from ..core.reads import MISSING, Check, Interface, Read, value_key
 from ..core.types import ArrayType, ParameterType, RecordType, ScalarType, scalar_of_value
 
 Bound: TypeAlias = tuple[str | None, tuple[Any, ...]]
@@ -22,22 +22,6 @@ Guard: TypeAlias = Callable[[FunctionType, Sequence[Any], Mapping[str, Any]], Bo
 """Takes the kernel's function, its arguments and the launch's keywords. On a mismatch it gives the
 read that differs."""
 
-# Whatever the user wrote reaches the generated code as an object, `k{n}` or `e{n}`, never as text.
-_STEPS = {
-    Step.ARGUMENT: "arguments[k{n}]",
-    Step.KERNEL: "kernel",
-    Step.OBJECT: "k{n}",
-    Step.ITSELF: "v{parent}",
-    Step.ATTRIBUTE: "getattr(v{parent}, k{n}, MISSING)",
-    Step.CLASS_ATTRIBUTE: "class_attribute(v{parent}, k{n})",
-    Step.ITEM: "item(v{parent}, k{n})",
-    Step.ENTRY: "v{parent}.get(k{n}, MISSING)",
-    Step.CELL: "cell(v{parent}, k{n})",
-    Step.LENGTH: "length(v{parent})",
-    Step.CONTENTS: "contents(v{parent})",
-    Step.HINTS: "hints(v{parent})",
-    Step.KEYWORD: "keywords.get(k{n}, MISSING)",
-}
 _MISMATCHES = {
     Check.IDENTITY: "v{n} is not e{n}",
     Check.TYPE: "type(v{n}) is not e{n}",
@@ -49,24 +33,6 @@ _MISMATCHES = {
     Check.REPR: "v{n} is not ... and repr(v{n}) != e{n}",
 }
 _DECLARED_ARRAY = "(a{n} := array(v{n})) is None or not is_declared(a{n}[0], e{n})"
-
-
-def _item(container: Any, key: Any) -> Any:
-    try:
-        return container[key]
-    except (LookupError, TypeError):
-        return MISSING
-
-
-def _length(container: Any) -> Any:
-    return len(container) if isinstance(container, Sized) else MISSING
-
-
-def _hints(function: Any) -> Any:
-    try:
-        return repr(typing.get_type_hints(function, include_extras=True))
-    except NameError:
-        return MISSING
 
 
 def _number(value: Any, declared: ScalarType) -> Any:
@@ -85,13 +51,6 @@ def _number(value: Any, declared: ScalarType) -> Any:
     except ArithmeticError:
         return MISSING
     return converted.item() if fits and declared.python else converted
-
-
-def _cell(function: Any, position: int) -> Any:
-    try:
-        return function.__closure__[position].cell_contents
-    except ValueError:
-        return MISSING
 
 
 def _is_unsupported(value: object) -> bool:
@@ -135,18 +94,12 @@ def make_guard(
 ) -> Guard:
     """Unless `exact`, an array may be more special than the code needs: contiguous, or writable."""
     scope: dict[str, Any] = {
-        "MISSING": MISSING,
+        **steps.NAMES,
         "array": describe_if_supported,
-        "cell": _cell,
-        "class_attribute": class_attribute,
-        "contents": contents,
-        "hints": _hints,
         "is_declared": _is_declared,
-        "length": _length,
         "number": _number,
         "fits": ArrayType.__eq__ if exact else _is_special_case,
         "is_unsupported": _is_unsupported,
-        "item": _item,
         "mixed": _mixed,
         "reads": interface.reads,
         "value_key": value_key,
@@ -155,7 +108,9 @@ def make_guard(
     for read in interface.reads:
         n = read.index
         scope |= {f"k{n}": read.key, f"e{n}": read.expected}
-        lines.append(f"v{n} = " + _STEPS[read.step].format(n=n, parent=read.parent))
+        lines.append(
+            f"v{n} = " + steps.SOURCE[read.step].format(key=f"k{n}", parent=f"v{read.parent}")
+        )
         if read.check is not Check.NOTHING:
             alias = read.expected if read.check is Check.ALIAS else None
             is_array = read.check is Check.DECLARED and isinstance(read.expected, ArrayType)

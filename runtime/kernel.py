@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import sys
 import warnings
+import weakref
 from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import Any, Generic, NamedTuple, NoReturn, ParamSpec, overload
 
+from ..compiler.building import build
 from ..compiler.job import Artifact, Job, Stage
 from ..compiler.pipeline import Pipeline, entries_of
+from ..core import shipped
 from ..core.arrays import CPU, Described, describe_if_supported
 from ..core.diagnostics import suggestion
 from ..core.errors import CompileError, LaunchError
@@ -24,13 +28,14 @@ from .devices import default_name, get_device
 from .examples import examples_from_signature
 from .geometry import parse_geometry
 from .guards import Guard, make_guard
+from .pickling import find_by_name, is_by_value, name_of, sources_for
+from .redefinition import Recompiles, comes_from_arguments, follow_autoreload, has_read
 from .specialisation import (
     guard_for,
     match_arguments,
     mismatch,
     plain_arity,
     require_known,
-    signature_of,
     split_keywords,
     start,
 )
@@ -64,12 +69,27 @@ class Kernel(Generic[P]):
         self._options = options
         self._pipeline = pipeline
         self._arity = plain_arity(function)
+        self._recompiles = Recompiles()
+        follow_autoreload(Kernel, _take_over)
         self._copies: dict[tuple[Options, int], Kernel[P]] = {}
         self._specialisations: list[_Specialisation] = []
         """The most recently used first. It is replaced, never changed, so threads can share it."""
 
     def __repr__(self) -> str:
         return f"<fencepost kernel {self._function.__qualname__}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """cloudpickle takes the function and its source. Plain pickle takes a name, as ever."""
+        function = self._function
+        if is_by_value(sys._getframe(1)):  # pyright: ignore[reportPrivateUsage]
+            sources = {**sources_for(function), **_sent_with.get(function, {})}
+            return _unpickle, (function, self._options, self._pipeline, sources)
+        return _unpickle, (name_of(function), self._options, self._pipeline, {})
+
+    def __deepcopy__(self, memo: Any = None) -> Kernel[P]:
+        return self
+
+    __copy__ = __deepcopy__
 
     @property
     def pipeline(self) -> Pipeline:
@@ -123,20 +143,24 @@ class Kernel(Generic[P]):
         signature: str | None,
         observer: Callable[[Stage], None] | None,
     ) -> CompiledKernel:
-        own, others = self._split(keywords)
-        if signature is None:
-            examples = match_arguments(self._function, arguments, own)
-        elif arguments or own:
-            raise TypeError("give `compile` either example arguments or a signature, not both")
-        else:
-            examples = examples_from_signature(self._function, signature)
+        examples = self._examples(arguments, keywords, signature)
         chosen = None if target is None else find_target(target)
         if chosen is None and signature is not None:
             chosen = get_device().target
         job = self._job(examples, keywords, chosen)
         artifact = _compile(dataclasses.replace(job, readable=True, observer=observer))
-        require_known(artifact, others)
+        require_known(artifact, self._split(keywords)[1])
         return CompiledKernel(self._function, artifact)
+
+    def _examples(
+        self, arguments: tuple[Any, ...], keywords: Mapping[str, Any], signature: str | None
+    ) -> Mapping[str, Any]:
+        own = self._split(keywords)[0]
+        if signature is None:
+            return match_arguments(self._function, arguments, own)
+        if arguments or own:
+            raise TypeError("give either example arguments or a signature, not both")
+        return examples_from_signature(self._function, signature)
 
     def _split(self, keywords: Mapping[str, Any]) -> tuple[Mapping[str, Any], frozenset[str]]:
         if keywords and self._may_gain_parameters():
@@ -146,8 +170,8 @@ class Kernel(Generic[P]):
     def _may_gain_parameters(self) -> bool:
         return any(entry.instance is not None for entry in entries_of(self._pipeline))
 
-    def _launch(self, geometry: Geometry, /, *arguments: Any, **keywords: Any) -> None:
-        others = _NO_NAMES
+    def _launch(self, geometry: Geometry, /, *given: Any, **keywords: Any) -> None:
+        arguments, others = given, _NO_NAMES
         if keywords or len(arguments) != self._arity:
             own, others = self._split(keywords)
             arguments = tuple(match_arguments(self._function, arguments, own).values())
@@ -161,16 +185,18 @@ class Kernel(Generic[P]):
                     require_known(each.loaded.artifact, others)
                 start(each.loaded, geometry, bound[1], arguments)
                 return
-        loaded, slots = self._specialise(arguments, keywords, others)
+        loaded, slots = self._specialise(given, keywords)
         start(loaded, geometry, slots, arguments)
 
     def _specialise(
-        self, arguments: tuple[Any, ...], keywords: Mapping[str, Any], others: frozenset[str]
+        self, given: tuple[Any, ...], keywords: Mapping[str, Any]
     ) -> tuple[Loaded, tuple[Any, ...]]:
         function = self._function
-        examples = dict(zip(signature_of(function).parameters, arguments, strict=True))
+        self._arity = plain_arity(function)  # its code may have been replaced
+        examples = self._examples(given, keywords, None)
+        arguments = tuple(examples.values())
         artifact = _compile(self._job(examples, keywords, None))
-        require_known(artifact, others)
+        require_known(artifact, self._split(keywords)[1])
         guard = guard_for(artifact, exact=True)
         bound = guard(function, arguments, keywords)
         if isinstance(bound, Read) and bound.check in (Check.DECLARED, Check.REPR):
@@ -181,8 +207,13 @@ class Kernel(Generic[P]):
             _warn_of_cpu(arguments)
         device = get_device(bound[0])
         loaded = device.load(artifact)
-        kept = self._specialisations[: _MOST_SPECIALISATIONS - 1]
+        known = self._specialisations
+        causes = [each.guard(function, arguments, keywords) for each in known]
+        kept = _not_superseded(known, causes)[: _MOST_SPECIALISATIONS - 1]
         self._specialisations = [_Specialisation(guard, device.name, loaded), *kept]
+        if causes and isinstance(causes[0], Read):
+            before = known[0].loaded.artifact.interface
+            self._recompiles.note(artifact.name, causes[0], before, artifact.interface)
         return loaded, bound[1]
 
     def _job(
@@ -212,11 +243,51 @@ class Kernel(Generic[P]):
         return get_device(place or next(found, None))
 
 
-def _compile(job: Job) -> Artifact:
-    from ..compiler import driver  # noqa: PLC0415 (xDSL and LLVM are slow to import)
+def _not_superseded(known: list[_Specialisation], causes: list[Any]) -> list[_Specialisation]:
+    """Leaves out the code for a global, a helper or a method that is gone, which unloads it."""
+    interfaces = [each.loaded.artifact.interface for each in known]
+    stale = {
+        (cause.path, id(cause.expected)): cause
+        for interface, cause in zip(interfaces, causes, strict=True)
+        if isinstance(cause, Read) and not comes_from_arguments(cause, interface.reads)
+    }
+    return [
+        each
+        for each, interface in zip(known, interfaces, strict=True)
+        if not any(has_read(interface, read) for read in stale.values())
+    ]
 
+
+def _take_over(old: Kernel[...], new: Kernel[...]) -> None:
+    """Makes a kernel that was imported by name, and its copies, follow a reloaded module."""
+    before, after = old._function, new._function  # pyright: ignore[reportPrivateUsage]
+    if before.__code__.co_freevars == after.__code__.co_freevars == ():
+        for name in ("__code__", "__defaults__", "__kwdefaults__", "__annotations__"):
+            setattr(before, name, getattr(after, name))
+        after = before
+    Kernel.__init__(old, after, new._options, new._pipeline)  # pyright: ignore[reportPrivateUsage]
+
+
+_sent_with = weakref.WeakKeyDictionary[Any, Mapping[str, str]]()
+"""The sources that came with a function, to send on with it, as Dask's scheduler does."""
+
+
+def _unpickle(function: Any, options: Options, pipeline: Pipeline, sources: Any) -> Kernel[...]:
+    if sources:
+        shipped.receive(sources)
+        _sent_with[function] = sources
+    if isinstance(function, tuple):
+        function = find_by_name(*function)  # pyright: ignore
+        if isinstance(function, Kernel):
+            kernel: Kernel[...] = function  # pyright: ignore[reportUnknownVariableType]
+            is_same = (kernel._options, kernel._pipeline) == (options, pipeline)  # pyright: ignore[reportPrivateUsage]
+            return kernel if is_same else kernel._copy(options, pipeline)  # pyright: ignore[reportPrivateUsage]
+    return Kernel(function, options, pipeline)
+
+
+def _compile(job: Job) -> Artifact:
     try:
-        artifact = driver.run(job)
+        artifact = build(job)
     except (CompileError, LaunchError) as error:
         # The compiler's frames would help nobody, unlike those of a user's pass.
         raise error.with_traceback(None) from error.__cause__

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from ..compiler.building import driver
 from ..compiler.job import Job, SavedIr, Stage
 from ..compiler.pipeline import Pipeline
 from ..core.errors import CompileError, LaunchError, refusal
@@ -34,6 +36,11 @@ class SavedKernel(Kernel[...]):
         if options != self._options:
             raise TypeError("saved IR holds its own options: edit `kernel.options` in the text")
         return SavedKernel(self._saved, pipeline)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        saved = self._saved
+        load = functools.partial(load_ir, pipeline=self._pipeline, dialects=saved.dialects)
+        return load, (saved.text,)
 
     def _may_gain_parameters(self) -> bool:
         return True
@@ -90,8 +97,6 @@ def load_ir(
     the default one, whose passes leave alone what they have done before. `dialects` are any xDSL
     dialects of your own that the IR uses.
     """
-    from ..compiler import driver  # noqa: PLC0415 (xDSL and LLVM are slow to import)
-
     if isinstance(text, os.PathLike):
         file = os.fspath(text)
         text = decode_text(Path(file).read_bytes(), file)
@@ -104,7 +109,7 @@ def load_ir(
             f"`load_ir` needs text, such as `c.stage(name).ir`, not {type(text).__name__}"
         )
     try:
-        saved = driver.read_ir(text, file, dialects)
+        saved = driver().read_ir(text, file, dialects)
     except CompileError as error:
         raise error.with_traceback(None) from None
     return SavedKernel(saved, remaining_passes(saved.is_lowered) if pipeline is None else pipeline)

@@ -77,7 +77,9 @@ def mismatch(artifact: Artifact, read: Read, keywords: Mapping[str, Any], help: 
     else:
         shown = {Check.VALUE: f" ({read.expected!r})", Check.REPR: f" ({read.expected})"}
         wanted = f"another value of `{read.path}`{shown.get(read.check, '')}"
-    if read.check in (Check.DECLARED, Check.REPR):
+    if read.check is Check.REPR:
+        help = "pass that value, or save the IR again for this one"
+    elif read.check is Check.DECLARED:
         help = "pass what the IR declares: `::1` is unit stride, and only `const` is read-only"
     return LaunchError(f"`{artifact.name}` was compiled for {wanted}\nhelp: {help}")
 

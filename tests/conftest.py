@@ -8,12 +8,15 @@ import pytest
 
 os.environ["FENCEPOST_DEBUG"] = "1"  # verifies the IR after every pass
 
+os.environ["FENCEPOST_CACHE"] = "off"  # the tests of the cache give it a folder, and turn it on
 pytest.register_assert_rewrite("support")
 
 from support import assemble, assert_round_trips
 
 import fencepost as fp
 from fencepost.compiler import driver
+from fencepost.compiler.cache import kernels
+from fencepost.compiler.cache.files import Store
 from fencepost.core.targets import find_target
 from fencepost.lowering.nvptx import codegen
 
@@ -34,8 +37,46 @@ def gpu(monkeypatch):
     monkeypatch.setenv("FENCEPOST_DEVICE", "cuda")
 
 
+@pytest.fixture(scope="session")
+def shared_store(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FENCEPOST_CACHE", "on")
+        patch.setenv("FENCEPOST_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        return Store()
+
+
+def check_against_the_cache(store, job, artifact):
+    """A hit among all the suite's kernels so far must be this very code, and a miss becomes one."""
+    if job.readable or job.array_types or not artifact.portable:
+        return
+    found = kernels.find(store, job)
+    if found is None:
+        files = kernels.files_for(job, artifact)
+        if not files:
+            return
+        store.put(*files[0])
+        found = kernels.find(store, job)
+    facts = [
+        (
+            each.sites,
+            each.remarks,
+            each.layout,
+            dict(each.interface.exceptions),
+            instructions_of(each),
+        )
+        for each in (found, artifact)
+    ]
+    assert facts[0] == facts[1]
+
+
+def instructions_of(artifact):
+    return (
+        artifact.binary if artifact.target.family == "cpu" else artifact.asm.partition(".file")[0]
+    )
+
+
 @pytest.fixture(autouse=True)
-def every_kernel_assembles(monkeypatch, request):
+def every_kernel_assembles(monkeypatch, request, shared_store):
     """Whatever a test compiles is compiled to PTX too, which ptxas has to accept.
 
     The stages of the smaller ones must also parse back to the same text.
@@ -47,6 +88,7 @@ def every_kernel_assembles(monkeypatch, request):
 
     def run(job):
         artifact = compile_job(job)
+        check_against_the_cache(shared_store, job, artifact)
         target = artifact.target if artifact.target.family == "nvptx" else find_target("sm_90")
         # Printing and parsing are slow, and a test's later kernels are much like its first.
         readable = next(count) < 2 and len(artifact.binary or artifact.asm) < 20_000

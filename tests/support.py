@@ -166,6 +166,16 @@ def command(*arguments):
     return subprocess.CompletedProcess(arguments, status, *texts)
 
 
+@contextlib.contextmanager
+def counting():
+    """Gives a list that then holds the compiles and the disk hits of the block."""
+    counts, before = [], fp.cache_info()
+    try:
+        yield counts
+    finally:
+        counts += [now - then for now, then in zip(fp.cache_info(), before, strict=True)]
+
+
 def legalizing(options):
     return fp.Pipeline.default().replace("legalize-atomics", f"legalize-atomics{{{options}}}")
 

@@ -22,6 +22,8 @@ from fencepost.cli.loading import (
 from fencepost.cli.output import Output, add_output_arguments
 from fencepost.compiler.pipeline import entries_of
 
+NEEDS_TYPES = 'give the types with --signature "float32[::1], int", or examples with --args'
+
 
 def add_example_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_mutually_exclusive_group()
@@ -53,9 +55,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output_arguments(parser, "asm")
 
 
-def examples_of(options: argparse.Namespace, module: ModuleType) -> tuple[Any, Any]:
+def examples_of(text: str | None, module: ModuleType) -> tuple[Any, Any]:
     """The arguments and keywords that `--args` spells."""
-    if options.args is None:
+    if text is None:
         return (), {}
 
     def gather(*arguments: Any, **keywords: Any) -> tuple[Any, Any]:
@@ -64,7 +66,7 @@ def examples_of(options: argparse.Namespace, module: ModuleType) -> tuple[Any, A
     names = {"np": importlib.import_module("numpy"), "fp": fp, **vars(module), "_args_": gather}
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            return eval(f"_args_({options.args}\n)", names)
+            return eval(f"_args_({text}\n)", names)
     except Exception as error:
         raise UsageError(f"in --args, {type(error).__name__}: {error}") from None
 
@@ -75,12 +77,11 @@ def compile_kernel(
     module: ModuleType,
     observer: Callable[[fp.Stage], None],
 ) -> fp.CompiledKernel:
-    arguments, keywords = examples_of(options, module)
+    arguments, keywords = examples_of(options.args, module)
     try:
         return kernel._inspect(arguments, keywords, options.target, options.signature, observer)  # pyright: ignore[reportPrivateUsage]
     except TypeError as error:
-        help = 'give the types with --signature "float32[::1], int", or examples with --args'
-        raise UsageError(f"{error}\nhelp: {help}") from None
+        raise UsageError(f"{error}\nhelp: {NEEDS_TYPES}") from None
 
 
 def _pipeline(options: argparse.Namespace, own: fp.Pipeline, extensions: Extensions) -> fp.Pipeline:

@@ -5,6 +5,7 @@ import contextlib
 import importlib
 import importlib.machinery
 import importlib.util
+import itertools
 import os
 import sys
 import traceback
@@ -58,6 +59,11 @@ def _import_file(path: Path) -> ModuleType:
     for module in list(sys.modules.values()):
         if getattr(module, "__dict__", {}).get("__file__") == str(path):
             return module
+    packages = list(itertools.takewhile(lambda p: (p / "__init__.py").is_file(), path.parents))
+    if packages and path.suffix == ".py":  # it may import relatively
+        sys.path.append(str(packages[-1].parent))
+        parts = path.with_suffix("").relative_to(packages[-1].parent).parts
+        return importlib.import_module(".".join(parts).removesuffix(".__init__"))
     # Last, so that a neighbour such as `types.py` does not replace a module that we import later.
     sys.path.append(str(path.parent))
     name = path.stem
@@ -68,7 +74,10 @@ def _import_file(path: Path) -> ModuleType:
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     # Not through Python's own cache, which misses an edit made within a second of the last run.
-    exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
+    try:
+        exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
+    except fp.CompileError:  # perhaps the very one that this command is to look into
+        print(f"note: {path} stopped at a compile error; using what it had defined by then")
     return module
 
 

@@ -6,8 +6,9 @@ import sys
 from collections.abc import Sequence
 
 from fencepost import __version__
-from fencepost.cli import compile, explain, gui, opt
+from fencepost.cli import cache, compile, explain, gui, info, opt, precompile
 from fencepost.cli.loading import UsageError, users_traceback
+from fencepost.core import settings
 from fencepost.core.errors import Error
 
 
@@ -15,7 +16,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="fencepost", description="GPU kernels in plain Python.")
     parser.add_argument("--version", action="version", version=f"fencepost {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (compile, opt, gui, explain):
+    for module in (compile, opt, gui, precompile, cache, explain, info):
         summary = (module.__doc__ or "").partition(": ")[2].partition("\n")[0]
         command = commands.add_parser(
             module.__name__.rpartition(".")[2], help=summary.rstrip("."), description=summary
@@ -25,9 +26,17 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def check_settings() -> None:
+    try:
+        settings.cache_mode(), settings.cache_size()  # pyright: ignore[reportUnusedExpression]
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     options = make_parser().parse_args(arguments)
     try:
+        check_settings()
         options.run(options)
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`

@@ -5,27 +5,44 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ...core.targets import Target
-from ..backend import Machine
+from ...core.errors import refusal
+from ...core.targets import CPU_TARGET, Target
+from ..backend import LibraryCache, Machine
 from ..facts import Facts
 from ..llvm_api import binding
 from ..optimise import load, optimise
+from . import host
 
 
 @functools.cache
-def _machine() -> Any:
-    features = binding.get_host_cpu_features()
-    # These convert to bfloat16 with subnormals flushed to zero, which NumPy does not.
-    features.update({name: False for name in ("avx512bf16", "avxneconvert") if name in features})
-    host = binding.Target.from_triple(binding.get_process_triple())
+def _machine(target: Target) -> Any:
+    if target is CPU_TARGET:
+        # These convert to bfloat16 with subnormals flushed to zero, which NumPy does not.
+        model, unwanted = host.model(), ("avx512bf16", "avxneconvert")
+        features = {name: has and name not in unwanted for name, has in host.features().items()}
+    elif host.level():
+        # Tuned for the model, but with only its level's instructions, which a launch can check for.
+        allowed = [
+            name for n, names in host.LEVELS.items() if n <= target.capability for name in names
+        ]
+        model, features = (
+            target.name.removeprefix("cpu:"),
+            {n: n in allowed for n in host.features()},
+        )
+    else:
+        message = f"{target.name} is an x86-64 model, and this machine is {host.triple()}"
+        raise refusal("E0501", message, 'compile on a machine of that kind, or use "cpu"')
+    flags = ",".join("-+"[has] + name for name, has in sorted(features.items()))
     # The loader may put code and constants gigabytes apart, and would abort in the small model.
-    return host.create_target_machine(
-        binding.get_host_cpu_name(), features.flatten(), opt=3, reloc="static", codemodel="large"
+    return binding.Target.from_triple(host.triple()).create_target_machine(
+        model, flags, opt=3, reloc="static", codemodel="large"
     )
 
 
-def generate(module: ModuleOp, target: Target, facts: Facts, readable: bool) -> Machine:
-    machine = _machine()
+def generate(
+    module: ModuleOp, target: Target, facts: Facts, readable: bool, cache: LibraryCache
+) -> Machine:
+    machine = _machine(target)
     with load(module, machine, lines=readable) as (loaded, _):
         optimise(loaded, machine, vectorise=True)
         if not readable:

@@ -15,6 +15,7 @@ from ..backend import Context
 from ..emitter import Emitter, struct_of
 from ..export import CALLING_CONVENTION, CONVERGENT, REGISTER_CLASSES
 from .atomics import PtxAtomics
+from .libdevice import PREFIX
 
 _REGISTERS = {
     Coordinate.THREAD_IDX: "tid",
@@ -98,4 +99,4 @@ class NvptxBackend(PtxAtomics):
         return e.constant(1, i1)  # the launch sizes the stack for the greatest depth
 
     def math_symbol(self, name: str) -> str:
-        return f"__nv_{name}"
+        return PREFIX + name

@@ -8,11 +8,12 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...core.errors import refusal
 from ...core.targets import Target
-from ..backend import Machine
+from ..arithmetic import library_functions
+from ..backend import LibraryCache, Machine
 from ..facts import Facts
 from ..llvm_api import binding
 from ..optimise import load, optimise
-from .libdevice import link_libdevice
+from .libdevice import PREFIX, link_libdevice, pruned_functions
 from .ptxas_faults import avoid_ptxas_faults
 from .signed_zeros import keep_signed_zeros
 
@@ -25,13 +26,15 @@ def _machine(name: str, version: int) -> Any:
     return nvptx.create_target_machine(name, f"+ptx{version}", opt=3, codemodel="default")
 
 
-def generate(module: ModuleOp, target: Target, facts: Facts, readable: bool) -> Machine:
+def generate(
+    module: ModuleOp, target: Target, facts: Facts, readable: bool, cache: LibraryCache
+) -> Machine:
     if facts.isa_version not in _VERSIONS or facts.isa_version < target.isa_version:
         message = f"PTX {facts.isa_version / 10} is not a version for {target.name}"
         raise refusal("E0507", message, "edit a stage before `lower-to-llvm` instead")
     machine = _machine(target.name, facts.isa_version)
     with load(module, machine, lines=True) as (loaded, context):
-        link_libdevice(loaded, machine, context)
+        link_libdevice(loaded, machine, context, cache)
         optimise(loaded, machine, vectorise=False)
         llvm_ir = str(loaded) if readable else ""
         # Each function numbers its registers afresh.
@@ -42,6 +45,12 @@ def generate(module: ModuleOp, target: Target, facts: Facts, readable: bool) -> 
     except _NoAssemblerError as error:
         return Machine(llvm_ir, ptx, None, str(error))
     return Machine(llvm_ir, ptx, cubin, log=log)
+
+
+def prepare_library(cache: LibraryCache) -> int:
+    return len(
+        pruned_functions([PREFIX + name for name in library_functions()], cache, reuse=False)
+    )
 
 
 class _NoAssemblerError(Exception):

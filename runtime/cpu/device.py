@@ -1,7 +1,9 @@
 """The CPU as a device."""
 
 import ctypes
+import importlib
 import platform
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +23,8 @@ class CpuDevice(Device):
         self.target = CPU_TARGET
 
     def can_run(self, target: Target) -> bool:
-        return target is CPU_TARGET
+        host: Any = importlib.import_module("...lowering.cpu.host", __package__)
+        return target.family == self.target.family and target.capability <= host.level()
 
     def load(self, artifact: Artifact) -> Loaded:
         return CpuKernel(artifact)
@@ -32,6 +35,9 @@ class CpuDevice(Device):
 
     def clear(self, address: int, size: int) -> None:
         ctypes.memset(address, 0, size)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        ctypes.memmove(target, source, size)
 
     def write(self, address: int, data: HostBytes) -> None:
         ctypes.memmove(address, data.ctypes.data, data.size)

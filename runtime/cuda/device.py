@@ -58,6 +58,9 @@ class CudaDevice(Device):
     def clear(self, address: int, size: int) -> None:
         self._context.call("cuMemsetD8", address, 0, size)
 
+    def copy(self, target: int, source: int, size: int) -> None:
+        self._context.call("cuMemcpyDtoD", target, source, size)
+
     def write(self, address: int, data: HostBytes) -> None:
         if data.size:
             self._context.call("cuMemcpyHtoD", address, data.ctypes.data, data.size)

@@ -88,3 +88,12 @@ def gpu_count() -> int:
 
 def why_no_gpu() -> str:
     return _start()[1]
+
+
+def description() -> str:
+    """The driver's version, or why it cannot be used."""
+    if not gpu_count():
+        return why_no_gpu()
+    version = call("cuDriverGetVersion")
+    path = importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cuda").abs_path
+    return f"for CUDA {version // 1000}.{version % 1000 // 10}, at {os.path.realpath(path)}"

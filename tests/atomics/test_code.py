@@ -73,7 +73,8 @@ def test_a_load_by_cmpxchg_is_refused_on_a_read_only_array():
 
 @pytest.mark.parametrize("options", ["loads=fast", "load=native", "loads=native, stores=native"])
 def test_bad_options(options):
-    refused(fp.kernel(lambda: None, pipeline=legalizing(options)), code="E0505")
+    with pytest.raises(fp.CompileError, match="E0505"):
+        legalizing(options)
 
 
 @pytest.mark.parametrize("target", ["cpu", "sm_50", "sm_90"])

@@ -8,7 +8,7 @@ import runpy
 import subprocess
 
 import pytest
-from support import ROOT, assemblers, command, run_python
+from support import ROOT, assemblers, command, instructions, run_python
 
 import fencepost as fp
 from fencepost.cli import gui
@@ -135,6 +135,12 @@ def test_opt_with_no_passes_prints_what_it_read(compiled, files):
     )
 
 
+@pytest.mark.parametrize("flags", [[], ["--print-debuginfo"], ["--print-op-generic"]])
+def test_what_stock_xdsl_opt_prints_is_read_back(compiled, files, flags):
+    done = run_python("-m", "xdsl.tools.xdsl_opt", "saved.mlir", "-p", "validate", *flags)
+    assert instructions(fp.load_ir(done.stdout).compile().asm) == instructions(compiled.asm)
+
+
 def test_stages_before_a_failure_are_still_printed(files):
     pipeline = "validate,widen{to=galaxy},lower-to-llvm"
     done = command(
@@ -184,7 +190,7 @@ def test_a_dump_has_every_stage_of_every_kernel(tmp_path):
         done = run_python(ROOT / "examples" / "hash_table.py", env=os.environ | settings)
         assert done.returncode == 0, done.stderr
     folders = sorted(path.name for path in (tmp_path / "new földer").iterdir())
-    assert folders == ["copy_elements-1", "copy_elements-2", "count-1", "count-2"]
+    assert folders == ["count-1", "count-2"]
     written = sorted((tmp_path / "new földer" / "count-1").iterdir())
     assert [path.name[3:] for path in written] == [
         *(f"{n}.mlir" for n in NAMES),

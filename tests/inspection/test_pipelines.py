@@ -105,8 +105,19 @@ def test_text_as_people_write_it():
 
 
 def test_an_option_with_no_text_is_found_among_the_instances():
-    pipeline = DEFAULT.insert_after("validate", instance := Tuned(label=[]))
+    pipeline = DEFAULT.insert_after("validate", instance := Tuned(label={}))
     assert fp.Pipeline.parse(str(pipeline), passes=[instance]) == pipeline
+    with pytest.raises(fp.CompileError, match="no text can spell"):
+        fp.Pipeline.parse(str(pipeline), passes=[Tuned])
+
+
+def test_passes_that_are_not_dataclasses_differ_by_their_attributes():
+    class Plain(Inline):
+        def __init__(self, number):
+            self.number = number
+
+    one, same, other = (DEFAULT.replace("inline", Plain(n)) for n in (1, 1, 2))
+    assert one == same != other
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,11 @@ DEFAULT = fp.Pipeline.default()
 
 def run_example(name):
     """Each asserts its own results, or gives some to compare."""
+    if name == "dask_blocks":
+        pytest.importorskip("dask.distributed", reason="Dask is not installed")
     module = example(name)
+    if name == "dask_blocks":
+        return module["on_a_worker"](module["plane"](20)).tolist()
     if name == "histogram":
         counts, expected = module["count_bytes"](ROOT / "LICENSE")
         assert np.array_equal(counts.numpy(), expected)

@@ -253,5 +253,7 @@ def test_other_things_than_text(tmp_path):
         fp.load_ir(str(path))
     with pytest.raises(TypeError, match=r"c\.stage"):
         fp.load_ir(evaluate)
+    with pytest.raises(TypeError, match="takes xDSL `Dialect`s"):
+        fp.load_ir(BY_HAND, dialects=[print])
     with pytest.raises(fp.CompileError, match="needs a kernel"):
         fp.load_ir("builtin.module {}")

@@ -1,6 +1,7 @@
 """Users' passes: what they can do, how their faults are told, and how edits reach a launch."""
 
 import importlib
+import os
 import re
 import shlex
 import sys
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import pytest
-from support import codes, command, load
+from support import codes, command, load, run_python
 from xdsl.dialects import arith
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -314,6 +315,114 @@ def test_what_a_pass_itself_changes_is_no_edit(edited):
     kernels = [with_pass(k, edited.Edited()) for k in (add, fp.kernel(lambda a: a.fill(0)))]
     assert [result(kernel) for kernel in kernels * 3] == [1111] * 6
     assert edited.RUNS == len(edited.SEEN) == 2
+
+
+INDIRECT = """
+    import functools
+    import edited_settings as settings
+
+    def tens(module):
+        return module.TENS
+
+    @functools.singledispatch
+    def hundreds(x): ...
+
+    @hundreds.register
+    def _(x: int):
+        return HUNDREDS
+
+    HUNDREDS, BYTES = 1, bytearray([1])
+    settings.TENS = tens.last = 1
+
+    def number():
+        digits = tens.last, BYTES[0], hundreds(0), tens(settings), getattr(settings, "ONES", 1)
+        return int("".join(map(str, digits)))
+"""
+
+
+def test_state_that_a_pass_reaches_indirectly(edited, tmp_path):
+    names = load(tmp_path, INDIRECT)
+    number = names["number"]
+
+    def store_number(module):
+        (op,) = ops(module, fd.StoreOp)
+        op.set_operand("value", fd.Builder.before(op).constant(number(), op.value.type))
+
+    kernel = with_pass(add, store_number)
+    for edit in (
+        "",
+        "settings.ONES = 2",
+        "settings.TENS = 2",
+        "HUNDREDS = 2",
+        "BYTES[0] = 2",
+        "tens.last = 2",
+    ):
+        exec(edit, names)
+        assert result(kernel) == number()
+    assert number() == 22222
+
+
+def test_a_pass_can_branch_and_raise(device):
+    def refuse_large(module):
+        (store,) = ops(module, fd.StoreOp)
+        ir = fd.Builder.after(store)
+        with ir.when(ir.compare("sgt", store.value, 5)):
+            ir.add(fd.RaiseOp(ValueError, "{int32} is large", [store.value]))
+
+    with pytest.raises(ValueError, match=r"^10 is large"):
+        result(with_pass(add, refuse_large))
+
+
+def test_ops_from_xdsls_own_builders_take_the_line_that_they_follow():
+    @fp.kernel
+    def two(a):
+        a[0] = a[2]
+        a[1] = 5
+
+    def check_first(module):
+        store = ops(module, fd.StoreOp)[0]
+        test = arith.CmpiOp(store.value, store.value, "ne")
+        Rewriter.insert_op([test, fd.CheckOp(test.result, KeyError)], InsertPoint.after(store))
+
+    with pytest.raises(KeyError) as error:
+        result(with_pass(two, check_first))
+    assert str(error.traceback[-1].statement).strip() == "a[0] = a[2]"
+
+
+@pytest.mark.parametrize(
+    ("mistake", "said"),
+    [
+        (lambda ir, x: ir.constant(1.5, x.type), "not an integer"),
+        (lambda ir, x: ir.compare("oeq", x, x), "use eq, ne"),
+        (lambda ir, x: ir.add(fd.PrintOp("{}", [x])), "as in `{float32}`"),
+    ],
+)
+def test_mistakes_with_the_builder(mistake, said):
+    def change(module):
+        (store,) = ops(module, fd.StoreOp)
+        mistake(fd.Builder.before(store), store.value)
+
+    with pytest.raises(fp.CompileError, match=re.escape(said)):
+        result(with_pass(add, change))
+
+
+def test_the_command_works_for_a_package_and_for_a_script_that_launches(tmp_path):
+    (package := tmp_path / "project" / "mine").mkdir(parents=True)
+    (package / "__init__.py").write_text("BAD = 0")
+    code = textwrap.dedent(FAULTY).replace("FAULT", "1 / BAD")
+    (package / "ours.py").write_text("from . import BAD\n" + code)
+    launch = (
+        "import fencepost as fp\n"
+        "pipeline = fp.Pipeline.default().insert_after('validate', Faulty())\n"
+        "k = fp.kernel(pipeline=pipeline)(lambda a: a.fill(1))\n"
+        "k.compile(signature='int32[:]', target='cpu')\n"
+    )
+    for start in ("from mine.ours import Faulty\n", "BAD = 0\n" + code):
+        (script := package.parent / "main.py").write_text(start + launch)
+        first = run_python(script, env=os.environ | {"TMPDIR": str(tmp_path)})
+        again = run_python("-m", *shlex.split(first.stderr.rpartition("reproduce it with: ")[2]))
+        assert "error[E0506]: the pass `faulty` raised ZeroDivisionError" in again.stderr
+        assert "failed while it was imported" not in again.stderr
 
 
 def test_a_changed_option_takes_effect(device):

@@ -15,7 +15,9 @@ def python_of(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if python_of(page)], ids=lambda p: p.name)
-def test_examples_run(device, page, tmp_path):
+def test_examples_run(device, page, tmp_path, monkeypatch):
+    monkeypatch.setenv("FENCEPOST_CACHE", "on")
+    monkeypatch.setenv("FENCEPOST_CACHE_DIR", str(tmp_path))
     script = tmp_path / f"{page.stem}_examples.py"
     script.write_text(python_of(page), encoding="utf-8")
     runpy.run_path(str(script), run_name="__main__")
@@ -25,7 +27,7 @@ def test_examples_run(device, page, tmp_path):
 def test_links(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text("utf-8"), flags=re.DOTALL)
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
-        text = (page.parent / file if file else page).read_text("utf-8")
+        text = (page.parent / file if file else page).read_text("utf-8", "replace")
         headings = [
             h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", text, re.MULTILINE)
         ]

@@ -1,0 +1,55 @@
+"""A job's artifact, from the disk cache or else from the compiler."""
+
+import importlib
+from collections import Counter
+from typing import Any, NamedTuple
+
+from ..core import settings
+from .cache import kernels
+from .cache.files import Store
+from .job import Artifact, Job, SavedIr
+
+
+class CacheInfo(NamedTuple):
+    """How often this process has run the compiler, and how often the disk cache spared it that."""
+
+    compiles: int
+    disk_hits: int
+
+
+_counts = Counter[str]()
+
+
+def cache_info() -> CacheInfo:
+    """This process's counts of compiled kernels, and of those that came from the disk cache."""
+    return CacheInfo(_counts["compiles"], _counts["disk_hits"])
+
+
+def _count(name: str) -> None:
+    _counts.update([name])  # in one step, unlike `+=`
+
+
+def driver() -> Any:
+    return importlib.import_module(".driver", __package__)  # xDSL and LLVM are slow to import
+
+
+def run_compiler(job: Job) -> Artifact:
+    artifact = driver().run(job)
+    _count("compiles")
+    return artifact
+
+
+def build(job: Job) -> Artifact:
+    """Raises `CompileError` if the kernel is refused. No fault of the cache's is an error."""
+    store = Store()
+    if store.mode == "off" or isinstance(job.source, SavedIr):
+        return run_compiler(job)
+    is_watched = job.observer or settings.dump_folder()
+    if not is_watched and (artifact := kernels.find(store, job)):
+        _count("disk_hits")
+        return artifact
+    artifact = run_compiler(job)
+    if artifact.portable and store.mode == "on":
+        for file in kernels.files_for(job, artifact):
+            store.write(*file)
+    return artifact

@@ -1,0 +1,100 @@
+"""An artifact as the bytes of a cache entry: compressed JSON, then the binary. No pickles."""
+
+import dataclasses
+import json
+import linecache
+import zlib
+from typing import Any, NamedTuple
+
+from ...core.diagnostics import Diagnostic, Frame, Label, Span
+from ...core.layout import Layout, Parameter
+from ...core.reads import Check
+from ...core.signatures import parse_type
+from ...core.status import Site
+from ...core.targets import find_target
+from ..job import Artifact, Job, Stage
+from .plans import Plan, Replay
+
+_RECORDS: dict[str, Any] = {cls.__name__: cls for cls in (Diagnostic, Frame, Label, Site, Span)}
+_TEXTS = ("symbol", "prints", "recursive", "assembler_log", "no_binary_reason", "asm", "llvm_ir")
+
+
+class Entry(NamedTuple):
+    """An entry's contents, which mean something once its plan has been replayed."""
+
+    fields: dict[str, Any]
+    binary: bytes
+
+    @property
+    def plan(self) -> Plan:
+        return self.fields["plan"]
+
+
+def layouts_of(artifact_or_replay: Artifact | Replay) -> list[list[Any]]:
+    """What is known of each array, beyond its elements and its rank."""
+    arrays = (r.expected for r in artifact_or_replay.interface.reads if r.check is Check.ARRAY)
+    return [[type.unit_axis, type.alignment, type.readonly] for type in arrays]
+
+
+def _plain(found: Any, files: list[str]) -> Any:
+    """A source file goes by its position, since the same code may lie elsewhere next time."""
+    if isinstance(found, Span) and found.file in files:
+        return {"Span": [files.index(found.file), found.line, found.column, found.end]}
+    if dataclasses.is_dataclass(found):
+        parts = [getattr(found, field.name) for field in dataclasses.fields(found)]
+        return {type(found).__name__: _plain(parts, files)}
+    return [_plain(part, files) for part in found] if isinstance(found, list | tuple) else found  # pyright: ignore
+
+
+def _rebuilt(found: Any, files: list[str]) -> Any:
+    if isinstance(found, dict):
+        ((name, parts),) = found.items()  # pyright: ignore
+        first, *rest = _rebuilt(parts, files)
+        return _RECORDS[name](
+            files[first] if name == "Span" and type(first) is int else first, *rest
+        )  # pyright: ignore
+    return tuple(_rebuilt(part, files) for part in found) if isinstance(found, list) else found  # pyright: ignore
+
+
+def encode(artifact: Artifact, plan: Plan, replay: Replay) -> bytes:
+    fields = {name: getattr(artifact, name) for name in _TEXTS} | {
+        "plan": plan,
+        "name": artifact.name,
+        "target": artifact.target.name,
+        "layouts": layouts_of(artifact),
+        "parameters": [(p.name, str(p.type)) for p in artifact.layout.parameters],
+        "sites": _plain(artifact.sites, replay.files),
+        "remarks": _plain(artifact.remarks, replay.files),
+        "stages": artifact.stages,
+        "sources": dict(artifact.sources),
+    }
+    text = zlib.compress(json.dumps(fields, separators=(",", ":")).encode(), 1)
+    return len(text).to_bytes(8, "little") + text + (artifact.binary or b"")
+
+
+def decode(payload: bytes) -> Entry:
+    """Raises `ValueError` if the payload is not an entry."""
+    end = 8 + int.from_bytes(payload[:8], "little")
+    try:
+        return Entry(json.loads(zlib.decompress(payload[8:end])), payload[end:])
+    except zlib.error as error:
+        raise ValueError(str(error)) from None
+
+
+def artifact_of(entry: Entry, replay: Replay, job: Job) -> Artifact:
+    fields, function = entry.fields, job.source
+    sources: dict[str, str] = fields["sources"]
+    return Artifact(
+        **{name: fields[name] for name in _TEXTS},
+        name=getattr(function, "__name__", ""),
+        target=find_target(fields["target"]),
+        options=job.options,
+        layout=Layout(tuple(Parameter(name, parse_type(t)) for name, t in fields["parameters"])),
+        interface=replay.interface,
+        sites=_rebuilt(fields["sites"], replay.files),
+        remarks=_rebuilt(fields["remarks"], replay.files),
+        binary=entry.binary or None,
+        stages=tuple(Stage(*stage) for stage in fields["stages"]),
+        sources=sources,
+        source_lines={path: linecache.getlines(path) for path in sources.values() if job.readable},
+    )

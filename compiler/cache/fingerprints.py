@@ -1,0 +1,198 @@
+"""What a host object is to the compiler, in terms that another process can arrive at too."""
+
+import dataclasses
+import enum
+import os
+import re
+import sys
+import types
+import typing
+from typing import Any
+
+import numpy as np
+
+from ...core.dtypes import UnsupportedDtypeError, element_type
+from ...core.reads import MISSING, value_key
+from ...core.steps import cell
+from ...core.types import ElementType, RecordType
+from ...language.threads import Dim3
+
+_LIBRARIES = {__name__.partition(".")[0], "ml_dtypes", "numpy", "xdsl", *sys.stdlib_module_names}
+"""Those whose versions are in every key, so that a name says all about one of their objects."""
+_HEAP_TYPE = 1 << 9
+_PLAIN = (bool, int, float, complex, str, bytes, range)
+_WRAPPERS = {staticmethod: "__func__", classmethod: "__func__", property: "fget"}
+_BUILT_IN = (
+    *(types.BuiltinFunctionType, types.WrapperDescriptorType, types.MethodDescriptorType),
+    *(types.MemberDescriptorType, types.GetSetDescriptorType, types.ClassMethodDescriptorType),
+)
+
+
+class UnportableError(Exception):
+    """Nothing but its identity says what the object is, so its kernel stays out of the cache."""
+
+
+def _is_library(module: object) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES
+
+
+def _is_known_by_name(found: Any) -> bool:
+    module, name = getattr(found, "__module__", None), getattr(found, "__name__", "")
+    return _is_library(module) and getattr(sys.modules.get(str(module)), name, None) is found
+
+
+def of_code(code: types.CodeType) -> Any:
+    """Its positions count, since errors give them. Its folder does not, so a project can move."""
+    return (
+        (os.path.basename(code.co_filename), code.co_firstlineno, code.co_linetable),
+        (code.co_qualname, code.co_code, code.co_exceptiontable, code.co_flags),
+        (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount),
+        (code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars),
+        [_of_constant(constant) for constant in code.co_consts],
+    )
+
+
+def _of_constant(constant: Any) -> Any:
+    cls: type = constant.__class__
+    if cls is types.CodeType:
+        return of_code(constant)
+    if cls in (tuple, frozenset):
+        parts = [_of_constant(part) for part in constant]
+        return cls.__name__, sorted(parts, key=ascii) if cls is frozenset else parts
+    if cls in _PLAIN:  # Python refuses to print a very long int in decimal
+        return cls.__name__, hex(constant) if cls is int else typing.cast(Any, value_key(constant))[
+            1
+        ]
+    return repr(constant)
+
+
+def of_function(function: types.FunctionType) -> Any:
+    """Its code, and what else the front end sees of it without a read."""
+    known = [name for name, hint in function.__annotations__.items() if "Const" in str(hint)]
+    marks = [name for name in vars(function) if name.startswith("__fencepost")]
+    return of_code(function.__code__), known, marks
+
+
+class Fingerprints:
+    """Numbers each class and module as it is met, so that the same name twice is told apart.
+
+    A stored read that starts from such an object finds it again by its number.
+    """
+
+    def __init__(self, known: list[Any]) -> None:
+        self.met = list(known)
+        self.numbers = {id(found): number for number, found in enumerate(known)}
+
+    def of(self, found: Any) -> Any:
+        cls: Any = type(found)  # pyright: ignore[reportUnknownVariableType]
+        if cls in _PLAIN or found is None or found is ... or found is NotImplemented:
+            return _of_constant(found)
+        if found is MISSING or found is dataclasses.MISSING or cls is Dim3:
+            return "missing" if cls is not Dim3 else repr(found)
+        if issubclass(cls, type | types.ModuleType):
+            return self._numbered(found)
+        if issubclass(cls, enum.Enum):
+            return self.of(cls), found.name, self._of_data(found.value)
+        if issubclass(cls, np.generic):
+            return str(found.dtype), found.tobytes()
+        if issubclass(cls, np.dtype):
+            return self._of_dtype(found)
+        if origin := typing.get_origin(found):
+            return "generic", self.of(origin), [self.of(part) for part in typing.get_args(found)]
+        if cls in (list, tuple):  # among the arguments of a generic type
+            return [self.of(part) for part in found]
+        if cls in _WRAPPERS:
+            return cls.__name__, self.of(getattr(found, _WRAPPERS[cls]))
+        if cls is types.FunctionType:
+            return self._of_unread_function(found)
+        return self._of_library_object(found, cls)
+
+    def of_element(self, element: ElementType) -> Any:
+        if not isinstance(element, RecordType):
+            return element.name
+        fields = [(f.name, self.of_element(f.type), f.offset, f.shape) for f in element.fields]
+        return element.size, fields, self.of(element.cls)
+
+    def _of_dtype(self, dtype: Any) -> Any:
+        try:
+            return "dtype", str(dtype), self.of_element(element_type(dtype))
+        except UnsupportedDtypeError:
+            return "dtype", str(dtype)
+
+    def _of_data(self, found: Any) -> Any:
+        """The value of an enum's member, which the front end takes for a constant."""
+        if type(found) is tuple:
+            return [self._of_data(part) for part in typing.cast(Any, found)]
+        if isinstance(found, types.FunctionType) and not _is_known_by_name(found):
+            raise UnportableError
+        return self.of(found)
+
+    def _of_unread_function(self, function: types.FunctionType) -> Any:
+        """One of a library's, or one that `dataclass` wrote. A decorator's may hold types."""
+        held = (cell(function, at) for at in range(len(function.__closure__ or ())))
+        kinds = [self.of(x) for x in held if isinstance(x, type) or typing.get_origin(x)]
+        return of_code(function.__code__), kinds
+
+    def _of_library_object(self, found: Any, cls: Any) -> Any:
+        if issubclass(cls, (np.iinfo, np.finfo)) or cls.__module__.startswith("ml_dtypes"):
+            return cls.__name__, str(found.dtype)
+        if cls is np.ufunc or cls is typing.TypeVar or _is_known_by_name(found):
+            return cls.__name__, found.__name__, _is_known_by_name(found) and found.__module__
+        if issubclass(cls, _BUILT_IN):
+            owner = getattr(found, "__self__", None)
+            if owner is None or isinstance(owner, type | types.ModuleType):
+                return cls.__name__, found.__qualname__, self.of(owner)
+        if cls.__module__.startswith(("xdsl", "_collections", "collections", "typing", "re")):
+            text = repr(found)
+            if cls.__name__ == "OpTraits":
+                text = repr(sorted(map(repr, found)))
+            if " at 0x" not in text and cls is not re.Match:
+                return cls.__name__, found.pattern if cls is re.Pattern else "", text
+        raise UnportableError
+
+    def _numbered(self, found: Any) -> Any:
+        if id(found) in self.numbers:
+            return "again", self.numbers[id(found)]
+        self.numbers[id(found)] = len(self.met)
+        self.met.append(found)
+        if isinstance(found, types.ModuleType):  # what is taken from a user's is read
+            return "module", _is_library(found.__name__) and found.__name__
+        if _is_known_by_name(found) or not found.__flags__ & _HEAP_TYPE:
+            return found.__module__, found.__qualname__
+        return self._of_class(found)
+
+    def _of_class(self, cls: Any) -> Any:
+        """Not its module, which is `__main__` in a script, but not where that is imported."""
+        if not _is_library(type(cls).__module__):  # pyright: ignore[reportUnknownArgumentType]
+            raise UnportableError
+        own: dict[str, Any] = dict(cls.__dict__)
+        parts: list[Any] = [cls.__qualname__, cls.__name__, self.of(cls.__bases__)]
+        parts.append(self.of(own.get("__orig_bases__")))
+        if isinstance(own.get("dtype"), np.dtype):
+            parts.append(self.of(own["dtype"]))
+        if issubclass(cls, enum.Enum):
+            if any(_is_users_hook(*item) for item in own.items()):
+                raise UnportableError  # the front end runs these, and they may read anything
+            members: Any = cls.__members__.items()
+            return parts, [(name, self._of_data(member.value)) for name, member in members]
+        fields: Any = own.get("__dataclass_fields__", {}).values()
+        parts += [(f.name, f.init, f.compare, f.repr, f.kw_only is True) for f in fields]
+        parts += [repr(own.get(name)) for name in ("__dataclass_params__", "_fields")]
+        if fields or "_fields" in own:
+            parts.append(self._of_hints(cls))
+        return parts
+
+    def _of_hints(self, cls: Any) -> Any:
+        """They give the class its dtype."""
+        try:
+            hints = typing.get_type_hints(cls)
+        except Exception:  # annotations are expressions, which may fail in any way
+            return None
+        return [(name, self.of(hint)) for name, hint in hints.items()]
+
+
+def _is_users_hook(name: str, member: Any) -> bool:
+    function = getattr(member, "__func__", None) or getattr(member, "fget", member)
+    is_special = name in ("name", "value") or (name.startswith("_") and name.endswith("_"))
+    is_function = isinstance(function, types.FunctionType)
+    return is_special and is_function and not _is_library(function.__module__)

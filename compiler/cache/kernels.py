@@ -1,0 +1,141 @@
+"""Finds and stores compiled kernels.
+
+A kernel's entries lie in one group, named by its code, its options and an outline of its arguments.
+An entry's own name says what else it was compiled for, so that listing the group is the index.
+"""
+
+import dataclasses
+import importlib
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ...core.signatures import Known
+from ...core.targets import CPU_TARGET, TARGETS, Target
+from ..job import Artifact, Job
+from .entries import Entry, artifact_of, decode, encode, layouts_of
+from .files import Store, digest
+from .fingerprints import UnportableError, of_function
+from .plans import Replay, make_plan, outline, replay
+from .tools import tool_versions
+
+LAUNCH, READABLE, PRECOMPILED = "launch", "readable", "precompiled"
+
+
+class Name(NamedTuple):
+    plan: str
+    found: str
+    """The digest of what the plan's reads found."""
+    target: str
+    tools: str
+    kind: str
+    """A precompiled entry's ends in its rank: 0 for the fastest, and more for more general ones."""
+    layouts: str
+
+    def __str__(self) -> str:
+        return ".".join(self)
+
+
+def _host() -> Any:
+    return importlib.import_module("...lowering.cpu.host", __package__)  # a GPU needs no llvmlite
+
+
+def _group(job: Job) -> str:
+    function: Any = job.source
+    tools = tool_versions("cpu")
+    return digest(of_function(function), outline(job), job.options, str(job.pipeline), tools)
+
+
+def _name(plan: str, found: Replay, job: Job, target: Target, kind: str, layouts: Any) -> Name:
+    if kind == READABLE:  # its text has paths, and shows which values a signature made constants
+        layouts = layouts, found.files, [isinstance(x, Known) for x in job.arguments.values()]
+    label = target.name.replace(":", "=")
+    return Name(plan, found.digest, label, _tools(target), kind, digest(layouts, length=12))
+
+
+def _tools(target: Target) -> str:
+    host = _host().identity() if target is CPU_TARGET else None
+    return digest(tool_versions(target.family), host, length=12)
+
+
+def _runs_on(compiled: Target, device: Target) -> bool:
+    if compiled.family != device.family:
+        return False
+    most = _host().level() if device is CPU_TARGET else device.capability
+    return compiled.capability <= most
+
+
+class _Group:
+    def __init__(self, store: Store, job: Job) -> None:
+        self.store, self.name = store, _group(job)
+        self._entries: dict[Name, Entry | None] = {}
+        self.plans: dict[str, list[Name]] = {}
+        for parts in (name.split(".") for name in store.names(self.name)):
+            if len(parts) == len(Name._fields):
+                self.plans.setdefault(parts[0], []).append(Name(*parts))
+
+    def entry(self, name: Name) -> Entry | None:
+        if name not in self._entries:
+            payload = self.store.read(self.name, str(name))
+            self._entries[name] = None if payload is None else decode(payload)
+        return self._entries[name]
+
+
+def find(store: Store, job: Job) -> Artifact | None:
+    """The job's artifact, if the cache has it; for a launch, else one precompiled that will do."""
+    group = _Group(store, job)
+    for plan, names in group.plans.items():
+        sample = next(filter(None, map(group.entry, sorted(names, key=lambda n: n.kind))), None)
+        found = sample and replay(sample.plan, job)
+        if not (found and (names := [name for name in names if name.found == found.digest])):
+            continue
+        target = job.target if isinstance(job.target, Target) else job.target(found.interface)
+        layouts = layouts_of(found)
+        exact = _name(plan, found, job, target, READABLE if job.readable else LAUNCH, layouts)
+        others = list[Name]() if job.readable else _precompiled(names, target)
+        for name in [exact] * (exact in names) + [*others]:
+            entry = group.entry(name)
+            if entry and all(map(_covers, entry.fields["layouts"], layouts)):
+                store.note_use(group.name, str(name))
+                return artifact_of(entry, found, job)
+    return None
+
+
+def _precompiled(names: list[Name], device: Target) -> Iterator[Name]:
+    """Those that run on the device, best first."""
+    ranked: list[tuple[Any, Name]] = []
+    for name in names:
+        target = TARGETS.get(name.target.replace("=", ":"))
+        if target and name.kind.startswith(PRECOMPILED) and _runs_on(target, device):
+            is_own = target is device or (device is CPU_TARGET and _host().is_model(target))
+            order = (not is_own, -target.capability, name.kind)
+            ranked += [(order, name)] * (name.tools == _tools(target))
+    return (name for _, name in sorted(ranked))
+
+
+def _covers(compiled: list[Any], actual: list[Any]) -> bool:
+    (axis, alignment, readonly), (own_axis, own_alignment, is_readonly) = compiled, actual
+    return axis in (None, own_axis) and alignment <= own_alignment and readonly >= is_readonly
+
+
+def files_for(
+    job: Job, artifact: Artifact, rank: int | None = None
+) -> list[tuple[str, str, bytes]]:
+    """The group, name and payload of each file for the artifact; none if it is unportable."""
+    try:
+        plan, found = make_plan(artifact.interface, job)
+    except (UnportableError, RecursionError):
+        return []
+    label, layouts = digest(json.dumps(plan), length=12), layouts_of(artifact)
+    asm = "" if artifact.target.family == "cpu" else artifact.asm  # a driver may want the PTX
+    bare = dataclasses.replace(artifact, stages=(), llvm_ir="", asm=asm)
+    kinds = {LAUNCH if rank is None else f"{PRECOMPILED}{rank}": bare}
+    kinds |= {READABLE: artifact} if job.readable else {}
+    return [
+        (
+            _group(job),
+            str(_name(label, found, job, artifact.target, kind, layouts)),
+            encode(each, plan, found),
+        )
+        for kind, each in kinds.items()
+    ]

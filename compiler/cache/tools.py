@@ -1,0 +1,67 @@
+"""The version of everything that compiled code depends on, found without importing any of it."""
+
+import functools
+import hashlib
+import os
+import sys
+from contextlib import suppress
+
+_DISTRIBUTIONS = ("xdsl", "llvmlite", "numpy", "ml_dtypes", "nvidia_nvjitlink", "nvidia_nvvm")
+_PACKAGES = (
+    "compiler",
+    "core",
+    "dialects",
+    "frontend",
+    "language",
+    "lowering",
+    "passes",
+    "runtime",
+)
+
+
+@functools.cache
+def _own_source() -> str:
+    """A digest, since a version number stays the same while the source is edited."""
+    folder = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    hashed = hashlib.sha256()
+    for package in _PACKAGES:
+        for parent, folders, files in os.walk(os.path.join(folder, package)):
+            folders[:] = sorted(name for name in folders if name != "__pycache__")
+            for name in sorted(name for name in files if name.endswith(".py")):
+                with open(os.path.join(parent, name), "rb") as file:
+                    hashed.update(file.read())
+    return hashed.hexdigest()[:16]
+
+
+@functools.cache
+def _installed() -> dict[str, str]:
+    """From the names of `.dist-info` folders: `importlib.metadata` takes 25 ms to say the same."""
+    found: dict[str, str] = {}
+    for folder in sys.path:
+        with suppress(OSError):
+            for entry in sorted(e for e in os.listdir(folder or ".") if e.endswith("-info")):
+                name, _, version = entry.rpartition(".")[0].lower().partition("-")
+                found.setdefault(name, version)
+    return {name: found.get(name, "not installed") for name in _DISTRIBUTIONS}
+
+
+def _toolkit() -> str:
+    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
+    # Not every toolkit has a file that gives its version, but the names of its libraries do.
+    for folder in (os.path.join(home, "lib64"), os.path.join(sys.prefix, "lib")):
+        with suppress(OSError):
+            if names := [n for n in os.listdir(folder) if n.startswith("libnvJitLink.so.")]:
+                return max(names, key=len).removeprefix("libnvJitLink.so.")
+    return "not installed"
+
+
+@functools.cache
+def tool_versions(family: str) -> dict[str, str]:
+    """Those that matter for the targets of this family."""
+    versions = {"python": ".".join(map(str, sys.version_info[:2])), "source": _own_source()}
+    versions |= _installed()
+    if family != "nvptx":
+        return {name: version for name, version in versions.items() if "nvidia" not in name}
+    if "not installed" in (versions["nvidia_nvjitlink"], versions["nvidia_nvvm"]):
+        versions["cuda_toolkit"] = _toolkit()
+    return versions

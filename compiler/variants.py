@@ -1,0 +1,51 @@
+"""What to precompile of a kernel, so that no later launch with such elements has to compile."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+
+from ..core.errors import CompileError
+from ..core.reads import Check
+from ..core.types import ArrayType
+from .building import driver, run_compiler
+from .job import Artifact, Job
+
+_Types = Mapping[str, ArrayType]
+
+
+def variants(job: Job) -> Iterator[tuple[Job, Artifact]]:
+    """The kernel for its arrays as they are, then for any strides, then also for any alignment.
+
+    An array that it does not write is taken as read-only, which covers writable ones too. One that
+    it accesses atomically keeps the alignment that this needs.
+    """
+    reads = driver().check(job).reads
+    types: _Types = {read.path: read.expected for read in reads if read.check is Check.ARRAY}
+    steps: list[Callable[[ArrayType], ArrayType]] = [
+        lambda type: dataclasses.replace(type, readonly=True),
+        lambda type: dataclasses.replace(type, unit_axis=None),
+        lambda type: dataclasses.replace(type, alignment=1),
+    ]
+    done: list[_Types] = []
+    for step in steps:
+        types = _as_far_as_possible(job, types, step)
+        if types not in done:
+            done.append(types)
+            general = dataclasses.replace(job, array_types=types)
+            yield general, run_compiler(general)
+
+
+def _as_far_as_possible(job: Job, types: _Types, step: Callable[[ArrayType], ArrayType]) -> _Types:
+    def compiles(trial: _Types) -> bool:
+        try:
+            return trial == types or bool(
+                driver().check(dataclasses.replace(job, array_types=trial))
+            )
+        except CompileError:
+            return False
+
+    if compiles(every := {path: step(type) for path, type in types.items()}):
+        return every
+    for path in types:
+        trial = {**types, path: every[path]}
+        types = trial if compiles(trial) else types
+    return types

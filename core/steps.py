@@ -1,0 +1,69 @@
+"""How each kind of read is carried out, as Python source for a launch's guard or for the cache."""
+
+import functools
+import typing
+from collections.abc import Callable, Mapping, Sequence, Sized
+from typing import Any
+
+from .reads import MISSING, Step, class_attribute, contents
+
+# What the user wrote reaches this code as an object, in `{key}` or `{parent}`, and never as text.
+SOURCE = {
+    Step.ARGUMENT: "arguments[{key}]",
+    Step.KERNEL: "kernel",
+    Step.OBJECT: "{key}",
+    Step.ITSELF: "{parent}",
+    Step.ATTRIBUTE: "getattr({parent}, {key}, MISSING)",
+    Step.CLASS_ATTRIBUTE: "class_attribute({parent}, {key})",
+    Step.ITEM: "item({parent}, {key})",
+    Step.ENTRY: "{parent}.get({key}, MISSING)",
+    Step.CELL: "cell({parent}, {key})",
+    Step.LENGTH: "length({parent})",
+    Step.CONTENTS: "contents({parent})",
+    Step.HINTS: "hints({parent})",
+    Step.KEYWORD: "keywords.get({key}, MISSING)",
+}
+
+
+def _item(container: Any, key: Any) -> Any:
+    try:
+        return container[key]
+    except (LookupError, TypeError):
+        return MISSING
+
+
+def cell(function: Any, position: int) -> Any:
+    try:
+        return function.__closure__[position].cell_contents
+    except ValueError:
+        return MISSING
+
+
+def _length(container: Any) -> Any:
+    return len(container) if isinstance(container, Sized) else MISSING
+
+
+def _hints(function: Any) -> Any:
+    try:
+        return repr(typing.get_type_hints(function, include_extras=True))
+    except NameError:
+        return MISSING
+
+
+NAMES: Mapping[str, Any] = {
+    "MISSING": MISSING,
+    "cell": cell,
+    "class_attribute": class_attribute,
+    "contents": contents,
+    "hints": _hints,
+    "item": _item,
+    "length": _length,
+}
+"""What that source refers to."""
+
+
+@functools.cache
+def function_for(step: Step) -> Callable[[Any, Sequence[Any], Mapping[str, Any], Any, Any], Any]:
+    """One step, as a function of the kernel, its arguments and keywords, a parent and a key."""
+    source = SOURCE[step].format(parent="parent", key="key")
+    return eval(f"lambda kernel, arguments, keywords, parent, key: {source}", dict(NAMES))
