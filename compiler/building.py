@@ -1,12 +1,13 @@
 """A job's artifact, from the disk cache or else from the compiler."""
 
 import importlib
+import threading
 from collections import Counter
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from ..core import settings
-from .cache import kernels
-from .cache.files import Store
 from .job import Artifact, Job, SavedIr
 
 
@@ -33,6 +34,26 @@ def driver() -> Any:
     return importlib.import_module(".driver", __package__)  # xDSL and LLVM are slow to import
 
 
+def _cache() -> Any:
+    return importlib.import_module(".cache.kernels", __package__)
+
+
+@contextmanager
+def getting_ready() -> Generator[None]:
+    """Does what the first lookup in the cache would, while the caller waits for a GPU to start."""
+
+    def prepare() -> None:
+        with suppress(OSError):  # it is done again when it is needed
+            _cache().tool_versions("nvptx")
+
+    thread = threading.Thread(target=prepare, name="fencepost-start")
+    thread.start()
+    try:
+        yield
+    finally:
+        thread.join()
+
+
 def run_compiler(job: Job) -> Artifact:
     artifact = driver().run(job)
     _count("compiles")
@@ -41,9 +62,10 @@ def run_compiler(job: Job) -> Artifact:
 
 def build(job: Job) -> Artifact:
     """Raises `CompileError` if the kernel is refused. No fault of the cache's is an error."""
-    store = Store()
-    if store.mode == "off" or isinstance(job.source, SavedIr):
+    if settings.cache_mode() == "off" or isinstance(job.source, SavedIr):
         return run_compiler(job)
+    kernels = _cache()
+    store = kernels.Store()
     is_watched = job.observer or settings.dump_folder()
     if not is_watched and (artifact := kernels.find(store, job)):
         _count("disk_hits")

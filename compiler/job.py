@@ -23,8 +23,7 @@ class Stage(NamedTuple):
     seconds: float
 
 
-@dataclass(frozen=True)
-class SavedIr:
+class SavedIr(NamedTuple):
     """IR text that is known to parse, and what its module says of itself."""
 
     text: str
@@ -38,7 +37,7 @@ class SavedIr:
     is_lowered: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Job:
     """One kernel, for arguments like these: one for each parameter."""
 
@@ -56,7 +55,7 @@ class Job:
     """More general types than the examples have, by each array's path."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Artifact:
     """A compiled kernel, with all that a launch needs."""
 

@@ -1,6 +1,5 @@
 """Diagnostics as data, and their rendering."""
 
-import difflib
 import linecache
 import os
 import unicodedata
@@ -149,6 +148,8 @@ def path_in_assembly(path: str) -> str:
 
 def suggestion(word: str, choices: Iterable[str]) -> str | None:
     """The help line for a misspelt `word`, if one of `choices` is near it."""
+    import difflib  # noqa: PLC0415 (only errors need it, and every program starts sooner without)
+
     nearest = difflib.get_close_matches(word, list(choices), n=1)
     return f"did you mean `{nearest[0]}`?" if nearest else None
 

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from .types import ArrayType, ParameterType
 
@@ -31,8 +32,7 @@ def slot_codes(type: ParameterType) -> str:
             return 2 * _FLOAT_CODES[type.size // 2]
 
 
-@dataclass(frozen=True)
-class Parameter:
+class Parameter(NamedTuple):
     """One number or array that a launch passes."""
 
     name: str

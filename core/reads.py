@@ -11,7 +11,7 @@ import struct
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -121,8 +121,7 @@ class ReadLog:
         return first
 
 
-@dataclass(frozen=True)
-class Interface:
+class Interface(NamedTuple):
     """How a compiled kernel relates to host objects."""
 
     reads: tuple[Read, ...]

@@ -6,9 +6,7 @@ import threading
 from ..core import settings
 from ..core.arrays import CPU
 from ..core.errors import LaunchError
-from .cpu.device import CpuDevice
 from .cuda import driver
-from .cuda.device import CudaDevice
 from .device import Device
 
 _opened: dict[str, Device] = {}
@@ -35,8 +33,18 @@ def get_device(name: str | None = None) -> Device:
     name = default_name() if name is None else canonical_name(name)
     with _lock:
         if name not in _opened:
-            _opened[name] = CpuDevice() if name == CPU else CudaDevice(_ordinal(name))
+            _opened[name] = _open(name)
         return _opened[name]
+
+
+def _open(name: str) -> Device:
+    if name == CPU:
+        from .cpu.device import CpuDevice  # noqa: PLC0415 (a program seldom needs both kinds)
+
+        return CpuDevice()
+    from .cuda.device import CudaDevice  # noqa: PLC0415
+
+    return CudaDevice(_ordinal(name))
 
 
 def _ordinal(name: str) -> int:

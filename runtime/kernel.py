@@ -204,7 +204,7 @@ class Kernel(Generic[P]):
         if isinstance(bound, Read):
             raise LaunchError(f"`{bound.path}` is a different object each time that it is read")
         if bound[0] == CPU:
-            _warn_of_cpu(arguments)
+            _warn_of_cpu((*arguments, *keywords.values()))
         device = get_device(bound[0])
         loaded = device.load(artifact)
         known = self._specialisations

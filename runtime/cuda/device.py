@@ -3,6 +3,7 @@
 import atexit
 import sys
 
+from ...compiler.building import getting_ready
 from ...compiler.job import Artifact
 from ...core.errors import LaunchError
 from ...core.targets import Target, nvidia_target
@@ -35,7 +36,8 @@ class CudaDevice(Device):
                 f"the {self.model} is sm_{major}{minor}, and the oldest target is sm_50"
             )
         self.target = target
-        self._context = Context(handle)
+        with getting_ready():
+            self._context = Context(handle)
         self._mailbox = Mailbox(self._context)
         atexit.register(self._collect_at_exit)
 

@@ -1,8 +1,8 @@
 """Loads a kernel onto a GPU, and launches it."""
 
 import ctypes
+import os
 import re
-import uuid
 from collections.abc import Sequence
 from typing import Any
 
@@ -83,7 +83,7 @@ def _load_cubin(artifact: Artifact) -> tuple[Any, str] | None:
 
 def _load_ptx(artifact: Artifact) -> tuple[Any, str]:
     # The driver reports stack frames only for PTX that its own cache does not hold.
-    ptx = artifact.asm + f"// {uuid.uuid4()}\n" * artifact.recursive
+    ptx = artifact.asm + f"// {os.urandom(16).hex()}\n" * artifact.recursive
     info, errors, option = bytearray(_LOG_BYTES), bytearray(_LOG_BYTES), driver.api().CUjit_option
     options = {
         option.CU_JIT_INFO_LOG_BUFFER: info,
