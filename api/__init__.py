@@ -18,9 +18,19 @@ if TYPE_CHECKING:
     from fencepost.core.diagnostics import Diagnostic
     from fencepost.core.dtypes import dtype
     from fencepost.core.errors import CompileError, Error, LaunchError
-    from fencepost.language import atomic, block
+    from fencepost.language import atomic, block, grid, random, warp
+    from fencepost.language.bits import asm, bitcast, leading_zeros, trailing_zeros
     from fencepost.language.compile_time import Const, static_range
-    from fencepost.language.memory import local, shared
+    from fencepost.language.memory import (
+        commit_copies,
+        copy_async,
+        dynamic_shared,
+        load_vector,
+        local,
+        shared,
+        store_vector,
+        wait_copies,
+    )
     from fencepost.language.threads import (
         block_dim,
         block_idx,
@@ -31,11 +41,13 @@ if TYPE_CHECKING:
     )
     from fencepost.runtime.arrays import Array
     from fencepost.runtime.compiled import CompiledKernel, Report
+    from fencepost.runtime.copying import copy, pinned
     from fencepost.runtime.creation import asarray, empty, empty_like, full, zeros
     from fencepost.runtime.devices import devices, synchronize
     from fencepost.runtime.kernel import Kernel, kernel
     from fencepost.runtime.precompiling import precompile
     from fencepost.runtime.saved import load_ir
+    from fencepost.runtime.streams import Event, Graph, Stream
 
 __version__ = "0.1.0"
 
@@ -47,35 +59,53 @@ __all__ = [
     "Const",
     "Diagnostic",
     "Error",
+    "Event",
+    "Graph",
     "Kernel",
     "LaunchError",
     "Pipeline",
     "Report",
     "Resources",
     "Stage",
+    "Stream",
     "asarray",
+    "asm",
     "atomic",
     "bfloat16",
+    "bitcast",
     "block",
     "block_dim",
     "block_idx",
     "cache_info",
+    "commit_copies",
+    "copy",
+    "copy_async",
     "devices",
     "dtype",
+    "dynamic_shared",
     "empty",
     "empty_like",
     "full",
     "global_dim",
     "global_idx",
+    "grid",
     "grid_dim",
     "kernel",
+    "leading_zeros",
     "load_ir",
+    "load_vector",
     "local",
+    "pinned",
     "precompile",
+    "random",
     "shared",
     "static_range",
+    "store_vector",
     "synchronize",
     "thread_idx",
+    "trailing_zeros",
+    "wait_copies",
+    "warp",
     "zeros",
 ]
 
@@ -88,28 +118,37 @@ _EXPORTS = {
     ".core.diagnostics": "Diagnostic",
     ".core.dtypes": "dtype",
     ".core.errors": "CompileError Error LaunchError",
-    ".language": "atomic block",
+    ".language.bits": "asm bitcast leading_zeros trailing_zeros",
     ".language.compile_time": "Const static_range",
-    ".language.memory": "local shared",
+    ".language.memory": "commit_copies copy_async dynamic_shared load_vector local shared "
+    "store_vector wait_copies",
     ".language.threads": "block_dim block_idx global_dim global_idx grid_dim thread_idx",
     ".runtime.arrays": "Array",
     ".runtime.compiled": "CompiledKernel Report",
+    ".runtime.copying": "copy pinned",
     ".runtime.creation": "asarray empty empty_like full zeros",
     ".runtime.devices": "devices synchronize",
     ".runtime.kernel": "Kernel kernel",
     ".runtime.precompiling": "precompile",
     ".runtime.saved": "load_ir",
+    ".runtime.streams": "Event Graph Stream",
+}
+_MODULES = {
+    **{name: f".language.{name}" for name in ("atomic", "block", "grid", "random", "warp")},
+    **{name: f".{name}" for name in ("dialects", "passes")},
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
-            if name in ("dialects", "passes"):
-                return importlib.import_module(f".{name}", __name__)
+        if name in _MODULES:
+            value = importlib.import_module(_MODULES[name], __name__)
+        elif name in _HOMES:
+            value = getattr(importlib.import_module(_HOMES[name], __name__), name)
+        else:
             raise AttributeError(f"module 'fencepost' has no attribute {name!r}")
-        globals()[name] = value = getattr(importlib.import_module(_HOMES[name], __name__), name)
+        globals()[name] = value
         return value
 
 
@@ -117,7 +156,13 @@ def _render_report(artifact: Any) -> str:
     return importlib.import_module(".report.page", __name__).render(artifact)
 
 
+def _describe_foreign(value: Any) -> Any:
+    _hooks.describe_foreign = importlib.import_module(".runtime.foreign", __name__).describe
+    return _hooks.describe_foreign(value)
+
+
 _hooks.render_report = _render_report
+_hooks.describe_foreign = _describe_foreign
 
 
 def __dir__() -> list[str]:

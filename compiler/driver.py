@@ -150,6 +150,8 @@ def _run(job: Job, name: str, observers: list[_Observer]) -> Artifact:
         sites=facts.sites,
         prints=facts.prints,
         recursive=facts.recursive,
+        cooperative=facts.cooperative,
+        shared_bytes=facts.shared_bytes,
         assembler_log=machine.log,
         binary=machine.binary,
         no_binary_reason=machine.reason,

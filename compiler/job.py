@@ -68,6 +68,9 @@ class Artifact:
     sites: tuple[Site, ...]
     prints: bool
     recursive: bool
+    cooperative: bool
+    """Whether all its blocks have to be resident at once."""
+    shared_bytes: int
     assembler_log: str
     binary: bytes | None
     no_binary_reason: str

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from . import hooks
 from .dtypes import UnsupportedDtypeError, element_type
 from .types import ArrayType, ElementType, alignment_of
 
 CPU = "cpu"
+_INTERFACE = "__cuda_array_interface__"
 
 
 class ArrayInfo(NamedTuple):
@@ -22,6 +24,8 @@ class ArrayInfo(NamedTuple):
     device: str
     words: tuple[int, ...]
     """The address, then the extents, then the strides in bytes."""
+    owner: Any = None
+    """What keeps the memory alive, and tells the runtime which streams use it."""
 
 
 class Described:
@@ -47,6 +51,7 @@ def describe_memory(
     dtype: np.dtype[Any],
     readonly: bool,
     device: str,
+    owner: object,
 ) -> ArrayInfo:
     """Describes strided memory. Raises `UnsupportedDtypeError` if no kernel could read it."""
     element = element_type(dtype)
@@ -63,6 +68,7 @@ def describe_memory(
         _array_type(element, len(used), unit_axis, alignment, readonly),
         sys.intern(device),
         (address, *shape, *strides),
+        owner,
     )
 
 
@@ -70,14 +76,17 @@ def describe(value: object) -> ArrayInfo | None:
     """Describes `value` if it is an array."""
     if isinstance(value, Described):
         return value._info  # pyright: ignore[reportPrivateUsage]
-    # A masked array's elements are not just its data.
-    if isinstance(value, np.ndarray) and not hasattr(type(value), "mask"):  # pyright: ignore[reportUnknownArgumentType]
+    kind = type(value)
+    if isinstance(value, np.ndarray):
         array: Any = value  # pyright: ignore[reportUnknownVariableType]
-        readonly = not array.flags.writeable
-        return describe_memory(
-            array.ctypes.data, array.shape, array.strides, array.dtype, readonly, CPU
-        )
-    return None
+        if hasattr(kind, "mask"):  # a masked array's elements are not just its data
+            return None
+        layout = array.ctypes.data, array.shape, array.strides, array.dtype
+        return describe_memory(*layout, not array.flags.writeable, CPU, array)
+    if hasattr(kind, "__dlpack__") or hasattr(kind, _INTERFACE):
+        return hooks.describe_foreign(value)
+    has_own = not isinstance(value, type) and _INTERFACE in getattr(value, "__dict__", ())
+    return hooks.describe_foreign(value) if has_own else None
 
 
 def describe_if_supported(value: object) -> ArrayInfo | None:

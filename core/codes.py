@@ -88,7 +88,7 @@ computed from them are known. A kernel's number argument is known if it is annot
     "E0206": """There is no such attribute.
 
 In a kernel, an array has `shape`, `ndim`, `size`, `dtype`, `strides`, `itemsize`, `nbytes`, `T`,
-`real`, `imag` and `fill`. For a reduction such as `a.sum()`, use `sum(a)` or a loop.""",
+`real`, `imag`, `view` and `fill`. For a reduction such as `a.sum()`, use `sum(a)` or a loop.""",
     "E0207": """This cannot be changed in a kernel.
 
 Only a function's own variables and the elements of arrays can be assigned. Tuples, lists and
@@ -148,9 +148,9 @@ An atomic element lies in a global or a shared array, at an address that is a mu
 A field of a packed structured dtype often does not: make the dtype with `align=True`.""",
     "E0404": """This cannot be used inside recursion.
 
-A barrier, a loop that waits on an atomic, and `fp.shared` have to be inlined into the kernel, and a
-recursive function cannot be. Move them to a caller that is not recursive, or use a loop with an
-explicit stack in an `fp.local` array.""",
+A barrier, a warp operation, a loop that waits on an atomic, and `fp.shared` have to be inlined into
+the kernel, and a recursive function cannot be. Move them to a caller that is not recursive, or use
+a loop with an explicit stack in an `fp.local` array.""",
     "E0405": """The kernel needs more memory than a target allows.
 
 A block has 48 KiB of shared arrays, a thread has 256 KiB of local arrays, and a launch has 4 KiB of
@@ -162,10 +162,10 @@ a test that is carried over from `atomicCAS` would be silently wrong.
 
     while not fp.atomic.compare_exchange(lock, 0, 0, 1).succeeded:
         pass""",
-    "E0407": """This target takes no inline assembly.
+    "E0407": """This target lacks what the kernel uses.
 
-Inline assembly is PTX, which the CPU cannot run. In a builtin's `lower` method or in a pass, ask
-`target_of(op).assembly`, and give the other targets plain ops.""",
+`fp.grid.sync` needs sm_60. Inline assembly is PTX, which the CPU cannot run; in a builtin's `lower`
+method or in a pass, ask `target_of(op).assembly`, and give the other targets plain ops.""",
     "E0501": """There is no such target.
 
 The targets are NVIDIA's GPUs from "sm_50" on, "cpu" for this machine's processor, and models of

@@ -5,3 +5,6 @@ from typing import Any
 
 render_report: Callable[[Any], str]
 """The HTML page for an artifact."""
+
+describe_foreign: Callable[[Any], Any]
+"""Describes an array of another library, or gives None."""

@@ -59,10 +59,18 @@ class Options:
     contract: bool = True
     fastmath: bool = False
     max_depth: int = 64
+    max_threads: int | None = None
+    min_blocks: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("checked", "contract", "fastmath"):
             if not isinstance(value := getattr(self, name), bool):
                 raise TypeError(f"`{name}` must be True or False, not {value!r}")
+        for name, most in (("max_threads", 1024), ("min_blocks", 32)):
+            value = getattr(self, name)
+            if value is not None and (type(value) is not int or not 1 <= value <= most):
+                raise ValueError(f"`{name}` must be None or an int from 1 to {most}, not {value!r}")
+        if self.min_blocks and not self.max_threads:
+            raise ValueError("`min_blocks` needs `max_threads`, to say how large those blocks are")
         if type(self.max_depth) is not int or not 1 <= self.max_depth < 2**31:
             raise ValueError(f"`max_depth` must be an int from 1 to 2**31 - 1: {self.max_depth!r}")

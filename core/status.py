@@ -15,7 +15,9 @@ CLAIM = 0
 RECORD_ADDRESS = 1
 OUTPUT_CURSOR = 2
 OUTPUT_ADDRESS = 3
-FLAGS = 4
+GRID_BARRIER = 4
+"""Zero at the start of a launch that has such a barrier."""
+FLAGS = 5
 """A failed launch's token is at `FLAGS + token % FLAG_COUNT`, so that it stops no other launch."""
 FLAG_COUNT = 256
 STATUS_WORDS = FLAGS + FLAG_COUNT

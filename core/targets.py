@@ -21,6 +21,9 @@ class Target:
     """The lowest PTX version that knows this target, times ten."""
     assembly: str = ""
     """The language of its inline assembly, if it takes any."""
+    has_tensor_cores: bool = False
+    has_async_copies: bool = False
+    has_grid_barrier: bool = True
     max_shared_bytes: int = 48 * 1024
     max_local_bytes: int = 256 * 1024
     max_parameter_bytes: int = 4096
@@ -61,7 +64,17 @@ _X86_MODELS = {
 
 CPU_TARGET = Target("cpu", "cpu", CPU_ATOMICS)
 _NVIDIA = [
-    Target(f"sm_{capability}", "nvptx", ptx_atomics(capability), capability, version, "ptx")
+    Target(
+        f"sm_{capability}",
+        "nvptx",
+        ptx_atomics(capability),
+        capability,
+        version,
+        "ptx",
+        has_tensor_cores=capability >= 80,
+        has_async_copies=capability >= 80,
+        has_grid_barrier=capability >= 60,
+    )
     for capability, version in _FIRST_PTX_VERSION.items()
 ]
 _CPU_MODELS = [

@@ -85,6 +85,7 @@ _SIZED = {
     )
 }
 SCALAR_TYPES = {t.name: t for t in (*_STRONG, *_SIZED.values(), BFLOAT16)}
+VECTOR_BYTES = (4, 8, 16)
 PYTHON_TYPES: dict[type, ScalarType] = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
 
 

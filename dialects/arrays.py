@@ -43,6 +43,29 @@ class AllocOp(KernelOp):
         require(None not in type.shape, "the shape must be known")
 
 
+@irdl_op_definition
+class DynamicSharedOp(KernelOp):
+    """The shared memory that the launch asked for, as many whole elements as fit."""
+
+    name = "kernel.dynamic_shared"
+
+    result = result_def(KernelArrayType)
+
+    traits = traits_def(Pure())
+
+    def __init__(self, element: ElementType) -> None:
+        self._fill(results=[ir_type(dynamic_shared_type(element))])
+
+    def verify_(self) -> None:
+        type = array_type(self.result)
+        is_plain = (type.space, type.shape, type.unit_axis) == (Space.SHARED, (None,), 0)
+        require(is_plain and type.element.size, "the array must be `shared T[::1]`")
+
+
+def dynamic_shared_type(element: ElementType) -> ArrayType:
+    return ArrayType(element, (None,), 0, element.alignment, False, Space.SHARED)
+
+
 class AxisOp(KernelOp):
     """A fact about one axis of an array."""
 

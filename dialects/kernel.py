@@ -2,7 +2,18 @@
 
 from xdsl.ir import Dialect
 
-from . import arrays, assembly, atomics, control, functions, messages, numbers, threads
+from . import (
+    arrays,
+    assembly,
+    atomics,
+    control,
+    functions,
+    messages,
+    numbers,
+    threads,
+    vectors,
+    warps,
+)
 from .attributes import KernelArrayType
 
 Kernel = Dialect(
@@ -46,6 +57,22 @@ Kernel = Dialect(
         messages.PrintOp,
         numbers.MathOp,
         assembly.AsmOp,
+        arrays.DynamicSharedOp,
+        threads.CountOp,
+        threads.GridBarrierOp,
+        vectors.AddressOp,
+        vectors.LoadVectorOp,
+        vectors.StoreVectorOp,
+        vectors.CopyAsyncOp,
+        vectors.CommitCopiesOp,
+        vectors.WaitCopiesOp,
+        warps.LaneOp,
+        warps.ActiveOp,
+        warps.WarpSyncOp,
+        warps.BallotOp,
+        warps.MatchOp,
+        warps.ShuffleOp,
+        warps.MmaOp,
     ],
     [KernelArrayType],
 )

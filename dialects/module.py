@@ -125,6 +125,7 @@ def set_options(module: ModuleOp, options: Options) -> None:
         {
             name: IntegerAttr(int(v), i1 if isinstance(v, bool) else i64)
             for name, v in values.items()
+            if v is not None
         }
     )
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import ClassVar
 
 from xdsl.dialects.builtin import StringAttr, i1, i64
-from xdsl.irdl import irdl_op_definition, prop_def, result_def, traits_def
+from xdsl.ir import SSAValue
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, traits_def
 from xdsl.traits import MemoryWriteEffect, OpTrait, Pure
 
 from ..core.geometry import Axis, Coordinate
@@ -44,6 +45,34 @@ class BarrierOp(KernelOp):
     """Waits for every live thread of the block."""
 
     name = "kernel.barrier"
+
+    traits = traits_def(MemoryWriteEffect(), Cooperates())
+
+    def __init__(self) -> None:
+        self._fill()
+
+
+@irdl_op_definition
+class CountOp(KernelOp):
+    """Waits as `kernel.barrier` does, and counts the threads whose value is true."""
+
+    name = "kernel.barrier.count"
+    SYNTAX: ClassVar[str] = "%value"
+
+    value = operand_def(i1)
+    result = result_def(i64)
+
+    traits = traits_def(MemoryWriteEffect(), Cooperates())
+
+    def __init__(self, value: SSAValue) -> None:
+        self._fill([value], [i64])
+
+
+@irdl_op_definition
+class GridBarrierOp(KernelOp):
+    """Waits for every live thread of the launch."""
+
+    name = "kernel.barrier.grid"
 
     traits = traits_def(MemoryWriteEffect(), Cooperates())
 

@@ -1,12 +1,16 @@
 """Finds the loops in which a thread may be waiting for another."""
 
 from xdsl.ir import Operation
+from xdsl.traits import NoMemoryEffect
 
-from .atomics import AtomicOp
+from ..core.memory_model import Update
+from .arrays import IndexOp, LoadOp
+from .atomics import AtomicCmpxchgOp, AtomicLoadOp, AtomicOp, AtomicRmwOp, FenceOp
 from .call_graph import CallGraph, ops_in
-from .control import BreakOp, ContinueOp, ExitOp, ForOp, LeaveOp, LoopOp
+from .control import BlockOp, BreakOp, ContinueOp, ExitOp, ForOp, IfOp, LeaveOp, LoopOp
 from .functions import CallOp, ReturnOp
-from .messages import RaiseOp
+from .messages import CheckOp, RaiseOp
+from .threads import SpinOp
 
 
 def _observes(op: Operation) -> bool:
@@ -42,3 +46,20 @@ def repeats(loop: ForOp | LoopOp) -> list[ExitOp]:
     """The terminators that start another iteration of `loop`."""
     body = ops_in(loop.body.block)
     return [op for op in body if isinstance(op, ContinueOp) and op.target() is loop]
+
+
+def is_idle(loop: Operation) -> bool:
+    """Whether a loop only waits: it has no state, and changes no memory until it has its way."""
+    if not isinstance(loop, LoopOp) or loop.initial:
+        return False
+    body = ops_in(loop.body.block)
+    tries = (op for op in body if not (isinstance(op, AtomicRmwOp) and op.kind is Update.EXCHANGE))
+    return any(isinstance(op, SpinOp) for op in body) and all(
+        isinstance(op, _WITHOUT_EFFECT) or op.has_trait(NoMemoryEffect) for op in tries
+    )
+
+
+_WITHOUT_EFFECT = (
+    *(AtomicLoadOp, AtomicCmpxchgOp, FenceOp, LoadOp, IndexOp, CheckOp, RaiseOp),
+    *(IfOp, BlockOp, ExitOp, ReturnOp, SpinOp),
+)

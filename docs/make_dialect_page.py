@@ -41,6 +41,8 @@ TOPICS = {
     "arrays": "Arrays",
     "atomics": "Atomics",
     "threads": "Threads",
+    "warps": "Warps",
+    "vectors": "Vectors",
     "messages": "Exceptions and printing",
     "numbers": "Numbers",
     "assembly": "Assembly",

@@ -14,6 +14,8 @@ from ..core.geometry import Axis
 from ..core.reads import MISSING, Step
 from ..core.types import INT
 from ..dialects.threads import CoordinateOp
+from ..dialects.warps import LaneOp
+from ..language import warp
 from ..language.threads import Dim3
 from .calls import at_compile_time, call
 from .choices import member_value
@@ -159,6 +161,8 @@ def _of_constant(t: Tracer, owner: Any, name: str) -> Value | None:
         if name not in ("x", "y", "z"):
             return None
         return Scalar(INT, t.ir.value(CoordinateOp(owner.coordinate, Axis(name))))
+    if owner is warp and name == "lane":
+        return Scalar(INT, t.ir.value(LaneOp()))
     owner = typing.get_origin(owner) or owner
     is_module = isinstance(owner, types.ModuleType)
     is_users = isinstance(owner, type) and not is_frozen(owner.__module__)

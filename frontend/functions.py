@@ -20,6 +20,7 @@ from ..dialects.builder import name_value
 from ..dialects.cleanup import remove_unused
 from ..dialects.control import UnreachableOp
 from ..dialects.functions import CallOp, FuncOp, ReturnOp
+from ..language import random
 from .closures import captured_variables, default_count, seal, sealed_closures
 from .definitions import Definition
 from .host import Numbers, is_frozen
@@ -45,7 +46,7 @@ from .values import (
     with_leaves,
 )
 
-_LIBRARY = f"{__package__}.library"
+_LIBRARY = (f"{__package__}.library", random.__name__)
 
 
 def definition_of(program: Program, function: FunctionType) -> Definition | Diagnostic:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum, auto
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from xdsl.dialects import llvm
@@ -14,6 +15,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from ..core.geometry import Axis, Coordinate
 from ..core.layout import Layout
 from ..core.memory_model import Ordering, Scope, Update
+from ..core.settings import Options
 from ..core.targets import Target
 from ..core.types import ScalarType, Space
 from .emitter import Emitter, pointer_to
@@ -39,6 +41,16 @@ class Access(NamedTuple):
     space: Space
     order: Ordering
     scope: Scope
+
+
+class Meeting(IntEnum):
+    """What the lanes of a warp meet for."""
+
+    SYNC = auto()
+    BALLOT = auto()
+    MATCH = auto()
+    SHUFFLE = auto()
+    ACTIVE = auto()
 
 
 @dataclass(frozen=True)
@@ -70,8 +82,13 @@ class Backend(ABC):
     REPORTING_ATTRIBUTES: ClassVar[Sequence[str]] = ("noinline", "cold")
     """Of the functions that record an exception or output."""
 
-    def __init__(self, target: Target) -> None:
+    IS_INTERRUPTIBLE: ClassVar[bool] = False
+    """Whether every long loop looks at the failure flag, so that Ctrl-C can end a launch."""
+
+    def __init__(self, target: Target, options: Options) -> None:
         self.target = target
+        self.options = options
+        self.shared_bytes = 0
         self.symbols: dict[str, Operation] = {}
         self.isa_version = target.isa_version
         """The lowest version of the assembly language that has all that was emitted."""
@@ -129,9 +146,51 @@ class Backend(ABC):
     @abstractmethod
     def barrier(self, e: Emitter) -> None: ...
 
-    def give_way(self, e: Emitter) -> bool:
+    @abstractmethod
+    def dynamic_shared_memory(self, e: Emitter, context: Context) -> tuple[SSAValue, SSAValue]:
+        """Its address, aligned to 16 bytes, and its size."""
+
+    @abstractmethod
+    def barrier_count(self, e: Emitter, context: Context, value: SSAValue) -> SSAValue: ...
+
+    @abstractmethod
+    def lane(self, e: Emitter, context: Context) -> SSAValue: ...
+
+    @abstractmethod
+    def meet(
+        self, e: Emitter, context: Context, kind: Meeting, *given: SSAValue
+    ) -> SSAValue | None:
+        """A warp operation. It is given the mask, the value and the lane, as far as it has them."""
+
+    def multiply_tiles(
+        self,
+        e: Emitter,
+        element: ScalarType,
+        a: Sequence[SSAValue],
+        b: Sequence[SSAValue],
+        tile: Sequence[SSAValue],
+    ) -> Sequence[SSAValue]:
+        """For a target that `has_tensor_cores`."""
+        raise NotImplementedError
+
+    def copy_async(self, e: Emitter, target: SSAValue, source: SSAValue, size: int) -> None:
+        """For a target that `has_async_copies`."""
+        raise NotImplementedError
+
+    def group_copies(self, e: Emitter, pending: int | None) -> None:
+        """Waits for all but `pending` groups of copies; with None, ends a group."""
+        raise NotImplementedError
+
+    def give_way(self, e: Emitter, *, is_idle: bool) -> bool:
         """Lets other threads run. True if that also ends this one once the launch has failed."""
         return False
+
+    def begin_waiting(self, e: Emitter, context: Context) -> None:  # noqa: B027
+        """The thread is entering a loop that only waits."""
+
+    def is_deadlocked(self, e: Emitter, context: Context) -> SSAValue | None:
+        """After a wait: whether it was ended to report a deadlock. None if that is never known."""
+        return None
 
     def assembly(
         self,

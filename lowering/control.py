@@ -6,12 +6,17 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import i32
 from xdsl.ir import Block, Operation, SSAValue
 
+from ..core import errors
 from ..core.geometry import Coordinate
 from ..dialects import assembly, control, functions, messages, threads
 from ..dialects.attributes import text_of
+from ..dialects.builder import constant_value
+from ..dialects.call_graph import ops_in
+from ..dialects.waiting import is_idle
 from . import status
 from .function import Exits, Function, rule
 
+_SHORT, _RUN = 16, 1 << 20
 _POLL_EVERY = 256
 """A waiting thread looks at the failure flag this seldom, so that a lock stays as fast."""
 
@@ -41,44 +46,85 @@ def _block(f: Function, op: control.BlockOp) -> Sequence[SSAValue]:
     return _after(f, op)
 
 
+def _leave_if_interrupted(f: Function) -> None:
+    if f.backend.IS_INTERRUPTIBLE:
+        with f.e.when(f.unlikely(status.was_interrupted(f.e, f.context))):
+            f.leave(code=f.e.constant(status.FAILED, i32))
+
+
 @rule(control.LoopOp)
 def _loop(f: Function, op: control.LoopOp) -> Sequence[SSAValue]:
     head = f.block_for(op, op.initial.types)
-    f.exits[op] = Exits(f.block_for(op, op.result_types), head)
+    f.exits[op] = Exits(f.block_for(op, op.result_types), head, is_idle(op))
+    if f.exits[op].is_idle:
+        f.backend.begin_waiting(f.e, f.context)
     f.e.jump(head, *f.flat(op.initial))
     f.e.start(head)
+    if not op.retry:
+        _leave_if_interrupted(f)
     f.lower(op.body.block, head.args)
     return _after(f, op)
 
 
+def _iterations_between_polls(f: Function, op: control.ForOp) -> int:
+    """0 if the loop needs no poll. One in every iteration would keep LLVM from vectorising."""
+    if not f.backend.IS_INTERRUPTIBLE:
+        return 0
+    known = [constant_value(bound) for bound in (op.start, op.stop)]
+    length = abs(known[0] - known[1]) if known[0] is not None and known[1] is not None else _RUN
+    if length <= _SHORT:
+        return 0
+    if any(isinstance(each, control.ForOp) for each in ops_in(op.body.block)):
+        return 1
+    return 0 if length < _RUN else _RUN if op.ascending else 1
+
+
 @rule(control.ForOp)
 def _for(f: Function, op: control.ForOp) -> Sequence[SSAValue]:
-    e = f.e
-    start, stop, step, initial = f[op.start], f[op.stop], f[op.step], f.flat(op.initial)
-    body = f.block_for(op, op.body.block.arg_types)
+    e, run = f.e, _iterations_between_polls(f, op)
+    start, end, step, initial = f[op.start], f[op.stop], f[op.step], f.flat(op.initial)
+    head, body = (f.block_for(op, op.body.block.arg_types) for _ in range(2))
     after, latch = (f.block_for(op, op.result_types) for _ in range(2))
     f.exits[op] = Exits(after, latch)
     upward = None if op.ascending else e.compare("sgt", step, 0)
 
-    def before_stop(index: SSAValue) -> SSAValue:
+    def before(stop: SSAValue, index: SSAValue) -> SSAValue:
         below = e.compare("slt", index, stop)
         return e.select(upward, below, e.compare("sgt", index, stop)) if upward else below
 
-    e.branch(before_stop(start), body, after, [start, *initial], initial)
+    def has_more(stop: SSAValue) -> SSAValue:
+        if op.no_overflow:
+            return before(stop, following)
+        # Compares the distance that is left with the step, since the next index might wrap.
+        left = e.binary(llvm.SubOp, stop, index)
+        more = e.compare("ugt", left, step)
+        return e.select(upward, more, e.compare("ult", left, step)) if upward else more
+
+    e.branch(before(end, start), head if run > 1 else body, after, [start, *initial], initial)
+    stop = end
+    if run > 1:  # an outer loop over runs of iterations
+        e.start(head)
+        runs = e.binary(llvm.UDivOp, e.binary(llvm.SubOp, end, head.args[0]), run)
+        stop = e.select(e.compare("ugt", runs, step), e.plus(head.args[0], e.times(step, run)), end)
+        e.jump(body, *head.args)
     e.start(body)
+    if run == 1:
+        _leave_if_interrupted(f)
     f.lower(op.body.block, body.args)
     e.location = op.location
     e.start(latch)
     index = body.args[0]
     following = e.plus(index, step, nsw=True)
-    if op.no_overflow:
-        more = before_stop(following)
+    if run > 1:
+        ended, again = Block(), Block()
+        e.branch(has_more(stop), body, ended, [following, *latch.args])
+        e.start(ended)
+        e.branch(e.compare("ne", stop, end), again, after, [], latch.args)
+        e.start(again)
+        _leave_if_interrupted(f)
+        e.jump(head, stop, *latch.args)
     else:
-        # Compares the distance that is left with the step, since the next index might wrap.
-        left = e.binary(llvm.SubOp, stop, index)
-        more = e.compare("ugt", left, step)
-        more = e.select(upward, more, e.compare("ult", left, step)) if upward else more
-    e.branch(more, body, after, [following, *latch.args], latch.args)
+        e.branch(has_more(stop), body, after, [following, *latch.args], latch.args)
     return _after(f, op)
 
 
@@ -162,6 +208,15 @@ def require_inlined(f: Function, op: Operation) -> None:
         f.unit.refuse(op, message, "keep the `validate` and `inline` passes in the pipeline")
 
 
+def report_deadlock(f: Function, op: Operation, message: str, help: str) -> None:
+    """Raises here if the wait that has just ended could never have ended by itself."""
+    if (is_deadlocked := f.backend.is_deadlocked(f.e, f.context)) is not None:
+        with f.e.when(f.unlikely(is_deadlocked)):
+            f.fail(
+                f.site(op, f"{errors.__name__}.LaunchError", (f"deadlock: {message}",), help), []
+            )
+
+
 @rule(threads.BarrierOp)
 def _barrier(f: Function, op: Operation) -> None:
     require_inlined(f, op)
@@ -172,7 +227,17 @@ def _barrier(f: Function, op: Operation) -> None:
 def _spin(f: Function, op: Operation) -> None:
     require_inlined(f, op)
     e = f.e
-    if f.backend.give_way(e) or f.source not in f.unit.raising:
+    repeat = op.next_op
+    loop = repeat.target() if isinstance(repeat, control.ContinueOp) else None
+    only_waits = loop is not None and f.exits[loop].is_idle
+    if f.backend.give_way(e, is_idle=only_waits):
+        if only_waits:
+            help = (
+                "blocks start in no promised order, so one may wait only for another that has begun"
+            )
+            report_deadlock(f, op, "every thread that is running waits, and none can go on", help)
+        return
+    if f.source not in f.unit.raising:
         return
     counter, zero = e.stack(4, 4), e.constant(0, i32)
     with e.in_prologue():
@@ -181,11 +246,12 @@ def _spin(f: Function, op: Operation) -> None:
     e.store(counter, count)
     is_due = e.compare("eq", e.binary(llvm.URemOp, count, _POLL_EVERY), 0)
     with e.when(f.unlikely(is_due)), e.when(status.launch_failed(f.backend, e, f.context)):
-        f.leave()
+        f.leave(code=e.constant(status.FAILED, i32))
 
 
 @rule(threads.StackRoomOp)
 def _stack_room(f: Function, op: Operation) -> SSAValue:
+    _leave_if_interrupted(f)
     return f.backend.stack_room(f.e, f.context)
 
 

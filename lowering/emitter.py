@@ -36,6 +36,8 @@ _NO_SIGNED_WRAP = integer_attribute(1, 32)
 _PREDICATES = {flag.value: integer_attribute(flag.to_int(), 64) for flag in llvm.ICmpPredicateFlag}
 _FLOAT_PREDICATES = {f.value: integer_attribute(f.to_int(), 64) for f in llvm.FCmpPredicateFlag}
 
+CONVERGENT = "llvm_ext.convergent"
+"""An attribute of `llvm.inline_asm`: it may not be made to depend on another condition."""
 ORDERING_NUMBERS = {"monotonic": 2, "acquire": 4, "release": 5, "acq_rel": 6, "seq_cst": 7}
 """How `llvm.load` and `llvm.store` spell an ordering."""
 
@@ -228,6 +230,13 @@ class Emitter:
     ) -> SSAValue:
         return self.make(llvm.LoadOp, type, address, **self._access(type, alignment, ordering))
 
+    def load_afresh(self, address: SSAValue) -> SSAValue:
+        """A volatile load. Unlike an atomic one, it holds back no other access."""
+        value = self.make(llvm.LoadOp, i64, address, **self._access(i64, 8, None))
+        assert isinstance(value.owner, llvm.LoadOp)
+        value.owner.attributes["volatile_"] = UnitAttr()  # xDSL's load has no such property
+        return value
+
     def store(
         self,
         address: SSAValue,
@@ -258,11 +267,14 @@ class Emitter:
         result: Attribute | None,
         *arguments: SSAValue,
         pure: bool = False,
+        convergent: bool = False,
     ) -> Any:
         """Inline assembly. Unless `pure`, it is never removed, and no access moves across it."""
         constraints = ",".join(filter(None, (constraints, "" if pure else "~{memory}")))
         results = [result] if result else []
         op = llvm.InlineAsmOp(text, constraints, arguments, results, has_side_effects=not pure)
+        if convergent:
+            op.attributes[CONVERGENT] = UnitAttr()
         return next(iter(self.add(op).results), None)
 
     # Control flow

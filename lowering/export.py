@@ -16,7 +16,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ..core.errors import refusal
 from ..dialects import llvm_ext
-from .emitter import ORDERING_NUMBERS
+from .emitter import CONVERGENT, ORDERING_NUMBERS
 from .line_info import LineInfo, Lines
 from .llvm_api import ir
 from .llvm_parts import BFLOAT, TOKEN, FunctionAttributes, Spelled, float_constant, quoted
@@ -24,8 +24,6 @@ from .llvm_parts import BFLOAT, TOKEN, FunctionAttributes, Spelled, float_consta
 CALLING_CONVENTION = "llvm_ext.calling_convention"
 """An attribute of `llvm.func`, for the conventions that xDSL does not know."""
 
-CONVERGENT = "llvm_ext.convergent"
-"""An attribute of `llvm.inline_asm`: it may not be made to depend on another condition."""
 
 REGISTER_CLASSES: dict[Attribute, str] = {
     builtin.i1: "b",
@@ -41,7 +39,10 @@ _PORTABLE_INTRINSICS = (
     r"([su](min|max)|abs|ctpop|ctlz|cttz|expect)\.i\d+|fpto[su]i\.sat\.i\d+\.b?f\d+"
     r"|((min|max)(imum|num)|sqrt|fabs|floor|ceil|trunc|rint|copysign|fma)\.b?f\d+"
 )
-_NVPTX_INTRINSICS = r"nvvm\.(read\.ptx\.sreg\.n?(tid|ctaid)\.[xyz]|barrier\.cta\.sync\.all)"
+_NVPTX_INTRINSICS = (
+    r"nvvm\.(read\.ptx\.sreg\.(n?(tid|ctaid)\.[xyz]|laneid)|barrier\.cta\.sync\.all|activemask"
+    r"|bar\.warp\.sync|vote\.ballot\.sync|shfl\.sync\.idx\.i32|match\.any\.sync\.i32)"
+)
 _HOST_INTRINSICS = r"coro\.(begin|end|id|resume|size\.i64|suspend)|frameaddress\.p0"
 
 _VOID = ir.VoidType()
@@ -152,7 +153,7 @@ def _define_global(out: Any, op: llvm.GlobalOp) -> None:
     space = op.addr_space.value.data
     variable = ir.GlobalVariable(out, _type(op.global_type), op.sym_name.data, space)
     variable.type = ir.PointerType(addrspace=space)
-    variable.linkage = op.linkage.linkage.data
+    variable.linkage = op.linkage.linkage.data  # one that is `external` has no initialiser
     variable.align = op.alignment.value.data if op.alignment else None
 
 
@@ -310,7 +311,8 @@ def _access(x: _FunctionExport, op: llvm.LoadOp | llvm.StoreOp) -> Any:
     if ordering:
         _require_host(x)
     what = x[op.value] if isinstance(op, llvm.StoreOp) else str(_type(op.results[0].type))
-    opcode = _opcode(op) + " atomic" * bool(ordering) + " volatile" * ("volatile_" in op.properties)
+    is_volatile = "volatile_" in op.properties or "volatile_" in op.attributes
+    opcode = _opcode(op) + " atomic" * bool(ordering) + " volatile" * is_volatile
     return x.spell(op, opcode, what, ",", x[op.ptr], ordering or "", _alignment(op))
 
 

@@ -32,6 +32,8 @@ class Facts:
     isa_version: int
     recursive: bool
     prints: bool
+    cooperative: bool
+    shared_bytes: int
     sites: tuple[Site, ...]
 
 
@@ -48,9 +50,11 @@ def record_facts(
     symbol: str,
     isa_version: int,
     sites: list[Attribute],
+    shared_bytes: int,
     *,
     recursive: bool,
     prints: bool,
+    cooperative: bool,
 ) -> None:
     module.attributes[LOWERED] = DictionaryAttr(
         {
@@ -59,6 +63,8 @@ def record_facts(
             "isa_version": IntegerAttr(isa_version, i64),
             "recursive": IntegerAttr(int(recursive), i1),
             "prints": IntegerAttr(int(prints), i1),
+            "cooperative": IntegerAttr(int(cooperative), i1),
+            "shared_bytes": IntegerAttr(shared_bytes, i64),
             "sites": ArrayAttr(sites),
         }
     )
@@ -95,5 +101,7 @@ def _read_facts(module: ModuleOp) -> Facts:
         operator.index(stored["isa_version"].value.data),
         bool(stored["recursive"].value.data),
         bool(stored["prints"].value.data),
+        bool(stored["cooperative"].value.data),
+        operator.index(stored["shared_bytes"].value.data),
         tuple(sites),
     )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ..core.settings import Options
 from ..core.targets import Target
 from .backend import Backend, LibraryCache, Machine
 from .cpu import backend as cpu_backend
@@ -15,7 +16,7 @@ from .nvptx import codegen as nvptx_codegen
 
 
 class Family(NamedTuple):
-    backend: Callable[[Target], Backend]
+    backend: Callable[[Target, Options], Backend]
     generate: Callable[[ModuleOp, Target, Facts, bool, LibraryCache], Machine]
     """The bool asks for the LLVM IR and the assembly even where a launch needs neither."""
     prepare_library: Callable[[LibraryCache], int] = lambda _: 0

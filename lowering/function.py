@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import ComplexType, IntegerType, i32, i64
@@ -15,6 +15,7 @@ from ..core.settings import Options
 from ..dialects.arrays import IndexOp
 from ..dialects.attributes import KernelArrayType
 from ..dialects.call_graph import CallGraph
+from ..dialects.control import ForOp, LoopOp
 from ..dialects.functions import ArgumentOp, FuncOp
 from ..dialects.messages import ExceptionOp
 from ..dialects.reporting import diagnose
@@ -22,6 +23,9 @@ from . import status
 from .backend import Backend, Context
 from .emitter import Emitter, struct_of
 from .facts import site_attribute
+
+if TYPE_CHECKING:
+    from .grid import GridBarrier
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -54,15 +58,17 @@ class Unit:
         self.backend = backend
         self.options = options
         self.sites: list[Attribute] = []
-        self.raising = graph.reaching(
-            lambda op: isinstance(op, ExceptionOp) or (isinstance(op, IndexOp) and op.check)
-        )
+        self.raising = graph.reaching(self._can_fail)
         self.parameters: dict[FuncOp, dict[str, Attribute]] = {f: {} for f in graph.ops}
         """The kernel parameters that each function has to be handed, for itself or its callees."""
         for function, ops in graph.ops.items():
             for op in ops:
                 if isinstance(op, ArgumentOp):
                     self._hand_down(op.parameter_name, op.result.type, function)
+
+    def _can_fail(self, op: Operation) -> object:
+        is_polled = self.backend.IS_INTERRUPTIBLE and isinstance(op, ForOp | LoopOp)
+        return is_polled or isinstance(op, ExceptionOp) or (isinstance(op, IndexOp) and op.check)
 
     def _hand_down(self, name: str, type: Attribute, function: FuncOp) -> None:
         pending = [function]
@@ -111,6 +117,7 @@ class Exits:
 
     after: Block
     repeat: Block | None = None
+    is_idle: bool = False
 
 
 class Function:
@@ -124,6 +131,7 @@ class Function:
         self.context = context
         self.parameters: dict[str, Sequence[SSAValue]] = {}
         self.exits: dict[Operation, Exits] = {}
+        self.grid: GridBarrier | None = None
         self._values: dict[SSAValue, Sequence[SSAValue]] = {}
         self._op: Operation = source
         self._reports: dict[tuple[Attribute, ...], Block] = {}
@@ -188,6 +196,9 @@ class Function:
     def leave(self, values: Sequence[SSAValue] = (), code: SSAValue | None = None) -> None:
         """Returns `values`, or else the code of a failure."""
         e = self.e
+        if self.grid and code is None:
+            self.grid.leave()
+            return
         if self.source.entry:
             self.backend.end_thread(e)
             return

@@ -1,5 +1,6 @@
 """What `llvmlite.ir` lacks: some types, attributes, and the spelling of some instructions."""
 
+import re
 import struct
 from typing import Any
 
@@ -57,3 +58,9 @@ class FunctionAttributes(ir.FunctionAttributes):
     """llvmlite's, and those that it does not know."""
 
     _known = ir.FunctionAttributes._known | {"presplitcoroutine", "willreturn", "memory(none)"}
+
+    def add(self, name: str) -> None:
+        if re.fullmatch(r'"nvvm\.(maxntid|minctasm)"="[0-9]{1,4}"', name):
+            set.add(self, name)  # pyright: ignore
+        else:
+            ir.FunctionAttributes.add(self, name)

@@ -14,14 +14,15 @@ from ..dialects.call_graph import CallGraph
 from ..dialects.functions import FuncOp
 from ..dialects.messages import PrintOp
 from ..dialects.module import layout_of, options_of, target_of
-from ..dialects.threads import Cooperates, StackRoomOp
-from . import arithmetic, control, memory
+from ..dialects.threads import Cooperates, GridBarrierOp, StackRoomOp
+from . import arithmetic, control, memory, vectors, warps
 from .emitter import Emitter
 from .facts import record_facts
 from .families import FAMILIES
 from .function import Function, Unit
+from .grid import GridBarrier
 
-_REGISTER_THEIR_RULES = (arithmetic, control, memory)
+_REGISTER_THEIR_RULES = (arithmetic, control, memory, vectors, warps)
 
 _SLOT_TYPES: dict[str, Attribute] = {
     "f": f32,
@@ -39,7 +40,7 @@ class LowerToLlvm(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target, graph = target_of(op), CallGraph(op)
-        backend = FAMILIES[target.family].backend(target)
+        backend = FAMILIES[target.family].backend(target, options_of(op))
         unit = Unit(graph, backend, options_of(op))
         for stray in op.ops:
             if not isinstance(stray, FuncOp):
@@ -58,7 +59,15 @@ class LowerToLlvm(ModulePass):
         prints = any(isinstance(each, PrintOp) for each in everything)
         name, version = graph.entry.display_name, backend.isa_version
         record_facts(
-            op, name, symbol, version, unit.sites, recursive=bool(recursive), prints=prints
+            op,
+            name,
+            symbol,
+            version,
+            unit.sites,
+            backend.shared_bytes,
+            recursive=bool(recursive),
+            prints=prints,
+            cooperative=any(isinstance(each, GridBarrierOp) for each in everything),
         )
 
 
@@ -97,6 +106,12 @@ def _lower_kernel(unit: Unit, source: FuncOp, layout: Layout) -> str:
     values = [_from_slot(e, *pair) for pair in zip(arguments, wanted, strict=False)]
     f = Function(unit, source, e, context)
     f.parameters = dict(zip(declared, f.split(declared.values(), values), strict=True))
+    if any(isinstance(op, GridBarrierOp) for op in unit.graph.ops[source]):
+        if not backend.target.has_grid_barrier:
+            unit.refuse(
+                source, f"{backend.target.name} has no grid barrier", "compile for sm_60 or later"
+            )
+        f.grid = GridBarrier(f)
     f.lower(source.body.block, values[: len(unit.flat_types(source, direct))])
     e.location = source.location
     return backend.finish_kernel(e, layout, slots)

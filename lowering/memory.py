@@ -30,6 +30,13 @@ def _alloc(f: Function, op: arrays.AllocOp) -> Sequence[SSAValue]:
     return [address, *map(f.e.constant, (*shape, *dense_strides(shape, type.element.size)))]
 
 
+@rule(arrays.DynamicSharedOp)
+def _dynamic_shared(f: Function, op: arrays.DynamicSharedOp) -> Sequence[SSAValue]:
+    address, size = f.backend.dynamic_shared_memory(f.e, f.context)
+    each = array_type(op.result).element.size
+    return [address, f.e.binary(llvm.UDivOp, size, each), f.e.constant(each)]
+
+
 @rule(arrays.ExtentOp)
 def _extent(f: Function, op: arrays.ExtentOp) -> SSAValue:
     known = array_type(op.array).shape[op.axis.value.data]

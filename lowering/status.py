@@ -36,6 +36,10 @@ def launch_failed(backend: Backend, e: Emitter, context: Context) -> SSAValue:
     return e.compare("eq", backend.atomic_load(e, _flag(e, context)), context.token)
 
 
+def was_interrupted(e: Emitter, context: Context) -> SSAValue:
+    return e.compare("eq", e.load_afresh(_flag(e, context).address), context.token)
+
+
 def _call(
     backend: Backend,
     e: Emitter,

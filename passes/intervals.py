@@ -7,12 +7,13 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import IntegerType
 from xdsl.ir import Operation, SSAValue
 
-from ..core.geometry import coordinate_bounds
+from ..core.geometry import WARP_SIZE, coordinate_bounds
 from ..dialects.arrays import ExtentOp, IndexOp
 from ..dialects.attributes import bits_of
 from ..dialects.builder import constant_value
 from ..dialects.control import ForOp
 from ..dialects.threads import CoordinateOp
+from ..dialects.warps import LaneOp
 
 MAX_EXTENT = 2**62
 """No array that can be looped over is longer."""
@@ -88,6 +89,8 @@ class Intervals:
         match op:
             case CoordinateOp():
                 return Interval(*coordinate_bounds(op.coordinate, op.axis))
+            case LaneOp():
+                return Interval(0, WARP_SIZE - 1)
             case ExtentOp():
                 return Interval(0, MAX_EXTENT)
             case IndexOp() if op.check:

@@ -20,7 +20,7 @@ from ..dialects.call_graph import CallGraph
 from ..dialects.functions import FuncOp
 from ..dialects.module import layout_of, target_of
 from ..dialects.reporting import diagnose
-from ..dialects.threads import Cooperates
+from ..dialects.threads import Cooperates, GridBarrierOp
 from ..dialects.waiting import waiting_loops
 from .atomics.rules import atomic_faults
 
@@ -45,7 +45,7 @@ def find_errors(module: ModuleOp) -> list[Diagnostic]:
         if isinstance(op, OrderedOp)
         for fault in atomic_faults(op, target)
     ]
-    for check in (_in_recursion, _memory, _parameters, _assembly):
+    for check in (_in_recursion, _memory, _parameters, _abilities):
         errors += check(graph, target)
     return list({(error.span, error.message): error for error in errors}.values())
 
@@ -59,7 +59,11 @@ def _in_recursion(graph: CallGraph, target: Target) -> Iterator[Diagnostic]:
     for function in inside:
         for op in graph.ops[function]:
             if op.has_trait(Cooperates) or op in spins:
-                what = "a loop that waits on an atomic" if op in spins else "a barrier"
+                what = (
+                    "a loop that waits on an atomic"
+                    if op in spins
+                    else "a barrier or a warp operation"
+                )
                 help = "wait in the caller, or turn the recursion into a loop"
             elif isinstance(op, AllocOp) and array_type(op.result).space is Space.SHARED:
                 what, help = "`fp.shared`", "make the array in the kernel, and pass it down"
@@ -116,9 +120,11 @@ def _parameters(graph: CallGraph, target: Target) -> Iterator[Diagnostic]:
         )
 
 
-def _assembly(graph: CallGraph, target: Target) -> Iterator[Diagnostic]:
-    for ops in () if target.assembly else graph.ops.values():
-        for op in ops:
-            if isinstance(op, AsmOp):
-                message = f"{target.name} takes no inline assembly"
-                yield diagnose(graph, op, "E0407", message, "give this target plain code instead")
+def _abilities(graph: CallGraph, target: Target) -> Iterator[Diagnostic]:
+    for op in (op for ops in graph.ops.values() for op in ops):
+        if isinstance(op, AsmOp) and not target.assembly:
+            message = f"{target.name} takes no inline assembly"
+            yield diagnose(graph, op, "E0407", message, "give this target plain code instead")
+        elif isinstance(op, GridBarrierOp) and not target.has_grid_barrier:
+            message = f"{target.name} cannot keep a whole grid resident for a barrier"
+            yield diagnose(graph, op, "E0407", message, "end the kernel here, and launch another")

@@ -13,13 +13,16 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from ..core import dtypes
-from ..core.arrays import CPU, Described, describe_memory
+from ..core.arrays import CPU, Described, describe, describe_memory
 from ..core.types import dense_strides
+from . import dlpack
 from .array_kernels import copy_elements
-from .device import Device, Memory
+from .device import Device, Memory, is_recording, refuse_to_wait_in_a_graph
 from .devices import get_device
 
 _THREADS = 256
+_NOWHERE = 256
+"""For an array with no elements and no address, for which NumPy would allocate."""
 
 
 class Array(Described):
@@ -41,7 +44,9 @@ class Array(Described):
         readonly: bool = False,
     ) -> None:
         super().__init__(
-            describe_memory(memory.address, shape, strides, dtype, readonly, device.name)
+            describe_memory(
+                memory.address, shape, strides, dtype, readonly, device.name, memory.owner
+            )
         )
         self._device = device
         self._memory = memory
@@ -86,16 +91,15 @@ class Array(Described):
         """Lets NumPy compute on this array's addresses. Only on the CPU may `work` touch them."""
         interface = {
             "version": 3,
-            "data": (self._memory.address, False),
+            "data": (self._memory.address or _NOWHERE, False),
             "shape": self.shape,
             "strides": self.strides,
             "typestr": f"|V{self._dtype.itemsize}",
         }
         try:
-            return work(
-                np.asarray(SimpleNamespace(__array_interface__=interface)).view(self._dtype)
-            )
-        except (ValueError, TypeError, LookupError) as error:
+            holder = SimpleNamespace(__array_interface__=interface, owner=self._memory.owner)
+            return work(np.asarray(holder).view(self._dtype))
+        except (ValueError, TypeError, LookupError, BufferError) as error:
             # A debugger that showed the frames of `work` would read device memory from the host.
             raise error.with_traceback(None) from None
 
@@ -130,6 +134,7 @@ class Array(Described):
         if self._info.type.readonly:
             raise ValueError("the array is read-only")
         target = self[index]
+        value = adopted(value)
         if isinstance(value, Array) and value.device == self.device:
             # By way of a copy, in case the two overlap.
             source = allocate(self._device, value.shape, self._dtype)
@@ -146,16 +151,17 @@ class Array(Described):
         if not self.size:
             return
         # Without a kernel where possible, so that a precompiled program has none to compile.
-        size, address = self._dtype.itemsize, self._memory.address
+        size, memory = self._dtype.itemsize, self._memory
         is_plain = source.dtype == self._dtype and self._is_dense()
         if is_plain and source._is_dense():
-            self._device.copy(address, source._memory.address, self.size * size)
+            self._device.copy(memory, source._memory, self.size * size)
         elif is_plain and not any(source.strides):
-            self._device.copy(address, source._memory.address, size)
+            self._device.copy(memory, source._memory, size)
             while size < (total := self.size * self._dtype.itemsize):
-                self._device.copy(address + size, address, min(size, total - size))
+                rest = Memory(memory.address + size, memory.owner)
+                self._device.copy(rest, memory, min(size, total - size))
                 size *= 2
-        elif source.dtype == self._dtype and self.device == CPU:
+        elif source.dtype == self._dtype and self.device == CPU and not is_recording():
             self._with_numpy_layout(lambda a: source._with_numpy_layout(partial(np.copyto, a)))
         else:
             copy_elements[min(-(-self.size // _THREADS), 1 << 16), _THREADS](self, source)
@@ -179,6 +185,7 @@ class Array(Described):
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """A copy on the host. It waits for the device, and raises what a kernel raised."""
+        refuse_to_wait_in_a_graph()
         start, end = self._with_numpy_layout(byte_bounds) if self.size else (0, 0)
         if self.device != CPU and end - start > 2 * self.size * self._dtype.itemsize + 4096:
             dense = allocate(self._device, self.shape, self._dtype)
@@ -222,6 +229,7 @@ class Array(Described):
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self.device == CPU:
             raise AttributeError("the array is on the CPU")
+        self._device.share(self._memory, 1)
         return {
             "version": 3,
             "data": (self._memory.address if self.size else 0, self._info.type.readonly),
@@ -229,8 +237,36 @@ class Array(Described):
             "strides": self.strides,
             "typestr": self._dtype.str,
             "descr": self._dtype.descr,
-            "stream": 1,  # the legacy default stream, on which launches run
+            "stream": 1,  # the legacy default stream
         }
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.device_of(self.device)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            if copy is False or dl_device[0] != dlpack.HOST:
+                raise BufferError(f"the array is on {self.device}: move it with `fp.asarray`")
+            return dlpack.give(self.numpy(), CPU, max_version)
+        if copy:
+            duplicate = allocate(self._device, self.shape, self._dtype)
+            duplicate._copy_from(self)
+            return duplicate.__dlpack__(stream=stream, max_version=max_version)
+
+        def export(layout: Any) -> object:
+            layout.flags.writeable = not self._info.type.readonly
+            return dlpack.give(layout, self.device, max_version)
+
+        capsule = self._with_numpy_layout(export)
+        self._device.share(self._memory, None if stream == -1 else stream or 1)
+        return capsule
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Its values. One from a GPU goes to the default device of the process that gets it."""
@@ -262,6 +298,24 @@ def _unpickle(host: Any, device: str | None) -> Array:
     return upload(get_device(device), host)
 
 
+def borrow(value: Any) -> Array | None:
+    """Any library's array as an `fp.Array` on the same memory. None if it is not an array."""
+    if isinstance(value, Array):
+        return value
+    if (info := describe(value)) is None:
+        return None
+    address, *sizes = info.words
+    shape, strides = tuple(sizes[: info.type.ndim]), tuple(sizes[info.type.ndim :])
+    memory, device = Memory(address, info.owner), get_device(info.device)
+    return Array(device, memory, shape, strides, info.owner.dtype, info.type.readonly)
+
+
+def adopted(value: Any) -> Any:
+    """An array of a library other than NumPy as an `fp.Array`; anything else as it is."""
+    array = None if issubclass(value.__class__, np.ndarray) else borrow(value)
+    return value if array is None else array
+
+
 def allocate(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     dtypes.element_type(dtype)
     size = math.prod(shape) * dtype.itemsize
@@ -272,7 +326,7 @@ def allocate(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Ar
 
 def upload(device: Device, host: np.ndarray[Any, Any]) -> Array:
     array = allocate(device, host.shape, host.dtype)
-    device.write(array._memory.address, np.ascontiguousarray(host).reshape(-1).view(np.uint8))  # pyright: ignore[reportPrivateUsage]
+    device.write(array._memory, np.ascontiguousarray(host).reshape(-1).view(np.uint8))  # pyright: ignore[reportPrivateUsage]
     return array
 
 

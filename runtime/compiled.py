@@ -19,9 +19,10 @@ from ..core.arrays import CPU
 from ..core.diagnostics import Diagnostic
 from ..core.errors import LaunchError, refusal
 from ..core.reads import Read
-from .device import Geometry, Loaded
+from .device import Config, Loaded
 from .devices import get_device
-from .geometry import parse_geometry
+from .geometry import parse_config
+from .guards import Bound
 from .specialisation import (
     added_keywords,
     guard_for,
@@ -29,6 +30,7 @@ from .specialisation import (
     mismatch,
     plain_arity,
     require_known,
+    resident_blocks,
     split_keywords,
     start,
 )
@@ -129,9 +131,19 @@ class CompiledKernel:
 
     def __getitem__(self, config: tuple[Any, ...]) -> Callable[..., None]:
         """`c[grid, block]`."""
-        return functools.partial(self._launch, parse_geometry(config))
+        return functools.partial(self._launch, parse_config(config))
 
-    def _launch(self, geometry: Geometry, /, *arguments: Any, **keywords: Any) -> None:
+    def max_blocks(
+        self, block: Any, /, *arguments: Any, shared_bytes: int = 0, **keywords: Any
+    ) -> int:
+        """The largest grid of such blocks that runs all at once, as `fp.grid.sync()` needs."""
+        return resident_blocks(self._bind(arguments, keywords)[0], block, shared_bytes)
+
+    def _launch(self, config: Config, /, *arguments: Any, **keywords: Any) -> None:
+        loaded, bound = self._bind(arguments, keywords)
+        start(loaded, config, bound)
+
+    def _bind(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Loaded, Bound]:
         if len(arguments) != self._arity or keywords.keys() != self._added:
             own, others = split_keywords(self._function, keywords)
             require_known(self._artifact, others)
@@ -140,7 +152,7 @@ class CompiledKernel:
         if isinstance(bound, Read):
             help = "compile it again, or launch the kernel itself, which compiles as needed"
             raise mismatch(self._artifact, bound, keywords, help)
-        place, slots = bound
+        place = bound[0]
         if place not in self._loaded:
             device = get_device(place or (CPU if self._artifact.target.family == CPU else "cuda"))
             if not device.can_run(self._artifact.target):
@@ -150,4 +162,4 @@ class CompiledKernel:
                     "help: compile it for that target, or move the arrays with `fp.asarray`"
                 )
             self._loaded[place] = device.load(self._artifact)
-        start(self._loaded[place], geometry, slots, arguments)
+        return self._loaded[place], bound

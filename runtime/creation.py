@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.arrays import CPU
-from .arrays import Array, allocate, host_array, upload
+from .arrays import Array, adopted, allocate, host_array, upload
 from .device import Memory
 from .devices import get_device
 
@@ -21,11 +21,14 @@ def asarray(
     """`x` as an `fp.Array`.
 
     With no `device`, an array that is on a GPU stays there, and anything else goes to the default
-    device. An `fp.Array` that needs no change is returned as it is, unless `copy=True`. Host data
-    is copied, so that a program means the same with and without a GPU; on the CPU, `copy=False`
-    shares a NumPy array's memory instead.
+    device. A GPU array or an `fp.Array` that needs no change is not copied, unless `copy=True`.
+    Host data is copied, so that a program means the same with and without a GPU; on the CPU,
+    `copy=False` shares its memory instead.
     """
     wanted = None if dtype is None else dtypes.dtype(dtype)
+    given, x = x, adopted(x)
+    if x is not given and x.device == CPU and copy is None:
+        copy = True
     stays = device is None and isinstance(x, Array) and x.device != CPU
     place = get_device(x.device if stays else device)
     same_type = wanted is None or bool(hasattr(x, "dtype") and x.dtype == wanted)
@@ -49,16 +52,20 @@ def asarray(
 
 def empty(shape: Shape, dtype: Any = np.float64, *, device: str | None = None) -> Array:
     """An uninitialised array. `dtype` may also be a dataclass or a named tuple."""
+    return allocate(get_device(device), extents_of(shape), dtypes.dtype(dtype))
+
+
+def extents_of(shape: Shape) -> tuple[int, ...]:
     extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))  # pyright: ignore
     if any(extent < 0 for extent in extents):
         raise ValueError(f"the shape {extents} has a negative extent")
-    return allocate(get_device(device), extents, dtypes.dtype(dtype))
+    return extents
 
 
 def zeros(shape: Shape, dtype: Any = np.float64, *, device: str | None = None) -> Array:
     """An array of zeros."""
     array = empty(shape, dtype, device=device)
-    get_device(array.device).clear(array._memory.address, array.size * array.dtype.itemsize)  # pyright: ignore[reportPrivateUsage]
+    get_device(array.device).clear(array._memory, array.size * array.dtype.itemsize)  # pyright: ignore[reportPrivateUsage]
     return array
 
 
@@ -71,7 +78,10 @@ def full(shape: Shape, fill_value: Any, dtype: Any = None, *, device: str | None
 
 
 def empty_like(a: Any, dtype: Any = None, *, device: str | None = None) -> Array:
-    """An uninitialised array of the shape of `a`; on its device too, if it is an `fp.Array`."""
-    model = a if isinstance(a, Array) else host_array(a, None)
-    device = a.device if device is None and isinstance(a, Array) else device
+    """An uninitialised array of the shape of `a`; on its device too, unless that is host data."""
+    model = adopted(a)
+    if not isinstance(model, Array):
+        model = host_array(a, None)
+    elif device is None and (model is a or model.device != CPU):
+        device = model.device
     return empty(model.shape, model.dtype if dtype is None else dtype, device=device)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import struct
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -12,6 +13,8 @@ import numpy as np
 
 from ..compiler.job import Artifact
 from ..core import status
+from ..core.errors import LaunchError
+from ..core.geometry import MAX_THREADS
 from ..core.targets import Target
 
 Geometry: TypeAlias = tuple[int, int, int, int, int, int]
@@ -24,7 +27,89 @@ class Memory(NamedTuple):
     """Device memory, which lives as long as `owner` does."""
 
     address: int
-    owner: object
+    owner: Any
+
+
+class Queue:
+    """A stream. Its CUDA `handle` is valid as long as `keeper` lives; the CPU has no use for it."""
+
+    __slots__ = ("__weakref__", "device", "handle", "keeper", "recording")
+
+    def __init__(self, handle: int, keeper: object = None, device: str | None = None) -> None:
+        self.handle = 0 if handle == 1 else handle  # the legacy default stream has two names
+        self.keeper = keeper
+        self.device = device
+        """None unless it is the stream of an `fp.Stream` or an `fp.Graph`."""
+        self.recording: Recording | None = None
+
+
+class _Current(threading.local):
+    queue: Queue | None = None
+
+
+current = _Current()
+"""What this thread's innermost `with stream:` or `with graph:` chose."""
+
+Config: TypeAlias = tuple[Geometry, Queue | None, int]
+"""What `k[...]` was given: the geometry, the stream, and the bytes of dynamic shared memory."""
+
+
+def queue_on(device: str, given: Queue | None) -> Queue | None:
+    """The stream that the user chose for work on this device, if any."""
+    queue = given or current.queue
+    if queue is None or queue.device in (device, None):
+        return queue
+    if given or queue.recording:
+        what = "graph" if queue.recording else "stream"
+        raise LaunchError(
+            f"the {what} is on {queue.device}, but this work is on {device}\n"
+            f'help: make one there, with `fp.{what.title()}(device="{device}")`'
+        )
+    return None
+
+
+def is_recording() -> bool:
+    return bool(current.queue and current.queue.recording)
+
+
+def refuse_to_wait_in_a_graph() -> None:
+    if is_recording():
+        raise LaunchError(
+            "nothing runs while a graph is being recorded, so there is nothing to wait for\n"
+            "help: move this after the `with` block and `graph.launch()`"
+        )
+
+
+class Marker(ABC):
+    """An event."""
+
+    @abstractmethod
+    def record(self, queue: Queue | None) -> None: ...
+
+    @abstractmethod
+    def hold_back(self, queue: Queue) -> None:
+        """Makes the stream's later work wait for it."""
+
+    @abstractmethod
+    def is_done(self) -> bool: ...
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def seconds_since(self, start: Any) -> float: ...
+
+
+class Recording(ABC):
+    """A graph. Work that is put on its `queue` is kept instead of being run."""
+
+    queue: Queue
+
+    @abstractmethod
+    def finish(self) -> None: ...
+
+    @abstractmethod
+    def launch(self, queue: Queue | None) -> None: ...
 
 
 _identities = itertools.count(1)
@@ -33,21 +118,54 @@ _identities = itertools.count(1)
 class Loaded(ABC):
     """A kernel that is ready to run on one device."""
 
-    def __init__(self, artifact: Artifact) -> None:
+    def __init__(self, artifact: Artifact, most_shared_bytes: int) -> None:
         self.artifact = artifact
         self.identity = next(_identities) % (1 << 64 - status.LAUNCH_BITS)
         self.tokens = itertools.count(
             (self.identity << status.LAUNCH_BITS) + 1 + 61 * self.identity
         )
         self.packer = struct.Struct(artifact.layout.codes)
+        self.most_threads = artifact.options.max_threads or MAX_THREADS
+        self.why_most_threads = "which is its `max_threads`"
+        self.most_shared_bytes = most_shared_bytes
+        self.static_shared_bytes = artifact.shared_bytes
+
+    def check_block(self, threads: int, shared_bytes: int) -> None:
+        name, static = self.artifact.name, self.static_shared_bytes
+        if threads > self.most_threads:
+            raise LaunchError(
+                f"the block has {threads} threads, and the limit for `{name}` is "
+                f"{self.most_threads}, {self.why_most_threads}"
+            )
+        if static + shared_bytes > self.most_shared_bytes:
+            raise LaunchError(
+                f"`{name}` would have {shared_bytes:,} bytes of dynamic shared memory and "
+                f"{static:,} of its own, and the limit for both is {self.most_shared_bytes:,}"
+            )
+
+    def check(self, geometry: Geometry, shared_bytes: int) -> None:
+        threads = geometry[3] * geometry[4] * geometry[5]
+        self.check_block(threads, shared_bytes)
+        if self.artifact.cooperative:
+            blocks = geometry[0] * geometry[1] * geometry[2]
+            if blocks > (most := self.max_blocks(threads, shared_bytes)):
+                raise LaunchError(
+                    f"the grid has {blocks} blocks, and the limit is {most}, since "
+                    f"`fp.grid.sync()` needs them all to run at once\nhelp: launch at most "
+                    f"`{self.artifact.name}.max_blocks(block, *args)`, and loop over the work"
+                )
 
     @abstractmethod
-    def launch(self, geometry: Geometry, slots: Sequence[Any], owners: object) -> None:
+    def max_blocks(self, threads: int, shared_bytes: int) -> int:
+        """How many such blocks can run at once."""
+
+    @abstractmethod
+    def launch(self, config: Config, slots: Sequence[Any], owners: Sequence[Any]) -> None:
         """Starts the kernel. `slots` are the user's parameters, and `owners` hold their memory."""
 
 
 class Device(ABC):
-    """The CPU, or one GPU."""
+    """The CPU, or one GPU. Work goes on the stream that `queue_on` gives."""
 
     name: str
     model: str
@@ -64,20 +182,37 @@ class Device(ABC):
         """Uninitialised memory, aligned to at least 16 bytes and padded to a multiple of 4."""
 
     @abstractmethod
-    def clear(self, address: int, size: int) -> None: ...
+    def allocate_pinned(self, size: int) -> HostBytes:
+        """Host memory that the device can copy to and from while the host goes on."""
 
     @abstractmethod
-    def copy(self, target: int, source: int, size: int) -> None:
-        """Copies within the device, between stretches that do not overlap."""
+    def clear(self, memory: Memory, size: int) -> None: ...
 
     @abstractmethod
-    def write(self, address: int, data: HostBytes) -> None:
-        """Copies from the host, after all the work that has been started."""
+    def copy(self, target: Memory, source: Memory, size: int, queue: Queue | None = None) -> None:
+        """Copies between stretches that do not overlap. One of them may be on the host."""
+
+    @abstractmethod
+    def write(self, memory: Memory, data: HostBytes) -> None:
+        """Fills new memory from the host, at once even if a graph is being recorded."""
 
     @abstractmethod
     def read(self, address: int, data: HostBytes) -> None:
         """Waits as `synchronize` does, then copies to the host."""
 
     @abstractmethod
-    def synchronize(self) -> None:
-        """Waits for all work, prints what kernels printed, and raises what one raised."""
+    def share(self, memory: Memory, stream: int | None) -> None:
+        """Lets another library use the memory, and has its stream wait for our work on it."""
+
+    @abstractmethod
+    def synchronize(self, queue: Queue | None = None) -> None:
+        """Waits for all work or one stream's, prints what kernels printed, raises what one did."""
+
+    @abstractmethod
+    def new_queue(self) -> Queue: ...
+
+    @abstractmethod
+    def new_marker(self) -> Marker: ...
+
+    @abstractmethod
+    def new_recording(self) -> Recording: ...

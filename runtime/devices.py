@@ -7,7 +7,7 @@ from ..core import settings
 from ..core.arrays import CPU
 from ..core.errors import LaunchError
 from .cuda import driver
-from .device import Device
+from .device import Device, refuse_to_wait_in_a_graph
 
 _opened: dict[str, Device] = {}
 _lock = threading.Lock()
@@ -63,5 +63,7 @@ def devices() -> list[str]:
 
 def synchronize() -> None:
     """Waits for all work on every device, and raises what a kernel raised."""
+    refuse_to_wait_in_a_graph()
     for device in list(_opened.values()):
-        device.synchronize()
+        if device.name == CPU or not driver.in_forked_child():
+            device.synchronize()

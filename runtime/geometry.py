@@ -1,4 +1,4 @@
-"""Checks the sizes in `k[grid, block]`, against the same limits on every device."""
+"""Checks what is in `k[...]`, against the same limits on every device."""
 
 import math
 import operator
@@ -6,16 +6,36 @@ from typing import Any, SupportsIndex
 
 from ..core.errors import LaunchError
 from ..core.geometry import MAX_BLOCK, MAX_GRID, MAX_THREADS
-from .device import Geometry
+from .device import Config, Geometry
+from .streams import as_queue
 
 
-def parse_geometry(config: Any) -> Geometry:
-    if type(config) is not tuple or len(config) != 2:  # pyright: ignore[reportUnknownArgumentType]
+def parse_config(config: Any) -> Config:
+    parts: tuple[Any, ...] = config if type(config) is tuple else ()  # pyright: ignore[reportUnknownVariableType]
+    if len(parts) == 2:
+        return _geometry(*parts), None, 0
+    if not 3 <= len(parts) <= 4:
         raise LaunchError(
-            f"a launch is written `kernel[grid, block](...)`, not `kernel[{config!r}]`"
+            "a launch is written `kernel[grid, block](...)` or "
+            f"`kernel[grid, block, stream, shared_bytes](...)`, not `kernel[{config!r}]`"
         )
-    sizes: tuple[Any, Any] = config  # pyright: ignore[reportUnknownVariableType]
-    grid, block = sizes
+    grid, block, stream, shared_bytes = (*parts, 0)[:4]
+    return _geometry(grid, block), as_queue(stream), byte_count(shared_bytes)
+
+
+def byte_count(given: Any) -> int:
+    if not isinstance(given, SupportsIndex) or operator.index(given) < 0:
+        raise LaunchError(f"`shared_bytes` must be an int that is at least 0, not {given!r}")
+    return operator.index(given)
+
+
+def threads_in(block: Any) -> int:
+    if not (threads := math.prod(_geometry(1, block))):
+        raise LaunchError(f"the block {block} has no threads")
+    return threads
+
+
+def _geometry(grid: Any, block: Any) -> Geometry:
     if type(grid) is int is type(block) and 0 <= grid <= MAX_GRID[0] and 0 <= block <= MAX_THREADS:
         return grid, 1, 1, block, 1, 1
     blocks, threads = _sizes("grid", grid, MAX_GRID), _sizes("block", block, MAX_BLOCK)

@@ -15,8 +15,8 @@ from ..core.errors import LaunchError
 from ..core.reads import MISSING, Check, Interface, Read, value_key
 from ..core.types import ArrayType, ParameterType, RecordType, ScalarType, scalar_of_value
 
-Bound: TypeAlias = tuple[str | None, tuple[Any, ...]]
-"""The device that the arrays are on, if there are any, and the parameters' slots."""
+Bound: TypeAlias = tuple[str | None, tuple[Any, ...], tuple[Any, ...]]
+"""The device that the arrays are on, if any; the parameters' slots; and the arrays' owners."""
 
 Guard: TypeAlias = Callable[[FunctionType, Sequence[Any], Mapping[str, Any]], Bound | Read]
 """Takes the kernel's function, its arguments and the launch's keywords. On a mismatch it gives the
@@ -127,6 +127,7 @@ def make_guard(
             f"if not ({' is '.join(devices)}): mixed(names, [{', '.join(arrays.values())}])"
         )
     slots = "".join(f"{_slots(n, type)}, " for _, n, type in supplied)
-    lines.append(f"return {devices[0] if devices else None}, ({slots})")
+    owners = "".join(f"{array}[3], " for array in arrays.values())
+    lines.append(f"return {devices[0] if devices else None}, ({slots}), ({owners})")
     exec(compile("\n    ".join(lines), "<fencepost launch guard>", "exec"), scope)
     return scope["guard"]

@@ -23,11 +23,11 @@ from ..core.settings import Options
 from ..core.targets import Target, find_target
 from ..core.types import ArrayType
 from .compiled import CompiledKernel
-from .device import Device, Geometry, Loaded
+from .device import Config, Device, Loaded
 from .devices import default_name, get_device
 from .examples import examples_from_signature
-from .geometry import parse_geometry
-from .guards import Guard, make_guard
+from .geometry import parse_config
+from .guards import Bound, Guard, make_guard
 from .pickling import find_by_name, is_by_value, name_of, sources_for
 from .redefinition import Recompiles, comes_from_arguments, follow_autoreload, has_read
 from .specialisation import (
@@ -36,6 +36,7 @@ from .specialisation import (
     mismatch,
     plain_arity,
     require_known,
+    resident_blocks,
     split_keywords,
     start,
 )
@@ -101,8 +102,8 @@ class Kernel(Generic[P]):
         raise LaunchError(f"a kernel needs a grid and a block: write `{name}[grid, block](...)`")
 
     def __getitem__(self, config: tuple[Any, ...]) -> Callable[..., None]:
-        """`k[grid, block]`. Each size is an int or a tuple `(x, y, z)`."""
-        return functools.partial(self._launch, parse_geometry(config))
+        """`k[grid, block]` or `k[grid, block, stream, shared_bytes]`; sizes may be `(x, y, z)`."""
+        return functools.partial(self._launch, parse_config(config))
 
     def options(self, *, pipeline: Pipeline | None = None, **options: Any) -> Kernel[P]:
         """A copy with other options; they are those of `fp.kernel`."""
@@ -170,7 +171,17 @@ class Kernel(Generic[P]):
     def _may_gain_parameters(self) -> bool:
         return any(entry.instance is not None for entry in entries_of(self._pipeline))
 
-    def _launch(self, geometry: Geometry, /, *given: Any, **keywords: Any) -> None:
+    def max_blocks(
+        self, block: Any, /, *arguments: Any, shared_bytes: int = 0, **keywords: Any
+    ) -> int:
+        """The largest grid of such blocks that runs all at once, as `fp.grid.sync()` needs."""
+        return resident_blocks(self._bind(arguments, keywords)[0], block, shared_bytes)
+
+    def _launch(self, config: Config, /, *arguments: Any, **keywords: Any) -> None:
+        loaded, bound = self._bind(arguments, keywords)
+        start(loaded, config, bound)
+
+    def _bind(self, given: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Loaded, Bound]:
         arguments, others = given, _NO_NAMES
         if keywords or len(arguments) != self._arity:
             own, others = self._split(keywords)
@@ -183,14 +194,12 @@ class Kernel(Generic[P]):
                     self._specialisations = [each, *(other for other in known if other is not each)]
                 if others:
                     require_known(each.loaded.artifact, others)
-                start(each.loaded, geometry, bound[1], arguments)
-                return
-        loaded, slots = self._specialise(given, keywords)
-        start(loaded, geometry, slots, arguments)
+                return each.loaded, bound
+        return self._specialise(given, keywords)
 
     def _specialise(
         self, given: tuple[Any, ...], keywords: Mapping[str, Any]
-    ) -> tuple[Loaded, tuple[Any, ...]]:
+    ) -> tuple[Loaded, Bound]:
         function = self._function
         self._arity = plain_arity(function)  # its code may have been replaced
         examples = self._examples(given, keywords, None)
@@ -214,7 +223,7 @@ class Kernel(Generic[P]):
         if causes and isinstance(causes[0], Read):
             before = known[0].loaded.artifact.interface
             self._recompiles.note(artifact.name, causes[0], before, artifact.interface)
-        return loaded, bound[1]
+        return loaded, bound
 
     def _job(
         self, examples: Mapping[str, Any], keywords: Mapping[str, Any], target: Target | None
@@ -307,9 +316,9 @@ def _warn_of_cpu(arguments: tuple[Any, ...]) -> None:
     if not (_warned_of_cpu or ours) and (default := default_name()) != CPU:
         _warned_of_cpu = True
         warnings.warn(
-            "this launch runs on the CPU, because its arrays are NumPy arrays; to run it on "
+            "this launch runs on the CPU, because its arrays are there; to run it on "
             f"{default}, move them there with fp.asarray",
-            stacklevel=4,
+            stacklevel=5,
         )
 
 
@@ -322,6 +331,8 @@ def kernel(
     contract: bool = True,
     fastmath: bool = False,
     max_depth: int = 64,
+    max_threads: int | None = None,
+    min_blocks: int | None = None,
     pipeline: Pipeline | None = None,
 ) -> Callable[[Callable[P, Any]], Kernel[P]]: ...
 def kernel(
@@ -332,15 +343,18 @@ def kernel(
     contract: bool = True,
     fastmath: bool = False,
     max_depth: int = 64,
+    max_threads: int | None = None,
+    min_blocks: int | None = None,
     pipeline: Pipeline | None = None,
 ) -> Kernel[P] | Callable[[Callable[P, Any]], Kernel[P]]:
     """Marks a function as a kernel. The functions that it calls need no decorator.
 
     `checked` turns bad indices and Python ints that do not fit into exceptions. `contract` lets a
     multiply and an add fuse. `fastmath` also lets float arithmetic be reordered and approximated.
-    Recursion deeper than `max_depth` raises `RecursionError`.
+    Recursion deeper than `max_depth` raises `RecursionError`. `max_threads` is the largest block
+    that may be launched, and `min_blocks` how many of those a multiprocessor should hold at once.
     """
-    options = Options(checked, contract, fastmath, max_depth)
+    options = Options(checked, contract, fastmath, max_depth, max_threads, min_blocks)
 
     def decorate(function: Callable[P, Any]) -> Kernel[P]:
         return Kernel(function, options, Pipeline.default() if pipeline is None else pipeline)

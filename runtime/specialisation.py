@@ -12,8 +12,9 @@ from ..core.errors import LaunchError
 from ..core.layout import slot_codes
 from ..core.reads import Check, Read, Step
 from ..core.types import INT
-from .device import Geometry, Loaded
-from .guards import Guard, make_guard
+from .device import Config, Loaded
+from .geometry import byte_count, threads_in
+from .guards import Bound, Guard, make_guard
 
 
 def signature_of(function: FunctionType) -> inspect.Signature:
@@ -89,11 +90,13 @@ def guard_for(artifact: Artifact, *, exact: bool) -> Guard:
     return make_guard(artifact.interface, parameters, exact=exact)
 
 
-def start(loaded: Loaded, geometry: Geometry, slots: Sequence[Any], owners: object) -> None:
-    if 0 in geometry:
+def start(loaded: Loaded, config: Config, bound: Bound) -> None:
+    if 0 in config[0]:
         return
+    _, slots, owners = bound
+    loaded.check(config[0], config[2])
     try:
-        loaded.launch(geometry, slots, owners)
+        loaded.launch(config, slots, owners)
     except struct.error:
         at = 0
         for parameter in loaded.artifact.layout.parameters:
@@ -104,3 +107,9 @@ def start(loaded: Loaded, geometry: Geometry, slots: Sequence[Any], owners: obje
                 ) from None
             at += len(slot_codes(parameter.type))
         raise
+
+
+def resident_blocks(loaded: Loaded, block: Any, shared_bytes: Any) -> int:
+    sizes = threads_in(block), byte_count(shared_bytes)
+    loaded.check_block(*sizes)
+    return loaded.max_blocks(*sizes)

@@ -16,7 +16,10 @@ from ..job import Artifact, Job, Stage
 from .plans import Plan, Replay
 
 _RECORDS: dict[str, Any] = {cls.__name__: cls for cls in (Diagnostic, Frame, Label, Site, Span)}
-_TEXTS = ("symbol", "prints", "recursive", "assembler_log", "no_binary_reason", "asm", "llvm_ir")
+_AS_THEY_ARE = (
+    *("symbol", "prints", "recursive", "cooperative", "shared_bytes"),
+    *("assembler_log", "no_binary_reason", "asm", "llvm_ir"),
+)
 
 
 class Entry(NamedTuple):
@@ -57,7 +60,7 @@ def _rebuilt(found: Any, files: list[str]) -> Any:
 
 
 def encode(artifact: Artifact, plan: Plan, replay: Replay) -> bytes:
-    fields = {name: getattr(artifact, name) for name in _TEXTS} | {
+    fields = {name: getattr(artifact, name) for name in _AS_THEY_ARE} | {
         "plan": plan,
         "name": artifact.name,
         "target": artifact.target.name,
@@ -85,7 +88,7 @@ def artifact_of(entry: Entry, replay: Replay, job: Job) -> Artifact:
     fields, function = entry.fields, job.source
     sources: dict[str, str] = fields["sources"]
     return Artifact(
-        **{name: fields[name] for name in _TEXTS},
+        **{name: fields[name] for name in _AS_THEY_ARE},
         name=getattr(function, "__name__", ""),
         target=find_target(fields["target"]),
         options=job.options,

@@ -1,14 +1,27 @@
 """The meaning of each function that a kernel can call but the compiler does not trace."""
 
-from . import arrays, atomics, iterables, math_module, numbers, numpy_scalars, objects, threads
+from . import (
+    arrays,
+    atomics,
+    bits,
+    iterables,
+    math_module,
+    numbers,
+    numpy_scalars,
+    objects,
+    threads,
+    vectors,
+)
 
 __all__ = [
     "arrays",
     "atomics",
+    "bits",
     "iterables",
     "math_module",
     "numbers",
     "numpy_scalars",
     "objects",
     "threads",
+    "vectors",
 ]

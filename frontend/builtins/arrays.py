@@ -8,7 +8,7 @@ import numpy as np
 
 from ...core import dtypes
 from ...core.types import INT, ArrayType, ElementType, Field, ScalarType, Space
-from ...dialects.arrays import AllocOp
+from ...dialects.arrays import AllocOp, DynamicSharedOp, dynamic_shared_type
 from ...language import memory
 from ..calls import known
 from ..elements import extent, field_view, stride, view
@@ -51,6 +51,13 @@ def _shared(t: Tracer, shape: Value, dtype: Value) -> Value:
 @builtin(memory.local)
 def _local(t: Tracer, shape: Value, dtype: Value) -> Value:
     return _allocate(t, Space.LOCAL, shape, dtype)
+
+
+@builtin(memory.dynamic_shared)
+def _dynamic_shared(t: Tracer, dtype: Value) -> Value:
+    element = element_named(t, dtype)
+    op = DynamicSharedOp(element)
+    return Array(dynamic_shared_type(element), t.ir.value(op), "fp.dynamic_shared(...)")
 
 
 @builtin(dtypes.dtype, np.dtype)

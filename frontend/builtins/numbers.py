@@ -203,7 +203,11 @@ def _astype(t: Tracer, x: Value, dtype: Value) -> Value:
 
 @_number_method
 def _view(t: Tracer, x: Value, dtype: Value) -> Value:
-    source, to = _numpy_type(t, x, "view"), scalar_named(t, dtype)
+    return view_as(t, x, _numpy_type(t, x, "view"), dtype)
+
+
+def view_as(t: Tracer, x: Value, source: ScalarType, dtype: Value) -> Value:
+    to = scalar_named(t, dtype)
     if source.size != to.size or {source.kind, to.kind} & {"b", "c"}:
         help = "both must be integer or float types of one size"
         t.fail("E0303", f"the bits of a `{source}` cannot be viewed as `{to}`", help)

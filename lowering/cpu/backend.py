@@ -7,14 +7,15 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import IntegerType, StringAttr, i1, i8, i32, i64
 from xdsl.ir import Attribute, Block, SSAValue
 
-from ...core.geometry import Axis, Coordinate
+from ...core.geometry import WARP_SIZE, Axis, Coordinate
 from ...core.layout import Layout
 from ...core.memory_model import Ordering, Scope, Update
+from ...core.settings import Options
 from ...core.targets import Target
 from ...dialects import llvm_ext
-from ..backend import Access, Backend, Context
+from ..backend import Access, Backend, Context, Meeting
 from ..emitter import POINTER, Emitter
-from . import worker
+from . import scheduler, worker
 from .half_floats import define_conversions, uses_half_floats
 
 _OPERATIONS = {Update.EXCHANGE: "xchg", Update.INC: "uinc_wrap", Update.DEC: "udec_wrap"}
@@ -24,12 +25,24 @@ def _ordering(order: Ordering) -> str:
     return "monotonic" if order is Ordering.RELAXED else order.value
 
 
+def _on_board(e: Emitter, context: Context, word: SSAValue | int) -> SSAValue:
+    return e.word(context.own[worker.BOARD], word)
+
+
+def _rank(e: Emitter, context: Context) -> SSAValue:
+    (x, y, z), (width, height) = context.own[:3], context.own[6:8]
+    return e.plus(e.times(e.plus(e.times(z, height), y), width), x)
+
+
 class CpuBackend(Backend):
     OWN_CONTEXT: ClassVar[Sequence[Attribute]] = worker.OWN_CONTEXT
 
-    def __init__(self, target: Target) -> None:
-        super().__init__(target)
-        self._shared_bytes = 0
+    IS_INTERRUPTIBLE: ClassVar[bool] = True
+
+    def __init__(self, target: Target, options: Options) -> None:
+        super().__init__(target, options)
+        self._has_warps = False
+        self._meetings = 0
         self._suspended: Block | None = None
         """In a coroutine, the block that returns to the worker."""
 
@@ -59,7 +72,7 @@ class CpuBackend(Backend):
         if self._suspended is None:
             e.ret()
         else:
-            e.store(e.arguments[-2], e.constant(worker.DONE, i8))
+            e.store(e.arguments[-2], e.constant(scheduler.DONE, i8))
             e.jump(self._suspended)
 
     def _suspend(self, e: Emitter, state: int) -> None:
@@ -77,22 +90,71 @@ class CpuBackend(Backend):
         ).location = e.location
         if uses_half_floats(self.symbols.values()):
             define_conversions(self)
-        return worker.define_worker(self, e, layout, slots, self._shared_bytes, is_coroutine)
+        return worker.define_worker(self, e, layout, slots, is_coroutine, self._has_warps)
 
     def coordinate(self, e: Emitter, context: Context, name: Coordinate, axis: Axis) -> SSAValue:
         return context.own[3 * worker.COORDINATES.index(name) + axis.position]
 
     def shared_memory(self, e: Emitter, context: Context, size: int) -> SSAValue:
-        offset = self._shared_bytes
-        self._shared_bytes += size + -size % 16
+        offset = self.shared_bytes
+        self.shared_bytes += size + -size % 16
         return e.offset(context.own[worker.SHARED], offset)
 
-    def barrier(self, e: Emitter) -> None:
-        self._suspend(e, worker.AT_BARRIER)
+    def dynamic_shared_memory(self, e: Emitter, context: Context) -> tuple[SSAValue, SSAValue]:
+        return context.own[worker.DYNAMIC], context.own[worker.DYNAMIC_BYTES]
 
-    def give_way(self, e: Emitter) -> bool:
-        self._suspend(e, worker.SPINNING)
+    def barrier(self, e: Emitter) -> None:
+        self._suspend(e, scheduler.AT_BARRIER)
+
+    def barrier_count(self, e: Emitter, context: Context, value: SSAValue) -> SSAValue:
+        tally = _on_board(e, context, scheduler.TALLY)
+        e.store(tally, e.plus(e.load(tally), e.resize(value, i64)))
+        self.barrier(e)
+        return e.load(_on_board(e, context, scheduler.COUNT))
+
+    def lane(self, e: Emitter, context: Context) -> SSAValue:
+        return e.binary(llvm.AndOp, _rank(e, context), WARP_SIZE - 1)
+
+    def meet(
+        self, e: Emitter, context: Context, kind: Meeting, *given: SSAValue
+    ) -> SSAValue | None:
+        self._has_warps = True
+        rank, values = _rank(e, context), [e.resize(value, i64) for value in given]
+        # With no mask to wait for, `active` lets through the lanes that are at this very call.
+        self._meetings += kind is Meeting.ACTIVE
+        operation = kind + len(Meeting) * self._meetings * (kind is Meeting.ACTIVE)
+        key = e.plus(values[0] if values else e.constant(0), operation << WARP_SIZE)
+        e.store(_on_board(e, context, e.plus(rank, scheduler.KEYS)), key)
+        own = values[1] if len(values) > 1 else key
+        e.store(_on_board(e, context, e.plus(rank, scheduler.VALUES)), own)
+        self._suspend(e, scheduler.IN_WARP)
+
+        def seen(lane: SSAValue) -> SSAValue:
+            return e.load(_on_board(e, context, e.plus(lane, scheduler.SEEN)))
+
+        if kind is Meeting.SYNC:
+            return None
+        if kind is Meeting.SHUFFLE:
+            return seen(e.binary(llvm.AndOp, values[2], WARP_SIZE - 1))
+        if kind is Meeting.BALLOT:
+            return e.load(_on_board(e, context, scheduler.VOTES))
+        members = e.load(_on_board(e, context, scheduler.MEMBERS))
+        if kind is Meeting.ACTIVE:
+            return members
+        same = scheduler.lanes_where(
+            e, e.constant(WARP_SIZE), lambda lane: e.compare("eq", seen(lane), own)
+        )
+        return e.binary(llvm.AndOp, same, members)
+
+    def give_way(self, e: Emitter, *, is_idle: bool) -> bool:
+        self._suspend(e, scheduler.IDLE if is_idle else scheduler.SPINNING)
         return True
+
+    def begin_waiting(self, e: Emitter, context: Context) -> None:
+        e.store(_on_board(e, context, scheduler.PROGRESS), e.constant(1))
+
+    def is_deadlocked(self, e: Emitter, context: Context) -> SSAValue:
+        return e.compare("ne", e.load(_on_board(e, context, scheduler.DEADLOCK)), 0)
 
     def stack_room(self, e: Emitter, context: Context) -> SSAValue:
         here = e.call("llvm.frameaddress.p0", POINTER, e.constant(0, i32))

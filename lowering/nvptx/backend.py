@@ -1,11 +1,11 @@
 """The hooks for NVIDIA GPUs."""
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, cast
+from typing import ClassVar
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import StringAttr, UnitAttr, bf16, f16, i1, i8, i16, i32, i64
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.dialects.builtin import StringAttr, bf16, f16, i1, i8, i16, i32, i64
+from xdsl.ir import Attribute, SSAValue
 
 from ...core.geometry import Axis, Coordinate
 from ...core.layout import Layout
@@ -13,9 +13,9 @@ from ...core.types import Space
 from ...dialects.assembly import PLACEHOLDER
 from ..backend import Context
 from ..emitter import Emitter, struct_of
-from ..export import CALLING_CONVENTION, CONVERGENT, REGISTER_CLASSES
-from .atomics import PtxAtomics
+from ..export import CALLING_CONVENTION, REGISTER_CLASSES
 from .libdevice import PREFIX
+from .warps import PtxWarps
 
 _REGISTERS = {
     Coordinate.THREAD_IDX: "tid",
@@ -28,7 +28,7 @@ _VERSION_FOR_ASSEMBLY = 88
 _RESERVED_IN_PTX = ("WARP_SZ", "function_name", "inlined_at", "A7")
 
 
-class NvptxBackend(PtxAtomics):
+class NvptxBackend(PtxWarps):
     ADDRESS_SPACES: ClassVar[Mapping[Space, int]] = {
         Space.GENERIC: 0,
         Space.GLOBAL: 1,
@@ -48,7 +48,9 @@ class NvptxBackend(PtxAtomics):
         e.ret()
 
     def finish_kernel(self, e: Emitter, layout: Layout, slots: Sequence[Attribute]) -> str:
-        function = self.define(e, exported=True)
+        bounds = {"maxntid": self.options.max_threads, "minctasm": self.options.min_blocks}
+        attributes = [f'"nvvm.{name}"="{value}"' for name, value in bounds.items() if value]
+        function = self.define(e, *attributes, exported=True)
         function.attributes[CALLING_CONVENTION] = StringAttr("ptx_kernel")
         function.location = e.location
         return e.name
@@ -59,8 +61,20 @@ class NvptxBackend(PtxAtomics):
     def shared_memory(self, e: Emitter, context: Context, size: int) -> SSAValue:
         name, space = f"fencepost.shared.{len(self.symbols)}", self.ADDRESS_SPACES[Space.SHARED]
         type = llvm.LLVMArrayType(size, i8)
+        self.shared_bytes += size + -size % 16
         self.symbols[name] = llvm.GlobalOp(type, name, "internal", space, alignment=16)
         return e.add(llvm.AddressOfOp(name, self.pointer(Space.SHARED))).results[0]
+
+    def dynamic_shared_memory(self, e: Emitter, context: Context) -> tuple[SSAValue, SSAValue]:
+        self.need_ptx(41)
+        name, space = "fencepost$dynamic", self.ADDRESS_SPACES[Space.SHARED]
+        self.symbols[name] = llvm.GlobalOp(
+            llvm.LLVMArrayType(0, i8), name, "external", space, alignment=16
+        )
+        size = e.assembly("mov.u32 $0, %dynamic_smem_size;", "=r", i32, pure=True)
+        return e.add(llvm.AddressOfOp(name, self.pointer(Space.SHARED))).results[0], e.resize(
+            size, i64
+        )
 
     def barrier(self, e: Emitter) -> None:
         # `bar.sync` is older, but undefined where the threads of a warp have diverged.
@@ -90,8 +104,7 @@ class NvptxBackend(PtxAtomics):
             REGISTER_CLASSES[a.type] for a in given
         ]
         packed = struct_of(wanted) if len(wanted) > 1 else next(iter(wanted), None)
-        value = e.assembly(text, ",".join(constraints), packed, *given, pure=pure)
-        cast(Operation, e.block.last_op).attributes[CONVERGENT] = UnitAttr()
+        value = e.assembly(text, ",".join(constraints), packed, *given, pure=pure, convergent=True)
         values = e.unpack(value) if len(wanted) > 1 else [value] * len(wanted)
         return [e.bitcast(*pair) for pair in zip(values, results, strict=True)]
 

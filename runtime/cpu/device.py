@@ -10,8 +10,9 @@ import numpy as np
 from ...compiler.job import Artifact
 from ...core.arrays import CPU
 from ...core.targets import CPU_TARGET, Target
-from ..device import Device, HostBytes, Loaded, Memory
+from ..device import Device, HostBytes, Loaded, Marker, Memory, Queue, Recording
 from .loader import CpuKernel
+from .streams import CpuMarker, CpuRecording, submit
 
 _ALIGNMENT = 64
 
@@ -33,17 +34,32 @@ class CpuDevice(Device):
         owner = np.empty(size + 2 * _ALIGNMENT, np.uint8)
         return Memory(owner.ctypes.data + -owner.ctypes.data % _ALIGNMENT, owner)
 
-    def clear(self, address: int, size: int) -> None:
-        ctypes.memset(address, 0, size)
+    def allocate_pinned(self, size: int) -> HostBytes:
+        return np.empty(size, np.uint8)
 
-    def copy(self, target: int, source: int, size: int) -> None:
-        ctypes.memmove(target, source, size)
+    def clear(self, memory: Memory, size: int) -> None:
+        submit(None, lambda: ctypes.memset(memory.address, 0, size))
 
-    def write(self, address: int, data: HostBytes) -> None:
-        ctypes.memmove(address, data.ctypes.data, data.size)
+    def copy(self, target: Memory, source: Memory, size: int, queue: Queue | None = None) -> None:
+        submit(queue, lambda: ctypes.memmove(target.address, source.address, size))
+
+    def write(self, memory: Memory, data: HostBytes) -> None:
+        ctypes.memmove(memory.address, data.ctypes.data, data.size)
 
     def read(self, address: int, data: HostBytes) -> None:
         ctypes.memmove(data.ctypes.data, address, data.size)
 
-    def synchronize(self) -> None:
+    def share(self, memory: Memory, stream: int | None) -> None:
+        """There is no pending work to wait for."""
+
+    def synchronize(self, queue: Queue | None = None) -> None:
         """A launch on the CPU has finished, or raised, when it returns."""
+
+    def new_queue(self) -> Queue:
+        return Queue(0, device=CPU)
+
+    def new_marker(self) -> Marker:
+        return CpuMarker()
+
+    def new_recording(self) -> Recording:
+        return CpuRecording()

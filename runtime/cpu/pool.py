@@ -21,25 +21,23 @@ class Pool:
 
     def _reset(self) -> None:
         self._tasks = SimpleQueue[tuple[Callable[[], None], threading.Lock]]()
-        self._size = 0
+        self._idle = threading.Semaphore(0)
         self._growing = threading.Lock()
 
-    def submit(self, task: Callable[[], None], workers: int) -> threading.Lock:
-        """Runs `task` on one of at least `workers` threads. The lock is held until it is done."""
-        if self._size < workers:
-            self._grow(workers)
+    def submit(self, task: Callable[[], None]) -> threading.Lock:
+        """Starts `task` at once, since others may wait for it. The lock is held until it ends."""
+        if not self._idle.acquire(blocking=False):
+            self._grow()
         running = threading.Lock()
         running.acquire()
         self._tasks.put((task, running))
         return running
 
-    def _grow(self, size: int) -> None:
+    def _grow(self) -> None:
         with self._growing:
             usual = threading.stack_size(STACK_BYTES)
             try:
-                while self._size < size:
-                    threading.Thread(target=self._work, name="fencepost-cpu", daemon=True).start()
-                    self._size += 1
+                threading.Thread(target=self._work, name="fencepost-cpu", daemon=True).start()
             finally:
                 threading.stack_size(usual)
 
@@ -48,4 +46,5 @@ class Pool:
             task, running = self._tasks.get()
             task()
             del task  # it keeps the launch's arrays alive
+            self._idle.release()
             running.release()

@@ -12,6 +12,8 @@ class Context:
     def __init__(self, device: Any) -> None:
         self.handle = driver.call("cuDevicePrimaryCtxRetain", device)
         self.address = int(self.handle)
+        # To the CUDA runtime no context means GPU 0, so that one may stay where there was none.
+        self._stays_over = (self.address,) if int(device) else (self.address, 0)
 
     @contextmanager
     def current(self) -> Generator[None]:
@@ -22,7 +24,7 @@ class Context:
         try:
             yield
         finally:
-            if previous not in (0, self.address):
+            if previous not in self._stays_over:
                 driver.call("cuCtxSetCurrent", previous)
 
     def call(self, function: str, *arguments: Any) -> Any:
@@ -37,4 +39,5 @@ class Context:
         # It fails only if the context is lost, which has been or will be reported where it matters.
         with suppress(driver.DriverError):
             if not driver.in_forked_child():
-                self.call(function, resource)
+                with self.current(), driver.outside_any_capture():
+                    driver.call(function, resource)

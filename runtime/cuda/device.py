@@ -7,15 +7,14 @@ from ...compiler.building import getting_ready
 from ...compiler.job import Artifact
 from ...core.errors import LaunchError
 from ...core.targets import Target, nvidia_target
-from ..device import Device, HostBytes, Loaded, Memory
+from ..device import Device, HostBytes, Loaded, Marker, Memory, Queue, Recording, queue_on
 from . import driver
 from .context import Context
 from .loader import CudaKernel
 from .mailbox import Mailbox
-
-
-class _Allocation:
-    """Its memory is freed when it is collected. `cuMemFree` first waits for running kernels."""
+from .memory import MemoryPool
+from .ordering import LEGACY, Ordering, Owner, is_capturing
+from .streams import CudaMarker, CudaRecording, new_queue
 
 
 class CudaDevice(Device):
@@ -38,7 +37,11 @@ class CudaDevice(Device):
         self.target = target
         with getting_ready():
             self._context = Context(handle)
-        self._mailbox = Mailbox(self._context)
+        self._ordinal = ordinal
+        self._ordering = Ordering(self._context, self.name)
+        with self._context.current(), driver.outside_any_capture():
+            self._mailbox = Mailbox(self._context, self._ordering)
+            self._pool = MemoryPool(self._context, self._ordering, ordinal)
         atexit.register(self._collect_at_exit)
 
     def _collect_at_exit(self) -> None:
@@ -50,27 +53,65 @@ class CudaDevice(Device):
         return target.family == self.target.family and target.capability <= self.target.capability
 
     def load(self, artifact: Artifact) -> Loaded:
-        return CudaKernel(artifact, self._context, self._mailbox)
+        return CudaKernel(artifact, self._ordinal, self._context, self._mailbox, self._ordering)
 
     def allocate(self, size: int) -> Memory:
-        address, owner = self._context.call("cuMemAlloc", max(4, size + -size % 4)), _Allocation()
-        self._context.release_with(owner, "cuMemFree", address)
-        return Memory(int(address), owner)
+        queue = queue_on(self.name, None) or LEGACY
+        if queue.recording:
+            return self._pool.allocate(size, LEGACY, may_wait=False)
+        return self._pool.allocate(size, queue, may_wait=True)
 
-    def clear(self, address: int, size: int) -> None:
-        self._context.call("cuMemsetD8", address, 0, size)
+    def allocate_pinned(self, size: int) -> HostBytes:
+        return self._pool.allocate_pinned(size)
 
-    def copy(self, target: int, source: int, size: int) -> None:
-        self._context.call("cuMemcpyDtoD", target, source, size)
+    def clear(self, memory: Memory, size: int) -> None:
+        def work(stream: int) -> None:
+            driver.call("cuMemsetD8Async", memory.address, 0, size, stream)
 
-    def write(self, address: int, data: HostBytes) -> None:
+        self._ordering.submit(None, [memory.owner], work)
+
+    def copy(self, target: Memory, source: Memory, size: int, queue: Queue | None = None) -> None:
+        def work(stream: int) -> None:
+            driver.call("cuMemcpyAsync", target.address, source.address, size, stream)
+
+        self._ordering.submit(queue, [target.owner, source.owner], work)
+
+    def write(self, memory: Memory, data: HostBytes) -> None:
         if data.size:
-            self._context.call("cuMemcpyHtoD", address, data.ctypes.data, data.size)
+            stream, source = memory.owner.usage.last, data.ctypes.data
+            with self._context.current(), driver.outside_any_capture():
+                driver.call("cuMemcpyHtoDAsync", memory.address, source, data.size, stream)
+                driver.call("cuStreamSynchronize", stream)  # `data` may be pinned, and change
 
     def read(self, address: int, data: HostBytes) -> None:
         self.synchronize()
         if data.size:
             self._context.call("cuMemcpyDtoH", data.ctypes.data, address, data.size)
 
-    def synchronize(self) -> None:
-        self._mailbox.collect()
+    def share(self, memory: Memory, stream: int | None) -> None:
+        if isinstance(memory.owner, Owner):
+            memory.owner.usage.is_shared = True
+        if stream is not None:
+            # By way of the legacy stream, since the consumer's may not outlive the call.
+            self._ordering.submit(LEGACY, [memory.owner], lambda _: self._hand_to(Queue(stream)))
+
+    def _hand_to(self, queue: Queue) -> None:
+        if not is_capturing(queue):
+            self._ordering.wait(queue, LEGACY)
+
+    def synchronize(self, queue: Queue | None = None) -> None:
+        if queue:
+            self._context.call("cuStreamSynchronize", queue.handle)
+            self._mailbox.collect_if_written()
+        else:
+            self._mailbox.collect()
+            self._pool.free_waiting()
+
+    def new_queue(self) -> Queue:
+        return new_queue(self._context, self.name, is_blocking=True)
+
+    def new_marker(self) -> Marker:
+        return CudaMarker(self._context, self._mailbox)
+
+    def new_recording(self) -> Recording:
+        return CudaRecording(self._context, self._mailbox, self._ordering, self.name)

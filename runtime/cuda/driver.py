@@ -4,6 +4,8 @@ import functools
 import importlib
 import os
 import warnings
+from collections.abc import Generator
+from contextlib import contextmanager
 from typing import Any
 
 from ...core.errors import LaunchError
@@ -43,6 +45,10 @@ def failure(function: str, code: Any) -> Exception:
             "\nhelp: this process cannot use the GPU again; if a kernel has `checked=False`, "
             "run it with checks to find the bad index"
         )
+    if "STREAM_CAPTURE" in code.name:
+        message += (
+            "\nhelp: no thread may wait for the GPU, or read from it, while one records a graph"
+        )
     return DriverError(message, code.name)
 
 
@@ -52,6 +58,28 @@ def call(function: str, *arguments: Any) -> Any:
     if code:
         raise failure(function, code)
     return results[0] if len(results) == 1 else tuple(results) or None
+
+
+@contextmanager
+def outside_any_capture() -> Generator[None]:
+    """Allows the calls that would otherwise spoil a graph that some thread is recording."""
+    relaxed = api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    before = call("cuThreadExchangeStreamCaptureMode", relaxed)
+    try:
+        yield
+    finally:
+        call("cuThreadExchangeStreamCaptureMode", before)
+
+
+def gpu_of(address: int) -> int | None:
+    """The ordinal of the GPU that has this address."""
+    if not gpu_count():
+        return None
+    attribute = api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    code, ordinal = api().cuPointerGetAttribute(attribute, address)
+    if code and in_forked_child():
+        raise failure("cuPointerGetAttribute", code)
+    return None if code else int(ordinal)
 
 
 def in_forked_child() -> bool:

@@ -1,17 +1,20 @@
 """Loads a kernel onto a GPU, and launches it."""
 
 import ctypes
+import functools
 import os
 import re
 from collections.abc import Sequence
 from typing import Any
 
 from ...compiler.job import Artifact
+from ...core import status
 from ...core.errors import LaunchError
-from ..device import Geometry, Loaded
+from ..device import Config, Geometry, Loaded, current
 from . import driver
 from .context import Context
 from .mailbox import Mailbox
+from .ordering import Ordering, Owner
 
 _CUBIN_REFUSED = (
     "CUDA_ERROR_INVALID_IMAGE",
@@ -24,49 +27,98 @@ _LOG_BYTES = 1 << 16
 
 
 class CudaKernel(Loaded):
-    def __init__(self, artifact: Artifact, context: Context, mailbox: Mailbox) -> None:
-        super().__init__(artifact)
-        self._context, self._mailbox = context, mailbox
-        with context.current():
+    def __init__(
+        self,
+        artifact: Artifact,
+        ordinal: int,
+        context: Context,
+        mailbox: Mailbox,
+        ordering: Ordering,
+    ) -> None:
+        self._ordinal, self._context = ordinal, context
+        self._mailbox, self._ordering = mailbox, ordering
+        self._api = driver.api()
+        super().__init__(artifact, self._of_device("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"))
+        with context.current(), driver.outside_any_capture():
             module, log = _load_cubin(artifact) or _load_ptx(artifact)
             context.release_with(self, "cuModuleUnload", module)
             self._function = driver.call("cuModuleGetFunction", module, artifact.symbol.encode())
-            self._max_threads = self._attribute("MAX_THREADS_PER_BLOCK")
             if artifact.recursive:
                 _reserve_stack(artifact, log)
+            self.static_shared_bytes = self._of_function("SHARED_SIZE_BYTES")
+            self._dynamic_bytes = self._of_function("MAX_DYNAMIC_SHARED_SIZE_BYTES")
+            if (most := self._of_function("MAX_THREADS_PER_BLOCK")) < self.most_threads:
+                self.most_threads = most
+                self.why_most_threads = (
+                    f"since each needs {self._of_function('NUM_REGS')} registers\n"
+                    "help: launch smaller blocks, or give `max_threads`, so that it uses fewer"
+                )
         if artifact.prints:
             mailbox.prepare_for_output()
         self._parameters = ctypes.create_string_buffer(artifact.layout.size)
         start, offsets = ctypes.addressof(self._parameters), artifact.layout.offsets
         self._pointers = (ctypes.c_void_p * len(offsets))(*(start + offset for offset in offsets))
         self._pointers_address = ctypes.addressof(self._pointers)
-        self._api = driver.api()
-        self._stream = self._api.CUstream(0)
+        self._legacy = self._api.CUstream(0)
 
-    def _attribute(self, name: str) -> int:
-        attribute = getattr(driver.api().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
-        return self._context.call("cuFuncGetAttribute", attribute, self._function)
+    def _of_device(self, name: str) -> int:
+        attribute = getattr(self._api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return driver.call("cuDeviceGetAttribute", attribute, self._ordinal)
 
-    def launch(self, geometry: Geometry, slots: Sequence[Any], owners: object) -> None:
-        if (threads := geometry[3] * geometry[4] * geometry[5]) > self._max_threads:
-            raise LaunchError(
-                f"the block has {threads} threads, and the limit for `{self.artifact.name}` is "
-                f"{self._max_threads}, since each needs {self._attribute('NUM_REGS')} registers"
+    def _of_function(self, name: str) -> int:
+        attribute = getattr(self._api.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+        return driver.call("cuFuncGetAttribute", attribute, self._function)
+
+    def _allow(self, shared_bytes: int) -> None:
+        """A kernel has to ask for more than 48 KiB."""
+        with self._mailbox.lock:
+            if shared_bytes > self._dynamic_bytes:
+                name = (
+                    self._api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                )
+                self._context.call("cuFuncSetAttribute", self._function, name, shared_bytes)
+                self._dynamic_bytes = shared_bytes
+
+    def max_blocks(self, threads: int, shared_bytes: int) -> int:
+        self._allow(shared_bytes)
+        query = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
+        each = self._context.call(query, self._function, threads, shared_bytes)
+        return each * self._of_device("MULTIPROCESSOR_COUNT")
+
+    def launch(self, config: Config, slots: Sequence[Any], owners: Sequence[Any]) -> None:
+        geometry, queue, shared_bytes = config
+        if shared_bytes > self._dynamic_bytes:
+            self._allow(shared_bytes)
+        if self.artifact.cooperative:
+            owners = (*owners, self._mailbox.grid_barrier)
+        elif not (queue or current.queue):
+            for owner in owners:
+                if type(owner) is not Owner or owner.usage.last:
+                    break
+            else:  # the usual case, in which there is nothing to order
+                code, context = self._api.cuCtxGetCurrent()
+                if not code and int(context) == self._context.address:
+                    with self._mailbox.lock:
+                        self._start(geometry, shared_bytes, slots, self._legacy)
+                    return
+        work = functools.partial(self._start, geometry, shared_bytes, slots)
+        self._ordering.submit(queue, owners, work, [self])
+
+    def _start(
+        self, geometry: Geometry, shared_bytes: int, slots: Sequence[Any], stream: Any
+    ) -> None:
+        mailbox, function, parameters = self._mailbox, self._function, self._pointers_address
+        self.packer.pack_into(self._parameters, 0, mailbox.address, next(self.tokens), *slots)
+        mailbox.launched[self.identity] = self
+        if self.artifact.cooperative:
+            driver.call("cuMemsetD8Async", mailbox.address + 8 * status.GRID_BARRIER, 0, 8, stream)
+            driver.call(
+                "cuLaunchCooperativeKernel", function, *geometry, shared_bytes, stream, parameters
             )
-        code, current = self._api.cuCtxGetCurrent()
-        if code or int(current) != self._context.address:
-            with self._context.current():
-                return self.launch(geometry, slots, owners)
-        mailbox = self._mailbox
-        with mailbox.lock:
-            self.packer.pack_into(self._parameters, 0, mailbox.address, next(self.tokens), *slots)
-            mailbox.launched[self.identity] = self
-            (code,) = self._api.cuLaunchKernel(
-                self._function, *geometry, 0, self._stream, self._pointers_address, 0
-            )
+            return
+        (code,) = self._api.cuLaunchKernel(function, *geometry, shared_bytes, stream, parameters, 0)
         if code:
             raise driver.failure("cuLaunchKernel", code)
-        return None
 
 
 def _load_cubin(artifact: Artifact) -> tuple[Any, str] | None:

@@ -1,7 +1,6 @@
 """One GPU's status block, and the host memory in which its kernels leave exceptions and output."""
 
 import ctypes
-import threading
 from typing import Any
 
 import numpy as np
@@ -11,16 +10,19 @@ from ..device import Loaded
 from ..reports import exception_from, write_output
 from . import driver
 from .context import Context
+from .ordering import LEGACY, Ordering, Owner, Usage
 
 
 class Mailbox:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self.lock = threading.RLock()
+    def __init__(self, context: Context, ordering: Ordering) -> None:
+        self._context, self._ordering = context, ordering
+        self.lock = ordering.lock
         """Held to launch, so that nothing runs while the mailbox is being emptied."""
         self.launched: dict[int, Loaded] = {}
         """The kernels that may still be running, by identity. This also keeps them loaded."""
         self.address = int(context.call("cuMemAlloc", 8 * status.STATUS_WORDS))
+        self.grid_barrier = Owner(Usage(LEGACY, is_exclusive=True))
+        """The status block has one grid barrier, so the launches that use it take turns."""
         self._initial = np.zeros(status.STATUS_WORDS, np.uint64)
         self._record = self._map(status.RECORD_WORDS, status.RECORD_ADDRESS)
         self._output: Any = None
@@ -38,19 +40,28 @@ class Mailbox:
     def _reset(self, start: int = 0, end: int = status.STATUS_WORDS) -> None:
         part = self._initial[start:end]
         self._context.call("cuMemcpyHtoD", self.address + 8 * start, part.ctypes.data, part.nbytes)
+        self._context.call("cuStreamSynchronize", 0)  # non-blocking streams would not wait for it
 
     def prepare_for_output(self) -> None:
-        with self.lock:
+        with self.lock, self._context.current(), driver.outside_any_capture():
             if self._output is None:
                 self._output = self._map(status.OUTPUT_WORDS, status.OUTPUT_ADDRESS)
                 self._reset(status.OUTPUT_ADDRESS, status.OUTPUT_ADDRESS + 1)
+
+    def collect_if_written(self) -> None:
+        """For a wait that is narrower than the GPU. It widens only if there is news."""
+        if self._record[status.RECORD_TOKEN] or (self._output is not None and self._output[0]):
+            self.collect()
+        self._ordering.drop_finished()
 
     def collect(self) -> None:
         """Waits for the GPU, prints what its kernels printed, and raises what the first raised."""
         self._context.call("cuCtxSynchronize")  # the long wait, during which others may launch
         with self.lock:
             self._context.call("cuCtxSynchronize")
-            launched, self.launched = self.launched, {}
+            launched: dict[int, Any] = self.launched | self._ordering.captured
+            self.launched = {}
+            self._ordering.drop_finished()
             words, cursor = list[int](), np.zeros(1, np.uint64)
             if self._output is not None and self._output[0]:
                 address = self.address + 8 * status.OUTPUT_CURSOR

@@ -36,6 +36,15 @@ def everything(a, cells):
     fp.atomic.store(cells, 0, countdown(len(a)))
     fp.atomic.add(a, 0, 1e17, order="relaxed")
     fp.atomic.update(fp.shared(3, np.int8), 2, abs)
+    fp.store_vector(a, 0, fp.load_vector(a, 4, 2))
+    fp.copy_async(fp.dynamic_shared(np.float32), fp.warp.lane, a, fp.warp.active())
+    fp.commit_copies()
+    fp.wait_copies()
+    fp.warp.sync()
+    fp.grid.sync()
+    cells[fp.block.count(last)] = fp.warp.shuffle(fp.warp.match_any(last), 3)
+    halves = fp.shared((16, 16), np.float16)
+    a[0] = fp.warp.mma(halves, halves[:, :8])[0]
     if len(a) > 5:
         return
     else:  # noqa: RET505

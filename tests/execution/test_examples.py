@@ -1,5 +1,7 @@
 """The examples run on every device."""
 
+import shutil
+
 import numpy as np
 import pytest
 from support import ROOT, example, quiet_numpy, run_python
@@ -32,7 +34,25 @@ def test_dual_numbers(capsys):
     assert "match the exact ones" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["ticket_lock", "work_queue", "hash_table"])
+@pytest.mark.parametrize(
+    "name", ["ticket_lock", "work_queue", "hash_table", "matrix_product", "heat"]
+)
 def test_examples_that_check_their_own_results(name, device, capsys):
     example(name)["main"]()
     assert f"on {device}" in capsys.readouterr().out
+
+
+def test_the_pytorch_op_under_torch_compile(device, capsys):
+    pytest.importorskip("torch", reason="PyTorch is not installed")
+    example("torch_op")["main"]()
+    assert f"on {device}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
+@pytest.mark.parametrize("name", ["matrix_product", "heat"])
+def test_the_sanitizer_finds_nothing(name, tool, device):
+    """`tests/sanitize_examples.py` does this for every example."""
+    if device == "cpu" or not shutil.which("compute-sanitizer"):
+        pytest.skip("compute-sanitizer needs a GPU and the CUDA toolkit")
+    done = run_python(ROOT / "tests" / "sanitize_examples.py", "--tools", tool, "--examples", name)
+    assert done.returncode == 0, done.stdout

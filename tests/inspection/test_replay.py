@@ -21,12 +21,16 @@ def run_example(name):
     """Each asserts its own results, or gives some to compare."""
     if name == "dask_blocks":
         pytest.importorskip("dask.distributed", reason="Dask is not installed")
+    if name == "torch_op":
+        pytest.importorskip("torch", reason="PyTorch is not installed")
     module = example(name)
     if name == "dask_blocks":
         return module["on_a_worker"](module["plane"](20)).tolist()
     if name == "histogram":
         counts, expected = module["count_bytes"](ROOT / "LICENSE")
         assert np.array_equal(counts.numpy(), expected)
+    elif name == "torch_op":
+        module["check"](module["swish"])
     elif name == "ray_tracer":
         return module["picture"](18, 32).tolist()
     else:

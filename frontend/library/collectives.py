@@ -1,0 +1,139 @@
+"""Shuffles, reductions and scans, among whichever threads are still there."""
+
+from typing import Any
+
+import numpy as np
+
+from ...core.geometry import MAX_THREADS, WARP_SIZE
+from ...language import atomic, block
+from ...language.bits import trailing_zeros
+from ...language.compile_time import static_range
+from ...language.memory import shared
+from ...language.threads import block_dim, thread_idx
+from .primitives import ballot, get, lane, put, slots_like, take
+
+EVERY_LANE = 2**WARP_SIZE - 1
+_STEPS = WARP_SIZE.bit_length() - 1
+
+
+def checked_mask(mask: int) -> int:
+    """On a GPU, a lane that is not in its own mask would end the whole context."""
+    if not mask >> lane() & 1:
+        raise ValueError(f"lane {lane()} is not in its own mask, {mask & EVERY_LANE:#x}")
+    return mask & EVERY_LANE
+
+
+def shuffle(mask: int, v: Any, source: int) -> Any:
+    is_there = ballot(mask, True) >> (source & WARP_SIZE - 1) & 1
+    return take(mask, v, source if 0 <= source < WARP_SIZE and is_there else lane())
+
+
+def _previous(members: int) -> int:
+    """The nearest lane below this one among `members`, or -1."""
+    return (members & (1 << lane()) - 1).bit_length() - 1
+
+
+def _inclusive(mask: int, members: int, op: Any, v: Any) -> Any:
+    """At each step a lane doubles the run of members that its value covers."""
+    has_gaps, source = members & members + 1, _previous(members)
+    for step in static_range(_STEPS):
+        safe = source if source >= 0 else lane()
+        earlier = take(mask, v, safe)
+        if source >= 0:
+            v = op(earlier, v)
+        if has_gaps:
+            further = int(take(mask, np.int32(source), safe))
+            source = further if source >= 0 else -1
+        else:
+            source = lane() - (2 << step)
+    return v
+
+
+def _total(mask: int, members: int, op: Any, v: Any) -> Any:
+    if members != EVERY_LANE:
+        return take(mask, _inclusive(mask, members, op, v), members.bit_length() - 1)
+    for step in static_range(_STEPS):
+        other = take(mask, v, lane() ^ 1 << step)
+        low, high = (other, v) if lane() & 1 << step else (v, other)
+        v = op(low, high)
+    return v
+
+
+def warp_reduce(mask: int, op: Any, v: Any) -> Any:
+    return _total(mask, ballot(mask, True), op, v)
+
+
+def _after(op: Any, start: Any, mask: int, members: int, running: Any, exclusive: bool) -> Any:
+    """A lane's result, given `start` for all that comes before its warp."""
+    if not exclusive:
+        return running if start is None else op(start, running)
+    source = _previous(members)
+    earlier = take(mask, running, source if source >= 0 else lane())
+    return op(start, earlier) if source >= 0 else start
+
+
+def warp_scan(mask: int, op: Any, v: Any, init: Any, exclusive: bool) -> Any:
+    members = ballot(mask, True)
+    return _after(op, init, mask, members, _inclusive(mask, members, op, v), exclusive)
+
+
+def _warp_number() -> int:
+    return (thread_idx.x + block_dim.x * (thread_idx.y + block_dim.y * thread_idx.z)) // WARP_SIZE
+
+
+def _publish(members: int, total: Any) -> tuple[Any, int]:
+    """Shares each warp's total, which its last lane has. Also gives the mask of the live warps."""
+    slots, flags = slots_like(total, MAX_THREADS // WARP_SIZE), shared(1, np.uint32)
+    threads, speaks = block_dim.x * block_dim.y * block_dim.z, members >> lane() == 1
+    # This barrier also waits for the threads that are still reading the last round's totals.
+    is_whole = block.count(True) == threads
+    if speaks:
+        put(slots, _warp_number(), total)
+    if not is_whole:
+        if speaks:
+            atomic.and_(flags, 0, 0, order="relaxed", scope="block")
+        block.sync()
+        if speaks:
+            atomic.or_(flags, 0, 1 << _warp_number(), order="relaxed", scope="block")
+    block.sync()
+    return slots, (1 << (threads + WARP_SIZE - 1) // WARP_SIZE) - 1 if is_whole else int(flags[0])
+
+
+def _fold(op: Any, slots: Any, warps: int, like: Any) -> Any:
+    """Combines the totals of these warps, of which there is at least one."""
+    total = get(slots, trailing_zeros(warps), like)
+    while warps := warps & warps - 1:
+        total = op(total, get(slots, trailing_zeros(warps), like))
+    return total
+
+
+def block_reduce(op: Any, v: Any) -> Any:
+    members = ballot(EVERY_LANE, True)
+    total = _total(EVERY_LANE, members, op, v)
+    slots, warps = _publish(members, total)
+    return _fold(op, slots, warps, total)
+
+
+def block_scan(op: Any, v: Any, init: Any, exclusive: bool) -> Any:
+    members = ballot(EVERY_LANE, True)
+    running = _inclusive(EVERY_LANE, members, op, v)
+    slots, warps = _publish(members, running)
+    if earlier := warps & (1 << _warp_number()) - 1:
+        start = _fold(op, slots, earlier, running)
+        start = start if init is None else op(init, start)
+        return _after(op, start, EVERY_LANE, members, running, exclusive)
+    return _after(op, init, EVERY_LANE, members, running, exclusive)
+
+
+def check_tiles(a: Any, b: Any) -> None:
+    if a.shape[0] != 16 or a.shape[1] != 16 or b.shape[0] != 16 or b.shape[1] != 8:
+        raise ValueError(
+            f"`mma` needs the shapes (16, 16) and (16, 8), not {a.shape} and {b.shape}"
+        )
+    if ballot(EVERY_LANE, True) != EVERY_LANE:
+        raise ValueError("`mma` needs all 32 lanes of a warp")
+
+
+def store_tile(c: Any, tile: Any) -> None:
+    row, column = lane() // 4, 2 * (lane() % 4)
+    c[row, column], c[row, column + 1], c[row + 8, column], c[row + 8, column + 1] = tile

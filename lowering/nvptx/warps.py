@@ -1,0 +1,88 @@
+"""Warp operations, tensor cores and asynchronous copies in PTX."""
+
+from abc import ABC
+from collections.abc import Sequence
+
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import f32, i32, i64
+from xdsl.ir import SSAValue
+
+from ...core.geometry import WARP_SIZE
+from ...core.types import BFLOAT16, ScalarType
+from ..backend import Context, Meeting
+from ..emitter import Emitter, struct_of
+from .atomics import PtxAtomics
+
+
+class PtxWarps(PtxAtomics, ABC):
+    def lane(self, e: Emitter, context: Context) -> SSAValue:
+        return e.resize(e.call("llvm.nvvm.read.ptx.sreg.laneid", i32), i64)
+
+    def meet(
+        self, e: Emitter, context: Context, kind: Meeting, *given: SSAValue
+    ) -> SSAValue | None:
+        self.need_ptx(62 if kind is Meeting.ACTIVE else 60)
+        match kind:
+            case Meeting.ACTIVE:
+                return e.call("llvm.nvvm.activemask", i32)
+            case Meeting.SYNC:
+                return e.call("llvm.nvvm.bar.warp.sync", None, *given)
+            case Meeting.BALLOT:
+                return e.call("llvm.nvvm.vote.ballot.sync", i32, *given)
+            case Meeting.SHUFFLE:
+                return e.call(
+                    "llvm.nvvm.shfl.sync.idx.i32", i32, *given, e.constant(WARP_SIZE - 1, i32)
+                )
+            case Meeting.MATCH if self.target.capability >= 70:
+                return e.call("llvm.nvvm.match.any.sync.i32", i32, *given)
+            case Meeting.MATCH:
+                return self._match_by_ballots(e, *given)
+
+    def _match_by_ballots(self, e: Emitter, mask: SSAValue, value: SSAValue) -> SSAValue:
+        def ballot(condition: SSAValue) -> SSAValue:
+            return e.call("llvm.nvvm.vote.ballot.sync", i32, mask, condition)
+
+        same = e.stack(4, 4)
+        e.store(same, ballot(e.compare("eq", value, value)))
+        with e.counting(e.constant(32, i32)) as bit:
+            is_set = e.compare("ne", e.binary(llvm.AndOp, e.binary(llvm.LShrOp, value, bit), 1), 0)
+            ones = ballot(is_set)
+            agreeing = e.select(is_set, ones, e.binary(llvm.XOrOp, ones, -1))
+            e.store(same, e.binary(llvm.AndOp, e.load(same, i32), agreeing))
+        return e.load(same, i32)
+
+    def barrier_count(self, e: Emitter, context: Context, value: SSAValue) -> SSAValue:
+        self.need_ptx(60)
+        return e.assembly("barrier.red.popc.u32 $0, 0, $1;", "=r,b", i32, value, convergent=True)
+
+    def multiply_tiles(
+        self,
+        e: Emitter,
+        element: ScalarType,
+        a: Sequence[SSAValue],
+        b: Sequence[SSAValue],
+        tile: Sequence[SSAValue],
+    ) -> Sequence[SSAValue]:
+        halves = [e.resize(e.as_integer(half), i32) for half in (*a, *b)]
+        pairs = zip(halves[::2], halves[1::2], strict=True)
+        words = [e.binary(llvm.OrOp, low, e.binary(llvm.ShlOp, high, 16)) for low, high in pairs]
+        kind = "bf16" if element is BFLOAT16 else "f16"
+        text = (
+            f"mma.sync.aligned.m16n8k16.row.col.f32.{kind}.{kind}.f32 "
+            "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13};"
+        )
+        constraints = ",".join(["=f"] * 4 + ["r"] * 6 + ["f"] * 4)
+        result = struct_of([f32] * 4)
+        return e.unpack(
+            e.assembly(text, constraints, result, *words, *tile, pure=True, convergent=True)
+        )
+
+    def copy_async(self, e: Emitter, target: SSAValue, source: SSAValue, size: int) -> None:
+        cache = "cg" if size == 16 else "ca"  # only 16 bytes can go past the first-level cache
+        e.assembly(
+            f"cp.async.{cache}.shared.global [$0], [$1], {size};", "l,l", None, target, source
+        )
+
+    def group_copies(self, e: Emitter, pending: int | None) -> None:
+        ending = "commit_group" if pending is None else f"wait_group {pending}"
+        e.assembly(f"cp.async.{ending};", "", None)

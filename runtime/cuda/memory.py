@@ -1,0 +1,110 @@
+"""A GPU's stream-ordered memory pool, in which neither allocating nor freeing waits for the GPU."""
+
+import ctypes
+import weakref
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ..device import HostBytes, Memory, Queue
+from . import driver
+from .context import Context
+from .ordering import LEGACY, Ordering, Owner, Usage, is_capturing
+
+KEPT_BYTES = 256 << 20
+"""What the pool holds on to when it is idle, and how much shared memory may wait to be freed."""
+_LEAST_BYTES = 64 << 10
+"""What a waiting allocation counts for, so that small ones do not pile up either."""
+
+
+class MemoryPool:
+    def __init__(self, context: Context, ordering: Ordering, ordinal: int) -> None:
+        self._context, self._ordering = context, ordering
+        self._waiting: list[tuple[int, int]] = []
+        """Dropped memory that unseen work may still use. It is freed once the whole GPU is idle."""
+        self._waiting_bytes = 0
+        self._pool: Any = None
+        api = driver.api()
+        supported = api.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
+        if context.call("cuDeviceGetAttribute", supported, ordinal):
+            # One of our own, since the settings of the default pool belong to the whole process.
+            wanted = api.CUmemPoolProps()
+            wanted.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+            wanted.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+            wanted.location.id = ordinal
+            self._pool = context.call("cuMemPoolCreate", wanted)
+            threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+            context.call("cuMemPoolSetAttribute", self._pool, threshold, api.cuuint64_t(KEPT_BYTES))
+
+    def allocate(self, size: int, queue: Queue, may_wait: bool) -> Memory:
+        size = max(4, size + -size % 4)
+        with self._context.current(), driver.outside_any_capture():
+            if may_wait and self._waiting_bytes > KEPT_BYTES:
+                self.free_waiting()
+            try:
+                address = self._take(size, queue)
+            except MemoryError:
+                if not may_wait:
+                    raise
+                address = self._take_after_freeing(size, queue)
+        owner = Owner(Usage(queue))
+        weakref.finalize(owner, self._free, address, size, owner.usage).atexit = False
+        return Memory(address, owner)
+
+    def _take(self, size: int, queue: Queue) -> int:
+        if self._pool is None:
+            return int(driver.call("cuMemAlloc", size))
+        return int(driver.call("cuMemAllocFromPoolAsync", size, self._pool, queue.handle))
+
+    def _take_after_freeing(self, size: int, queue: Queue) -> int:
+        driver.call("cuCtxSynchronize")
+        self._ordering.drop_finished()
+        self.free_waiting()
+        driver.call("cuCtxSynchronize")
+        try:
+            return self._take(size, queue)
+        except MemoryError:
+            free, total = driver.call("cuMemGetInfo")
+            raise MemoryError(
+                f"the GPU is out of memory: {size:,} bytes were asked for, and {free:,} of its "
+                f"{total:,} are free\nhelp: delete arrays that are no longer needed; PyTorch, CuPy "
+                "and JAX also keep memory in pools of their own"
+            ) from None
+
+    def _give_back(self, address: int, queue: Queue) -> None:
+        if self._pool is None:
+            driver.call("cuMemFree", address)
+        else:
+            driver.call("cuMemFreeAsync", address, queue.handle)
+
+    def _free(self, address: int, size: int, usage: Usage) -> None:
+        if driver.in_forked_child():
+            return
+        queues = [*usage.queues.values()]
+        # It fails only if the context is lost, which has been or will be reported where it matters.
+        with suppress(driver.DriverError), self._context.current(), driver.outside_any_capture():
+            if usage.is_shared or any(map(is_capturing, queues)):
+                self._waiting.append((address, size))
+                self._waiting_bytes += max(size, _LEAST_BYTES)
+            else:  # several streams are all blocking ones, for which the legacy stream waits
+                self._give_back(address, queues[0] if len(queues) == 1 else LEGACY)
+
+    def free_waiting(self) -> None:
+        if self._waiting:
+            waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+            with self._context.current():
+                driver.call("cuCtxSynchronize")
+                for address, _ in waiting:
+                    self._give_back(address, LEGACY)
+
+    def allocate_pinned(self, size: int) -> HostBytes:
+        with self._context.current(), driver.outside_any_capture():
+            portable = driver.api().CU_MEMHOSTALLOC_PORTABLE
+            try:
+                address = int(driver.call("cuMemHostAlloc", max(size, 1), portable))
+            except MemoryError:
+                raise MemoryError(f"the host cannot pin {size:,} more bytes") from None
+        owner: Any = (ctypes.c_uint8 * max(size, 1)).from_address(address)
+        self._context.release_with(owner, "cuMemFreeHost", address)
+        return np.frombuffer(owner, np.uint8)[:size]

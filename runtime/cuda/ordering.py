@@ -1,0 +1,137 @@
+"""Chooses the stream for a piece of work, and orders it with what its arrays went through before.
+
+The streams of `fp.Stream` are *blocking* ones, which the driver itself orders with the legacy
+default stream. Those of other libraries may not be.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from ..device import Queue, queue_on
+from ..foreign import Borrowed
+from . import driver
+from .context import Context
+
+LEGACY = Queue(0)
+
+
+class Usage:
+    """The streams that may have work pending on some memory of ours. The first made it ready."""
+
+    __slots__ = ("__weakref__", "is_exclusive", "is_shared", "last", "queues")
+
+    def __init__(self, queue: Queue, is_exclusive: bool = False) -> None:
+        self.queues = {queue.handle: queue}
+        self.last = queue.handle
+        self.is_exclusive = is_exclusive
+        """Whether even two of the user's own streams have to take turns with it."""
+        self.is_shared = False
+        """Whether work that we cannot see may use it: another library's, or a foreign graph's."""
+
+
+class Owner:
+    """Holds an allocation. The finaliser that frees it needs the usage, but must not hold this."""
+
+    __slots__ = ("__weakref__", "usage")
+
+    def __init__(self, usage: Usage) -> None:
+        self.usage = usage
+
+
+def _are_ordered_by_the_driver(a: Queue, b: Queue) -> bool:
+    return a.handle == b.handle or bool((a.device and not b.handle) or (b.device and not a.handle))
+
+
+class Ordering:
+    def __init__(self, context: Context, device: str) -> None:
+        self._context, self._device = context, device
+        self.lock = threading.RLock()
+        """Held to start work, so that its waits stay beside it."""
+        self._held = deque[tuple[Any, object]]()
+        self._spare_events: list[Any] = []
+        self.captured: dict[int, object] = {}
+        """The kernels in other libraries' graphs, which may be replayed at any time."""
+
+    def _mark(self, queue: Queue) -> Any:
+        flags = driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING
+        spare = self._spare_events
+        event = spare.pop() if spare else driver.call("cuEventCreate", flags)
+        driver.call("cuEventRecord", event, queue.handle)
+        return event
+
+    def wait(self, later: Queue, earlier: Queue) -> None:
+        if not _are_ordered_by_the_driver(later, earlier) and not is_capturing(earlier):
+            event = self._mark(earlier)
+            driver.call("cuStreamWaitEvent", later.handle, event, 0)
+            self._spare_events.append(event)
+
+    def move(self, usage: Usage, queue: Queue) -> None:
+        others = [*usage.queues.values()]
+        if queue.device and not usage.is_exclusive and all(other.device for other in others):
+            if queue.handle not in usage.queues:
+                self.wait(queue, others[0])
+                usage.queues[queue.handle] = queue
+        else:
+            for other in others:
+                self.wait(queue, other)
+            usage.queues = {queue.handle: queue}
+        usage.last = queue.handle
+
+    def submit(
+        self,
+        given: Queue | None,
+        owners: Sequence[Any],
+        work: Callable[[int], None],
+        kernels: Iterable[Any] = (),
+    ) -> None:
+        """Calls `work` with a stream's handle. An owner is an `Owner`, `Borrowed` or host array."""
+        chosen = queue_on(self._device, given)
+        borrowed = [owner for owner in owners if isinstance(owner, Borrowed)]
+        sources = {each.queue: each.queue() for each in borrowed if each.queue}
+        queue = chosen or next(iter(sources.values()), LEGACY)
+        with self.lock, self._context.current():
+            if queue.recording or is_capturing(queue):
+                work(queue.handle)
+                self._note_capture(queue, owners, kernels)
+                return
+            for owner in owners:
+                if type(owner) is Owner and owner.usage.last != queue.handle:
+                    self.move(owner.usage, queue)
+            for source in (*sources.values(), *(LEGACY for each in borrowed if not each.queue)):
+                self.wait(queue, source)
+            work(queue.handle)
+            if not chosen:
+                for source in sources.values():
+                    self.wait(source, queue)
+
+            def is_safe_to_drop(owner: Any) -> bool:
+                if isinstance(owner, Borrowed) and owner.queue and owner.is_stream_ordered:
+                    return sources[owner.queue].handle == queue.handle
+                return type(owner) is Owner
+
+            if not all(map(is_safe_to_drop, owners)):
+                self._held.append((self._mark(queue), owners))
+                self.drop_finished()
+
+    def _note_capture(self, queue: Queue, owners: Sequence[Any], kernels: Iterable[Any]) -> None:
+        graph: Any = queue.recording
+        if graph:
+            graph.owners |= {id(owner): owner for owner in owners}
+            graph.kernels |= {kernel.identity: kernel for kernel in kernels}
+            return
+        self.captured |= {kernel.identity: kernel for kernel in kernels}
+        for owner in owners:
+            if type(owner) is Owner:
+                owner.usage.is_shared = True
+
+    def drop_finished(self) -> None:
+        """Lets go of the arrays of other libraries whose work has ended."""
+        with self.lock, self._context.current(), driver.outside_any_capture():
+            while self._held and not driver.api().cuEventQuery(self._held[0][0])[0]:
+                self._spare_events.append(self._held.popleft()[0])
+
+
+def is_capturing(queue: Queue) -> bool:
+    return bool(queue.handle) and bool(driver.call("cuStreamIsCapturing", queue.handle))

@@ -1,0 +1,82 @@
+"""On the CPU, a kernel that would never end is reported or can be interrupted."""
+
+import signal
+import threading
+import traceback
+
+import numpy as np
+import pytest
+
+import fencepost as fp
+from fencepost.core import cpu_launch
+
+pytestmark = pytest.mark.filterwarnings("ignore:this launch runs on the CPU")
+
+
+def test_lanes_that_wait_for_different_things():
+    @fp.kernel
+    def stuck(out):
+        if fp.thread_idx.x < 16:
+            out[0] = fp.warp.ballot(True)
+        else:
+            fp.block.sync()
+
+    with pytest.raises(fp.LaunchError, match="deadlock") as error:
+        stuck[3, 32](np.zeros(1, np.int64))
+    assert "out[0] = fp.warp.ballot(True)" in "".join(traceback.format_exception(error.value))
+
+
+@pytest.mark.parametrize("blocks", [1, 500])
+def test_a_wait_for_a_flag_that_nobody_sets(blocks, monkeypatch):
+    @fp.kernel
+    def wait(flag):
+        while fp.atomic.load(flag, 0) == 0:
+            pass
+
+    monkeypatch.setattr(cpu_launch, "DEADLOCK_SECONDS", 0.2)
+    with pytest.raises(fp.LaunchError, match="deadlock") as error:
+        wait[blocks, 4](np.zeros(1, np.int32))
+    assert "while fp.atomic.load(flag, 0) == 0:" in "".join(traceback.format_exception(error.value))
+    wait[blocks, 4](np.ones(1, np.int32))
+
+
+def test_a_long_bounded_wait_is_no_deadlock(monkeypatch):
+    @fp.kernel
+    def wait(flag, seen):
+        while fp.atomic.load(flag, 0) == 0:
+            seen[0] += 1
+
+    monkeypatch.setattr(cpu_launch, "DEADLOCK_SECONDS", 0.0)
+    flag, seen = np.zeros(1, np.int32), np.zeros(1, np.int64)
+    wait.max_blocks(1, flag, seen)
+    threading.Timer(0.5, flag.fill, [1]).start()
+    wait[1, 1](flag, seen)
+    assert flag[0] == 1
+
+
+def endless_while(a):
+    while a[1] >= 0:
+        a[0] = a[0] * 0.5 + 1
+
+
+def endless_for(a):
+    for _ in range(1 << 62):
+        a[0] = a[0] * 0.5 + 1
+
+
+def endless_in_a_block(a):
+    fp.block.sync()
+    endless_while(a)
+
+
+@pytest.mark.parametrize("function", [endless_while, endless_for, endless_in_a_block])
+def test_ctrl_c_stops_a_kernel(function):
+    kernel, a = fp.kernel(function), np.zeros(2)
+    kernel.max_blocks(2, a)
+    main = threading.main_thread().ident
+    threading.Timer(0.2, signal.pthread_kill, [main, signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        kernel[4, 2](a)
+    a[0] = -5
+    threading.Event().wait(0.1)
+    assert a[0] == -5
