@@ -7,7 +7,10 @@ given by keyword.
 import ast
 import inspect
 import re
+import typing
 from collections.abc import Sequence
+from contextlib import suppress
+from types import FunctionType
 from typing import Any
 
 from .reads import Step
@@ -63,6 +66,23 @@ def parse_signature(entries: Sequence[str]) -> inspect.Signature:
         parameters += [_PARAMETER(name, own, default=default)] if name else []
         kind = kind if starred == name else _PARAMETER.KEYWORD_ONLY
     return inspect.Signature(parameters)
+
+
+def marked_parameters(function: FunctionType, mark: object) -> list[str]:
+    """Those whose annotation is `Annotated` with `mark`, under whatever alias."""
+
+    def is_marked(hint: Any, depth: int) -> bool:
+        if not isinstance(hint, str):
+            with suppress(Exception):  # a `type` statement is evaluated only now
+                hint = hint.__value__
+            return any(part is mark for part in typing.get_args(hint))
+        # What stands in the brackets may be imported only for type checkers.
+        for text in (hint, hint.partition("[")[0]) if depth < 4 else ():
+            with suppress(Exception):  # an annotation is an expression, which may fail in any way
+                return is_marked(eval(text, function.__globals__, {}), depth + 1)
+        return False
+
+    return [name for name, hint in function.__annotations__.items() if is_marked(hint, 0)]
 
 
 def parse_path(path: str) -> tuple[str, list[tuple[Step, Any]]] | None:

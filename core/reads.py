@@ -41,6 +41,12 @@ class Step(Enum):
     """Of a container, as `contents` gives them."""
     HINTS = auto()
     """A function's annotations, resolved, as text."""
+    SUBCLASS = auto()
+    """Whether a class is a subclass of the key."""
+    MODULE = auto()
+    """The one that a class was defined in."""
+    ORIGINAL = auto()
+    """No parent: what a library has under a dotted name. Only the disk cache makes this read."""
     KEYWORD = auto()
     """No parent: a keyword of the launch that the function itself does not have."""
 

@@ -1,10 +1,12 @@
 """How each kind of read is carried out, as Python source for a launch's guard or for the cache."""
 
 import functools
+import sys
 import typing
 from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import Any
 
+from .libraries import original
 from .reads import MISSING, Step, class_attribute, contents
 
 # What the user wrote reaches this code as an object, in `{key}` or `{parent}`, and never as text.
@@ -21,6 +23,9 @@ SOURCE = {
     Step.LENGTH: "length({parent})",
     Step.CONTENTS: "contents({parent})",
     Step.HINTS: "hints({parent})",
+    Step.SUBCLASS: "is_subclass({parent}, {key})",
+    Step.MODULE: "modules.get({parent}.__module__)",
+    Step.ORIGINAL: "original({key})",
     Step.KEYWORD: "keywords.get({key}, MISSING)",
 }
 
@@ -50,14 +55,29 @@ def _hints(function: Any) -> Any:
         return MISSING
 
 
+def is_subclass(cls: type, other: type) -> Any:
+    try:
+        return issubclass(cls, other)
+    except TypeError:
+        return MISSING
+
+
+def _original(path: str) -> str | None:
+    module, _, name = path.rpartition(".")
+    return original(sys.modules.get(module), name)
+
+
 NAMES: Mapping[str, Any] = {
     "MISSING": MISSING,
     "cell": cell,
     "class_attribute": class_attribute,
     "contents": contents,
     "hints": _hints,
+    "is_subclass": is_subclass,
     "item": _item,
     "length": _length,
+    "modules": sys.modules,
+    "original": _original,
 }
 """What that source refers to."""
 

@@ -20,13 +20,14 @@ import numpy as np
 
 from . import limits
 from .dtypes import is_generated
+from .libraries import is_library
 from .reads import MISSING, Check, Read, ReadLog, Step, contents, value_key
 from .steps import cell
 
 _PURE_MODULES = {
     *(__name__.partition(".")[0], "xdsl", "numpy", "ml_dtypes", "abc", "builtins", "cmath"),
     *("collections", "copy", "dataclasses", "enum", "fractions", "functools", "itertools", "math"),
-    *("operator", "re", "string", "struct", "types", "typing"),
+    *("operator", "re", "string", "struct", "types", "typing", "_collections"),
 }
 """Their functions answer alike in every process, but for those named below."""
 _IMPURE_NAMES = {
@@ -92,7 +93,7 @@ class _Walk:
 
     def _is_library(self, found: Any) -> bool:
         home = _home(found)
-        if home in _PURE_MODULES or home in sys.stdlib_module_names:
+        if is_library(home):
             return True
         file = getattr(sys.modules.get(home), "__file__", None) or ""
         return "-packages" in file and home not in self._homes
@@ -178,7 +179,7 @@ class _Walk:
         for name in _named_by(instructions, "LOAD_GLOBAL", "LOAD_NAME"):
             self._step(namespace, Step.ENTRY, name, function.__globals__.get(name, MISSING))
         for name in _named_by(instructions, "IMPORT_NAME"):
-            self._log.portable &= name.partition(".")[0] in _PURE_MODULES
+            self._log.portable &= name.partition(".")[0] in _PURE_MODULES and _is_real(name)
             if (module := sys.modules.get(name)) and not self._is_library(module):
                 self._pending.append(
                     (self._log.read(None, Step.OBJECT, module, name, module), module)
@@ -227,6 +228,11 @@ def _home(found: Any) -> str:
         # A class that was made by a call claims the module of its metaclass.
         return name if hasattr(sys.modules[name], found.__name__) else ""
     return str(name).partition(".")[0]
+
+
+def _is_real(module: str) -> bool:
+    """False for a user's module under a library's name. One that never ran has changed nothing."""
+    return is_library(module) or module.partition(".")[0] not in sys.modules
 
 
 def _named_by(instructions: list[dis.Instruction], *operations: str) -> list[str]:

@@ -3,31 +3,35 @@
 import ast
 import enum
 import functools
+import inspect
 import types
 import typing
+from dataclasses import is_dataclass
 from typing import Any, cast
 
 import numpy as np
 
 from ..core.diagnostics import listing, suggestion
 from ..core.geometry import Axis
-from ..core.reads import MISSING, Step
+from ..core.reads import MISSING, Step, class_attribute
 from ..core.types import INT
 from ..dialects.threads import CoordinateOp
 from ..dialects.warps import LaneOp
 from ..language import warp
 from ..language.threads import Dim3
 from .calls import at_compile_time, call
-from .choices import member_value
+from .choices import choose, member_value
 from .elements import field_names, record_fields
 from .host import Numbers, is_frozen
 from .indexing import get_item
+from .questions import defines
 from .registry import ATTRIBUTES, BUILTINS
 from .structs import Getter, class_member, method, replaced
 from .tracer import Tracer
 from .values import (
     Array,
     Constant,
+    Function,
     Intrinsic,
     List,
     Member,
@@ -42,6 +46,7 @@ from .values import (
     Value,
     from_python,
     leaves,
+    members_of,
     number_type,
 )
 
@@ -97,12 +102,32 @@ def find_attribute(t: Tracer, base: Value, name: str) -> Value | None:
     if isinstance(base, Range | Slice) and name in _BOUNDS:
         return base.items[_BOUNDS.index(name)]
     if issubclass(base.python_type, enum.Enum) and name not in ("name", "value"):
-        return _of_instance(t, base, name)
+        return _of_member(t, base, name)
+    if isinstance(base, Function) and not name.startswith("__"):
+        return t.program.host.function_attribute(t.ir, base, name)
     if isinstance(base, Member) and name == "value":
         return member_value(t, base)
     if isinstance(base, Constant):
         return _of_constant(t, base.value, name)
     return None
+
+
+def _of_member(t: Tracer, member: Value, name: str) -> Value | None:
+    """An enum's member may have attributes of its own, which only a property goes before."""
+    cls, host = member.python_type, t.program.host
+    if inspect.isdatadescriptor(class_attribute(cls, name)):
+        return _of_instance(t, member, name)
+    members = [member.value] if isinstance(member, Constant) else members_of(cls)
+    own = [host.member_attribute(t.ir, each, name) for each in members]
+    if not (values := [value for value in own if value]):
+        return _of_instance(t, member, name)
+    if len(values) < len(own):
+        message = f"only some members of `{cls.__name__}` have their own `{name}`"
+        t.fail("E0206", message, "give it to every member")
+    defines(host, cls, name)  # a property may be added
+    if isinstance(member, Member) and isinstance(position := member.items[0], Scalar):
+        return choose(t, position.ir, values, f"the `{name}` of a `{cls.__name__}`")
+    return values[0]
 
 
 def _of_instance(t: Tracer, instance: Value, name: str) -> Value | None:
@@ -164,17 +189,20 @@ def _of_constant(t: Tracer, owner: Any, name: str) -> Value | None:
     if owner is warp and name == "lane":
         return Scalar(INT, t.ir.value(LaneOp()))
     owner = typing.get_origin(owner) or owner
-    is_module = isinstance(owner, types.ModuleType)
+    if isinstance(owner, types.ModuleType):
+        return host.module_attribute(t.ir, owner, name)
     is_users = isinstance(owner, type) and not is_frozen(owner.__module__)
     if is_users and name != "__name__" and name not in getattr(owner, "__members__", ()):
         return class_member(t, owner, name, None)
     found = getattr(owner, name, MISSING)
     if found is MISSING:
         return None
-    if is_module or is_users:
+    if is_users:
         path = f"{owner.__name__}.{name}"
         read = host.follow(host.locate(owner), Step.ATTRIBUTE, name, path, found)
         return host.adopt(t.ir, found, read, Numbers.COMPILE_TIME, path)
+    if isinstance(owner, enum.Enum) and found is owner._value_ and is_dataclass(found):
+        return host.member_attribute(t.ir, owner, "_value_")
     # What is left is immutable: a string, a dtype, `np.finfo(...)`, an enum's name or value.
     if isinstance(found, types.BuiltinMethodType) and id(found) not in BUILTINS:
         if isinstance(owner, str | np.dtype):

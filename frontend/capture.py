@@ -1,7 +1,6 @@
 """The front end's entry: a function and example arguments in, a module out."""
 
 import inspect
-import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import FunctionType
@@ -20,9 +19,7 @@ from ..dialects.call_graph import ops_in
 from ..dialects.cleanup import remove_unused
 from ..dialects.functions import ArgumentOp, CallOp, FuncOp, ReturnOp
 from ..dialects.module import set_options, set_parameters, set_sources, set_version
-from ..language.compile_time import KNOWN_AT_COMPILE_TIME
 from . import builtins, expressions, statements
-from .definitions import Definition
 from .entry import describe_call
 from .functions import definition_of, run_body
 from .host import Host, Numbers
@@ -104,6 +101,7 @@ def _attempt(
         Merge({}).close(t, run_body(t, inputs).edges, ReturnOp)
     except LimitReached:
         raise CompileError(_distinct(program.errors)) from None
+    host.finish()
     remove_unused(block)
     entry = FuncOp(name, block, entry=True, python_name=definition.name)
     entry.location = t.ir.location
@@ -113,7 +111,7 @@ def _attempt(
 
 def _argument(t: Tracer, position: int, name: str, found: Any) -> Value:
     host, function = t.program.host, t.owner.function
-    is_const = isinstance(found, Known) or _is_const(function, t.definition, name)
+    is_const = isinstance(found, Known) or name in t.definition.compile_time_parameters
     numbers = Numbers.COMPILE_TIME if is_const else Numbers.RUN_TIME
     found = found.value if isinstance(found, Known) else found
     read = host.read(None, Step.ARGUMENT, position, name, found)
@@ -123,13 +121,6 @@ def _argument(t: Tracer, position: int, name: str, found: Any) -> Value:
     ):
         return host.adopt(t.ir, found, read, numbers, name)
     return Keywords(tuple(host.adopt_keywords(t.ir, found, read, numbers, name)), tuple(found))
-
-
-def _is_const(function: FunctionType, definition: Definition, name: str) -> bool:
-    marks = typing.get_args(function.__annotations__.get(name))
-    return name in definition.compile_time_parameters or any(
-        mark is KNOWN_AT_COMPILE_TIME for mark in marks
-    )
 
 
 def _distinct(errors: list[Diagnostic]) -> tuple[Diagnostic, ...]:

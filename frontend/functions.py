@@ -14,6 +14,7 @@ from typing import Any
 from xdsl.ir import Block
 
 from ..core import limits
+from ..core.call_signature import marked_parameters
 from ..core.diagnostics import Diagnostic, Span
 from ..core.reads import Step
 from ..dialects.builder import name_value
@@ -21,6 +22,7 @@ from ..dialects.cleanup import remove_unused
 from ..dialects.control import UnreachableOp
 from ..dialects.functions import CallOp, FuncOp, ReturnOp
 from ..language import random
+from ..language.compile_time import KNOWN_AT_COMPILE_TIME
 from .closures import captured_variables, default_count, seal, sealed_closures
 from .definitions import Definition
 from .host import Numbers, is_frozen
@@ -93,6 +95,8 @@ def definition_of(program: Program, function: FunctionType) -> Definition | Diag
         return Diagnostic(
             "E0103", f"{name} is {kind}, which a kernel cannot run", help, definition.span(node)
         )
+    aliased = marked_parameters(function, KNOWN_AT_COMPILE_TIME)
+    definition.compile_time_parameters |= frozenset(aliased)
     program.definitions[id(code)] = code, definition
     return definition
 

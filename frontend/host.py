@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import enum
 import functools
 import io
@@ -15,9 +16,12 @@ import numpy as np
 from ..core import limits
 from ..core.arrays import describe
 from ..core.dtypes import UnsupportedDtypeError, struct_fields
+from ..core.enums import has_own_special_methods
 from ..core.layout import Parameter
+from ..core.libraries import OURS, is_known_by_name, is_library, original
 from ..core.reads import MISSING, Check, Read, ReadLog, Step, class_attribute
 from ..core.types import INT, ArrayType, ParameterType, scalar_of_value
+from ..core.watching import Watch
 from ..dialects.attributes import ir_type
 from ..dialects.builder import Builder, name_value
 from ..dialects.functions import ArgumentOp
@@ -37,20 +41,20 @@ from .values import (
     from_python,
 )
 
-_OURS = __name__.partition(".")[0]
 _FROZEN_MODULES = {
-    *(_OURS, "builtins", "cmath", "dataclasses", "functools"),
+    *(OURS, "builtins", "cmath", "dataclasses", "functools"),
     *("math", "ml_dtypes", "numpy", "operator", "typing"),
 }
 _IMMUTABLE = (
     *(type, types.ModuleType, enum.Enum, types.NoneType, types.EllipsisType, types.UnionType),
     *(types.NotImplementedType, np.dtype, np.ufunc, np.iinfo, np.finfo, Dim3),
 )
+_INERT = (int, float, complex, str, bytes, type, types.NoneType, np.generic, np.dtype)
 
 
 def is_frozen(module: str) -> bool:
-    """Whether nobody rebinds the names of this module, so that no launch need check them."""
-    return module.partition(".")[0] in _FROZEN_MODULES
+    """Whether nobody redefines what this module came with, so that no launch need check it."""
+    return module.partition(".")[0] in _FROZEN_MODULES and is_library(module)
 
 
 class Numbers(enum.Enum):
@@ -72,11 +76,78 @@ class Host(ReadLog):
         self.array_types = array_types
         self._needed = needed
         self._names: dict[Read, str] = {}
+        self._enums: dict[type, Watch | None] = {}
 
-    def locate(self, found: type | types.ModuleType) -> Read | None:
-        """A read to go on from, for a class or a module; None if it never changes."""
-        module = found.__name__ if isinstance(found, types.ModuleType) else found.__module__
-        if is_frozen(module):
+    def finish(self) -> None:
+        """Adds the reads for the user's code that ran on the host."""
+        for watch in filter(None, self._enums.values()):
+            watch.record(self)
+
+    def meet_enum(self, cls: type[enum.Enum]) -> None:
+        """Its special methods and those of its values are run and not traced, so watch them."""
+        if cls in self._enums or is_known_by_name(cls):
+            return
+        self._enums[cls] = None
+
+        def is_inert(value: Any) -> bool:
+            if isinstance(value, enum.Enum):
+                self.meet_enum(type(value))
+                return True
+            if value.__class__ is tuple:
+                return all([is_inert(part) for part in value])  # noqa: C419
+            return isinstance(value, _INERT)
+
+        values = tuple(member.value for member in cls.__members__.values())
+        own_metaclass = [] if is_known_by_name(type(cls)) else [type(cls)]
+        if not is_inert(values) or own_metaclass or has_own_special_methods(cls):
+            self._enums[cls] = Watch([cls, *own_metaclass])
+
+    def member_attribute(self, ir: Builder, member: enum.Enum, name: str) -> Value | None:
+        """What an enum's member itself holds under `name`."""
+        cls, read = type(member), None
+        path = f"{cls.__name__}.{member._name_}"
+        if cls.__members__.get(member._name_) is member:  # a combination of flags is not there
+            read = self.follow(self.locate(cls), Step.ITEM, member._name_, path, member)
+        read = self.follow(read, Step.ATTRIBUTE, "__dict__", path, vars(member))
+        found, path = vars(member).get(name, MISSING), f"{path}.{name}"
+        return self._if_present(ir, found, self.follow(read, Step.ENTRY, name, path, found), path)
+
+    def module_attribute(self, ir: Builder, module: types.ModuleType, name: str) -> Value | None:
+        """`module.name`, if there is one."""
+        found, path = getattr(module, name, MISSING), f"{module.__name__}.{name}"
+        read = None
+        if not self._is_original(module, name, found):
+            start = self.read(None, Step.OBJECT, module, module.__name__, module)
+            read = self.read(start, Step.ATTRIBUTE, name, path, found)
+        return self._if_present(ir, found, read, path)
+
+    def function_attribute(self, ir: Builder, owner: Function, name: str) -> Value | None:
+        """`function.name`, if there is one."""
+        found, path = getattr(owner.function, name, MISSING), f"{owner.function.__name__}.{name}"
+        read = self.follow(owner.read, Step.ATTRIBUTE, name, path, found)
+        return self._if_present(ir, found, read, path)
+
+    def _is_original(self, module: types.ModuleType, name: str, found: Any) -> bool:
+        """Whether a frozen module came with it. Another process may have put something else."""
+        home = module.__name__
+        if not is_frozen(home):
+            return False
+        if home.partition(".")[0] == OURS:
+            return isinstance(found, Dim3) or original(module, name) is not None
+        if text := original(module, name):
+            path = f"{home}.{name}"
+            self.expect(self.read(None, Step.ORIGINAL, path, path, text), Check.VALUE, text)
+        return text is not None
+
+    def _if_present(self, ir: Builder, found: Any, read: Read | None, path: str) -> Value | None:
+        if found is MISSING:
+            self.expect(read, Check.IDENTITY, MISSING)
+            return None
+        return self.adopt(ir, found, read, Numbers.COMPILE_TIME, path)
+
+    def locate(self, found: type) -> Read | None:
+        """A read to go on from, for a class; None if it never changes."""
+        if is_frozen(found.__module__):
             return None
         return self.read(None, Step.OBJECT, found, found.__name__, found)
 
@@ -108,8 +179,12 @@ class Host(ReadLog):
         read = self.follow(self.first_read(module, namespace), Step.ENTRY, name, path, found)
         if found is MISSING:
             self.expect(read, Check.IDENTITY, MISSING)
-            found, read = function.__builtins__.get(name, MISSING), None
-        elif isinstance(found, types.FunctionType):
+            table = function.__builtins__
+            found, read = table.get(name, MISSING), None
+            if table is not vars(builtins) or not self._is_original(builtins, name, found):
+                read = self.follow(parent, Step.ATTRIBUTE, "__builtins__", "builtins", table)
+                read = self.follow(read, Step.ENTRY, name, path, found)
+        if isinstance(found, types.FunctionType):
             numbers = Numbers.COMPILE_TIME  # a helper is not itself passed as an argument
         return None if found is MISSING else self.adopt(ir, found, read, numbers, path)
 
@@ -171,6 +246,8 @@ class _Adoption:
         found = cast(Any, found)
         if id(found) in BUILTINS or isinstance(found, _IMMUTABLE) or typing.get_origin(found):
             host.expect(read, Check.IDENTITY, found)
+            if isinstance(found, enum.Enum | enum.EnumType):
+                host.meet_enum(cast(Any, found if isinstance(found, type) else cls))
             return Constant(found)
         if isinstance(found, types.FunctionType):
             return self._function(found, read, path)

@@ -9,6 +9,7 @@ from xdsl.ir import SSAValue
 from ..core import limits
 from ..core.templates import hole, hole_types, literal, word_count
 from .calls import at_compile_time, call
+from .questions import note_printed
 from .structs import method
 from .tracer import Tracer
 from .values import (
@@ -58,7 +59,7 @@ def formatted(t: Tracer, value: Value, conversion: str = "", spec: str = "") -> 
             t.fail("E0303", f"bad format for `{value}`: {error}", "mend what follows the `:`")
         return Text((value,), template)
     try:
-        to_python(value)
+        note_printed(t.program.host, to_python(value))
     except NotKnownError:
         pass
     else:

@@ -12,7 +12,7 @@ from ..core import steps
 from ..core.arrays import CPU, ArrayInfo, describe, describe_if_supported
 from ..core.dtypes import UnsupportedDtypeError
 from ..core.errors import LaunchError
-from ..core.reads import MISSING, Check, Interface, Read, value_key
+from ..core.reads import MISSING, Check, Interface, Read, Step, value_key
 from ..core.types import ArrayType, ParameterType, RecordType, ScalarType, scalar_of_value
 
 Bound: TypeAlias = tuple[str | None, tuple[Any, ...], tuple[Any, ...]]
@@ -106,6 +106,8 @@ def make_guard(
     }
     lines = ["def guard(kernel, arguments, keywords):"]
     for read in interface.reads:
+        if read.step is Step.ORIGINAL:  # or every `range` and `np.sin` would slow a launch
+            continue
         n = read.index
         scope |= {f"k{n}": read.key, f"e{n}": read.expected}
         lines.append(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 import os
 import re
 import sys
@@ -11,34 +12,24 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import UnsupportedDtypeError, element_type
+from ...core.call_signature import marked_parameters
+from ...core.dtypes import UnsupportedDtypeError, element_type, struct_fields
+from ...core.enums import BUILT_IN, has_own_special_methods, special_methods
+from ...core.libraries import is_known_by_name, is_library
 from ...core.reads import MISSING, value_key
 from ...core.steps import cell
 from ...core.types import ElementType, RecordType
+from ...language.compile_time import KNOWN_AT_COMPILE_TIME
 from ...language.threads import Dim3
 
-_LIBRARIES = {__name__.partition(".")[0], "ml_dtypes", "numpy", "xdsl", *sys.stdlib_module_names}
-"""Those whose versions are in every key, so that a name says all about one of their objects."""
 _HEAP_TYPE = 1 << 9
 _PLAIN = (bool, int, float, complex, str, bytes, range)
+_PRINT_THEIR_STATE = ("xdsl", "_collections", "collections", "typing", "re")
 _WRAPPERS = {staticmethod: "__func__", classmethod: "__func__", property: "fget"}
-_BUILT_IN = (
-    *(types.BuiltinFunctionType, types.WrapperDescriptorType, types.MethodDescriptorType),
-    *(types.MemberDescriptorType, types.GetSetDescriptorType, types.ClassMethodDescriptorType),
-)
 
 
 class UnportableError(Exception):
     """Nothing but its identity says what the object is, so its kernel stays out of the cache."""
-
-
-def _is_library(module: object) -> bool:
-    return str(module).partition(".")[0] in _LIBRARIES
-
-
-def _is_known_by_name(found: Any) -> bool:
-    module, name = getattr(found, "__module__", None), getattr(found, "__name__", "")
-    return _is_library(module) and getattr(sys.modules.get(str(module)), name, None) is found
 
 
 def of_code(code: types.CodeType) -> Any:
@@ -69,12 +60,13 @@ def _of_constant(constant: Any) -> Any:
 def of_function(function: types.FunctionType) -> Any:
     """Its code, and what else the front end sees of it without a read."""
     known = [name for name, hint in function.__annotations__.items() if "Const" in str(hint)]
+    aliased = marked_parameters(function, KNOWN_AT_COMPILE_TIME)
     marks = [name for name in vars(function) if name.startswith("__fencepost")]
-    return of_code(function.__code__), known, marks
+    return of_code(function.__code__), known, aliased, marks
 
 
 class Fingerprints:
-    """Numbers each class and module as it is met, so that the same name twice is told apart.
+    """Numbers each class, module and function as it is met, so that two alike are told apart.
 
     A stored read that starts from such an object finds it again by its number.
     """
@@ -83,13 +75,33 @@ class Fingerprints:
         self.met = list(known)
         self.numbers = {id(found): number for number, found in enumerate(known)}
 
+    def reference(self, found: Any) -> Any:
+        """How `find` gets to this object in another process."""
+        if id(found) in self.numbers:
+            return self.numbers[id(found)]
+        if isinstance(found, types.ModuleType) and is_library(found.__name__):
+            return [found.__name__]
+        if is_known_by_name(found):
+            return [found.__module__, found.__name__]
+        for name, cls in vars(types).items():
+            if cls is found:
+                return ["types", name]
+        raise UnportableError
+
+    def find(self, reference: Any) -> Any:
+        if isinstance(reference, int):
+            return self.met[reference]
+        if not is_library(reference[0]):
+            raise UnportableError
+        return functools.reduce(getattr, reference[1:], sys.modules[reference[0]])
+
     def of(self, found: Any) -> Any:
         cls: Any = type(found)  # pyright: ignore[reportUnknownVariableType]
         if cls in _PLAIN or found is None or found is ... or found is NotImplemented:
             return _of_constant(found)
         if found is MISSING or found is dataclasses.MISSING or cls is Dim3:
             return "missing" if cls is not Dim3 else repr(found)
-        if issubclass(cls, type | types.ModuleType):
+        if issubclass(cls, type | types.ModuleType | types.FunctionType):
             return self._numbered(found)
         if issubclass(cls, enum.Enum):
             return self.of(cls), found.name, self._of_data(found.value)
@@ -103,8 +115,6 @@ class Fingerprints:
             return [self.of(part) for part in found]
         if cls in _WRAPPERS:
             return cls.__name__, self.of(getattr(found, _WRAPPERS[cls]))
-        if cls is types.FunctionType:
-            return self._of_unread_function(found)
         return self._of_library_object(found, cls)
 
     def of_element(self, element: ElementType) -> Any:
@@ -123,7 +133,10 @@ class Fingerprints:
         """The value of an enum's member, which the front end takes for a constant."""
         if type(found) is tuple:
             return [self._of_data(part) for part in typing.cast(Any, found)]
-        if isinstance(found, types.FunctionType) and not _is_known_by_name(found):
+        if not isinstance(found, enum.Enum) and (names := struct_fields(found.__class__)):
+            fields = [self._of_data(getattr(found, name, MISSING)) for name in names]
+            return self.of(found.__class__), fields  # the front end watches their methods
+        if isinstance(found, types.FunctionType) and not is_known_by_name(found):
             raise UnportableError
         return self.of(found)
 
@@ -134,15 +147,16 @@ class Fingerprints:
         return of_code(function.__code__), kinds
 
     def _of_library_object(self, found: Any, cls: Any) -> Any:
-        if issubclass(cls, (np.iinfo, np.finfo)) or cls.__module__.startswith("ml_dtypes"):
+        home = cls.__module__.partition(".")[0]
+        if issubclass(cls, (np.iinfo, np.finfo)) or home == "ml_dtypes":
             return cls.__name__, str(found.dtype)
-        if cls is np.ufunc or cls is typing.TypeVar or _is_known_by_name(found):
-            return cls.__name__, found.__name__, _is_known_by_name(found) and found.__module__
-        if issubclass(cls, _BUILT_IN):
+        if cls is np.ufunc or cls is typing.TypeVar or is_known_by_name(found):
+            return cls.__name__, found.__name__, is_known_by_name(found) and found.__module__
+        if issubclass(cls, BUILT_IN):
             owner = getattr(found, "__self__", None)
             if owner is None or isinstance(owner, type | types.ModuleType):
                 return cls.__name__, found.__qualname__, self.of(owner)
-        if cls.__module__.startswith(("xdsl", "_collections", "collections", "typing", "re")):
+        if home in _PRINT_THEIR_STATE:
             text = repr(found)
             if cls.__name__ == "OpTraits":
                 text = repr(sorted(map(repr, found)))
@@ -156,14 +170,16 @@ class Fingerprints:
         self.numbers[id(found)] = len(self.met)
         self.met.append(found)
         if isinstance(found, types.ModuleType):  # what is taken from a user's is read
-            return "module", _is_library(found.__name__) and found.__name__
-        if _is_known_by_name(found) or not found.__flags__ & _HEAP_TYPE:
+            return "module", is_library(found.__name__) and found.__name__
+        if isinstance(found, types.FunctionType):
+            return self._of_unread_function(found)
+        if is_known_by_name(found) or not found.__flags__ & _HEAP_TYPE:
             return found.__module__, found.__qualname__
         return self._of_class(found)
 
     def _of_class(self, cls: Any) -> Any:
         """Not its module, which is `__main__` in a script, but not where that is imported."""
-        if not _is_library(type(cls).__module__):  # pyright: ignore[reportUnknownArgumentType]
+        if not is_known_by_name(type(cls)):  # pyright: ignore[reportUnknownArgumentType]
             raise UnportableError
         own: dict[str, Any] = dict(cls.__dict__)
         parts: list[Any] = [cls.__qualname__, cls.__name__, self.of(cls.__bases__)]
@@ -171,8 +187,10 @@ class Fingerprints:
         if isinstance(own.get("dtype"), np.dtype):
             parts.append(self.of(own["dtype"]))
         if issubclass(cls, enum.Enum):
-            if any(_is_users_hook(*item) for item in own.items()):
+            if has_own_special_methods(cls):
                 raise UnportableError  # the front end runs these, and they may read anything
+            parts += [(name, method.__qualname__) for name, method in special_methods(cls)]
+            parts.append(repr(getattr(cls, "_boundary_", None)))
             members: Any = cls.__members__.items()
             return parts, [(name, self._of_data(member.value)) for name, member in members]
         fields: Any = own.get("__dataclass_fields__", {}).values()
@@ -189,10 +207,3 @@ class Fingerprints:
         except Exception:  # annotations are expressions, which may fail in any way
             return None
         return [(name, self.of(hint)) for name, hint in hints.items()]
-
-
-def _is_users_hook(name: str, member: Any) -> bool:
-    function = getattr(member, "__func__", None) or getattr(member, "fget", member)
-    is_special = name in ("name", "value") or (name.startswith("_") and name.endswith("_"))
-    is_function = isinstance(function, types.FunctionType)
-    return is_special and is_function and not _is_library(function.__module__)

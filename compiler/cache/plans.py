@@ -18,6 +18,7 @@ from .files import digest
 from .fingerprints import Fingerprints, UnportableError, of_function
 
 Plan: TypeAlias = dict[str, Any]
+_KEYED_BY_OBJECT = (Step.OBJECT, Step.SUBCLASS)
 
 
 class Replay(NamedTuple):
@@ -60,7 +61,7 @@ class _Replayer:
         self, parent: int | None, step: Step, key: Any, path: str, check: Check, fact: Any
     ) -> bool:
         """Makes one read. False if the plan cannot apply."""
-        key = self.objects.met[key] if step is Step.OBJECT else key
+        key = self.objects.find(key) if step in _KEYED_BY_OBJECT else key
         above = None if parent is None else self.values[parent]
         found = function_for(step)(self.job.source, self.arguments, {}, above, key)
         expected = found
@@ -93,7 +94,7 @@ class _Replayer:
         return True
 
     def finish(self, plan: Plan) -> Replay:
-        exceptions = {name: self.objects.met[n] for name, n in plan["exceptions"].items()}
+        exceptions = {name: self.objects.find(n) for name, n in plan["exceptions"].items()}
         interface = Interface(tuple(self.reads), plan["parameters"], exceptions)
         return Replay(interface, digest(self.prints), list(self.files))
 
@@ -113,14 +114,9 @@ def replay(plan: Plan, job: Job) -> Replay | None:
 def make_plan(interface: Interface, job: Job) -> tuple[Plan, Replay]:
     """Raises `UnportableError` if the reads would not mean the same in another process."""
     replayer, rows = _Replayer(job), list[Sequence[Any]]()
-
-    def number_of(found: Any) -> int:
-        if id(found) not in replayer.objects.numbers:
-            raise UnportableError
-        return replayer.objects.numbers[id(found)]
-
+    reference = replayer.objects.reference
     for read in interface.reads:
-        key = number_of(read.key) if read.step is Step.OBJECT else read.key
+        key = reference(read.key) if read.step in _KEYED_BY_OBJECT else read.key
         key = None if read.step is Step.ITSELF else key
         fact = _fact(read)
         rows.append((read.parent, read.step.name, key, read.path, read.check.name, fact))
@@ -130,7 +126,7 @@ def make_plan(interface: Interface, job: Job) -> tuple[Plan, Replay]:
     plan: Plan = {
         "reads": rows,
         "parameters": dict(interface.parameters),
-        "exceptions": {name: number_of(cls) for name, cls in interface.exceptions.items()},
+        "exceptions": {name: reference(cls) for name, cls in interface.exceptions.items()},
     }
     return plan, replayer.finish(plan)
 

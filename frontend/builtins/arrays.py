@@ -14,6 +14,7 @@ from ..calls import known
 from ..elements import extent, field_view, stride, view
 from ..indexing import python_int, set_item
 from ..operators import MUL, binary
+from ..questions import note_dtype
 from ..registry import attribute, builtin
 from ..tracer import Tracer
 from ..values import NONE, Array, Constant, Intrinsic, Partial, Scalar, Tuple, Value, tuple_items
@@ -22,6 +23,7 @@ from ..values import NONE, Array, Constant, Intrinsic, Partial, Scalar, Tuple, V
 def element_named(t: Tracer, dtype: Value) -> ElementType:
     """The element type that a `dtype` argument names."""
     spec = known(t, dtype, "a dtype")
+    note_dtype(t.program.host, spec)
     try:
         if spec is None:
             raise TypeError("None is not a dtype")

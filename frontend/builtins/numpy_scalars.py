@@ -16,6 +16,7 @@ from ..functions import call_library
 from ..library import reals
 from ..operators import refuse_operands, truth
 from ..promotion import promote
+from ..questions import note_dtype
 from ..registry import builtin
 from ..structs import method
 from ..tracer import Tracer
@@ -119,6 +120,8 @@ def _register_pure(function: Callable[..., Any]) -> None:
         ]
         is_brain = any(isinstance(x, Constant) and x.value == BFLOAT16.dtype for x in given)
         pure = ml_dtypes.finfo if function is np.finfo and is_brain else function
+        named = [x.value for x in (*given, *keywords.values()) if isinstance(x, Constant)]
+        note_dtype(t.program.host, named)
         return at_compile_time(t, pure, given, keywords)
 
 

@@ -3,17 +3,32 @@
 import dataclasses
 import functools
 import typing
+from types import FunctionType
 from typing import Any
 
 from ...dialects.messages import PrintOp
 from ..attributes import find_attribute, get_attribute
-from ..calls import at_compile_time, call, is_callable, known
+from ..calls import at_compile_time, call, known
+from ..functions import is_foreign
+from ..questions import defines, note_subclass
 from ..registry import builtin
 from ..structs import replaced
 from ..syntax_tree import parameters_of
 from ..text import concatenate, formatted, message, separated
 from ..tracer import Tracer
-from ..values import NONE, Constant, Partial, Struct, Super, Tuple, Value
+from ..values import (
+    NONE,
+    Constant,
+    Function,
+    Member,
+    Partial,
+    Struct,
+    Super,
+    Tuple,
+    Value,
+    number_type,
+    to_python,
+)
 
 _BLANK = Constant("")
 
@@ -42,12 +57,15 @@ def _isinstance(t: Tracer, value: Value, classes: Value, /) -> Value:
 
 @builtin(issubclass)
 def _issubclass(t: Tracer, cls: Value, classes: Value, /) -> Value:
-    return at_compile_time(t, issubclass, [cls, classes])
+    answer = at_compile_time(t, issubclass, [cls, classes])
+    if isinstance(asked := to_python(cls), type):
+        note_subclass(t.program.host, asked, to_python(classes))
+    return answer
 
 
 @builtin(callable)
 def _callable(t: Tracer, value: Value, /) -> Value:
-    return Constant(is_callable(value))
+    return Constant(defines(t.program.host, value.python_type, "__call__"))
 
 
 def _name(t: Tracer, name: Value) -> str:
@@ -57,22 +75,37 @@ def _name(t: Tracer, name: Value) -> str:
     return text
 
 
+def _class_has(t: Tracer, value: Value, name: str) -> bool:
+    host, cls = t.program.host, value.python_type
+    if defines(host, cls, name):
+        return True
+    fallback, _ = host.class_attribute(cls, "__getattr__")
+    if isinstance(fallback, FunctionType) and not is_foreign(fallback):
+        message = f"`{cls.__name__}` has a `__getattr__`, which a kernel cannot run"
+        t.fail("E0301", message, "use properties")
+    return False
+
+
 @builtin(getattr)
 def _getattr(t: Tracer, value: Value, name: Value, default: Value | None = None, /) -> Value:
     t.require_usable(value)
+    text = _name(t, name)
     if default is None:
-        return get_attribute(t, value, _name(t, name))
-    return find_attribute(t, value, _name(t, name)) or default
+        return get_attribute(t, value, text)
+    if found := find_attribute(t, value, text):
+        return found
+    # Python would not give the default for an attribute that only a kernel lacks.
+    return get_attribute(t, value, text) if _class_has(t, value, text) else default
 
 
 @builtin(hasattr)
 def _hasattr(t: Tracer, value: Value, name: Value, /) -> Value:
     t.require_usable(value)
-    if isinstance(value, Struct | Constant) and not isinstance(
-        getattr(value, "value", None), int | float
-    ):
-        return Constant(find_attribute(t, value, _name(t, name)) is not None)
-    return Constant(hasattr(value.python_type, _name(t, name)))
+    text = _name(t, name)
+    has_own = isinstance(value, Struct | Constant | Member | Function) and not number_type(value)
+    if has_own and find_attribute(t, value, text):
+        return Constant(True)
+    return Constant(_class_has(t, value, text))
 
 
 @builtin(typing.cast)
