@@ -71,7 +71,8 @@ class _Walk:
         self.states: dict[Hashable, Hashable] = {}
         """Of each step's value. The log keeps the objects alive, so that no `id` here is reused."""
         self._log, self._before = log, before
-        self._homes = {_home(root) for root in roots}
+        # `__main__` is the user's even if `python -m` runs their code through an installed tool.
+        self._homes = {"__main__", *(_home(root) for root in roots)}
         self._pending = deque[tuple[Read, Any]]()
         self._seen: set[int] = set()
         self._places: dict[Read, int] = {}
