@@ -16,6 +16,9 @@ from .values import Constant, Partial, Struct, Value
 
 Call = Callable[[Tracer, Value, Sequence[Value]], Value]
 
+_NoDefault = type(dataclasses.MISSING)
+"""A class that has been through a pickle has its own instance of this."""
+
 
 def class_member(t: Tracer, cls: type, name: str, instance: Value | None) -> Value | None:
     """`instance.name` or `cls.name`, for what the class defines. A property is not yet called."""
@@ -86,7 +89,7 @@ def construct(
 
     def default(name: str) -> Value:
         path = f"{cls.__name__}.{name}"
-        is_made = is_dataclass and fields[name].default_factory is not dataclasses.MISSING
+        is_made = is_dataclass and not isinstance(fields[name].default_factory, _NoDefault)
         steps: list[Any] = [name, "default_factory" if is_made else "default"]
         if not is_dataclass:
             steps = ["__func__", "__defaults__", names.index(name) - len(names)]
@@ -95,7 +98,7 @@ def construct(
             is_item = type(found) in (dict, tuple)
             found = found[key] if is_item else getattr(found, key)
             read = host.follow(read, Step.ITEM if is_item else Step.ATTRIBUTE, key, path, found)
-        if found is dataclasses.MISSING:
+        if isinstance(found, _NoDefault):
             t.fail(
                 "E0301",
                 f"`{path}` is left for `__post_init__` to assign",
