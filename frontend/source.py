@@ -7,7 +7,6 @@ it gives the function's own bytecode.
 import __future__
 
 import ast
-import contextlib
 import copy
 import functools
 import inspect
@@ -15,6 +14,7 @@ import linecache
 import os
 import sys
 import textwrap
+import unicodedata
 import warnings
 from collections.abc import Hashable, Iterator
 from types import CodeType, FunctionType
@@ -26,6 +26,8 @@ from ..core.reads import value_key
 FunctionNode: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 _PATCHED_CLASS = "__autoreload_class__"
+_PATCHED_FILE = "<string>"
+"""Autoreload keeps the file's name only where it replaces one plain function with another."""
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 
 
@@ -43,8 +45,12 @@ def find_definition(function: FunctionType) -> tuple[FunctionNode, str]:
     found_source = False
     for filename, text in _texts(function):
         found_source = True
-        if parsed := _parse(text, filename):
+        if code.co_name.strip("<>") in unicodedata.normalize("NFKC", text) and (
+            parsed := _parse(text, filename)
+        ):
             node = parsed.find(code, function.__globals__)
+            if not node and _may_be_patched(filename):
+                node = parsed.find_patched(code)
             if node:
                 return node, filename
     # Text under a name such as `<string>` may be any other code's that had the same name.
@@ -56,8 +62,20 @@ def _texts(function: FunctionType) -> Iterator[tuple[str, str]]:
     """The text that came in pickles, that Python remembers, and on disk: any may have been run."""
     filename = function.__code__.co_filename
     yield from shipped.each_in_turn(filename)
-    if filename == shipped.NO_FILE:
-        filename = function.__globals__.get("__file__") or filename
+    home = function.__globals__.get("__file__")
+    if home and filename == shipped.NO_FILE:
+        filename = home
+    elif home and filename == _PATCHED_FILE and _may_be_patched(home):
+        yield from shipped.each_in_turn(home)
+        yield from _texts_of(home, function)
+    yield from _texts_of(filename, function)
+
+
+def _may_be_patched(filename: str) -> bool:
+    return "IPython.extensions.autoreload" in sys.modules or bool(shipped.versions(filename))
+
+
+def _texts_of(filename: str, function: FunctionType) -> Iterator[tuple[str, str]]:
     if remembered := linecache.getlines(filename, function.__globals__):
         yield filename, "".join(remembered)
     if os.path.isfile(filename):
@@ -106,24 +124,19 @@ class _File:
                 same_line = nearest.co_firstlineno == code.co_firstlineno
                 exact = same_line and any(twin == code for twin in twins)
                 return self._node_of(code if exact else nearest)
-        return self._find_patched(code) if "IPython.extensions.autoreload" in sys.modules else None
+        return None
 
-    def _find_patched(self, code: CodeType) -> FunctionNode | None:
-        """IPython's autoreload compiles an edited `def` alone, from what `ast.unparse` gives."""
-        named = (
-            node
-            for (name, _), nodes in self.nodes.items()
-            if name == code.co_name
-            for node in nodes
-        )
-        for node in named:
-            text = ast.unparse(node)
+    def find_patched(self, code: CodeType) -> FunctionNode | None:
+        """IPython's autoreload compiles an edited statement alone, from `ast.unparse`'s text."""
+        for statement in _statements(self.tree):
+            functions = _functions_in(statement)
+            if all(getattr(node, "name", "<lambda>") != code.co_name for node in functions):
+                continue
+            text = ast.unparse(statement)
             if code.co_qualname.startswith(_PATCHED_CLASS):
                 text = f"class {_PATCHED_CLASS}:\n{textwrap.indent(text, '    ')}"
-            with warnings.catch_warnings(action="ignore"), contextlib.suppress(SyntaxError):
-                codes = _codes_in(compile(text, self.filename, "exec", dont_inherit=True))
-                if _fingerprint(code) in map(_fingerprint, codes):
-                    return node
+            if (alone := _parse(text, self.filename)) and (twin := alone.find(code, {})):
+                return functions[_functions_in(alone.tree).index(twin)]
         return None
 
     def _compile(
@@ -132,7 +145,7 @@ class _File:
         rewritten = "@pytest_ar" in namespace
         key = (flags, piecewise, rewritten)
         if key not in self.compiled:
-            codes = self.compiled[key] = {}
+            codes: dict[Hashable, list[CodeType]] = {}
             with warnings.catch_warnings(action="ignore"):
                 tree = self._as_pytest_runs_it(namespace) if rewritten else self.tree
                 for unit in [ast.Module([s], []) for s in tree.body] if piecewise else [tree]:
@@ -143,6 +156,7 @@ class _File:
                         continue
                     for code in _codes_in(whole):
                         codes.setdefault(_fingerprint(code), []).append(code)
+            self.compiled[key] = codes  # only now, since other threads may be looking
         return self.compiled[key]
 
     def _as_pytest_runs_it(self, namespace: dict[str, Any]) -> ast.Module:
@@ -165,6 +179,19 @@ class _File:
             return max(holders, key=lambda node: node.col_offset, default=None)
         # A lambda that only returns a constant has no columns.
         return next((node for node in nodes if _compiles_alone_to(node, code)), None)
+
+
+def _statements(scope: ast.AST) -> Iterator[ast.stmt]:
+    """Those that are outside every function."""
+    for node in ast.iter_child_nodes(scope):
+        if isinstance(node, ast.stmt):
+            yield node
+        if not isinstance(node, FunctionNode | ast.expr):
+            yield from _statements(node)
+
+
+def _functions_in(tree: ast.AST) -> list[FunctionNode]:
+    return [node for node in ast.walk(tree) if isinstance(node, FunctionNode)]
 
 
 def _codes_in(outermost: CodeType) -> list[CodeType]:
