@@ -1,14 +1,17 @@
 """Between NumPy's dtypes, users' struct classes and the types of array elements."""
 
+import builtins
 import dataclasses
 import inspect
+import sys
 import typing
+from collections.abc import Mapping
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from . import limits
+from . import limits, shipped
 from .types import ElementType, Field, RecordType, alignment_of, scalar_of_dtype
 
 _CLASS_KEY = "fencepost.class"
@@ -37,6 +40,26 @@ def is_generated(method: object) -> bool:
     function = inspect.unwrap(method)
     in_namedtuple = function.__globals__.get("__name__", "").startswith("namedtuple_")
     return in_namedtuple or function.__code__.co_qualname.startswith("__create_fn__.")
+
+
+def hints_of(cls: type) -> Mapping[str, Any]:
+    """A class's annotations, resolved, though a pickle may have parted it from its module."""
+    if cls in shipped.hints:
+        return shipped.hints[cls]
+    try:
+        return typing.get_type_hints(cls)
+    except NameError:
+        # No kernel spoke for the class. NumPy's names mean the same in every script.
+        usual: dict[str, Any] = {t.__name__: t for t in np.sctypeDict.values()}
+        usual |= {"np": np, "numpy": np}
+        for name in set[str]().union(vars(builtins), *map(_names_in_module_of, cls.__mro__)):
+            usual.pop(name, None)
+        inner = {name: x for name, x in vars(cls).items() if isinstance(x, type)}
+        return typing.get_type_hints(cls, localns=usual | inner)
+
+
+def _names_in_module_of(cls: type) -> list[str]:
+    return dir(sys.modules.get(cls.__module__))
 
 
 def dtype(spec: Any) -> np.dtype[Any]:
@@ -68,7 +91,7 @@ def _dtype(spec: Any, bound: dict[Any, Any], depth: int) -> np.dtype[Any]:
         )
     advice = "annotate each field with a number type such as `np.float32`, or with such a class"
     try:
-        hints = typing.get_type_hints(cls)
+        hints = hints_of(cls)
     except NameError as error:
         raise UnsupportedDtypeError(f"in `{cls.__name__}`, {error}", advice) from None
     if missing := [name for name in names if name not in hints]:

@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import sys
 import warnings
-import weakref
 from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import Any, Generic, NamedTuple, NoReturn, ParamSpec, overload
@@ -14,10 +13,10 @@ from typing import Any, Generic, NamedTuple, NoReturn, ParamSpec, overload
 from ..compiler.building import build
 from ..compiler.job import Artifact, Job, Stage
 from ..compiler.pipeline import Pipeline, entries_of
-from ..core import shipped
 from ..core.arrays import CPU, Described, describe_if_supported
 from ..core.diagnostics import suggestion
 from ..core.errors import CompileError, LaunchError
+from ..core.holding import classes_held_still
 from ..core.reads import Check, Interface, Read
 from ..core.settings import Options
 from ..core.targets import Target, find_target
@@ -28,7 +27,7 @@ from .devices import default_name, get_device
 from .examples import examples_from_signature
 from .geometry import parse_config
 from .guards import Bound, Guard, make_guard
-from .pickling import find_by_name, is_by_value, name_of, sources_for
+from .pickling import Luggage, find_by_name, is_by_value, name_of, pack, unpack
 from .redefinition import Recompiles, comes_from_arguments, follow_autoreload, has_read
 from .specialisation import (
     guard_for,
@@ -83,9 +82,9 @@ class Kernel(Generic[P]):
         """cloudpickle takes the function and its source. Plain pickle takes a name, as ever."""
         function = self._function
         if is_by_value(sys._getframe(1)):  # pyright: ignore[reportPrivateUsage]
-            sources = {**sources_for(function), **_sent_with.get(function, {})}
-            return _unpickle, (function, self._options, self._pipeline, sources)
-        return _unpickle, (name_of(function), self._options, self._pipeline, {})
+            luggage = pack(function, [entry.instance for entry in entries_of(self._pipeline)])
+            return _unpickle, (function, self._options, self._pipeline, luggage)
+        return _unpickle, (name_of(function), self._options, self._pipeline, None)
 
     def __deepcopy__(self, memo: Any = None) -> Kernel[P]:
         return self
@@ -204,10 +203,11 @@ class Kernel(Generic[P]):
         self._arity = plain_arity(function)  # its code may have been replaced
         examples = self._examples(given, keywords, None)
         arguments = tuple(examples.values())
-        artifact = _compile(self._job(examples, keywords, None))
-        require_known(artifact, self._split(keywords)[1])
-        guard = guard_for(artifact, exact=True)
-        bound = guard(function, arguments, keywords)
+        with classes_held_still():
+            artifact = _compile(self._job(examples, keywords, None))
+            require_known(artifact, self._split(keywords)[1])
+            guard = guard_for(artifact, exact=True)
+            bound = guard(function, arguments, keywords)
         if isinstance(bound, Read) and bound.check in (Check.DECLARED, Check.REPR):
             raise mismatch(artifact, bound, keywords, "")
         if isinstance(bound, Read):
@@ -277,14 +277,11 @@ def _take_over(old: Kernel[...], new: Kernel[...]) -> None:
     Kernel.__init__(old, after, new._options, new._pipeline)  # pyright: ignore[reportPrivateUsage]
 
 
-_sent_with = weakref.WeakKeyDictionary[Any, Mapping[str, str]]()
-"""The sources that came with a function, to send on with it, as Dask's scheduler does."""
-
-
-def _unpickle(function: Any, options: Options, pipeline: Pipeline, sources: Any) -> Kernel[...]:
-    if sources:
-        shipped.receive(sources)
-        _sent_with[function] = sources
+def _unpickle(
+    function: Any, options: Options, pipeline: Pipeline, luggage: Luggage | None
+) -> Kernel[...]:
+    if luggage:
+        unpack(function, luggage)
     if isinstance(function, tuple):
         function = find_by_name(*function)  # pyright: ignore
         if isinstance(function, Kernel):

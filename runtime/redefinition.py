@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
+from types import CodeType
 from typing import Any
 
 from ..core.reads import Check, Interface, Read, Step
@@ -43,6 +44,8 @@ class Recompiles:
         is_argument = comes_from_arguments(cause, before.reads)
         if self._has_warned or (is_argument and not _is_needless(cause, after)):
             return
+        if _is_copied_method(cause, before, after):
+            return
         self._causes[cause.path] += 1
         if self._causes[cause.path] < (_PATIENCE_WITH_ARGUMENTS if is_argument else _PATIENCE):
             return
@@ -59,6 +62,24 @@ class Recompiles:
             f"the kernel `{kernel}` keeps being compiled again, because `{cause.path}` {advice}"
         )
         warnings.warn(message, RuntimeWarning, stacklevel=4)
+
+
+def _is_copied_method(cause: Read, before: Interface, after: Interface) -> bool:
+    """Whether a class only got a copy of its own method, as it does from each Dask task."""
+
+    def code(read: Read) -> object:
+        found = getattr(read.expected, "__func__", read.expected)
+        return getattr(found, "__code__", found)
+
+    root = cause
+    while root.parent is not None:
+        root = before.reads[root.parent]
+    if not (isinstance(root.key, type) and any(read.key is root.key for read in after.reads)):
+        return False
+    old = code(cause)
+    return isinstance(old, CodeType) and any(
+        isinstance(new, CodeType) and new == old for new in map(code, after.reads)
+    )
 
 
 def _is_needless(cause: Read, after: Interface) -> bool:
