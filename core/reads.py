@@ -15,6 +15,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from .holding import HOLDERS, held
+
 PythonFunction: TypeAlias = Any
 """A `types.FunctionType`. Pyright takes a field of that type for a method."""
 
@@ -141,7 +143,7 @@ def class_attribute(cls: type, name: str) -> Any:
     """The attribute as the class body defined it, with no descriptor called."""
     for base in cls.__mro__:
         if name in base.__dict__:
-            return base.__dict__[name]
+            return held(base, name) if HOLDERS else base.__dict__[name]
     return MISSING
 
 

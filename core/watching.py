@@ -20,6 +20,7 @@ import numpy as np
 
 from . import limits
 from .dtypes import is_generated
+from .holding import held
 from .libraries import is_library
 from .reads import MISSING, Check, Read, ReadLog, Step, contents, value_key
 from .steps import cell
@@ -196,7 +197,9 @@ class _Walk:
             if not is_special or (
                 is_method and not is_generated(getattr(member, "__func__", member))
             ):
-                self._step(read, Step.CLASS_ATTRIBUTE, name, member)
+                self._step(
+                    read, Step.CLASS_ATTRIBUTE, name, held(cls, name) if is_method else member
+                )
 
     def _instance(self, read: Read, found: Any) -> None:
         cls: Any = found.__class__
