@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...core.call_signature import marked_parameters
-from ...core.dtypes import UnsupportedDtypeError, element_type, struct_fields
+from ...core.dtypes import UnsupportedDtypeError, element_type, hints_of, struct_fields
 from ...core.enums import BUILT_IN, has_own_special_methods, special_methods
 from ...core.libraries import is_known_by_name, is_library
 from ...core.reads import MISSING, value_key
@@ -203,7 +203,7 @@ class Fingerprints:
     def _of_hints(self, cls: Any) -> Any:
         """They give the class its dtype."""
         try:
-            hints = typing.get_type_hints(cls)
+            hints = hints_of(cls)
         except Exception:  # annotations are expressions, which may fail in any way
             return None
         return [(name, self.of(hint)) for name, hint in hints.items()]
