@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import sys
 import sysconfig
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import compress, islice, pairwise
@@ -17,6 +18,7 @@ from ..core import limits
 from ..core.call_signature import marked_parameters
 from ..core.diagnostics import Diagnostic, Span
 from ..core.reads import Step
+from ..core.shipped import NO_FILE
 from ..dialects.builder import name_value
 from ..dialects.cleanup import remove_unused
 from ..dialects.control import UnreachableOp
@@ -107,6 +109,8 @@ def is_foreign(function: FunctionType) -> bool:
     if is_frozen(module):
         return not module.startswith(_LIBRARY)
     file = function.__code__.co_filename
+    if file == NO_FILE:
+        return module.partition(".")[0] in sys.stdlib_module_names
     standard = file.startswith((sysconfig.get_path("stdlib"), "<frozen "))
     return standard and "-packages" not in file
 
