@@ -12,7 +12,7 @@ from xdsl.ir import Attribute, SSAValue
 from ..core.reads import Check, Step
 from ..core.types import INT, PYTHON_TYPES, ScalarType, scalar_of_dtype
 from ..dialects.attributes import ir_type, text_attribute
-from ..dialects.builtin_ops import EMITS
+from ..dialects.builtin_ops import DEFINED, EMITS
 from ..language.compile_time import KNOWN_AT_COMPILE_TIME
 from .conversions import type_of_number
 from .functions import bind, default_of
@@ -31,6 +31,7 @@ def call_user_builtin(
 ) -> Value:
     function, host = callee.function, t.program.host
     name, op = function.__name__, getattr(function, EMITS)
+    DEFINED.setdefault(op.name, op)  # a class from a pickle gets its name only after it is made
     host.expect(host.follow(callee.read, Step.ATTRIBUTE, EMITS, name, op), Check.IDENTITY, op)
     try:
         hints = typing.get_type_hints(function, include_extras=True)
