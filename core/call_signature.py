@@ -68,14 +68,15 @@ def parse_signature(entries: Sequence[str]) -> inspect.Signature:
     return inspect.Signature(parameters)
 
 
-def marked_parameters(function: FunctionType, mark: object) -> list[str]:
+def marked_parameters(function: FunctionType, mark: str) -> list[str]:
     """Those whose annotation is `Annotated` with `mark`, under whatever alias."""
 
     def is_marked(hint: Any, depth: int) -> bool:
         if not isinstance(hint, str):
             with suppress(Exception):  # a `type` statement is evaluated only now
                 hint = hint.__value__
-            return any(part is mark for part in typing.get_args(hint))
+            # By value, since a pickle copies the mark.
+            return any(type(part) is str and part == mark for part in typing.get_args(hint))
         # What stands in the brackets may be imported only for type checkers.
         for text in (hint, hint.partition("[")[0]) if depth < 4 else ():
             with suppress(Exception):  # an annotation is an expression, which may fail in any way

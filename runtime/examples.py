@@ -4,9 +4,11 @@ from types import FunctionType
 from typing import Any
 
 from ..core.arrays import CPU, ArrayInfo, Described
+from ..core.call_signature import marked_parameters
 from ..core.errors import refusal
 from ..core.signatures import Known, parse_signature
 from ..core.types import ArrayType, ParameterType
+from ..language.compile_time import KNOWN_AT_COMPILE_TIME
 from .specialisation import match_arguments
 
 _HELP = 'a signature looks like "float, const float32[::1], int64[:, :], Const[128]"'
@@ -16,8 +18,10 @@ def examples_from_signature(function: FunctionType, signature: str) -> dict[str,
     try:
         entries = parse_signature(signature)
         examples = match_arguments(function, [_example(entry) for entry in entries], {})
+        marked = marked_parameters(function, KNOWN_AT_COMPILE_TIME)
         for name, entry in zip(examples, entries, strict=False):
-            if "Const" in str(function.__annotations__.get(name)) and not isinstance(entry, Known):
+            is_const = name in marked or "Const" in str(function.__annotations__.get(name))
+            if is_const and not isinstance(entry, Known):
                 raise ValueError(f"`{name}` is an `fp.Const`, so it needs a value")
         return examples
     except (ValueError, TypeError) as error:

@@ -76,7 +76,7 @@ def test_the_dialect_reference_is_up_to_date():
 
 
 def test_every_exported_name_exists():
-    assert sorted(fp._HOMES) == sorted(fp.__all__)
+    assert {*fp._HOMES, *fp._MODULES} == {*fp.__all__, "dialects", "passes"}
     assert all(getattr(fp, name) is not None for name in fp.__all__)
 
 
