@@ -95,7 +95,7 @@ def _start() -> tuple[int, str]:
     except ImportError:
         return 0, "cuda-python is not installed"
     except (RuntimeError, OSError, DriverError):
-        return 0, "NVIDIA's driver is not installed"
+        return 0, f"NVIDIA's driver is not installed; a GPU needs {OLDEST_DRIVER} or newer"
     try:
         if version < _CUDA_VERSION:
             raise DriverError(f"the driver is for CUDA {version // 1000}.{version % 1000 // 10}")

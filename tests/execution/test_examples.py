@@ -42,10 +42,10 @@ def test_examples_that_check_their_own_results(name, device, capsys):
     assert f"on {device}" in capsys.readouterr().out
 
 
-def test_the_pytorch_op_under_torch_compile(device, capsys):
+def test_the_pytorch_op_under_torch_compile(device):
     pytest.importorskip("torch", reason="PyTorch is not installed")
-    example("torch_op")["main"]()
-    assert f"on {device}" in capsys.readouterr().out
+    done = run_python(ROOT / "examples" / "torch_op.py")
+    assert f"on {device}" in done.stdout, done.stderr
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])

@@ -1,7 +1,9 @@
 """`k[grid, block](...)`: sizes, arguments, devices, and when a kernel is compiled again."""
 
 import gc
+import importlib
 import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -185,8 +187,8 @@ def test_the_first_numpy_launch_beside_a_gpu_warns(gpu, monkeypatch):
     monkeypatch.setattr("fencepost.runtime.kernel._warned_of_cpu", False)
     y = np.zeros(1)
     with pytest.warns(UserWarning, match="runs on the CPU.*fp.asarray"):
-        axpy.options()[1, 1](1.0, y, y, shift=1)
-    axpy.options()[1, 1](1.0, y, y)
+        fp.kernel(axpy.__wrapped__)[1, 1](1.0, y, y, shift=1)
+    fp.kernel(axpy.__wrapped__)[1, 1](1.0, y, y)
     assert y[0] == 2
 
 
@@ -203,7 +205,7 @@ def test_a_cubin_that_the_driver_rejects_falls_back_on_the_ptx(gpu, monkeypatch)
     assemble = codegen._assemble
     monkeypatch.setattr(codegen, "_assemble", lambda *a: (b"\x7fELF" + bytes(999), assemble(*a)[1]))
     y = fp.zeros(1)
-    axpy.options()[1, 1](1.0, y, y, shift=4)
+    fp.kernel(axpy.__wrapped__)[1, 1](1.0, y, y, shift=4)
     assert y.item() == 4
 
 
@@ -257,3 +259,26 @@ def test_cpu_code_loads_into_a_fragmented_address_space(tmp_path):
         "print(len([CpuKernel(artifact) for _ in range(600)]))\n"
     )
     assert run_python(script).stdout == "600\n"
+
+
+@pytest.mark.parametrize(
+    ("answer", "advice"),
+    [(12_040, r"for CUDA 12\.4; fencepost needs .* 580 or newer"), (OSError, "is not installed")],
+)
+def test_an_old_or_missing_driver_says_what_to_do(answer, advice, monkeypatch):
+    from fencepost.runtime.cuda import driver  # noqa: PLC0415
+
+    def call(function):
+        assert function == "cuDriverGetVersion"
+        if answer is OSError:
+            raise OSError
+        return answer
+
+    monkeypatch.setattr(driver, "call", call)
+    monkeypatch.setattr(driver, "_start", driver._start.__wrapped__)
+    monkeypatch.setattr(importlib.import_module("fencepost.runtime.devices"), "_opened", {})
+    with warnings.catch_warnings(action="ignore"):
+        assert fp.devices() == ["cpu"]
+        with pytest.raises(fp.LaunchError, match=advice) as error:
+            fp.zeros(1, device="cuda")
+    assert "580 or newer" in str(error.value)
