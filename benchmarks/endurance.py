@@ -43,6 +43,7 @@ def is_flat(name, times, step):
 def main():
     argparse.ArgumentParser(description=__doc__).parse_args()
     a, streams = fp.zeros(1, np.int64, device="cuda"), [fp.Stream(), fp.Stream()]
+    scratch = fp.zeros(1, np.int64)  # the streams race for it, and nobody reads it
 
     def allocate(i):
         count[1, 1](fp.zeros(1 + i % 97 * 10_000, np.int64))
@@ -57,6 +58,7 @@ def main():
     results = [
         is_flat("launches", 1_000_000, lambda i: count[1, 1](a)),
         is_flat("launches on a stream", 200_000, lambda i: count[1, 1, streams[0]](a)),
+        is_flat("launches on new streams", 10_000, lambda i: count[1, 1, fp.Stream()](scratch)),
         is_flat("allocations", 10_000, allocate),
         is_flat("allocations on two streams", 10_000, allocate_on_streams),
         is_flat("allocations through DLPack", 10_000, export),

@@ -9,7 +9,10 @@ from .device_only import device_only
 
 def bitcast(x: Any, dtype: Any) -> Any:
     """The number of type `dtype` that has the bits of `x`. Python numbers have 64 bits."""
-    return np.asarray(x)[()].view(dtype)
+    number = np.asarray(x)[()]
+    if number.itemsize != np.dtype(dtype).itemsize:
+        raise TypeError(f"{number.dtype} and {np.dtype(dtype)} differ in size: convert `x` first")
+    return number.view(dtype)
 
 
 def _unsigned(x: Any) -> tuple[int, int]:

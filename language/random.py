@@ -1,6 +1,6 @@
 """Counter-based random numbers: Philox 4x32-10, as published by Salmon and others in 2011.
 
-A number depends on `seed`, `counter` and `stream` alone, each from 0 to 2**64 - 1, so there is no
+A number depends on `seed`, `counter` and `stream` alone, each an int modulo 2**64, so there is no
 state to keep. Give each thread its own `counter`, and each of its draws another `stream`. These are
 plain Python, and also work outside a kernel.
 """
@@ -17,7 +17,15 @@ __all__ = ["bits", "integer", "normal", "uniform"]
 _LOW = 0xFFFFFFFF
 
 
+def _is_integer(x: Any) -> bool:
+    return isinstance(x, (int, np.integer))
+
+
 def _halves(x: Any) -> tuple[Any, Any]:
+    if not _is_integer(x):
+        raise TypeError("a seed, a counter and a stream are integers")
+    if isinstance(x, int):
+        return np.uint64(x & _LOW), np.uint64(x >> 32 & _LOW)
     return np.uint64(x) & _LOW, np.uint64(x) >> 32
 
 
@@ -40,14 +48,21 @@ def _fraction(high: Any, low: Any, dtype: Any) -> Any:
     return kind((np.uint64(high) << 32 | low) >> 64 - precision) * 2.0**-precision
 
 
+def _require_float(dtype: Any) -> None:
+    if np.dtype(dtype).kind != "f":
+        raise TypeError("`dtype` must be float16, float32 or float64")
+
+
 def uniform(seed: Any, counter: Any, stream: Any = 0, dtype: Any = np.float32) -> Any:
     """A float from 0 up to but not including 1."""
+    _require_float(dtype)
     a, b, _, _ = bits(seed, counter, stream)
     return _fraction(a, b, dtype)
 
 
 def normal(seed: Any, counter: Any, stream: Any = 0, dtype: Any = np.float32) -> Any:
     """A float with mean 0 and deviation 1. Its last bits depend on the device's `log` and `cos`."""
+    _require_float(dtype)
     a, b, c, d = bits(seed, counter, stream)
     wide = np.float64 if np.dtype(dtype).itemsize == 8 else np.float32
     radius = np.sqrt(-2 * np.log(1 - _fraction(a, b, wide)))
@@ -56,7 +71,7 @@ def normal(seed: Any, counter: Any, stream: Any = 0, dtype: Any = np.float32) ->
 
 def integer(seed: Any, counter: Any, stream: Any = 0, *, below: Any) -> int:
     """An int from 0 to `below - 1`. Each is as likely, to within `below / 2**64`."""
-    if below < 1:
-        raise ValueError("`below` must be at least 1")
+    if not _is_integer(below) or not 0 <= int(below) - 1 < 2**63 - 1:
+        raise ValueError("`below` must be an int from 1 to 2**63 - 1")
     a, b, _, _ = bits(seed, counter, stream)
     return int((np.uint64(a) << 32 | b) % np.uint64(below))

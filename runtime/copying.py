@@ -20,7 +20,7 @@ def pinned(shape: Shape, dtype: Any = np.float64, *, device: str | None = None) 
     return np.ndarray[Any, Any](extents, element, data)
 
 
-def copy(target: Any, source: Any, *, stream: Any = None) -> None:
+def copy(target: Any, source: Any, stream: Any = None) -> None:
     """Starts to copy between contiguous arrays of one shape and dtype; one may be on the host.
 
     Wait for the stream before you read or change a pinned array that takes part.

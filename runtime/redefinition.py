@@ -61,7 +61,7 @@ class Recompiles:
         message = (
             f"the kernel `{kernel}` keeps being compiled again, because `{cause.path}` {advice}"
         )
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        warnings.warn(message, RuntimeWarning, stacklevel=5)
 
 
 def _is_copied_method(cause: Read, before: Interface, after: Interface) -> bool:

@@ -15,12 +15,14 @@ SECONDS = 140
 # These need no cluster and no file, and run the example's own kernel.
 PROGRAMS = {
     "dask_blocks": "m['on_a_worker'](m['plane'](20))",
-    "histogram": "m['count_bytes'](sys.argv[1])[0].numpy()",
+    "histogram": "m['count_bytes'](pathlib.Path(sys.argv[1]))[0].numpy()",
 }
 
 
 def sanitize(name, tool):
-    program = f"import runpy, sys; m = runpy.run_path(sys.argv[1]); {PROGRAMS.get(name, '')}"
+    program = (
+        f"import pathlib, runpy, sys; m = runpy.run_path(sys.argv[1]); {PROGRAMS.get(name, '')}"
+    )
     arguments = ["-c", program] if name in PROGRAMS else []
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", sys.executable]
     command += [*arguments, str(EXAMPLES / f"{name}.py")]

@@ -16,11 +16,12 @@ from ...dialects.arrays import AllocOp, LoadOp, StoreOp
 from ...dialects.attributes import bits_of, ir_type
 from ...language import block, grid, warp
 from ..calls import known
-from ..conversions import complex_parts, make_complex, materialise
+from ..conversions import complex_parts, make_complex, materialise, run_time
 from ..functions import call_library
 from ..indexing import python_int
 from ..library import collectives, primitives
 from ..operators import OPERATORS, binary, negate, truth
+from ..promotion import promote
 from ..registry import builtin
 from ..tracer import Tracer
 from ..unification import coerce, generalised
@@ -28,6 +29,7 @@ from ..values import (
     NONE,
     Array,
     Constant,
+    Group,
     Opaque,
     Scalar,
     Tuple,
@@ -208,7 +210,17 @@ def _scan_arguments(t: Tracer, op: Value, v: Value, init: Value, exclusive: Valu
             help = "give `init=`, which is what the first thread gets"
             t.fail("E0302", "an exclusive scan with this function has no first value", help)
         init = Constant(identity)
-    return [op, _numbers(t, v), init, Constant(is_exclusive)]
+    return [op, _as_wide_as(t, _numbers(t, v), init), init, Constant(is_exclusive)]
+
+
+def _as_wide_as(t: Tracer, v: Value, init: Value) -> Value:
+    """A loop from `init` would compute in the wider type, though here the values meet first."""
+    if isinstance(v, Scalar) and isinstance(start := generalised(init), Scalar):
+        return run_time(t, v, promote(start.type, v.type))
+    if isinstance(v, Group) and isinstance(init, Group) and len(v.items) == len(init.items):
+        starts = iter(init.items)
+        return v.map(lambda item: _as_wide_as(t, item, next(starts)))
+    return v
 
 
 @builtin(warp.scan)

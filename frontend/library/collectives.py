@@ -135,5 +135,7 @@ def check_tiles(a: Any, b: Any) -> None:
 
 
 def store_tile(c: Any, tile: Any) -> None:
+    if c.shape[0] != 16 or c.shape[1] != 8:
+        raise ValueError(f"a tile has the shape (16, 8), not {c.shape}")
     row, column = lane() // 4, 2 * (lane() % 4)
     c[row, column], c[row, column + 1], c[row + 8, column], c[row + 8, column + 1] = tile

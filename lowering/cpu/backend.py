@@ -121,8 +121,9 @@ class CpuBackend(Backend):
         self._has_warps = True
         rank, values = _rank(e, context), [e.resize(value, i64) for value in given]
         # With no mask to wait for, `active` lets through the lanes that are at this very call.
-        self._meetings += kind is Meeting.ACTIVE
-        operation = kind + len(Meeting) * self._meetings * (kind is Meeting.ACTIVE)
+        # Only lanes at one call meet, so that a misplaced one is a deadlock and not a wrong value.
+        self._meetings += 1
+        operation = 0 if kind is Meeting.SYNC else self._meetings
         key = e.plus(values[0] if values else e.constant(0), operation << WARP_SIZE)
         e.store(_on_board(e, context, e.plus(rank, scheduler.KEYS)), key)
         own = values[1] if len(values) > 1 else key

@@ -81,14 +81,13 @@ class MemoryPool:
     def _free(self, address: int, size: int, usage: Usage) -> None:
         if driver.in_forked_child():
             return
-        queues = [*usage.queues.values()]
         # It fails only if the context is lost, which has been or will be reported where it matters.
         with suppress(driver.DriverError), self._context.current(), driver.outside_any_capture():
-            if usage.is_shared or any(map(is_capturing, queues)):
+            if usage.is_shared or is_capturing(usage.behind_all()):
                 self._waiting.append((address, size))
                 self._waiting_bytes += max(size, _LEAST_BYTES)
-            else:  # several streams are all blocking ones, for which the legacy stream waits
-                self._give_back(address, queues[0] if len(queues) == 1 else LEGACY)
+            else:
+                self._give_back(address, usage.behind_all())
 
     def free_waiting(self) -> None:
         if self._waiting:

@@ -15,6 +15,8 @@ from . import driver
 from .context import Context
 
 LEGACY = Queue(0)
+_MOST_STREAMS = 64
+"""How many one allocation remembers, and so keeps alive. A forgotten one just waits again."""
 
 
 class Usage:
@@ -29,6 +31,11 @@ class Usage:
         """Whether even two of the user's own streams have to take turns with it."""
         self.is_shared = False
         """Whether work that we cannot see may use it: another library's, or a foreign graph's."""
+
+    def behind_all(self) -> Queue:
+        """A stream whose next work follows all that is pending on the memory."""
+        first, *rest = self.queues.values()
+        return LEGACY if rest else first  # it waits for blocking ones, as several always are
 
 
 class Owner:
@@ -69,13 +76,15 @@ class Ordering:
 
     def move(self, usage: Usage, queue: Queue) -> None:
         others = [*usage.queues.values()]
-        if queue.device and not usage.is_exclusive and all(other.device for other in others):
+        are_ours = all(other.device or not other.handle for other in others)
+        if queue.device and are_ours and not usage.is_exclusive:
             if queue.handle not in usage.queues:
                 self.wait(queue, others[0])
+                if len(others) >= _MOST_STREAMS:
+                    del usage.queues[others[1].handle]
                 usage.queues[queue.handle] = queue
         else:
-            for other in others:
-                self.wait(queue, other)
+            self.wait(queue, usage.behind_all())
             usage.queues = {queue.handle: queue}
         usage.last = queue.handle
 
@@ -99,12 +108,13 @@ class Ordering:
             for owner in owners:
                 if type(owner) is Owner and owner.usage.last != queue.handle:
                     self.move(owner.usage, queue)
-            for source in (*sources.values(), *(LEGACY for each in borrowed if not each.queue)):
-                self.wait(queue, source)
+            homes = [*sources.values(), *[LEGACY] * any(not each.queue for each in borrowed)]
+            for home in homes:
+                self.wait(queue, home)
             work(queue.handle)
             if not chosen:
-                for source in sources.values():
-                    self.wait(source, queue)
+                for home in homes:
+                    self.wait(home, queue)
 
             def is_safe_to_drop(owner: Any) -> bool:
                 if isinstance(owner, Borrowed) and owner.queue and owner.is_stream_ordered:

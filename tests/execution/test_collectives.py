@@ -144,6 +144,22 @@ def test_reductions_and_scans_combine_in_thread_order(group, size):
     check(body, folds, size)
 
 
+@pytest.mark.parametrize("group", [fp.warp, fp.block], ids=["warp", "block"])
+def test_a_scan_computes_in_the_type_of_a_wider_first_value(group):
+    def both(a, b):
+        return a[0] + b[0], a[1] + b[1]
+
+    @fp.kernel
+    def scan(a, out):
+        x, row = a[fp.thread_idx.x], out[fp.thread_idx.x]
+        row[0], row[1] = group.scan(both, (x, x > 0), init=(np.int64(0), 0))
+        row[2] = group.scan(operator.add, x > 0, exclusive=True)
+
+    out = fp.zeros((32 if group is fp.warp else 70, 3), np.int64)
+    scan[1, len(out)](fp.full(len(out), 200, np.uint8), out)
+    assert out.numpy().tolist() == [[200 * (i + 1), i + 1, i] for i in range(len(out))]
+
+
 def test_two_halves_of_a_warp_work_apart_under_masks():
     def body(v, me):
         if fp.warp.lane % 2:

@@ -140,6 +140,15 @@ def test_a_captured_array_is_passed_live(device, compiles):
     assert (out.item(), len(compiles)) == (5, 1)
 
 
+def test_a_read_only_array_is_read_but_never_written(monkeypatch):
+    monkeypatch.setenv("FENCEPOST_DEVICE", "cpu")
+    frozen, y = np.broadcast_to(np.ones(2), 2), np.zeros(2)
+    axpy[1, 2](3.0, frozen, y)
+    assert y.tolist() == [3, 3]
+    with pytest.raises(fp.CompileError, match=r"`y`.* read-only"):
+        axpy[1, 2](3.0, y, frozen)
+
+
 def test_a_compiled_kernel_launches(device):
     compiled = axpy.compile(signature="float, const float64[:], float64[::1]")
     x, y = fp.asarray(np.arange(4.0)), fp.zeros(2)

@@ -26,6 +26,16 @@ def test_lanes_that_wait_for_different_things():
     assert "out[0] = fp.warp.ballot(True)" in "".join(traceback.format_exception(error.value))
 
 
+def test_lanes_at_two_calls_of_one_kind_do_not_pair_up():
+    @fp.kernel
+    def guarded(out):
+        first = fp.warp.ballot(True) if fp.warp.lane < 2 else 0
+        out[fp.warp.lane] = first + fp.warp.ballot(False)
+
+    with pytest.raises(fp.LaunchError, match="deadlock"):
+        guarded[1, 4](np.zeros(4, np.int64))
+
+
 @pytest.mark.parametrize("blocks", [1, 500])
 def test_a_wait_for_a_flag_that_nobody_sets(blocks, monkeypatch):
     @fp.kernel

@@ -270,6 +270,25 @@ def test_philox_gives_the_published_answers():
 
 
 @on_each_device
+def test_seeds_are_ints_modulo_64_bits():
+    @fp.kernel
+    def draw(out, seed):
+        out[0] = fp.random.bits(seed, 0)[0]
+
+    out = fp.zeros(1, np.uint32)
+    draw[1, 1](out, -2)
+    for seed in (-2, np.int8(-2), np.uint64(2**64 - 2), 2**100 - 2):
+        assert fp.random.bits(seed, 0)[0] == out.item()
+    with pytest.raises(TypeError, match="are integers"):
+        draw[1, 1](out, 0.2)
+        fp.synchronize()
+    with pytest.raises(TypeError, match="float32"):
+        fp.random.normal(1, 2, dtype=int)
+    with pytest.raises(ValueError, match="an int from 1"):
+        fp.random.integer(1, 2, below=2.5)
+
+
+@on_each_device
 def test_random_numbers_match_the_host_and_their_distributions():
     def draws(i):
         return (

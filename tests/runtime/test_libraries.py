@@ -131,6 +131,21 @@ def test_a_launch_in_a_pytorch_side_stream(torch):
     assert ours.numpy().tolist() == [88, 88]
 
 
+@pytest.mark.usefixtures("on_gpu")
+def test_a_dlpack_array_that_went_along_to_a_side_stream(torch):
+    t, other = (
+        torch.ones(2, dtype=torch.int64, device="cuda"),
+        torch.ones(2, dtype=torch.int64, device="cuda"),
+    )
+    add[1, 2](t, t)
+    slowly_add[1, 2](t, t, 0)
+    wrapped = fp.asarray(Wrapped(other))
+    with torch.cuda.stream(torch.cuda.Stream()):
+        slowly_add[1, 2](wrapped, t, LONG)
+        add[1, 2](wrapped, wrapped)
+    assert wrapped.numpy().tolist() == [10, 10]
+
+
 def test_a_launch_in_a_cupy_side_stream(cupy):
     c = cupy.ones(2, np.int64)
     slowly_add[1, 2](c, c, 0)

@@ -56,6 +56,23 @@ def test_an_array_is_ready_on_another_stream_than_the_one_that_made_it():
     assert a.numpy().tolist() == [2, 2]
 
 
+def test_two_streams_overlap_on_the_rows_of_one_array(device):
+    @fp.kernel
+    def meet(mine, other, met):
+        fp.atomic.store(mine, 0, 1)
+        for _ in range(10 * LONG):
+            if fp.atomic.load(other, 0):
+                fp.atomic.add(met, 0, 1)
+                return
+
+    if device == "cpu":
+        pytest.skip("work on the CPU has finished when it returns")
+    a = fp.zeros((3, 1), np.int32)
+    for row, stream in enumerate([fp.Stream(), fp.Stream()]):
+        meet[1, 1, stream](a[row], a[1 - row], a[2])
+    assert a[2].item() == 2
+
+
 def test_waiting_for_a_stream_or_an_event_raises_what_a_kernel_raised():
     a, stream = ones(), fp.Stream()
     for wait in (stream.synchronize, lambda: fp.Event().record(stream).synchronize()):
@@ -327,3 +344,13 @@ def test_another_context_that_is_current_stays_so(device):
         assert int(driver.cuCtxGetCurrent()[1]) == int(other)
     finally:
         driver.cuCtxDestroy(other)
+
+
+def test_an_array_does_not_keep_every_stream_that_used_it():
+    a, b, queues = fp.zeros(200, np.int64), ones(), weakref.WeakSet()
+    for i in range(len(a)):
+        with fp.Stream() as stream:
+            slowly_add[1, 1](a[i:], b, 1000)
+        queues.add(stream._queue)
+    assert len(queues) <= 65
+    assert a.numpy().tolist() == [1] * 200
