@@ -227,7 +227,7 @@ def test_a_long_chain_compiles_and_is_invalidated(device, tmp_path):
     module["f298"] = lambda x: x + 1000
     assert printed_by(lambda: module["kernel"][1, 1](0)) == "1298\n"
     with counting() as counts:
-        fp.kernel(module["kernel"].__wrapped__)[1, 1](0)
+        assert printed_by(lambda: fp.kernel(module["kernel"].__wrapped__)[1, 1](0)) == "1298\n"
     assert counts == [0, 1]
 
 
