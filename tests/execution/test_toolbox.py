@@ -226,6 +226,29 @@ def test_special_instructions_are_used_where_they_exist(target, count):
     assert bool(copies) == bool(count)
 
 
+@pytest.mark.parametrize("target", ["sm_60", "sm_75"])
+def test_what_older_gpus_do_without_those_instructions(gpu, target):
+    @fp.kernel
+    def group(a, out):
+        i = fp.thread_idx.x
+        out[0, i], out[1, i] = fp.warp.match_any(a[i]), fp.block.scan(max, a[i])
+
+    def launch(kernel, threads, *arrays):
+        moved = [*map(fp.asarray, arrays)]
+        kernel.compile(*moved, target=target)[1, threads](*moved)
+        return moved[-1].numpy()
+
+    a = np.random.default_rng(0).integers(0, 9, (16, 128)).astype(np.float32)
+    left, right = a[:, :32].astype(np.float16), a[:8, 32:64].T.astype(np.float16)
+    product = launch(multiply, 32, left, right, np.zeros((16, 8), np.float32))
+    np.testing.assert_array_equal(product, left.astype(np.float32) @ right)
+    np.testing.assert_array_equal(launch(sum_tiles, 32, a, a[0, :32]), a.sum(0)[:95:-1])
+    row = a[0, :27]
+    masks = [sum(1 << int(j) for j in np.flatnonzero(row == x)) for x in row]
+    found = launch(group, 27, row, np.zeros((2, 27), np.int64))
+    assert found.tolist() == [masks, np.maximum.accumulate(row).tolist()]
+
+
 @pytest.mark.compiles_once
 def test_inline_assembly(device):
     @fp.kernel

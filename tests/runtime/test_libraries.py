@@ -269,3 +269,16 @@ def test_jax_arrays_are_read_only(device):
     if device != "cpu":
         shared = jax.numpy.from_dlpack(a)
         assert shared.unsafe_buffer_pointer() == a.__cuda_array_interface__["data"][0]
+
+
+@pytest.mark.usefixtures("on_gpu")
+def test_a_stream_of_cuda_core():
+    core = pytest.importorskip("cuda.core", reason="cuda.core is not installed")
+    (gpu := core.Device()).set_current()
+    a, stream = fp.full(2, 1, np.int64), gpu.create_stream()
+    slowly_add[1, 2](a, a, LONG)
+    slowly_add[1, 2, stream](a, a, LONG)
+    host = fp.pinned(2, np.int64)
+    fp.copy(host, a, stream)
+    stream.sync()
+    assert host.tolist() == [4, 4]
