@@ -10,8 +10,10 @@ demo: $(VENV)/.linked
 	@$(BIN)/python examples/histogram.py $(if $(value FILE),-- "$$DEMO_FILE")
 demo: export DEMO_FILE = $(value FILE)
 
+# Many tests start a process, which without bytecode would compile all our source again.
 test: $(VENV)/.test $(VENV)/.linked
-	$(BIN)/python -m pytest -n auto $(ARGS)
+	@$(BIN)/python -m compileall -q build
+	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
 
 # These two need Chromium on the path, or named by CHROMIUM.
 test-browser: $(VENV)/.browser $(VENV)/.test $(VENV)/.linked

@@ -1,7 +1,6 @@
 """Fixtures. One execution suite runs on every device that is present."""
 
 import dataclasses
-import itertools
 import os
 
 import pytest
@@ -75,23 +74,27 @@ def instructions_of(artifact):
     )
 
 
+_parsed_back = set()
+
+
 @pytest.fixture(autouse=True)
 def every_kernel_assembles(monkeypatch, request, shared_store):
     """Whatever a test compiles is compiled to PTX too, which ptxas has to accept.
 
-    The stages of the smaller ones must also parse back to the same text.
+    For the first of each test function, the stages in our own dialect must also parse back.
     """
     if request.node.get_closest_marker("compiles_once"):
         return
     compile_job = driver.run
-    count = itertools.count()
+    test = request.node.nodeid.partition("[")[0]
 
     def run(job):
         artifact = compile_job(job)
         check_against_the_cache(shared_store, job, artifact)
         target = artifact.target if artifact.target.family == "nvptx" else find_target("sm_90")
         # Printing and parsing are slow, and a test's later kernels are much like its first.
-        readable = next(count) < 2 and len(artifact.binary or artifact.asm) < 20_000
+        readable = test not in _parsed_back and len(artifact.binary or artifact.asm) < 20_000
+        _parsed_back.add(test)
         with monkeypatch.context() as patch:
             patch.setenv("FENCEPOST_DEBUG", "0")
             patch.setattr(codegen, "_assemble", lambda *_: (b"", ""))  # ptxas does that
@@ -99,7 +102,7 @@ def every_kernel_assembles(monkeypatch, request, shared_store):
                 dataclasses.replace(job, target=target, readable=readable, observer=None)
             )
         assemble(ptx.asm)
-        for ir in dict.fromkeys(stage.ir for stage in ptx.stages):
+        for ir in dict.fromkeys(stage.ir for stage in ptx.stages[:-1]):
             assert_round_trips(ir)
         return artifact
 
