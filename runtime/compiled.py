@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FunctionType
@@ -19,10 +17,10 @@ from ..core.arrays import CPU
 from ..core.diagnostics import Diagnostic
 from ..core.errors import LaunchError, refusal
 from ..core.reads import Read
-from .device import Config, Loaded
+from .device import Loaded
 from .devices import get_device
-from .geometry import parse_config
 from .guards import Bound
+from .launching import Launchable
 from .specialisation import (
     added_keywords,
     guard_for,
@@ -30,9 +28,7 @@ from .specialisation import (
     mismatch,
     plain_arity,
     require_known,
-    resident_blocks,
     split_keywords,
-    start,
 )
 
 
@@ -50,7 +46,7 @@ class Report:
         return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
 
 
-class CompiledKernel:
+class CompiledKernel(Launchable):
     """A kernel compiled for one target and one set of types. It launches as a kernel does."""
 
     def __init__(self, function: FunctionType, artifact: Artifact) -> None:
@@ -128,20 +124,6 @@ class CompiledKernel:
 
     def _repr_html_(self) -> str:
         return self.report()._repr_html_()  # pyright: ignore[reportPrivateUsage]
-
-    def __getitem__(self, config: tuple[Any, ...]) -> Callable[..., None]:
-        """`c[grid, block]`."""
-        return functools.partial(self._launch, parse_config(config))
-
-    def max_blocks(
-        self, block: Any, /, *arguments: Any, shared_bytes: int = 0, **keywords: Any
-    ) -> int:
-        """The largest grid of such blocks that runs all at once, as `fp.grid.sync()` needs."""
-        return resident_blocks(self._bind(arguments, keywords)[0], block, shared_bytes)
-
-    def _launch(self, config: Config, /, *arguments: Any, **keywords: Any) -> None:
-        loaded, bound = self._bind(arguments, keywords)
-        start(loaded, config, bound)
 
     def _bind(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Loaded, Bound]:
         if len(arguments) != self._arity or keywords.keys() != self._added:

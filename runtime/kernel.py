@@ -22,11 +22,11 @@ from ..core.settings import Options
 from ..core.targets import Target, find_target
 from ..core.types import ArrayType
 from .compiled import CompiledKernel
-from .device import Config, Device, Loaded
+from .device import Device, Loaded
 from .devices import default_name, get_device
 from .examples import examples_from_signature
-from .geometry import parse_config
 from .guards import Bound, Guard, make_guard
+from .launching import Launchable
 from .pickling import Luggage, find_by_name, is_by_value, name_of, pack, unpack
 from .redefinition import Recompiles, comes_from_arguments, follow_autoreload, has_read
 from .specialisation import (
@@ -35,9 +35,7 @@ from .specialisation import (
     mismatch,
     plain_arity,
     require_known,
-    resident_blocks,
     split_keywords,
-    start,
 )
 
 P = ParamSpec("P")
@@ -53,7 +51,7 @@ class _Specialisation(NamedTuple):
     loaded: Loaded
 
 
-class Kernel(Generic[P]):
+class Kernel(Launchable, Generic[P]):
     """A function that `k[grid, block](...)` launches. It compiles on first use."""
 
     def __init__(self, function: Callable[P, Any], options: Options, pipeline: Pipeline) -> None:
@@ -99,10 +97,6 @@ class Kernel(Generic[P]):
     def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
         name = self._function.__name__
         raise LaunchError(f"a kernel needs a grid and a block: write `{name}[grid, block](...)`")
-
-    def __getitem__(self, config: tuple[Any, ...]) -> Callable[..., None]:
-        """`k[grid, block]` or `k[grid, block, stream, shared_bytes]`; sizes may be `(x, y, z)`."""
-        return functools.partial(self._launch, parse_config(config))
 
     def options(self, *, pipeline: Pipeline | None = None, **options: Any) -> Kernel[P]:
         """A copy with other options; they are those of `fp.kernel`."""
@@ -169,16 +163,6 @@ class Kernel(Generic[P]):
 
     def _may_gain_parameters(self) -> bool:
         return any(entry.instance is not None for entry in entries_of(self._pipeline))
-
-    def max_blocks(
-        self, block: Any, /, *arguments: Any, shared_bytes: int = 0, **keywords: Any
-    ) -> int:
-        """The largest grid of such blocks that runs all at once, as `fp.grid.sync()` needs."""
-        return resident_blocks(self._bind(arguments, keywords)[0], block, shared_bytes)
-
-    def _launch(self, config: Config, /, *arguments: Any, **keywords: Any) -> None:
-        loaded, bound = self._bind(arguments, keywords)
-        start(loaded, config, bound)
 
     def _bind(self, given: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Loaded, Bound]:
         arguments, others = given, _NO_NAMES

@@ -13,7 +13,6 @@ from ..core.layout import slot_codes
 from ..core.reads import Check, Read, Step
 from ..core.types import INT
 from .device import Config, Loaded
-from .geometry import byte_count, threads_in
 from .guards import Bound, Guard, make_guard
 
 
@@ -107,9 +106,3 @@ def start(loaded: Loaded, config: Config, bound: Bound) -> None:
                 ) from None
             at += len(slot_codes(parameter.type))
         raise
-
-
-def resident_blocks(loaded: Loaded, block: Any, shared_bytes: Any) -> int:
-    sizes = threads_in(block), byte_count(shared_bytes)
-    loaded.check_block(*sizes)
-    return loaded.max_blocks(*sizes)

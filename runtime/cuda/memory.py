@@ -21,7 +21,7 @@ _LEAST_BYTES = 64 << 10
 class MemoryPool:
     def __init__(self, context: Context, ordering: Ordering, ordinal: int) -> None:
         self._context, self._ordering = context, ordering
-        self._waiting: list[tuple[int, int]] = []
+        self._waiting: list[int] = []
         """Dropped memory that unseen work may still use. It is freed once the whole GPU is idle."""
         self._waiting_bytes = 0
         self._pool: Any = None
@@ -84,7 +84,7 @@ class MemoryPool:
         # It fails only if the context is lost, which has been or will be reported where it matters.
         with suppress(driver.DriverError), self._context.current(), driver.outside_any_capture():
             if usage.is_shared or is_capturing(usage.behind_all()):
-                self._waiting.append((address, size))
+                self._waiting.append(address)
                 self._waiting_bytes += max(size, _LEAST_BYTES)
             else:
                 self._give_back(address, usage.behind_all())
@@ -94,7 +94,7 @@ class MemoryPool:
             waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
             with self._context.current():
                 driver.call("cuCtxSynchronize")
-                for address, _ in waiting:
+                for address in waiting:
                     self._give_back(address, LEGACY)
 
     def allocate_pinned(self, size: int) -> HostBytes:

@@ -22,7 +22,7 @@ _MOST_STREAMS = 64
 class Usage:
     """The streams that may have work pending on some memory of ours. The first made it ready."""
 
-    __slots__ = ("__weakref__", "is_exclusive", "is_shared", "last", "queues")
+    __slots__ = ("is_exclusive", "is_shared", "last", "queues")
 
     def __init__(self, queue: Queue, is_exclusive: bool = False) -> None:
         self.queues = {queue.handle: queue}
