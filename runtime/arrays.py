@@ -148,23 +148,28 @@ class Array(Described):
         if self._info.type.readonly:
             raise ValueError("the array is read-only")
         target, value = self[index], adopted(value)
-        if isinstance(value, Array) and value.device == self.device:
-            source = value
-            if target.size and value.size and may_overlap(target._info, value._info):
-                source = duplicate(value)
+        if not (isinstance(value, Array) and value.device == self.device):
+            value = host_array(value, target.dtype)
+        owners = [each._memory.owner for each in (target, value) if isinstance(each, Array)]
+        with self._device.as_one_piece(owners):
+            target._assign(value)
+
+    def _assign(self, value: Array | np.ndarray[Any, Any]) -> None:
+        if isinstance(value, Array):
+            overlaps = self.size and value.size and may_overlap(self._info, value._info)
+            source = duplicate(value) if overlaps else value
+        elif not value.ndim and self._fill(value.tobytes()):
+            return
         else:
-            host = host_array(value, target.dtype)
-            if not host.ndim and target._fill(host.tobytes()):
-                return
-            source = upload(self._device, host)
-        while source.ndim > target.ndim and source.shape[0] == 1:
+            source = upload(self._device, value)
+        while source.ndim > self.ndim and source.shape[0] == 1:
             source = source[0]
-        shape = target.shape
+        shape = self.shape
         try:
             source = source._derive(lambda array: np.broadcast_to(array, shape))
         except ValueError:
             raise ValueError(f"the shape {source.shape} cannot be broadcast to {shape}") from None
-        target._copy_from(source)
+        self._copy_from(source)
 
     def _fill(self, element: bytes) -> bool:
         size = self.size * len(element)
@@ -356,8 +361,10 @@ def allocate(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Ar
 
 def duplicate(array: Array, dtype: np.dtype[Any] | None = None) -> Array:
     """A copy in C order, on the same device."""
-    copy = allocate(array._device, array.shape, array.dtype if dtype is None else dtype)  # pyright: ignore[reportPrivateUsage]
-    copy._copy_from(array)  # pyright: ignore[reportPrivateUsage]
+    device, owner = array._device, array._memory.owner  # pyright: ignore[reportPrivateUsage]
+    with device.as_one_piece([owner]):
+        copy = allocate(device, array.shape, array.dtype if dtype is None else dtype)
+        copy._copy_from(array)  # pyright: ignore[reportPrivateUsage]
     return copy
 
 

@@ -6,7 +6,8 @@ import functools
 import itertools
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -48,7 +49,7 @@ class _Current(threading.local):
 
 
 current = _Current()
-"""What this thread's innermost `with stream:` or `with graph:` chose."""
+"""What this thread's innermost `with stream:`, `with graph:` or `as_one_piece` chose."""
 
 Config: TypeAlias = tuple[Geometry, Queue | None, int]
 """What `k[...]` was given: the geometry, the stream, and the bytes of dynamic shared memory."""
@@ -191,6 +192,20 @@ class Device(ABC):
     name: str
     model: str
     target: Target
+
+    def capture_of(self, owners: Sequence[Any]) -> Queue | None:
+        """The stream on which another library is capturing work on this memory into a graph."""
+        return None
+
+    @contextmanager
+    def as_one_piece(self, owners: Sequence[Any]) -> Generator[None]:
+        """For work of several steps, of which such a graph must get all or none."""
+        outer = current.queue
+        current.queue = queue_on(self.name, None) or self.capture_of(owners) or outer
+        try:
+            yield
+        finally:
+            current.queue = outer
 
     @abstractmethod
     def can_run(self, target: Target) -> bool: ...

@@ -33,25 +33,26 @@ def map(f: Callable[..., Any], *args: Any, out: Any = None) -> Any:
     outs = {name: operands.require_output(name, value) for name, value in given.items()}
     device = operands.device_of(inputs | outs, [*args, *given.values()])
     shape = _common_shape(inputs, outs)
+    wanted = None
     if out is None or type(out) is tuple:
         examples = [a and operands.stand_in(a.type.element, a.device) for a in found.values()]
         examples = tuple(arg if a is None else a for a, arg in zip(examples, args, strict=True))
         wanted = dtypes_for(kernel_for(type_of_map, f).result_type(f, examples))
+        _require_fit("out", out, wanted)
+    with device.as_one_piece([array.owner for array in (inputs | outs).values()]):
         if out is None:
             out = _allocated(device, shape, wanted)
-            given, outs = {}, {name: operands.info_of(a) for name, a in _leaves("out", out)}
-        else:
-            _require_fit("out", out, wanted)
-    if 0 not in shape:
-        if given:
-            inputs = _kept_apart(dict(zip(found, args, strict=True)), inputs, outs)
-        shape, views = side_by_side(shape, [*outs.values(), *inputs.values()])
-        rest = iter(views)
-        targets = _rebuilt(out, lambda _: next(rest))
-        sources = tuple(
-            next(rest) if a else arg for a, arg in zip(found.values(), args, strict=True)
-        )
-        kernel_for(map_elements, f).over(shape)(f, sources, targets)
+            outs = {name: operands.info_of(a) for name, a in _leaves("out", out)}
+        if 0 not in shape:
+            if given:
+                inputs = _kept_apart(dict(zip(found, args, strict=True)), inputs, outs)
+            shape, views = side_by_side(shape, [*outs.values(), *inputs.values()])
+            rest = iter(views)
+            targets = _rebuilt(out, lambda _: next(rest))
+            sources = tuple(
+                next(rest) if a else arg for a, arg in zip(found.values(), args, strict=True)
+            )
+            kernel_for(map_elements, f).over(shape)(f, sources, targets)
     return _rebuilt(out, operands.as_array)
 
 

@@ -55,22 +55,26 @@ def reduce(
         whole = totals.input.shape
         axis = normalize_axis_index(operator.index(axis), len(whole))
         shape, length = (*whole[:axis], *whole[axis + 1 :]), whole[axis]
-    result = totals.output(shape, in_place=False)
-    source, target = totals.input, operands.info_of(result)
-    if not length:
-        totals.need_init("there are no elements to reduce")
-        kernel_for(fill_with_init, None).over(shape)(totals.dtype, totals.init, result)
-    elif axis is None:
-        extents, (strides,) = merged_axes(source.shape, source.strides)
-        source = source.restrided(extents, strides)
-        while source.type.ndim > 1:  # the last axis first, which keeps the elements in order
-            rows = operands.info_of(allocate(totals.device, source.shape[:-1], totals.dtype))
-            _reduce_axis(totals, None, source, source.type.ndim - 1, rows)
-            source = rows.restrided((rows.size,), (totals.dtype.itemsize,))
-        _reduce_axis(totals, totals.init, source, 0, target)
-    elif result.size:
-        _reduce_axis(totals, totals.init, source, axis, target)
+    with totals.as_one_piece():
+        result = totals.output(shape, in_place=False)
+        if not length:
+            totals.need_init("there are no elements to reduce")
+            kernel_for(fill_with_init, None).over(shape)(totals.dtype, totals.init, result)
+        elif axis is None:
+            _reduce_all(totals, operands.info_of(result))
+        elif result.size:
+            _reduce_axis(totals, totals.init, totals.input, axis, operands.info_of(result))
     return result
+
+
+def _reduce_all(totals: Totals, out: ArrayInfo) -> None:
+    extents, (strides,) = merged_axes(totals.input.shape, totals.input.strides)
+    a = totals.input.restrided(extents, strides)
+    while a.type.ndim > 1:  # the last axis first, which keeps the elements in order
+        rows = operands.info_of(allocate(totals.device, a.shape[:-1], totals.dtype))
+        _reduce_axis(totals, None, a, a.type.ndim - 1, rows)
+        a = rows.restrided((rows.size,), (totals.dtype.itemsize,))
+    _reduce_axis(totals, totals.init, a, 0, out)
 
 
 def _reduce_axis(totals: Totals, init: Any, a: ArrayInfo, axis: int, out: ArrayInfo) -> None:

@@ -42,14 +42,17 @@ def scan(
     totals = Totals(op, a, init, dtype, out)
     if exclusive:
         totals.need_init("an exclusive scan needs a first value")
-    result = totals.output((totals.input.size,), in_place=True)
-    if result.size:
-        source = totals.input
-        shape, (strides,) = merged_axes(source.shape, source.strides)
-        if len(shape) > 1:
-            source = operands.info_of(duplicate(operands.as_array(a)))
-            shape, strides = result.shape, (source.type.element.size,)
-        _scan(totals, source.restrided(shape, strides), operands.info_of(result), bool(exclusive))
+    with totals.as_one_piece():
+        result = totals.output((totals.input.size,), in_place=True)
+        if result.size:
+            source = totals.input
+            shape, (strides,) = merged_axes(source.shape, source.strides)
+            if len(shape) > 1:
+                source = operands.info_of(duplicate(operands.as_array(a)))
+                shape, strides = result.shape, (source.type.element.size,)
+            _scan(
+                totals, source.restrided(shape, strides), operands.info_of(result), bool(exclusive)
+            )
     return result
 
 

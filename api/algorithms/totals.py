@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -106,6 +107,9 @@ class Totals:
                 "help: it has to give what it takes; convert the elements with `fp.map` first"
             )
         return found.strong
+
+    def as_one_piece(self) -> AbstractContextManager[None]:
+        return self.device.as_one_piece([array.owner for array in self._arrays.values()])
 
     def need_init(self, when: str) -> None:
         """Makes it the operator's identity, if the user gave none."""

@@ -1,7 +1,10 @@
 """One GPU."""
 
 import atexit
+import functools
 import sys
+from collections.abc import Sequence
+from typing import Any
 
 from ...compiler.building import getting_ready
 from ...compiler.job import Artifact
@@ -10,6 +13,7 @@ from ...core.targets import Target, nvidia_target
 from ..device import Device, HostBytes, Loaded, Marker, Memory, Queue, Recording, queue_on
 from . import driver
 from .context import Context
+from .foreign_graphs import ForeignGraph
 from .loader import CudaKernel
 from .mailbox import Mailbox
 from .memory import MemoryPool
@@ -59,7 +63,27 @@ class CudaDevice(Device):
         queue = queue_on(self.name, None) or LEGACY
         if queue.recording:
             return self._pool.allocate(size, LEGACY, may_wait=False)
+        if queue is not LEGACY:
+            with self._ordering.lock, self._context.current():
+                if graph := self._ordering.graphs.capturing(queue):
+                    return self._allocate_for(graph, size)
         return self._pool.allocate(size, queue, may_wait=True)
+
+    def _allocate_for(self, graph: ForeignGraph, size: int) -> Memory:
+        """Once and now, since a replay may come on any stream and waits for none of ours."""
+        with driver.outside_any_capture():
+            memory = self._pool.allocate(size, self._aside, may_wait=False)
+            driver.call("cuStreamSynchronize", self._aside.handle)
+        memory.owner.usage.made_in = graph
+        return memory
+
+    @functools.cached_property
+    def _aside(self) -> Queue:
+        """Using the legacy stream would spoil the capture of a blocking one."""
+        return new_queue(self._context, self.name, is_blocking=False)
+
+    def capture_of(self, owners: Sequence[Any]) -> Queue | None:
+        return self._ordering.capture_of(owners)
 
     def allocate_pinned(self, size: int) -> HostBytes:
         return self._pool.allocate_pinned(size)
@@ -97,7 +121,7 @@ class CudaDevice(Device):
     def share(self, memory: Memory, stream: int | None) -> None:
         if isinstance(memory.owner, Owner):
             memory.owner.usage.is_shared = True
-        if stream is not None:
+        if stream is not None and not self.capture_of([memory.owner]):
             # By way of the legacy stream, since the consumer's may not outlive the call.
             self._ordering.submit(LEGACY, [memory.owner], lambda _: self._hand_to(Queue(stream)))
 

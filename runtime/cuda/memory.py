@@ -129,6 +129,8 @@ class MemoryPool:
                     self._give_back(addresses.pop(), LEGACY)
 
     def free_waiting(self) -> None:
+        with self._ordering.lock:
+            self._ordering.graphs.drop_destroyed()
         if self._waiting:
             waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
             with self._context.current():

@@ -15,6 +15,7 @@ from ..device import Queue, current, queue_on
 from ..foreign import Borrowed
 from . import driver
 from .context import Context
+from .foreign_graphs import ForeignGraph, ForeignGraphs
 
 LEGACY = Queue(0)
 _MOST_STREAMS = 64
@@ -24,7 +25,7 @@ _MOST_STREAMS = 64
 class Usage:
     """The streams that may have work pending on some memory of ours. The first made it ready."""
 
-    __slots__ = ("is_exclusive", "is_shared", "last", "queues")
+    __slots__ = ("is_exclusive", "is_shared", "last", "made_in", "queues")
 
     def __init__(self, queue: Queue, is_exclusive: bool = False) -> None:
         self.queues = {queue.handle: queue}
@@ -32,7 +33,9 @@ class Usage:
         self.is_exclusive = is_exclusive
         """Whether even two of the user's own streams have to take turns with it."""
         self.is_shared = False
-        """Whether work that we cannot see may use it: another library's, or a foreign graph's."""
+        """Whether another library has it, whose work we cannot see."""
+        self.made_in: ForeignGraph | None = None
+        """The graph that computes it. Until that is captured, work on the memory has to join it."""
 
     def behind_all(self) -> Queue:
         """A stream whose next work follows all that is pending on the memory."""
@@ -96,6 +99,7 @@ class Ordering:
         self._spare_events: list[Any] = []
         self.captured: dict[int, object] = {}
         """The kernels in other libraries' graphs, which may be replayed at any time."""
+        self.graphs = ForeignGraphs()
 
     def _mark(self, queue: Queue) -> Any:
         flags = driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING
@@ -124,6 +128,20 @@ class Ordering:
             usage.queues = {queue.handle: queue}
         usage.last = queue.handle
 
+    def capture_of(self, owners: Sequence[Any]) -> Queue | None:
+        """The stream on which another library is capturing work on one of these."""
+        for owner in owners:
+            if type(owner) is Owner and (graph := owner.usage.made_in):
+                with self._context.current():
+                    if graph.is_being_captured():
+                        return graph.queue
+                owner.usage.made_in = None
+            elif type(owner) is Borrowed and owner.queue and (queue := owner.queue()).handle:
+                with self._context.current():
+                    if is_capturing(queue):
+                        return queue
+        return None
+
     def submit(
         self,
         given: Queue | None,
@@ -139,7 +157,7 @@ class Ordering:
         chosen = queue_on(self.device, given)
         borrowed = [owner for owner in owners if isinstance(owner, Borrowed)]
         sources = {each.queue: each.queue() for each in borrowed if each.queue}
-        queue = chosen or next(iter(sources.values()), LEGACY)
+        queue = chosen or self.capture_of(owners) or next(iter(sources.values()), LEGACY)
         with self.lock, self._context.current():
             if queue.recording or is_capturing(queue):
                 work(queue.handle)
@@ -172,9 +190,9 @@ class Ordering:
             graph.kernels |= {kernel.identity: kernel for kernel in kernels}
             return
         self.captured |= {kernel.identity: kernel for kernel in kernels}
-        for owner in owners:
-            if type(owner) is Owner:
-                owner.usage.is_shared = True
+        ours = {id(owner): owner for owner in owners if type(owner) is Owner}
+        if ours and (foreign := self.graphs.capturing(queue)):
+            foreign.owners |= ours
 
     def drop_finished(self) -> None:
         """Lets go of the arrays of other libraries whose work has ended."""
