@@ -16,6 +16,9 @@ from xdsl.irdl import (
 )
 from xdsl.traits import MemoryWriteEffect, Pure
 
+STORE_ORDERING = "llvm_ext.ordering"
+"""An attribute of `llvm.store` that repeats its `ordering`, which xDSL does not print."""
+
 
 @irdl_attr_definition
 class TokenType(ParametrizedAttribute, TypeAttribute):

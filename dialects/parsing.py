@@ -7,7 +7,15 @@ from typing import Any, NoReturn
 from urllib.parse import quote
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, ModuleOp, StringAttr
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import (
+    FileLineColLoc,
+    IntAttr,
+    IntegerAttr,
+    LocationAttr,
+    ModuleOp,
+    StringAttr,
+)
 from xdsl.ir import Dialect, Operation, SSAValue
 from xdsl.irdl import IRDLOperation
 from xdsl.parser import Parser, UnresolvedOperand
@@ -17,7 +25,8 @@ from ..core import limits
 from ..core.diagnostics import Diagnostic, Span, suggestion
 from ..core.errors import CompileError
 from ..core.stack import deep_stack
-from .module import FORMAT_VERSION, VERSION, set_sources, sources_of
+from .llvm_ext import STORE_ORDERING
+from .module import FORMAT_VERSION, VERSION, set_sources, sources_of, target_of
 from .text import new_context
 from .verification import find_fault, is_kernel
 
@@ -28,6 +37,7 @@ _NOTABLE = re.compile(
     # xDSL would take time or memory for these out of all proportion to their text.
     r"|(?P<costly>(?<![\w%^@.$-])(?:[su]?i[0-9]{5,}|dense(?=\s*<))|[#!][\w.$]++\s*=(?!=))"
 )
+_SEQ_CST = IntegerAttr(7, 64)
 _SYNTAX_HELP = "compare it with a stage that `fencepost compile --emit capture` prints"
 
 
@@ -56,6 +66,8 @@ class _Parser(Parser):
         if op.attributes and isinstance(op, IRDLOperation):
             for name in [n for n in op.attributes if n in op.get_irdl_definition().properties]:
                 op.properties[name] = op.attributes.pop(name)
+        if isinstance(op, llvm.StoreOp) and STORE_ORDERING in op.attributes:
+            op.properties["ordering"] = op.attributes[STORE_ORDERING]
         if self._location_end != self.pos:
             self.unlocated.append(op)
         return op
@@ -149,7 +161,16 @@ def parse_module(text: str, name: str = "<ir>", dialects: Iterable[Dialect] = ()
         source.fail(start, fault.message, _SYNTAX_HELP, len(source.text))
     if parser.unlocated and is_kernel(module):
         _locate(module, {op: parser.starts[op] for op in parser.unlocated}, source)
+    if is_kernel(module) and target_of(module).family != "nvptx":
+        _order_stores(parser.starts)
     return module
+
+
+def _order_stores(ops: Iterable[Operation]) -> None:
+    """Text of format 1 may give an atomic store as merely volatile. It gets the strongest order."""
+    for op in (op for op in ops if isinstance(op, llvm.StoreOp) and op.volatile_):
+        if not (STORE_ORDERING in op.attributes or (op.ordering and op.ordering.value.data)):
+            op.properties["ordering"] = _SEQ_CST
 
 
 def _locate(module: ModuleOp, starts: dict[Operation, int], source: _Text) -> None:

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping
 from io import StringIO
 
 from xdsl.context import Context
-from xdsl.dialects import get_all_dialects
+from xdsl.dialects import get_all_dialects, llvm
 from xdsl.dialects.builtin import Builtin, ModuleOp
-from xdsl.ir import Attribute, BlockArgument, Dialect
+from xdsl.ir import Attribute, BlockArgument, Dialect, Operation
 from xdsl.printer import Printer
 
 from .builtin_ops import DEFINED
 from .kernel import Kernel
-from .llvm_ext import LLVMExt
+from .llvm_ext import STORE_ORDERING, LLVMExt
 from .module import VERSION
 
 
@@ -36,6 +36,15 @@ def new_context(dialects: Iterable[Dialect] = ()) -> Context:
 
 
 class _Printer(Printer):
+    def print_op(self, op: Operation) -> None:
+        if isinstance(op, llvm.StoreOp) and op.ordering is not None:
+            is_plain = not (
+                op.ordering.value.data or op.volatile_ or STORE_ORDERING in op.attributes
+            )
+            if not is_plain:  # a user's pass may have set or changed the ordering
+                op.attributes[STORE_ORDERING] = op.ordering
+        super().print_op(op)
+
     def print_attr_dict(self, attr_dict: Mapping[str, Attribute]) -> None:
         if VERSION not in attr_dict:
             super().print_attr_dict(attr_dict)

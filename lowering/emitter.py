@@ -261,7 +261,10 @@ class Emitter:
         if ordering:
             # Else LLVM splits a store of a float merged with an int in two, atomic or not.
             properties["volatile_"] = UnitAttr()
-        self.add(llvm.StoreOp.create(operands=[value, address], properties=properties))
+        store = llvm.StoreOp.create(operands=[value, address], properties=properties)
+        if ordering:
+            store.attributes[llvm_ext.STORE_ORDERING] = properties["ordering"]
+        self.add(store)
 
     def fence(self, ordering: str, scope: str | None) -> None:
         properties = {"ordering": StringAttr(ordering)}

@@ -7,11 +7,15 @@ import itertools
 
 import pytest
 from llvm_tools import AMD, check_code_object, need_rocm
-from support import ROOT, assert_round_trips, command, run_example
+from support import ROOT, assert_round_trips, command, run_example, run_python
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import IntegerAttr
 
 import fencepost as fp
 from fencepost.compiler import driver
 from fencepost.core.targets import find_target
+from fencepost.dialects.parsing import parse_module
+from fencepost.dialects.text import print_module
 
 pytestmark = pytest.mark.compiles_once
 
@@ -76,6 +80,39 @@ def test_the_whole_pipeline_leaves_alone_what_it_has_done(target):
 
     c = busy.compile(signature="int32[::1], float32[::1]", target=target)
     assert all(fp.load_ir(stage.ir).compile().asm == c.asm for stage in c.stages)
+
+
+@pytest.mark.parametrize("target", ["cpu", "gfx90a", "sm_90"])
+def test_lowered_ir_keeps_every_ordering_and_scope(target):
+    if target in AMD:
+        need_rocm()
+
+    @fp.kernel
+    def every(a):
+        for scope in ("block", "device", "system"):
+            for order in ("relaxed", "release", "seq_cst"):
+                fp.atomic.store(a, 0, a[1], order=order, scope=scope)
+            for order in ("relaxed", "acquire", "seq_cst"):
+                a[2] += fp.atomic.load(a, 0, order=order, scope=scope)
+            a[3] += fp.atomic.add(a, 0, 1, order="acq_rel", scope=scope)
+            a[4] += fp.atomic.compare_exchange(a, 0, 1, 2, order="acquire", scope=scope).old
+            fp.atomic.fence(order="release", scope=scope)
+
+    c = every.compile(signature="int32[::1]", target=target)
+    text = c.stage("lower-to-llvm").ir
+    assert_round_trips(text)
+    stock = run_python("-m", "xdsl.tools.xdsl_opt", "--print-debuginfo", input=text).stdout
+    assert [fp.load_ir(each).compile().llvm_ir for each in (text, stock)] == [c.llvm_ir] * 2
+
+
+def test_an_ordering_that_a_pass_gives_a_store_is_printed():
+    c = fp.kernel(lambda a: a.fill(1)).compile(signature="int32[::1]", target="cpu")
+    module = parse_module(c.stage("lower-to-llvm").ir)
+    stores = [op for op in module.walk() if isinstance(op, llvm.StoreOp)]
+    for op in stores:
+        op.ordering = IntegerAttr(5, 64)
+    again = [op for op in parse_module(print_module(module)).walk() if isinstance(op, llvm.StoreOp)]
+    assert [op.ordering.value.data for op in again] == [5] * len(stores) != []
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

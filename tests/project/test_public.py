@@ -116,6 +116,12 @@ def test_saved_ir_loads_and_runs(path, device):
         assert np.allclose(out.numpy(), expected) and count.item() == 3
 
 
+@pytest.mark.compiles_once
+def test_a_saved_atomic_store_whose_text_has_no_ordering_gets_the_strongest():
+    llvm = fp.load_ir(HERE / "saved" / "1-over-lowered-cpu.mlir").compile().llvm_ir
+    assert re.search(r"store atomic volatile .* seq_cst", llvm) and "store volatile" not in llvm
+
+
 def test_a_saved_pipeline_parses():
     text = (HERE / "saved" / "1-pipeline.txt").read_text()
     assert str(fp.Pipeline.parse(text)) == text.strip()
