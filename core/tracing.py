@@ -26,6 +26,7 @@ class Kind(StrEnum):
     STORE = auto()
     UPDATE = auto()
     EXCHANGE = auto()
+    """An exchange, or another update that changes nothing when it is repeated."""
     FENCE = auto()
     WARP_SYNC = auto()
     COMMIT = auto()

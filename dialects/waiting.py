@@ -5,6 +5,7 @@ from xdsl.ir import Operation
 from ..core.memory_model import Update
 from .arrays import IndexOp, LoadOp
 from .atomics import AtomicCmpxchgOp, AtomicLoadOp, AtomicOp, AtomicRmwOp, FenceOp
+from .builder import constant_value
 from .call_graph import CallGraph, ops_in
 from .cleanup import is_pure
 from .control import BlockOp, BreakOp, ContinueOp, ExitOp, ForOp, IfOp, LeaveOp, LoopOp
@@ -49,12 +50,20 @@ def repeats(loop: ForOp | LoopOp) -> list[ExitOp]:
     return [op for op in body if isinstance(op, ContinueOp) and op.target() is loop]
 
 
+def may_be_a_poll(op: Operation) -> bool:
+    """Whether it is an update that changes nothing when it is repeated, such as adding 0."""
+    if not isinstance(op, AtomicRmwOp):
+        return False
+    has_zero_as_identity = op.kind in (Update.ADD, Update.SUB, Update.OR, Update.XOR)
+    return op.kind is Update.EXCHANGE or (has_zero_as_identity and constant_value(op.value) == 0)
+
+
 def is_idle(loop: Operation) -> bool:
     """Whether a loop only waits: it has no state, and changes no memory until it has its way."""
     if not isinstance(loop, LoopOp) or loop.initial:
         return False
     body = ops_in(loop.body.block)
-    tries = (op for op in body if not (isinstance(op, AtomicRmwOp) and op.kind is Update.EXCHANGE))
+    tries = (op for op in body if not may_be_a_poll(op))
     return any(isinstance(op, SpinOp) for op in body) and all(
         isinstance(op, _WITHOUT_EFFECT) or is_pure(type(op)) for op in tries
     )

@@ -10,7 +10,7 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ..core.memory_model import Ordering, Update
+from ..core.memory_model import Ordering
 from ..core.tracing import Kind, Traced
 from ..dialects import arrays, atomics, threads, vectors, warps
 from ..dialects import module as header
@@ -22,7 +22,7 @@ from ..dialects.externs import ExternCallOp
 from ..dialects.functions import ArgumentOp
 from ..dialects.over import OverExtentOp, OverIndexOp
 from ..dialects.tracing import TraceOp
-from ..dialects.waiting import repeats, waiting_loops
+from ..dialects.waiting import may_be_a_poll, repeats, waiting_loops
 
 _AT_ATOMICS, _IN_LOOPS = 2, 64
 """A thread lets others run once in so many times. A loop may be waiting on a plain load."""
@@ -182,7 +182,7 @@ def _may_communicate(op: atomics.AtomicOp) -> bool:
 
 
 def _kind_of(op: atomics.AtomicOp) -> Kind:
-    if isinstance(op, atomics.AtomicRmwOp) and op.kind is Update.EXCHANGE:
+    if may_be_a_poll(op):
         return Kind.EXCHANGE
     if isinstance(op, atomics.AtomicStoreOp):
         return Kind.STORE

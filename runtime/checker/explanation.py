@@ -29,7 +29,7 @@ _VERBS = {
     Kind.LOAD: "loads it atomically",
     Kind.STORE: "stores it atomically",
     Kind.UPDATE: "updates it atomically",
-    Kind.EXCHANGE: "exchanges it atomically",
+    Kind.EXCHANGE: "updates it atomically",
 }
 _PLAIN = (Kind.READ, Kind.WRITE, Kind.COPY)
 _MOST_WAITERS = 6

@@ -432,6 +432,15 @@ def each_waits_for_the_other(a, flags, ok):
     fp.atomic.store(flags, me, 1)
 
 
+@pair(2, 1, DEADLOCK)
+def polling_by_adding_nothing(a, flags, ok):
+    if fp.block_idx.x:
+        fp.atomic.store(flags, 0 if ok else 1, 1)
+    else:
+        while not fp.atomic.add(flags, 0, 0):  # at
+            pass
+
+
 @pair(1, 4, DEADLOCK)
 def barrier_while_holding_a_lock(a, flags, ok):
     while fp.atomic.exchange(flags, 0, 1):  # at

@@ -50,6 +50,18 @@ def test_a_wait_for_a_flag_that_nobody_sets(blocks, monkeypatch):
     wait[blocks, 4](np.ones(1, np.int32))
 
 
+@pytest.mark.parametrize("update", [fp.atomic.add, fp.atomic.or_])
+def test_a_wait_that_polls_by_adding_nothing(update, monkeypatch):
+    @fp.kernel
+    def wait(flag):
+        while update(flag, 0, 0) == 0:
+            pass
+
+    monkeypatch.setattr(cpu_launch, "DEADLOCK_SECONDS", 0.2)
+    with pytest.raises(fp.LaunchError, match="deadlock"):
+        wait[1, 2](np.zeros(1, np.int32))
+
+
 def test_a_long_bounded_wait_is_no_deadlock(monkeypatch):
     @fp.kernel
     def wait(flag, seen):
