@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from fencepost.algorithms import operands
@@ -55,6 +56,8 @@ def reduce(
         whole = totals.input.shape
         axis = normalize_axis_index(operator.index(axis), len(whole))
         shape, length = (*whole[:axis], *whole[axis + 1 :]), whole[axis]
+    if op is np.hypot or op is np.gcd:  # NumPy starts from 0, which takes a lone element's sign
+        totals.need_init(f"`{op.__name__}` starts from 0")
     with totals.as_one_piece():
         result = totals.output(shape, in_place=False)
         if not length:

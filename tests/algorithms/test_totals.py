@@ -248,3 +248,9 @@ def test_bad_arguments():
     ]:
         with pytest.raises(kind, match=message):
             call()
+
+
+@pytest.mark.parametrize("op", [np.gcd, np.hypot])
+def test_a_lone_element_loses_its_sign_where_numpy_takes_it(op):
+    x = np.array([[-3], [4]], np.int32 if op is np.gcd else np.float32)
+    assert_same(fp.reduce(op, fp.asarray(x), axis=1).numpy(), op.reduce(x, axis=1))
