@@ -57,6 +57,10 @@ class _Input(NamedTuple):
         return Interface(tuple(self.log.reads), self.parameters, self.exceptions, self.result)
 
 
+class _OutputError(Exception):
+    """An observer could not write, which is no fault of the compiler's."""
+
+
 @contextmanager
 def _compiling(name: str, suspects: Iterable[str]) -> Generator[None]:
     """Turns whatever else goes wrong into a `CompileError`."""
@@ -65,6 +69,8 @@ def _compiling(name: str, suspects: Iterable[str]) -> Generator[None]:
             yield
     except Error:
         raise
+    except _OutputError as error:
+        raise error.args[0] from None
     except RecursionError:
         message = f"`{name}` nests too deeply for this Python to compile it"
         raise refusal("E0105", message, "flatten its branches, expressions or calls") from None
@@ -244,8 +250,11 @@ def _run_passes(
         if trusted and settings.debugging() and (fault := find_fault(module)):
             raise AssertionError(f"after {name}: {fault.message}")
         text = print_module(module) if observers else ""
-        for observe in observers:
-            observe(Stage(name, text, seconds))
+        try:
+            for observe in observers:
+                observe(Stage(name, text, seconds))
+        except OSError as error:
+            raise _OutputError(error) from None
         return text
 
     text = finish_stage("capture", trusted=True)

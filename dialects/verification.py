@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import AnyFloat, ModuleOp
 from xdsl.ir import Block, ErasedSSAValue, Operation, SSAValue
 from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator
+from xdsl.utils.hints import isa
 
 from ..core.diagnostics import suggestion
 from ..core.errors import CompileError
@@ -87,10 +89,21 @@ def _ops(module: ModuleOp) -> Iterator[Fault]:
     for op in [module, *(op for block in module.body.blocks for op in ops_in(block))]:
         try:
             op.verify(verify_nested_ops=False)
+            if isinstance(op, arith.ExtFOp | arith.TruncFOp):
+                _check_widths(op)
         except RecursionError:
             raise
         except Exception as error:  # a verifier may take for granted what another one checks
             yield Fault(op, f"`{op.name}` is malformed: {' '.join(str(error).split())[:400]}")
+
+
+def _check_widths(op: arith.ExtFOp | arith.TruncFOp) -> None:
+    """xDSL does so only for integers."""
+    given, result, widens = op.input.type, op.result.type, isinstance(op, arith.ExtFOp)
+    if isa(given, AnyFloat) and isa(result, AnyFloat):
+        narrow, wide = (given, result) if widens else (result, given)
+        if narrow.bitwidth >= wide.bitwidth:
+            raise ValueError(f"{result} is not {'wider' if widens else 'narrower'} than {given}")
 
 
 def _header(module: ModuleOp) -> Iterator[Fault]:

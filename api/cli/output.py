@@ -18,6 +18,7 @@ from fencepost.report.listing import count_ops, ir_lines
 MACHINE_CODE = ("asm", "ptx", "llvm", "binary", "header")
 _COLOURS = {"+": 32, "-": 31, "/": 1, "@": 36}
 _CONTEXT_LINES = 3
+_NO_REPORT = "note: no report was written; `--diff` shows the stages before this failure"
 
 
 def add_output_arguments(parser: argparse.ArgumentParser, default: str) -> None:
@@ -103,6 +104,8 @@ class Output:
             # The stage that is wanted may be the very one that shows why a later pass fails.
             if self.emit and self.emit.partition(":")[0] in (stage.name for stage in self._stages):
                 self._write(self._result(None))
+            if self._options.report:
+                print(_NO_REPORT, end="\n\n", file=sys.stderr)
             raise
         for remark in compiled.remarks if compiled else ():
             print(remark, end="\n\n", file=sys.stderr)

@@ -6,6 +6,7 @@ import os
 import re
 import runpy
 import subprocess
+import sys
 
 import pytest
 from support import ROOT, assemblers, command, instructions, run_python
@@ -143,9 +144,9 @@ def test_what_stock_xdsl_opt_prints_is_read_back(compiled, files, flags):
 
 def test_stages_before_a_failure_are_still_printed(files):
     pipeline = "validate,widen{to=galaxy},lower-to-llvm"
-    done = command(
-        "compile", HISTOGRAM, *FOR_GPU, "--load", "passes.py", "-p", pipeline, "--print-after-all"
-    )
+    shown = "--print-after-all", "--report", "page.html"
+    done = command("compile", HISTOGRAM, *FOR_GPU, "--load", "passes.py", "-p", pipeline, *shown)
+    assert "no report was written" in done.stderr
     assert re.findall(r"IR after (\S+)", done.stdout) == ["capture", "validate"]
     assert (done.returncode, "the pass `widen` raised ValueError" in done.stderr) == (1, True)
     assert "op.scope = self.to" in done.stderr.partition("error[")[0]  # the traceback
@@ -176,6 +177,17 @@ def test_mistakes_exit_with_one_clear_error(files, arguments, said):
     done = command(*arguments)
     assert (done.returncode, done.stdout) == (1, "")
     assert said in done.stderr
+
+
+def test_a_closed_pipe_or_a_full_disk_is_no_fault_of_the_compiler(monkeypatch):
+    monkeypatch.delenv("FENCEPOST_DEBUG")
+    program = [sys.executable, "-u", "-m", "fencepost", "compile", HISTOGRAM, *TYPES, "--diff"]
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe, open("/dev/full", "wb") as disk:
+        for output, said in ((pipe, b""), (disk, b"error: output: No space left on device\n")):
+            done = subprocess.run(program, stdout=output, stderr=subprocess.PIPE, check=False)
+            assert (done.returncode, done.stderr) == (1, said)
 
 
 def test_cut_ir_through_the_real_command(files):

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from support import codes, command, load, run_python
 from xdsl.dialects import arith
+from xdsl.dialects.builtin import f32
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -217,9 +218,19 @@ def never_inserted(module):
     )
 
 
+def cast_to_its_own_width(kind):
+    def change(module):
+        ir = fd.Builder.before(ops(module, fd.StoreOp)[0])
+        ir.apply(kind, ir.constant(1.0, f32), to=f32)
+
+    return change
+
+
 @pytest.mark.parametrize(
     ("change", "said"),
     [
+        (cast_to_its_own_width(arith.TruncFOp), "f32 is not narrower than f32"),
+        (cast_to_its_own_width(arith.ExtFOp), "f32 is not wider than f32"),
         (use_before_definition, "not defined before it"),
         (never_inserted, "never inserted"),
         (lambda m: Rewriter.erase_op(ops(m, fd.LoadOp)[0], safe_erase=False), "was erased"),
