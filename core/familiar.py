@@ -1,6 +1,7 @@
 """What to write in place of names that people know from CUDA, Numba, Triton, CuPy and NumPy."""
 
 _LOOP = "write a loop, or `fp.block.reduce` for a block's total; on the host there is `fp.reduce`"
+_ON_THE_HOST = "call it on the host; in a kernel, write a loop, or use `fp.block.{}`"
 _RANDOM = "use `fp.random`, as in `fp.random.uniform(seed, fp.global_idx.x)`"
 _TOTALS = "sum prod min max amin amax mean dot any all argmin argmax"
 
@@ -23,6 +24,9 @@ _ADVICE = {
         "float16 float32 float64 int32 int64 uint32 uint64": "use NumPy's, as in `np.float32`",
         "sum": "use `fp.reduce(np.add, a)`",
     },
+    "fencepost.algorithms.mapping": {"map": "call it on the host; in a kernel, write a loop"},
+    "fencepost.algorithms.reducing": {"reduce": _ON_THE_HOST.format("reduce")},
+    "fencepost.algorithms.scanning": {"scan": _ON_THE_HOST.format("scan")},
     "fencepost.language.atomic": {
         "cas compare_and_swap": "use `fp.atomic.compare_exchange`",
         "exch": "use `fp.atomic.exchange`",

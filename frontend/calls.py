@@ -16,6 +16,7 @@ from ..core.familiar import instead_of
 from ..core.libraries import OURS
 from ..core.templates import literal
 from ..language import grid
+from ..language.threads import Dim3
 from .functions import bind, call_function, is_foreign
 from .host import is_ours
 from .registry import BUILTINS
@@ -35,8 +36,11 @@ from .values import (
     Struct,
     Value,
     from_python,
+    number_type,
     to_python,
 )
+
+AN_AXIS = "take its `.x`, `.y` or `.z`"
 
 
 def intrinsic_of(callee: Value) -> Intrinsic | None:
@@ -90,12 +94,8 @@ def call(
         given = callee.function if isinstance(callee, Function) else found
         name = callee.path if isinstance(callee, Opaque) else getattr(given, "__name__", name)
     if not is_callable(callee):
-        t.fail(
-            "E0301",
-            f"`{name}` is a `{callee}`, which cannot be called",
-            (found is grid and instead_of(OURS, "grid")) or "index an array with square brackets",
-            about=[callee],
-        )
+        message = f"`{name}` is a `{callee}`, which cannot be called"
+        t.fail("E0301", message, _instead_of_calling(callee), about=[callee])
     help = "call it on the host and pass the result, or write it as a plain Python function"
     if name.rpartition(".")[2] in ("zeros", "ones", "empty", "full", "array", "asarray"):
         help = "a kernel makes its arrays with `fp.local` or `fp.shared`; pass larger ones in"
@@ -107,6 +107,16 @@ def call(
         help = "call the plain function: a helper needs no decorator, not even `@fp.kernel`"
     note = "a kernel can call plain Python functions, `math`, and NumPy's scalar functions"
     t.fail("E0301", f"`{name}` cannot be compiled for the device", help, notes=[note])
+
+
+def _instead_of_calling(callee: Value) -> str:
+    if isinstance(callee, Constant) and callee.value is grid:
+        return instead_of(OURS, "grid") or ""
+    if callee.python_type is Dim3:
+        return AN_AXIS
+    if number_type(callee):
+        return "leave out the parentheses, or write `*` to multiply"
+    return "index an array with square brackets"
 
 
 def _home_and_name(callee: Value) -> tuple[str, str]:

@@ -55,7 +55,7 @@ from .values import (
 )
 
 _LIBRARY = (f"{__package__}.library", random.__name__)
-_OUR_KERNELS = (f"{OURS}.algorithms", f"{OURS}.runtime.checker")
+_OUR_KERNELS = (f"{OURS}.algorithms.kernels", f"{OURS}.runtime.checker")
 """Compiled as a user's code is, lines and all."""
 
 

@@ -11,7 +11,7 @@ from ..core.templates import literal
 from ..core.types import INT, INT64, UINT64, RecordType
 from ..dialects.arrays import IndexOp
 from ..language.threads import Dim3
-from .calls import at_compile_time, call, known
+from .calls import AN_AXIS, at_compile_time, call, known
 from .choices import as_number, choose
 from .conversions import convert, fits, materialise
 from .elements import (
@@ -88,7 +88,7 @@ def position(t: Tracer, index: Value, size: Value, subject: str) -> SSAValue:
     if type is None or not type.is_integer:
         help = "convert it with `int(...)`, and divide with `//`"
         if index.python_type is Dim3:
-            help = "take its `.x`, `.y` or `.z`"
+            help = AN_AXIS
         elif isinstance(index, Array | List):
             help = "a kernel has no fancy indexing: loop over the indices"
         t.fail("E0304", f"an index must be an integer, not `{index}`", help, about=[index])

@@ -15,8 +15,9 @@ from ..core.dtypes import is_generated
 from ..core.reads import Check
 from ..core.types import BOOL, INT, INT64
 from ..language.atomic import CompareExchangeResult
+from ..language.threads import Dim3
 from .arithmetic import apply_ufunc, can_fold
-from .calls import at_compile_time, call, too_large
+from .calls import AN_AXIS, at_compile_time, call, too_large
 from .choices import as_number, choose
 from .conversions import convert
 from .functions import call_library
@@ -101,6 +102,8 @@ def refuse_operands(t: Tracer, symbol: str, operands: Sequence[Value]) -> NoRetu
     structs = [operand for operand in operands if isinstance(operand, Struct)]
     if any(isinstance(operand, Array) for operand in operands):
         help = "a kernel computes on single elements: index the array, or loop over it"
+    elif any(operand.python_type is Dim3 for operand in operands):
+        help = AN_AXIS
     elif operands[0].python_type is str:
         help = "build text with an f-string"
     elif structs:
@@ -199,6 +202,9 @@ def binary(t: Tracer, op: Operator, left: Value, right: Value, *, in_place: bool
 
 
 def _compare(t: Tracer, op: Operator, left: Value, right: Value) -> Value:
+    for a, b in ((left, right), (right, left)):
+        if a.python_type is Dim3 and (number_type(b) or tuple_items(b) is not None):
+            refuse_operands(t, op.symbol, [left, right])  # Python would never find them equal
     if can_fold([left, right]):
         return _fold(t, op, [left, right])
     if result := _on_numbers(t, op, [left, right]):
@@ -309,6 +315,8 @@ def truth(t: Tracer, value: Value) -> Constant | Scalar:
     """`bool(value)`."""
     if isinstance(value, Scalar):
         return convert(t, value, BOOL)
+    if value.python_type is Dim3:
+        t.fail("E0303", f"a `{value}` is neither true nor false", AN_AXIS, about=[value])
     if isinstance(value, Constant):
         return Constant(bool(value.value))
     _refuse_exchange_result(t, value)

@@ -110,7 +110,7 @@ def _unify_numbers(values: Sequence[Value]) -> Value:
     if common is None:
         pairs = ((a, b) for a in distinct for b in distinct if not common_type((a, b)))
         a, b = next(pairs, distinct[:2])
-        example = f"np.{(b if a.python or b.kind == 'f' else a).strong}"
+        example = f"np.{max(a, b, key=lambda type: (type.kind in 'fc', not type.python)).strong}"
         help = f"neither type holds all values of the other: convert one, as in `{example}(...)`"
         raise MismatchError(types.index(a), types.index(b), help)
     for i, value in enumerate(values):

@@ -5,6 +5,9 @@ from xdsl.ir import Block
 
 from ...core.results import Members, ResultType
 from ...core.types import ElementType, ScalarType
+from ...dialects.attributes import text_of
+from ...dialects.call_graph import ops_in
+from ...dialects.messages import RaiseOp
 from ..calls import call
 from ..choices import as_number
 from ..conversions import run_time, type_of_number
@@ -21,10 +24,15 @@ _STORABLE = "return a number, a dataclass or a named tuple of numbers, or a tupl
 
 @builtin(primitives.note_result)
 def _note_result(t: Tracer, function: Value, *arguments: Value) -> Value:
-    with t.inside(Block()):  # which never runs
+    with t.inside(block := Block()):  # which never runs
         t.program.result = _type_of(t, call(t, function, arguments), "the result")
         return NONE
-    t.fail("E0410", "the function raises on every path, so it has no result", _STORABLE)
+    endless = (s.op for s in t.program.specialisations.values() if s.result is None)
+    bodies = [block, *(function.body.block for function in endless if function)]
+    raises = [op for body in bodies for op in ops_in(body) if isinstance(op, RaiseOp)]
+    notes = [f"it raises {text_of(op.exception)}: {', '.join(op.templates)}" for op in raises[:3]]
+    help = next(filter(None, (text_of(op.help) for op in raises)), _STORABLE)
+    t.fail("E0410", "the function raises on every path, so it has no result", help, notes=notes)
 
 
 def _type_of(t: Tracer, value: Value, path: str) -> ResultType:

@@ -280,3 +280,8 @@ def test_assignments_that_cannot_be():
         a[...] = np.zeros(4)
     with pytest.raises(TypeError, match="complex64 cannot become float64"):
         a[...] = fp.zeros(3, np.complex64)
+
+
+def test_a_function_that_always_raises_is_told_what_it_raises():
+    with pytest.raises(fp.CompileError, match="it raises OverflowError: Python integer -1 out of"):
+        fp.map(lambda v: v + (-1), fp.zeros(2, np.uint8))
