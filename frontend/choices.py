@@ -1,13 +1,26 @@
 """Picks one of several values by a run-time number."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
+import numpy as np
 from xdsl.ir import SSAValue
 
+from ..core.types import FLOAT, INT
+from .conversions import convert
 from .tracer import Tracer
 from .unification import MismatchError, coerce, unify
-from .values import Constant, Member, Scalar, Value, from_python, members_of, with_leaves
+from .values import (
+    Constant,
+    Member,
+    Scalar,
+    Value,
+    from_python,
+    members_of,
+    number_type,
+    with_leaves,
+)
 
 
 def common_template(t: Tracer, options: Sequence[Value], what: str) -> Value:
@@ -38,17 +51,43 @@ def choose(t: Tracer, position: SSAValue, options: Sequence[Value], what: str) -
     return with_leaves(template, iter(chosen))
 
 
-def member_value(t: Tracer, member: Member) -> Value:
-    """`member.value`."""
+def by_member(t: Tracer, member: Member, answer: Callable[[Any], Value], what: str) -> Value:
+    """`answer(member)`, from its answers for all that the member may be."""
     position = member.items[0]
     assert isinstance(position, Scalar)
-    values = [from_python(each.value) for each in members_of(member.cls)]
-    return choose(t, position.ir, values, f"the value of a `{member.cls.__name__}`")
+    return choose(t, position.ir, [answer(each) for each in members_of(member.cls)], what)
+
+
+def member_value(t: Tracer, member: Member) -> Value:
+    """`member.value`."""
+    what = f"the value of a `{member.cls.__name__}`"
+    return by_member(t, member, lambda each: from_python(each.value), what)
+
+
+def is_member(value: Value) -> bool:
+    return isinstance(value, Constant | Member) and issubclass(value.python_type, enum.Enum)
+
+
+def _number_in(member: Any) -> Constant:
+    """It need not be the member's `value`."""
+    if isinstance(member, np.generic):
+        return Constant(np.array(member)[()])  # pyright: ignore[reportUnknownArgumentType]
+    return Constant(int.__int__(member) if isinstance(member, int) else float.__float__(member))
 
 
 def as_number(t: Tracer, value: Value) -> Value:
-    """The number that a member of an `IntEnum` or an `IntFlag` is; any other value unchanged."""
-    cls = value.python_type if isinstance(value, Constant | Member) else object
-    if not (issubclass(cls, enum.Enum) and issubclass(cls, int | float)):
+    """The number that a member of an enum of numbers is; any other value unchanged."""
+    if not (is_member(value) and issubclass(value.python_type, int | float | np.number)):
         return value
-    return member_value(t, value) if isinstance(value, Member) else Constant(value.value.value)  # pyright: ignore
+    if isinstance(value, Member):
+        return by_member(t, value, _number_in, f"the value of a `{value.cls.__name__}`")
+    assert isinstance(value, Constant)
+    return _number_in(value.value)
+
+
+def as_numpy_operand(t: Tracer, value: Value) -> Value:
+    """To NumPy only an exact `int` or `float` is weak, so an enum's member has 64 bits."""
+    number = as_number(t, value)
+    if number is not value and (type := number_type(number)) in (INT, FLOAT):
+        return convert(t, number, type.strong)
+    return number

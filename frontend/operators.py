@@ -1,7 +1,6 @@
 """Python's operators, on any values."""
 
 import ast
-import dataclasses
 import enum
 import operator
 import sys
@@ -13,17 +12,17 @@ import numpy as np
 from ..core import limits
 from ..core.dtypes import is_generated
 from ..core.reads import Check
-from ..core.types import BOOL, INT, INT64
+from ..core.types import BOOL, INT
 from ..language.atomic import CompareExchangeResult
 from ..language.threads import Dim3
 from .arithmetic import apply_ufunc, can_fold
 from .calls import AN_AXIS, at_compile_time, call, too_large
-from .choices import as_number, choose
+from .choices import as_number, as_numpy_operand, by_member, is_member
 from .conversions import convert
 from .functions import call_library
 from .joins import branch
 from .library import sequences
-from .structs import method
+from .structs import generated_fields, method, operator_method
 from .tracer import Tracer
 from .unification import coerce, placeholder
 from .values import (
@@ -41,9 +40,11 @@ from .values import (
     Struct,
     Tuple,
     Value,
+    from_python,
     known_int,
     members_of,
     number_type,
+    to_python,
     tuple_items,
 )
 
@@ -95,6 +96,7 @@ ADD, SUB, MUL = OPERATORS[ast.Add], OPERATORS[ast.Sub], OPERATORS[ast.Mult]
 EQ, NE, LT, GT = OPERATORS[ast.Eq], OPERATORS[ast.NotEq], OPERATORS[ast.Lt], OPERATORS[ast.Gt]
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+_COMPARED_AS_DATA = (str, bytes, tuple, complex)
 
 
 def refuse_operands(t: Tracer, symbol: str, operands: Sequence[Value]) -> NoReturn:
@@ -130,11 +132,7 @@ def _on_numbers(t: Tracer, op: Operator, operands: Sequence[Value]) -> Value | N
     if not all(types) or op.ufunc is None:
         return None
     if any(type and not type.python for type in types):
-        # To NumPy only an exact `int` is weak; an enum's member is an int64.
-        numbers = [
-            convert(t, number, INT64) if number is not operand and type is INT else number
-            for number, operand, type in zip(numbers, operands, types, strict=True)
-        ]
+        numbers = [as_numpy_operand(t, operand) for operand in operands]
     if can_fold(numbers):
         return _fold(t, op, numbers)
     return apply_ufunc(t, op.ufunc, numbers, as_operator=True)
@@ -161,10 +159,20 @@ def _overloaded(t: Tracer, left: Value, right: Value, forward: str, backward: st
     if a is not b and issubclass(b, a) and getattr(b, backward, 0) is not getattr(a, backward, 0):
         attempts.reverse()
     for owner, name, other in attempts:
-        if bound := method(t, owner, name):
+        if bound := operator_method(t, owner, name):
             result = call(t, bound, [other])
             if not (isinstance(result, Constant) and result.value is NotImplemented):
                 return result
+    return None
+
+
+def _of_an_enum(t: Tracer, left: Value, right: Value, forward: str, backward: str) -> Value | None:
+    """An enum's own operator, where Python would try it before that of a number."""
+    is_subclass = is_member(right) and issubclass(right.python_type, left.python_type)
+    if (is_member(left) and operator_method(t, left, forward)) or (
+        is_subclass and operator_method(t, right, backward)
+    ):
+        return _overloaded(t, left, right, forward, backward)
     return None
 
 
@@ -173,6 +181,9 @@ def unary(t: Tracer, op: Operator, operand: Value) -> Value:
         return call(t, bound, [])
     if isinstance(operand, Constant) and can_fold([operand]):
         return _fold(t, op, [operand])
+    if isinstance(operand, Member) and issubclass(operand.cls, enum.IntFlag):  # `~` keeps its mask
+        what = f"`{op.symbol}` of a `{operand}`"
+        return by_member(t, operand, lambda each: Constant(int(op.function(each))), what)
     return _on_numbers(t, op, [operand]) or refuse_operands(t, op.symbol, [operand])
 
 
@@ -181,13 +192,14 @@ def binary(t: Tracer, op: Operator, left: Value, right: Value, *, in_place: bool
         return _compare(t, op, left, right)
     if can_fold([left, right]):
         return _fold(t, op, [left, right])
-    if result := _on_numbers(t, op, [left, right]):
+    names = f"__{op.name}__", f"__r{op.name}__"
+    if result := _of_an_enum(t, left, right, *names) or _on_numbers(t, op, [left, right]):
         return result
     if in_place and (bound := method(t, left, f"__i{op.name}__")):
         return call(t, bound, [right])
     if in_place and isinstance(left, List):
         t.fail("E0207", "a list cannot be changed in a kernel", "use a tuple, or `fp.local`")
-    if result := _overloaded(t, left, right, f"__{op.name}__", f"__r{op.name}__"):
+    if result := _overloaded(t, left, right, *names):
         return result
     a, b = tuple_items(left), tuple_items(right)
     if op is ADD and a is not None and b is not None:
@@ -207,12 +219,19 @@ def _compare(t: Tracer, op: Operator, left: Value, right: Value) -> Value:
             refuse_operands(t, op.symbol, [left, right])  # Python would never find them equal
     if can_fold([left, right]):
         return _fold(t, op, [left, right])
-    if result := _on_numbers(t, op, [left, right]):
+    names = f"__{op.name}__", f"__{_MIRRORED[op.name]}__"
+    if result := (
+        _of_an_enum(t, left, right, *names)
+        or _compare_members(t, op, left, right)
+        or _on_numbers(t, op, [left, right])
+        or _overloaded(t, left, right, *names)
+    ):
         return result
-    if result := _overloaded(t, left, right, f"__{op.name}__", f"__{_MIRRORED[op.name]}__"):
-        return result
-    if op is NE:
-        return negate(t, _compare(t, EQ, left, right))
+    if op is NE:  # a tuple's `__ne__` does not ask a subclass's `__eq__`
+        items = tuple_items(left) is not None and _compared_fields(t, op, left, right)
+        return negate(
+            t, _compare_in_order(t, EQ, *items) if items else _compare(t, EQ, left, right)
+        )
     if fields := _compared_fields(t, op, left, right):
         is_chain = op is EQ and sys.version_info >= (3, 13) and tuple_items(left) is None
         return _all_equal(t, *fields) if is_chain else _compare_in_order(t, op, *fields)
@@ -226,6 +245,23 @@ def _compare(t: Tracer, op: Operator, left: Value, right: Value) -> Value:
     refuse_operands(t, op.symbol, [left, right])
 
 
+def _compare_members(t: Tracer, op: Operator, left: Value, right: Value) -> Value | None:
+    """A member of an enum of strings or of tuples compares as one of those."""
+    if op is EQ and is_member(left) and left.python_type is right.python_type:
+        return identical(t, left, right)
+    if isinstance(left, Member) and issubclass(left.cls, _COMPARED_AS_DATA):
+        return by_member(t, left, lambda each: _compare(t, op, Constant(each), right), "the result")
+    if isinstance(right, Member) and issubclass(right.cls, _COMPARED_AS_DATA):
+        return by_member(t, right, lambda each: _compare(t, op, left, Constant(each)), "the result")
+    a, b = _as_tuple(left), _as_tuple(right)
+    return None if a is left and b is right else _compare(t, op, a, b)
+
+
+def _as_tuple(value: Value) -> Value:
+    is_tuple = is_member(value) and issubclass(value.python_type, tuple)
+    return from_python(tuple(to_python(value))) if is_tuple else value
+
+
 def _compared_fields(
     t: Tracer, op: Operator, left: Value, right: Value
 ) -> tuple[Sequence[Value], Sequence[Value]] | None:
@@ -235,7 +271,8 @@ def _compared_fields(
     if isinstance(left, Struct) and isinstance(right, Struct) and left.cls is right.cls:
         found, _ = t.program.host.class_attribute(left.cls, f"__{op.name}__")
         if is_generated(found):
-            kept = [i for i, field in enumerate(dataclasses.fields(left.cls)) if field.compare]
+            fields = generated_fields(left.cls, f"__{op.name}__")
+            kept = [left.names.index(field.name) for field in fields if field.compare]
             return [left.items[i] for i in kept], [right.items[i] for i in kept]
     return None
 
@@ -272,6 +309,10 @@ def _compare_in_order(t: Tracer, op: Operator, a: Sequence[Value], b: Sequence[V
 def identical(t: Tracer, left: Value, right: Value) -> Constant | Scalar:
     """`left is right`."""
     cls = left.python_type
+    for a, b in ((left, right), (right, left)):
+        if issubclass(a.python_type, enum.IntFlag) and isinstance(b, Scalar) and b.type is INT:
+            message = "flags that are combined at run time give a plain `int`, which is no member"
+            t.fail("E0303", message, "compare with `==`", about=[left, right])
     if cls is not right.python_type:
         return FALSE
     if isinstance(left, Constant) and isinstance(right, Constant):
@@ -319,6 +360,8 @@ def truth(t: Tracer, value: Value) -> Constant | Scalar:
         t.fail("E0303", f"a `{value}` is neither true nor false", AN_AXIS, about=[value])
     if isinstance(value, Constant):
         return Constant(bool(value.value))
+    if isinstance(value, Member):
+        return truth(t, by_member(t, value, lambda each: Constant(bool(each)), "the truth"))
     _refuse_exchange_result(t, value)
     if bound := method(t, value, "__bool__") or method(t, value, "__len__"):
         return truth(t, call(t, bound, []))
@@ -326,9 +369,6 @@ def truth(t: Tracer, value: Value) -> Constant | Scalar:
         return Constant(bool(value.items))  # pyright: ignore
     if isinstance(value, Range):
         return truth(t, call_library(t, sequences.range_length, *value.items))
-    if isinstance(value, Member) and isinstance(position := value.items[0], Scalar):
-        truths = [Constant(bool(member)) for member in members_of(value.cls)]
-        return truth(t, choose(t, position.ir, truths, "the truth"))
     if isinstance(value, Struct | Function | Closure | Partial | Intrinsic):
         return TRUE
     t.fail(

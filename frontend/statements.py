@@ -199,7 +199,7 @@ def _raise_value(t: Tracer, exception: Raisable) -> NoReturn:
     def argument(value: Value) -> Value:
         type = number_type(value)
         if type is None or (isinstance(value, Constant) and not fits(value.value, type)):
-            return formatted(t, value)
+            return formatted(t, value, "s")
         number: Scalar = run_time(t, value)
         return Text((number,), hole(type, "n"))
 

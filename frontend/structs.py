@@ -1,24 +1,28 @@
 """Dataclasses and named tuples: making them, and finding their methods."""
 
+import collections
 import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from types import FunctionType
+from types import FunctionType, MemberDescriptorType
 from typing import Any
 
 from ..core.dtypes import is_generated, struct_fields
-from ..core.reads import MISSING, Check, Read, Step
+from ..core.reads import MISSING, Check, Read, Step, class_attribute
+from .choices import is_member
 from .functions import bind, is_foreign
 from .host import Numbers
+from .questions import defines
 from .registry import BUILTINS
 from .tracer import Tracer
-from .values import Constant, Partial, Struct, Value
+from .values import Constant, Member, Partial, Struct, Value
 
 Call = Callable[[Tracer, Value, Sequence[Value]], Value]
 
 _NoDefault = type(dataclasses.MISSING)
 """A class that has been through a pickle has its own instance of this."""
+_PLAIN_FIELDS = (MemberDescriptorType, type(collections.namedtuple("Any", "field").field))  # pyright: ignore
 
 
 def class_member(t: Tracer, cls: type, name: str, instance: Value | None) -> Value | None:
@@ -57,16 +61,35 @@ class Getter(Partial):
 
 
 def method(t: Tracer, value: Value, name: str) -> Value | None:
-    """A method that the user wrote for a struct, or that is a builtin, bound to it."""
-    if not isinstance(value, Struct):
+    """A method that the user wrote for a struct or a run-time member, or a builtin, bound to it."""
+    return operator_method(t, value, name) if isinstance(value, Struct | Member) else None
+
+
+def operator_method(t: Tracer, value: Value, name: str) -> Value | None:
+    """Also of a constant member, which the host cannot apply to a run-time operand."""
+    if not (isinstance(value, Struct) or is_member(value)):
         return None
-    host = t.program.host
-    found, read = host.class_attribute(value.cls, name)
+    host, cls = t.program.host, value.python_type
+    found, read = host.class_attribute(cls, name)
     is_written = isinstance(found, FunctionType) and not (is_generated(found) or is_foreign(found))
     if is_written or id(found) in BUILTINS:
-        return class_member(t, value.cls, name, value)
+        return class_member(t, cls, name, value)
     host.expect(read, Check.IDENTITY, found)
     return None
+
+
+def generated_fields(cls: type, name: str) -> tuple[dataclasses.Field[Any], ...]:
+    """The fields that a dataclass's method of this name knows, which may be only a base's."""
+    owner: Any = next(base for base in cls.__mro__ if name in vars(base))
+    return dataclasses.fields(owner if dataclasses.is_dataclass(owner) else cls)  # pyright: ignore[reportArgumentType]
+
+
+def _require_plain_fields(t: Tracer, cls: type, names: Sequence[str]) -> None:
+    for name in names:
+        found = class_attribute(cls, name) if defines(t.program.host, cls, name) else None
+        if inspect.isdatadescriptor(found) and not isinstance(found, _PLAIN_FIELDS):
+            message = f"a property or a descriptor hides the field `{cls.__name__}.{name}`"
+            t.fail("E0301", message, "a kernel stores a field as it is given: rename one of them")
 
 
 def construct(
@@ -87,6 +110,7 @@ def construct(
             f"`{cls.__name__}` has a `{special}` of its own, or an `InitVar`",
             "instances are immutable in a kernel: compute the fields in a classmethod instead",
         )
+    _require_plain_fields(t, cls, names)
     given = bind(t, cls.__name__, signature, arguments, keywords)
     fields: Any = getattr(cls, "__dataclass_fields__", {})
 

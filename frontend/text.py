@@ -10,7 +10,7 @@ from ..core import limits
 from ..core.templates import hole, hole_types, literal, word_count
 from .calls import at_compile_time, call
 from .questions import note_printed
-from .structs import method
+from .structs import generated_fields, method
 from .tracer import Tracer
 from .values import (
     Constant,
@@ -51,6 +51,8 @@ def formatted(t: Tracer, value: Value, conversion: str = "", spec: str = "") -> 
     """What `f"{value!conversion:spec}"` gives."""
     if any(len(digits) > 4 for digits in re.findall(r"\d+", spec)):
         t.fail("E0105", "a format's width and precision can be at most 9999", "make them smaller")
+    if not conversion and (own := method(t, value, "__format__")):
+        return formatted(t, call(t, own, [Constant(spec)]))
     if isinstance(value, Scalar):
         template = hole(value.type, conversion, spec)
         try:
@@ -88,11 +90,13 @@ def _composite(t: Tracer, value: Tuple | Struct, conversion: str) -> Value:
             return concatenate(["[", *parts, "]"])
         return concatenate(["(", *parts, ",)" if len(parts) == 1 else ")"])
     is_dataclass = dataclasses.is_dataclass(value.cls)
-    hidden = [f.name for f in dataclasses.fields(value.cls) if not f.repr] if is_dataclass else []  # pyright: ignore[reportArgumentType]
+    shown = value.names
+    if is_dataclass:
+        shown = [field.name for field in generated_fields(value.cls, "__repr__") if field.repr]
     fields = [
         concatenate([f"{name}=", formatted(t, item, "r")])
         for name, item in zip(value.names, value.items, strict=True)
-        if name not in hidden
+        if name in shown
     ]
     name = value.cls.__qualname__ if is_dataclass else value.cls.__name__
     return concatenate([f"{name}(", *separated(fields, ", "), ")"])

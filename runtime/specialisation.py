@@ -10,7 +10,7 @@ from ..core.diagnostics import suggestion
 from ..core.errors import LaunchError
 from ..core.layout import slot_codes
 from ..core.reads import Check, Read, Step
-from ..core.types import INT
+from ..core.types import INT, ScalarType
 from .guards import Guard, make_guard
 
 
@@ -77,6 +77,8 @@ def mismatch(artifact: Artifact, read: Read, keywords: Mapping[str, Any], help: 
         wanted = f"another value of `{read.path}`{shown.get(read.check, '')}"
     if read.check is Check.REPR:
         help = "pass that value, or save the IR again for this one"
+    elif read.check is Check.DECLARED and isinstance(read.expected, ScalarType):
+        help = "pass a number of the type that the IR declares, or save the IR again for this one"
     elif read.check is Check.DECLARED:
         help = "pass what the IR declares: `::1` is unit stride, and only `const` is read-only"
     return LaunchError(f"`{artifact.name}` was compiled for {wanted}\nhelp: {help}")

@@ -11,7 +11,7 @@ from ...core.types import BFLOAT16, INT32, ScalarType, scalar_of_dtype, sized
 from ..arithmetic import apply_ufunc, can_fold
 from ..attributes import get_attribute
 from ..calls import at_compile_time, call
-from ..choices import as_number, either
+from ..choices import as_number, as_numpy_operand, either
 from ..conversions import convert, run_time, type_of_number
 from ..functions import call_library
 from ..library import reals
@@ -47,7 +47,7 @@ def _apply(t: Tracer, ufunc: np.ufunc, *operands: Value) -> Value:
     # As NumPy does for an object: `np.sqrt(x)` calls `x.sqrt()`.
     if bound := method(t, operands[0], ufunc.__name__):
         return call(t, bound, operands[1:])
-    numbers = [as_number(t, operand) for operand in operands]
+    numbers = [as_numpy_operand(t, operand) for operand in operands]
     if not all(map(number_type, numbers)):
         refuse_operands(t, f"np.{ufunc.__name__}", numbers)
     if can_fold(numbers):

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pytest
-from support import agrees, on_device, refused, same_as_python
+from support import agrees, on_device, printed_by, refused, same_as_python
 
 import fencepost as fp
 
@@ -285,6 +285,136 @@ def test_enums_at_compile_time_and_at_run_time():
 
     for values in ([0, 0, 0], [0, 3, 0], [5, 2, 1]):
         same_as_python(use, Mode.LOW, np.array(values, np.int16))
+
+
+class Phase(enum.StrEnum):
+    GAS = "gas"
+    SOLID = "solid"
+
+
+class Step(tuple, enum.Enum):
+    UP = (0, 1)
+    DOWN = (0, -1)
+
+
+class Gravity(float, enum.Enum):
+    EARTH = 9.81
+    MOON = 1.62
+
+
+class Odd(int, enum.Enum):
+    """Its values are not its ints, and it has operators of its own."""
+
+    A, B = (1, 10), (2, 20)
+
+    def __new__(cls, number, value):
+        member = int.__new__(cls, number)
+        member._value_ = value
+        return member
+
+    def __add__(self, other):
+        return self.value + other
+
+    def __rsub__(self, other):
+        return 100
+
+    def __neg__(self):
+        return self.value
+
+
+class Ranked(enum.Enum):
+    LOW, HIGH = 1, 2
+    __hash__ = enum.Enum.__hash__
+
+    def __eq__(self, other):
+        return self.value == other
+
+    def __lt__(self, other):
+        return self.value < other.value
+
+
+class Wide(enum.IntFlag):
+    LOW, TOP = 1, 2**63
+
+
+def pick(kind, i):
+    first, second = kind
+    return first if i else second
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda i: (pick(Phase, i) == "gas", "gas" != pick(Phase, i), pick(Phase, i) in ("gas", "")),  # noqa: SIM300
+        lambda i: (pick(Phase, i) < Phase.SOLID, pick(Phase, i) > pick(Phase, 1 - i)),
+        lambda i: (pick(Phase, i) == i, pick(Phase, i) == pick(Step, i)),
+        lambda i: (pick(Step, i) == (0, 1), Step.UP == (0, i), pick(Step, i) < (0, i)),  # noqa: SIM300
+        lambda i: (f32(i) * Gravity.EARTH, f32(2) * pick(Gravity, i), 2 * pick(Gravity, i)),
+        lambda i: (np.add(np.int8(i), Bit.READ), np.multiply(f32(i), pick(Gravity, i))),
+        lambda i: (pick(Odd, i) * 1, pick(Odd, i) + 1, Odd.A + i, i + Odd.A, -pick(Odd, i)),
+        lambda i: (i - Odd.A, np.int8(i) - Odd.A, 1.5 - pick(Odd, i)),
+        lambda i: (pick(Ranked, i) == 1, pick(Ranked, i) != 1, pick(Ranked, i) < Ranked.HIGH),
+        lambda i: (int(~pick(Bit, i)), ~pick(Bit, i) == Bit.WRITE, pick(Wide, i) == Wide.TOP),
+    ],
+)
+def test_members_have_the_operators_of_their_class(use):
+    for i in (0, 1):
+        same_as_python(use, i)
+
+
+def test_combined_flags_are_no_member():
+    def use(a):
+        a[0] = (pick(Bit, a[0]) & Bit.READ) is Bit.READ
+
+    assert "==" in refused(use, np.zeros(1), code="E0303").help
+
+
+@dataclass(order=True)
+class Named:
+    number: float
+
+
+@dataclass(eq=False, repr=False)
+class Weighed(Named):
+    mass: float
+
+    def __format__(self, spec):
+        return f"{self.mass:{spec}} kg"
+
+
+def test_an_inherited_method_knows_only_the_fields_of_its_own_class():
+    def use(x):
+        light, heavy = Weighed(x, 1.0), Weighed(x, x)
+        return light == heavy, light < heavy, heavy
+
+    same_as_python(use, 2.0)
+
+
+def test_a_named_tuple_with_its_own_eq_keeps_the_ne_of_tuples():
+    class Agreeable(namedtuple("Base", "x")):
+        __hash__ = None
+
+        def __eq__(self, other):
+            return True
+
+    same_as_python(lambda x: (Agreeable(x) == (5,), Agreeable(x) != (5,)), 1)
+
+
+def test_a_struct_formats_itself():
+    def use(x):
+        print(f"{Weighed(1.0, x):.1f}|{Weighed(1.0, x)}|{Weighed(1.0, x)!s}", Weighed(x, x))
+
+    assert printed_by(lambda: fp.kernel(use)[1, 1](2.25)) == printed_by(lambda: use(2.25))
+
+
+@pytest.mark.parametrize("base", [Named, namedtuple("Base", "number")])
+def test_a_property_cannot_hide_a_field(base):
+    hiding = type("Hiding", (base,), {"number": property(lambda self: 42, lambda self, x: None)})
+
+    def use(a):
+        a[0] = hiding(a[0]).number
+
+    assert "Hiding.number" in refused(use, np.zeros(1), code="E0301").message
 
 
 def test_tuples():
