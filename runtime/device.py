@@ -7,7 +7,7 @@ import itertools
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -71,6 +71,18 @@ def queue_on(device: str, given: Queue | None) -> Queue | None:
             f'help: make one there, with `fp.{what.title()}(device="{device}")`'
         )
     return None
+
+
+_UNCHANGED = nullcontext()
+
+
+@contextmanager
+def _choosing(queue: Queue) -> Generator[None]:
+    outer, current.queue = current.queue, queue
+    try:
+        yield
+    finally:
+        current.queue = outer
 
 
 def is_recording() -> bool:
@@ -197,15 +209,10 @@ class Device(ABC):
         """The stream on which another library is capturing work on this memory into a graph."""
         return None
 
-    @contextmanager
-    def as_one_piece(self, owners: Sequence[Any]) -> Generator[None]:
+    def as_one_piece(self, owners: Sequence[Any]) -> AbstractContextManager[None]:
         """For work of several steps, of which such a graph must get all or none."""
-        outer = current.queue
-        current.queue = queue_on(self.name, None) or self.capture_of(owners) or outer
-        try:
-            yield
-        finally:
-            current.queue = outer
+        queue = self.capture_of(owners)
+        return _choosing(queue) if queue and not queue_on(self.name, None) else _UNCHANGED
 
     @abstractmethod
     def can_run(self, target: Target) -> bool: ...
