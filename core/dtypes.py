@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from . import limits, shipped
-from .types import ElementType, Field, RecordType, alignment_of, scalar_of_dtype
+from .types import BFLOAT16, ElementType, Field, RecordType, alignment_of, scalar_of_dtype
 
 _CLASS_KEY = "fencepost.class"
 
@@ -80,6 +80,8 @@ def _dtype(spec: Any, bound: dict[Any, Any], depth: int) -> np.dtype[Any]:
                 "give the class its arguments, as in `Pair[np.float32]`",
             )
         return bound[spec]
+    if isinstance(spec, str) and spec == BFLOAT16.name:  # NumPy may not have met ml_dtypes yet
+        return BFLOAT16.dtype
     cls: Any = typing.get_origin(spec) or spec
     names = struct_fields(cls) if isinstance(cls, type) else None
     if names is None:

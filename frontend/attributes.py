@@ -26,7 +26,7 @@ from .elements import field_names, record_fields
 from .host import Numbers, is_frozen
 from .indexing import get_item
 from .questions import defines
-from .registry import ATTRIBUTES, BUILTINS
+from .registry import ATTRIBUTES, builtin_for
 from .structs import Getter, class_member, method, replaced
 from .tracer import Tracer
 from .values import (
@@ -214,7 +214,7 @@ def _of_constant(t: Tracer, owner: Any, name: str) -> Value | None:
     if isinstance(owner, enum.Enum) and found is owner._value_ and is_dataclass(found):
         return host.member_attribute(t.ir, owner, "_value_")
     # What is left is immutable: a string, a dtype, `np.finfo(...)`, an enum's name or value.
-    if isinstance(found, types.BuiltinMethodType) and id(found) not in BUILTINS:
+    if isinstance(found, types.BuiltinMethodType) and not builtin_for(found):
         if isinstance(owner, str | np.dtype):
             return Intrinsic(name, functools.partial(_call_method, found))
         return None

@@ -19,7 +19,7 @@ from ..language import grid
 from ..language.threads import Dim3
 from .functions import bind, call_function, is_foreign
 from .host import is_ours
-from .registry import BUILTINS
+from .registry import builtin_for
 from .remarks import note_fixed_draw
 from .structs import construct, method
 from .tracer import Tracer
@@ -46,7 +46,7 @@ AN_AXIS = "take its `.x`, `.y` or `.z`"
 def intrinsic_of(callee: Value) -> Intrinsic | None:
     """The compiler's own implementation of `callee`, if it has one."""
     if isinstance(callee, Constant):
-        return BUILTINS.get(id(callee.value))
+        return builtin_for(callee.value)
     return callee if isinstance(callee, Intrinsic) else None
 
 

@@ -26,7 +26,7 @@ from ..dialects.attributes import ir_type
 from ..dialects.builder import Builder, name_value
 from ..dialects.functions import ArgumentOp
 from ..language.threads import Dim3
-from .registry import BUILTINS
+from .registry import builtin_for
 from .values import (
     Array,
     Constant,
@@ -249,7 +249,7 @@ class _Adoption:
             host.expect(read, Check.VALUE, found)
             return Constant(found)
         found = cast(Any, found)
-        if id(found) in BUILTINS or isinstance(found, _IMMUTABLE) or typing.get_origin(found):
+        if builtin_for(found) or isinstance(found, _IMMUTABLE) or typing.get_origin(found):
             host.expect(read, Check.IDENTITY, found)
             if isinstance(found, enum.Enum | enum.EnumType):
                 host.meet_enum(cast(Any, found if isinstance(found, type) else cls))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,12 +16,12 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 EXPRESSIONS: dict[type[ast.expr], Callable[[Tracer, Any], Value]] = {}
 STATEMENTS: dict[type[ast.stmt], Callable[[Tracer, Any], None]] = {}
-BUILTINS: dict[int, Intrinsic] = {}
-"""By the `id` of the Python object that kernels call."""
 ATTRIBUTES: dict[tuple[str, str], Callable[[Tracer, Any], Value]] = {}
 """By `"number"` or `"array"`, and the attribute's name."""
 
-_registered: list[object] = []  # keeps each id in BUILTINS from being reused
+_builtins: dict[int, Intrinsic] = {}  # by the `id` of the Python object that kernels call
+_registered: list[object] = []  # keeps those ids from being reused
+_deferred: dict[str, Callable[[], None]] = {}
 
 
 def _entering(table: dict[Any, Any], keys: tuple[Any, ...]) -> Callable[[_F], _F]:
@@ -56,7 +57,20 @@ def builtin(*targets: Any, takes_generators: bool = False) -> Callable[[_F], _F]
     def register(handler: _F) -> _F:
         for target in targets:
             _registered.append(target)
-            BUILTINS[id(target)] = Intrinsic(target.__name__, handler, takes_generators)
+            _builtins[id(target)] = Intrinsic(target.__name__, handler, takes_generators)
         return handler
 
     return register
+
+
+def once_imported(module: str) -> Callable[[_F], _F]:
+    """Puts off a function that registers `module`'s builtins until a kernel could meet one."""
+    return _entering(_deferred, (module,))
+
+
+def builtin_for(found: object) -> Intrinsic | None:
+    """What a kernel's call of this Python object does, if the compiler implements it."""
+    for module in [name for name in _deferred if name in sys.modules]:
+        _deferred[module]()
+        del _deferred[module]
+    return _builtins.get(id(found))

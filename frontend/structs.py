@@ -14,7 +14,7 @@ from .choices import is_member
 from .functions import bind, is_foreign
 from .host import Numbers
 from .questions import defines
-from .registry import BUILTINS
+from .registry import builtin_for
 from .tracer import Tracer
 from .values import Constant, Member, Partial, Struct, Value
 
@@ -72,7 +72,7 @@ def operator_method(t: Tracer, value: Value, name: str) -> Value | None:
     host, cls = t.program.host, value.python_type
     found, read = host.class_attribute(cls, name)
     is_written = isinstance(found, FunctionType) and not (is_generated(found) or is_foreign(found))
-    if is_written or id(found) in BUILTINS:
+    if is_written or builtin_for(found):
         return class_member(t, cls, name, value)
     host.expect(read, Check.IDENTITY, found)
     return None

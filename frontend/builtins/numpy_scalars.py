@@ -1,10 +1,11 @@
 """NumPy's scalar types, and its functions as they apply to scalars."""
 
+import importlib
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ...core.types import BFLOAT16, INT32, ScalarType, scalar_of_dtype, sized
@@ -18,7 +19,7 @@ from ..library import reals
 from ..operators import refuse_operands, truth
 from ..promotion import promote
 from ..questions import note_dtype
-from ..registry import builtin
+from ..registry import builtin, once_imported
 from ..structs import method
 from ..tracer import Tracer
 from ..ufuncs import IMPLEMENTATIONS
@@ -38,7 +39,7 @@ def _register_type(cls: type, type: ScalarType) -> None:
         return convert(t, x, type)
 
 
-for _cls in {*np.sctypeDict.values(), ml_dtypes.bfloat16}:
+for _cls in set(np.sctypeDict.values()):
     if _type := scalar_of_dtype(np.dtype(_cls)):
         _register_type(_cls, _type)
 
@@ -126,6 +127,16 @@ def _register_attribute(function: Any) -> None:
         return get_attribute(t, a, function.__name__)
 
 
+def _is_bfloat16(spec: Any) -> bool:
+    """Without ml_dtypes it can only be named by a string, which NumPy understands after this."""
+    is_name = isinstance(spec, str) and spec == BFLOAT16.name
+    return (is_name or "ml_dtypes" in sys.modules) and spec == BFLOAT16.dtype
+
+
+def _any_finfo() -> Callable[..., Any]:
+    return importlib.import_module("ml_dtypes").finfo
+
+
 def _register_pure(function: Callable[..., Any]) -> None:
     @builtin(function)
     def fold(t: Tracer, /, *arguments: Value, **keywords: Value) -> Value:  # pyright: ignore[reportUnusedFunction]
@@ -134,14 +145,19 @@ def _register_pure(function: Callable[..., Any]) -> None:
         given = [
             convert(t, _ZERO, type) if type else x for x, type in zip(arguments, types, strict=True)
         ]
-        is_brain = any(isinstance(x, Constant) and x.value == BFLOAT16.dtype for x in given)
-        pure = ml_dtypes.finfo if function is np.finfo and is_brain else function
         named = [x.value for x in (*given, *keywords.values()) if isinstance(x, Constant)]
+        pure = _any_finfo() if any(map(_is_bfloat16, named)) and function is np.finfo else function
         note_dtype(t.program.host, named)
         return at_compile_time(t, pure, given, keywords)
 
 
 for _function in (np.real, np.imag):
     _register_attribute(_function)
-for _function in (np.iinfo, np.finfo, ml_dtypes.finfo, np.result_type, np.issubdtype, np.can_cast):
+for _function in (np.iinfo, np.finfo, np.result_type, np.issubdtype, np.can_cast):
     _register_pure(_function)
+
+
+@once_imported("ml_dtypes")  # which takes longer to import than most kernels take to compile
+def _register_bfloat16() -> None:
+    _register_type(BFLOAT16.dtype.type, BFLOAT16)
+    _register_pure(_any_finfo())

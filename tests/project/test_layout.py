@@ -1,6 +1,7 @@
 """The folders, and which may import what."""
 
 import ast
+import functools
 import re
 import runpy
 import tomllib
@@ -22,8 +23,7 @@ HEIGHT = {folder: height for height, row in enumerate(LAYERS) for folder in row}
 FILES = sorted(path.relative_to(ROOT) for f in HEIGHT for path in (ROOT / f).rglob("*.py"))
 
 
-def imports(path):
-    """The dotted names that a file imports, with ours starting at their top-level folder."""
+def find_imports(path):
     for node in ast.walk(ast.parse((ROOT / path).read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -34,6 +34,12 @@ def imports(path):
                 yield name.removeprefix("fencepost.")
         elif isinstance(node, ast.Call) and ast.unparse(node.func) == "importlib.import_module":
             yield from (a.value for a in node.args[:1] if isinstance(a, ast.Constant))
+
+
+@functools.cache
+def imports(path):
+    """The dotted names that a file imports, with ours starting at their top-level folder."""
+    return list(find_imports(path))
 
 
 def importers(prefix):
