@@ -11,7 +11,7 @@ os.environ["FENCEPOST_CACHE"] = "off"  # the tests of the cache give it a folder
 os.environ.setdefault("ROCM_PATH", os.path.abspath(f"{os.path.dirname(__file__)}/../.venv-rocm"))
 pytest.register_assert_rewrite("support", "llvm_tools")
 
-from support import assemble, assert_round_trips, use_cache
+from support import assemble, assert_round_trips, is_quick, use_cache
 
 import fencepost as fp
 from fencepost.compiler import driver
@@ -24,6 +24,11 @@ from fencepost.runtime import launching
 from fencepost.runtime.devices import get_device
 
 launching.PATIENCE = 1  # so that every second launch on a GPU tests its shortcut
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and is_quick():
+        pytest.skip("a slow case, for a machine with a GPU or for EXHAUSTIVE=1")
 
 
 @pytest.fixture(params=["cpu", "cuda"])

@@ -24,10 +24,22 @@ from fencepost.cli.main import main
 from fencepost.dialects import parse_module, print_module
 
 ROOT = Path(__file__).parent.parent
+EXAMPLES = sorted(path.stem for path in (ROOT / "examples").glob("*.py"))
 EXHAUSTIVE = bool(os.environ.get("EXHAUSTIVE"))  # every case, where a seeded sample is the default
 
 INTEGERS = [np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64]
 FLOATS = [np.float16, np.float32, np.float64]
+
+
+def is_quick():
+    """Whether long series of cases are cut short. A machine with a GPU has the cores for all."""
+    return not EXHAUSTIVE and len(fp.devices()) == 1
+
+
+def quickly(cases, kept):
+    """`cases` as the parameters of a test, of which a quick run tries only those in `kept`."""
+    assert all(case in cases for case in kept)
+    return [case if case in kept else pytest.param(case, marks=pytest.mark.slow) for case in cases]
 
 
 @functools.cache

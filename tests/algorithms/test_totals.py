@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_same
+from support import assert_same, quickly
 from views import layouts, numbers, quick, room, shapes
 
 import fencepost as fp
@@ -21,7 +21,7 @@ SIZES = [1, 2, 129, 511, 512, 4097, 40_000, 2**17, 2**17 + 9000]
 
 
 @pytest.mark.compiles_once
-@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+@pytest.mark.parametrize("dtype", quickly([np.float32, np.uint8], [np.float32]))
 def test_sums_over_any_shape_strides_offset_and_axis(dtype):
     @quick(25)
     @given(st.data(), shapes(most=20_000))
@@ -84,7 +84,7 @@ def test_the_operator_of_a_reduction_meets_only_neighbours_in_order():
     ]
 
 
-@pytest.mark.parametrize("exclusive", [False, True])
+@pytest.mark.parametrize("exclusive", quickly([False, True], [True]))
 def test_the_operator_of_a_scan_meets_only_neighbours_in_order(exclusive):
     for size in SIZES:
         a = runs(size)
@@ -114,10 +114,10 @@ def test_an_operator_on_numbers_that_does_not_commute():
     ("op", "dtype"),
     [
         (np.add, np.bool_),
-        (np.multiply, np.int8),
-        (np.maximum, np.int16),
+        pytest.param(np.multiply, np.int8, marks=pytest.mark.slow),
+        pytest.param(np.maximum, np.int16, marks=pytest.mark.slow),
         (np.logical_xor, np.float32),
-        (np.add, np.complex64),
+        pytest.param(np.add, np.complex64, marks=pytest.mark.slow),
     ],
 )
 def test_types_are_those_of_numpy(op, dtype):

@@ -5,14 +5,13 @@ import math
 import numpy as np
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
-
-import fencepost as fp
+from support import is_quick
 
 
 def quick(examples):
-    """Seeded. With a GPU, whose machine has the cores for it, there are more examples."""
+    """Seeded, and with more examples unless the run is a quick one."""
     return settings(
-        max_examples=examples * (1 if len(fp.devices()) == 1 else 3),
+        max_examples=examples * (1 if is_quick() else 3),
         deadline=None,
         derandomize=True,
         database=None,

@@ -11,7 +11,7 @@ import subprocess
 import numpy as np
 import pytest
 from atomic_sweep import GROUPS, ORDERS, SCOPES, check, check_strength, compile_cells, is_possible
-from support import ROOT, instructions, legalizing, refused
+from support import ROOT, instructions, legalizing, quickly, refused
 
 import fencepost as fp
 from fencepost.core.settings import Options
@@ -27,7 +27,10 @@ def name_of(group):
     return "-".join(getattr(part, "__name__", part) for part in group)
 
 
-@pytest.mark.parametrize("group", random.Random(4).sample(GROUPS, 40), ids=name_of)
+SAMPLE = random.Random(4).sample(GROUPS, 40)
+
+
+@pytest.mark.parametrize("group", quickly(SAMPLE, SAMPLE[:16]), ids=name_of)
 def test_a_sample_of_the_whole_matrix(group):
     assert check(group).total() == 20
 
@@ -113,7 +116,7 @@ C_CALLS = {
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not on the path")
-@pytest.mark.parametrize("dtype", C_TYPES)
+@pytest.mark.parametrize("dtype", quickly(C_TYPES, [np.int32, np.float32]))
 def test_no_fence_and_no_loop_beyond_those_of_nvcc(dtype, tmp_path):
     ours, source, c_type = [], "#include <cuda/atomic>\n", C_TYPES[dtype]
     for operation, call in C_CALLS.items():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from atomic_sweep import KINDS, TYPES, is_possible, kind_of
-from support import legalizing, quiet_numpy
+from support import is_quick, legalizing, quiet_numpy
 
 import fencepost as fp
 
@@ -96,6 +96,8 @@ def draw(random, dtype, shape):
 @pytest.mark.parametrize("in_shared", [False, True], ids=["global", "shared"])
 @pytest.mark.parametrize("dtype", TYPES)
 def test_under_contention(target, dtype, in_shared):
+    if is_quick() and in_shared != TYPES.index(dtype) % 2:
+        pytest.skip("a quick run tries each type in one of the two spaces")
     if not is_possible(target or "sm_90", "exchange", dtype, "relaxed", "device"):
         pytest.skip("128-bit updates need sm_90")
     names = tuple(name for name in MEANINGS if kind_of(dtype) in KINDS[name])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from support import ROOT, command, example, run_example, use_cache
+from support import EXAMPLES, ROOT, command, example, quickly, run_example, use_cache
 from xdsl.passes import ModulePass
 
 import fencepost as fp
@@ -18,7 +18,7 @@ from fencepost.runtime.checker import schedule
 pytestmark = pytest.mark.compiles_once
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "examples").glob("*.py")))
+@pytest.mark.parametrize("name", quickly(EXAMPLES, {*EXAMPLES} - {"lennard_jones", "radix_sort"}))
 def test_every_example_is_clean(name, device):
     with fp.check() as check:
         run_example(name)
@@ -274,13 +274,6 @@ def one_cache(monkeypatch, tmp_path_factory):
     use_cache(monkeypatch, tmp_path_factory.getbasetemp() / "checker")
 
 
-def test_the_command_follows_threads_and_processes(tmp_path, one_cache):
-    (script := tmp_path / "racing.py").write_text(RACING)
-    done = command("check", script)
-    assert done.returncode == 1
-    assert "checked 3 launches with the seed 0, and found 3 faults" in done.stderr
-
-
 def test_the_command(tmp_path, capfd, one_cache):
     (script := tmp_path / "my scrïpt.py").write_bytes(
         b"\xef\xbb\xbfimport sys, numpy as np, fencepost as fp\r\n"
@@ -294,3 +287,10 @@ def test_the_command(tmp_path, capfd, one_cache):
     said = capfd.readouterr().err
     assert 'scrïpt.py", line 3' in said and "error[E0601]" in said
     assert "there is no file" in command("check", tmp_path / "none.py").stderr
+
+
+def test_the_command_follows_threads_and_processes(tmp_path, one_cache):
+    (script := tmp_path / "racing.py").write_text(RACING)
+    done = command("check", script)
+    assert done.returncode == 1
+    assert "checked 3 launches with the seed 0, and found 3 faults" in done.stderr

@@ -8,7 +8,7 @@ import numpy as np
 import pairs
 import pytest
 from pairs import PAIRS
-from support import codes
+from support import codes, is_quick
 
 import fencepost as fp
 
@@ -26,7 +26,7 @@ def marked(function, ending):
 def test_a_fault_and_its_twin(name, device):
     function, config, code, says = PAIRS[name]
     kernel = fp.kernel(function)
-    for seed in range(1 if "patient" in name else 5):
+    for seed in range(1 if "patient" in name else 2 if is_quick() else 5):
         with fp.check(seed) as check:
             kernel[config](fp.zeros(128, np.int64), fp.zeros(64, np.int32), True)
             with pytest.raises(fp.RaceError) as error:

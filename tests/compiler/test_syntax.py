@@ -8,7 +8,7 @@ import textwrap
 
 import numpy as np
 import pytest
-from support import EXHAUSTIVE, codes, load, quiet_numpy
+from support import EXHAUSTIVE, codes, load, quickly, quiet_numpy
 
 import fencepost as fp
 
@@ -151,7 +151,7 @@ TWO = [
 ]
 
 
-@pytest.mark.parametrize("form", ONE + TWO)
+@pytest.mark.parametrize("form", quickly(ONE + TWO, (ONE + TWO)[::2]))
 def test_no_misuse_is_an_internal_error(tmp_path, monkeypatch, form):
     monkeypatch.delenv("FENCEPOST_DEBUG")  # an internal error is then E0599
     operands = [f"({operand})" for operand in OPERANDS]

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
-from support import FLOATS, INTEGERS, agrees, assert_same, on_device, same_as_python
+from support import FLOATS, INTEGERS, agrees, assert_same, is_quick, on_device, same_as_python
 
 import fencepost as fp
 
@@ -75,7 +75,7 @@ def _checksum(view):
 def test_any_basic_index_selects_what_numpy_selects():
     cube = np.arange(4 * 5 * 3, dtype=np.int32).reshape(4, 5, 3)
 
-    @settings(max_examples=25, derandomize=True, deadline=None, database=None)
+    @settings(max_examples=10 if is_quick() else 25, derandomize=True, deadline=None, database=None)
     @given(basic_indices(cube.shape, allow_newaxis=True, allow_ellipsis=False))
     def check(index):
         index = (*index, ...) if isinstance(index, tuple) else (index, ...)

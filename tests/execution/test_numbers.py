@@ -4,10 +4,21 @@ import cmath
 import itertools
 import math
 import operator
+import random
 
 import numpy as np
 import pytest
-from support import FLOATS, INTEGERS, agrees, on_device, printed_by, quiet_numpy, same_as_python
+from support import (
+    FLOATS,
+    INTEGERS,
+    agrees,
+    is_quick,
+    on_device,
+    printed_by,
+    quickly,
+    quiet_numpy,
+    same_as_python,
+)
 
 import fencepost as fp
 from fencepost.frontend.ufuncs import IMPLEMENTATIONS
@@ -149,9 +160,15 @@ OPERATORS = [
 REALS = [np.bool_, *INTEGERS, *FLOATS]
 
 
+def partners(type):
+    """Every real type, or in a quick run this one and a seeded three of the rest."""
+    others = [other for other in REALS if other is not type]
+    return [type, *random.Random(type.__name__).sample(others, 3)] if is_quick() else REALS
+
+
 @pytest.mark.parametrize("left", REALS)
 def test_operators_on_all_pairs_of_types(left):
-    for right in REALS:
+    for right in partners(left):
         check_on_all_edges(OPERATORS, left, right)
 
 
@@ -165,7 +182,9 @@ INEXACT = {
 EXTREMES = {np.minimum, np.maximum, np.fmin, np.fmax}
 
 
-@pytest.mark.parametrize("type", [np.bool_, np.int8, np.uint16, i32, u64, i64, *FLOATS])
+@pytest.mark.parametrize(
+    "type", quickly([np.bool_, np.int8, np.uint16, i32, u64, i64, *FLOATS], [np.int8, u64, *FLOATS])
+)
 def test_numpy_functions(type):
     skipped = {np.ldexp} | ({np.reciprocal} if type not in FLOATS else set())
     skipped |= {np.nextafter} if np.dtype(type).itemsize <= 2 and type is not np.uint16 else set()
@@ -250,7 +269,7 @@ def test_storing_converts_as_astype_does_and_floats_saturate(source):
     values = edge_values(source)
     if source in (f32, f64):
         values = np.append(values, np.array([2**31, -(2**31) - 256, 2**63, 2**64, -0.9], source))
-    for target in REALS:
+    for target in REALS if source is f32 else partners(source):
         with quiet_numpy():
             expected = values.astype(target)
         if source in FLOATS and target in INTEGERS:

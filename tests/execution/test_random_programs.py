@@ -4,20 +4,23 @@ import collections
 
 import pytest
 from random_programs import check
+from support import quickly
 
 
-@pytest.mark.parametrize("first", range(0, 24, 6))
+@pytest.mark.parametrize("first", quickly(range(0, 24, 6), [0, 6]))
 def test_random_programs_agree_with_python(device, first):
     totals = sum(map(check, range(first, first + 6)), collections.Counter())
     assert totals["finished"] >= 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [10198, 10394])
 def test_programs_that_print_a_bool_as_a_float(device, seed):
     """Left to itself, ptxas gives these the bits of the integer 1 for 1.0."""
     assert check(seed)["values"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [10580, 11254])
 def test_programs_that_negate_the_least_int16(device, seed):
     """Left to itself, ptxas gives these 32768."""

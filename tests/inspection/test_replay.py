@@ -7,7 +7,15 @@ import itertools
 
 import pytest
 from llvm_tools import AMD, check_code_object, need_rocm
-from support import ROOT, assert_round_trips, command, run_example, run_python
+from support import (
+    EXAMPLES,
+    assert_round_trips,
+    command,
+    is_quick,
+    quickly,
+    run_example,
+    run_python,
+)
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import IntegerAttr
 
@@ -19,7 +27,7 @@ from fencepost.dialects.text import print_module
 
 pytestmark = pytest.mark.compiles_once
 
-EXAMPLES = sorted(path.stem for path in (ROOT / "examples").glob("*.py"))
+REPLAYED = quickly(EXAMPLES, ["dual_numbers", "hash_table", "heat", "histogram", "ticket_lock"])
 DEFAULT = fp.Pipeline.default()
 
 
@@ -44,15 +52,16 @@ def compiled(job, target):
 def test_each_example_becomes_a_code_object_for_amd(name, monkeypatch):
     need_rocm()
     monkeypatch.delenv("FENCEPOST_DEBUG")
-    _, jobs = first_run(name, "cpu", short=False)
-    for job, target in itertools.product(jobs, map(find_target, AMD)):
+    _, jobs = first_run(name, "cpu", short=is_quick())
+    targets = [AMD[-1 - EXAMPLES.index(name) % len(AMD)]] if is_quick() else AMD
+    for job, target in itertools.product(jobs, map(find_target, targets)):
         if "fp.warp.mma" not in inspect.getsource(job.source) or target.warp_size == 32:
             artifact = driver.run(dataclasses.replace(job, target=target))
             slots = artifact.layout.slots()
             check_code_object(artifact.binary, target.name, artifact.symbol, slots)
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", REPLAYED)
 def test_each_stage_parses_back_and_gives_the_same_ptx(name, tmp_path, monkeypatch):
     monkeypatch.delenv("FENCEPOST_DEBUG")
     for job in first_run(name, "cpu")[1]:
@@ -115,7 +124,7 @@ def test_an_ordering_that_a_pass_gives_a_store_is_printed():
     assert [op.ordering.value.data for op in again] == [5] * len(stores) != []
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", REPLAYED)
 def test_stock_passes_anywhere_change_no_result(name, device, monkeypatch):
     monkeypatch.delenv("FENCEPOST_DEBUG")
     expected, jobs = first_run(name, device)

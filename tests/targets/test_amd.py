@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from llvm_tools import AMD, check, need_rocm, run_tool
-from support import ROOT, command, refused
+from support import ROOT, command, quickly, refused
 
 import fencepost as fp
 from fencepost.core import rocm
@@ -51,7 +51,7 @@ def everything(a, halves, n):
     print(n)
 
 
-@pytest.mark.parametrize("target", [*AMD, "gfx900", "gfx950", "gfx1030", "gfx1201"])
+@pytest.mark.parametrize("target", quickly([*AMD, "gfx900", "gfx950", "gfx1030", "gfx1201"], AMD))
 def test_the_whole_language(target):
     compiled = everything.compile(FLOATS, FLOATS.astype(np.float16), 3, target=target)
     metadata = check(compiled)
