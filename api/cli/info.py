@@ -36,8 +36,8 @@ def _module(name: str) -> Any:
 
 
 def _nvjitlink() -> str:
-    path = _module("cuda.pathfinder").load_nvidia_dynamic_lib("nvJitLink").abs_path
-    return f"{'.'.join(map(str, _module('cuda.bindings.nvjitlink').version()))} at {path}"
+    assembler = _module("fencepost.lowering.nvptx.assembler").assembler()
+    return f"{'.'.join(map(str, assembler.version))} at {assembler.path}"
 
 
 def _processor() -> str:

@@ -6,7 +6,9 @@ import os
 import sys
 from contextlib import suppress
 
-_DISTRIBUTIONS = ("xdsl", "llvmlite", "numpy", "ml_dtypes", "nvidia_nvjitlink", "nvidia_nvvm")
+from ...core import nvjitlink
+
+_DISTRIBUTIONS = ("xdsl", "llvmlite", "numpy", "ml_dtypes", "nvidia_nvvm")
 _PACKAGES = (
     "compiler",
     "core",
@@ -78,6 +80,7 @@ def _versions(family: str) -> dict[str, str]:
     versions |= _installed()
     if family != "nvptx":
         return {name: version for name, version in versions.items() if "nvidia" not in name}
-    if "not installed" in (versions["nvidia_nvjitlink"], versions["nvidia_nvvm"]):
+    versions["nvjitlink"] = found.version if (found := nvjitlink.installed()) else "not installed"
+    if versions["nvidia_nvvm"] == "not installed":
         versions["cuda_toolkit"] = _toolkit()
     return versions

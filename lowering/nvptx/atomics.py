@@ -46,8 +46,12 @@ class PtxAtomics(Backend, ABC):
         operands = ["$0"] * reads + [f"[${int(reads)}]"]
         operands += [f"${reads + 1 + i}" for i in range(len(values))]
         constraints = [f"={classes}"] * reads + ["l"] + [classes] * len(values)
+        text = f"{opcode} {', '.join(operands)};"
+        if bits == 8 and not reads:
+            # The register may hold a float16, which `ptxas_faults.py` cannot protect in here.
+            text = f"{{ .reg .b16 bits; mov.b16 bits, $1; {opcode} [$0], bits; }}"
         result = e.assembly(
-            f"{opcode} {', '.join(operands)};",
+            text,
             ",".join(constraints),
             register if reads else None,
             access.address,

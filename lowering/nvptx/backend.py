@@ -15,6 +15,7 @@ from ..backend import Context
 from ..emitter import Emitter, struct_of
 from ..export import CALLING_CONVENTION, REGISTER_CLASSES
 from .libdevice import LIBDEVICE
+from .text import without_markers
 from .warps import PtxWarps
 
 _REGISTERS = {
@@ -23,8 +24,6 @@ _REGISTERS = {
     Coordinate.BLOCK_DIM: "ntid",
     Coordinate.GRID_DIM: "nctaid",
 }
-_VERSION_FOR_ASSEMBLY = 88
-"""Users' instructions may need any version. This is the newest that knows all old targets."""
 _RESERVED_IN_PTX = ("WARP_SZ", "function_name", "inlined_at", "A7")
 
 
@@ -76,7 +75,10 @@ class NvptxBackend(PtxWarps):
         results: Sequence[Attribute],
         pure: bool,
     ) -> Sequence[SSAValue]:
-        self.need_ptx(_VERSION_FOR_ASSEMBLY)
+        # Every driver reads 8.0, and nvJitLink says if the instructions need more. It does not know
+        # the targets below sm_75, so those get the last version that has them.
+        self.need_ptx(80 if self.target.capability >= 75 else 88)
+        code = without_markers(code)
         text = PLACEHOLDER.sub(
             lambda m: "%" if m[1] == "%" else f"${{{int(m[1])}}}", code.replace("$", "$$")
         )

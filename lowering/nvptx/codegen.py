@@ -1,12 +1,12 @@
 """A lowered module to PTX, and PTX to a cubin."""
 
-import importlib
 import re
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ...core.errors import CompileError, refusal
+from ...core.ptx_versions import OLDEST_RELEASE, version_of, with_version
 from ...core.resources import resources_in
 from ...core.targets import Target
 from ..backend import LibraryCache, Machine
@@ -15,6 +15,7 @@ from ..bitcode.trial import Processor
 from ..facts import Facts
 from ..llvm_api import binding
 from ..optimise import load, optimise
+from .assembler import NoAssemblerError, assembler
 from .libdevice import LIBDEVICE
 from .ptxas_faults import avoid_ptxas_faults, spare_a_predicate
 from .signed_zeros import keep_signed_zeros
@@ -22,6 +23,7 @@ from .signed_zeros import keep_signed_zeros
 _VERSIONS = (*range(40, 44), 50, *range(60, 66), *range(70, 79), *range(80, 89), 90)
 _FEW_REGISTERS, _FEW_SPILLED_BYTES = 32, 16
 _OUT_OF_PREDICATES = "Register allocation failed with register count of '7'"
+_LATER_VERSION = re.compile(r"requires PTX ISA \.version (\d+)\.(\d)")
 
 
 def _machine(processor: Processor) -> Any:
@@ -43,23 +45,31 @@ def generate(
         link(module, loaded.module, loaded.context, Linkage(processor, [LIBDEVICE]), cache)
         optimise(loaded, machine, vectorise=False)
         llvm_ir = str(loaded.module) if readable else ""
-        # Each function numbers its registers afresh.
-        functions = re.split(r"(?<=\n}\n)", machine.emit_assembly(loaded.module))
-    ptx = "".join(keep_signed_zeros(avoid_ptxas_faults(function)) for function in functions)
+        ptx = keep_signed_zeros(machine.emit_assembly(loaded.module), binding.llvm_version_info[0])
     try:
-        cubin, log = _assemble_for_occupancy(ptx, target)
-    except _NoAssemblerError as error:
-        return Machine(llvm_ir, ptx, None, str(error))
-    except CompileError as error:
-        if _OUT_OF_PREDICATES not in str(error):
-            raise
-        ptx = spare_a_predicate(ptx)
-        cubin, log = _assemble_for_occupancy(ptx, target)
-    return Machine(llvm_ir, ptx, cubin, log=log)
+        ptx, cubin, log = _assemble_until_accepted(ptx, target)
+        reason = ""
+    except NoAssemblerError as error:
+        cubin, log, reason = None, "", str(error)
+    # Any driver may get this text, and so may the user's own ptxas.
+    return Machine(llvm_ir, avoid_ptxas_faults(ptx, OLDEST_RELEASE), cubin, reason, log)
 
 
-class _NoAssemblerError(Exception):
-    """The driver will have to assemble the PTX."""
+def _assemble_until_accepted(ptx: str, target: Target) -> tuple[str, bytes, str]:
+    """Returns the PTX with the changes that its refusals called for, the cubin and the log."""
+    release, has_spared = assembler().version, False
+    while True:
+        try:
+            return ptx, *_assemble_for_occupancy(avoid_ptxas_faults(ptx, release), target)
+        except CompileError as error:
+            # Only the assembler knows which version a user's instructions need.
+            needed = max((int(a + b) for a, b in _LATER_VERSION.findall(str(error))), default=0)
+            if needed > version_of(ptx):
+                ptx = with_version(ptx, needed)
+            elif _OUT_OF_PREDICATES in str(error) and not has_spared:
+                ptx, has_spared = spare_a_predicate(ptx), True
+            else:
+                raise
 
 
 def _assemble_for_occupancy(ptx: str, target: Target) -> tuple[bytes, str]:
@@ -78,32 +88,4 @@ def _assemble_for_occupancy(ptx: str, target: Target) -> tuple[bytes, str]:
 
 
 def _assemble(ptx: str, target: Target, *more: str) -> tuple[bytes, str]:
-    try:
-        linker: Any = importlib.import_module("cuda.bindings.nvjitlink")
-        version = ".".join(map(str, linker.version()))
-    except (ImportError, RuntimeError) as error:
-        raise _NoAssemblerError(
-            "nvJitLink is not installed (the `nvidia-nvjitlink` wheel)"
-        ) from error
-    options = [f"-arch={target.name}", "-lineinfo", "-Xptxas=-v", "-verbose", "-no-cache", *more]
-    try:
-        handle = linker.create(len(options), options)
-    except linker.nvJitLinkError as error:
-        raise _NoAssemblerError(f"nvJitLink {version} does not know {target.name}") from error
-
-    def fetch(what: str) -> bytearray:
-        data = bytearray(getattr(linker, f"get_{what}_size")(handle))
-        getattr(linker, f"get_{what}")(handle, data)
-        return data
-
-    try:
-        data = ptx.encode() + b"\0"
-        linker.add_data(handle, linker.InputType.PTX, data, len(data), "kernel")
-        linker.complete(handle)
-        return bytes(fetch("linked_cubin")), fetch("info_log").decode(errors="replace")
-    except linker.nvJitLinkError:
-        log = fetch("error_log").decode(errors="replace").strip("\0\n")
-        help = "check any inline assembly and passes of your own; without those, please report this"
-        raise refusal("E0504", f"nvJitLink {version} rejects the PTX", help, log) from None
-    finally:
-        linker.destroy(handle)
+    return assembler().assemble(ptx, target.name, *more)

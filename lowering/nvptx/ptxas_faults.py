@@ -1,10 +1,16 @@
-"""Rewrites PTX that ptxas 13 would assemble wrongly, or fail on.
+"""Rewrites PTX that ptxas would assemble wrongly, or fail on.
 
 LLVM makes these sequences while it selects instructions, so they can be caught only in the PTX.
+ptxas is also inside nvJitLink and inside the driver, with the faults of the same release of CUDA.
 """
 
 import re
 from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ...core.ptx_versions import Release
+from .text import functions, inline_assembly, rewrite
 
 _WIDTHS = {"rs": 16, "r": 32, "rd": 64}
 _FLOAT_RESULT = re.compile(r"^\s*[a-z][\w.]*\.b?f(?:16|32|64)[\w.]*\s+(%\w+)", re.MULTILINE)
@@ -24,9 +30,23 @@ _ONES = {
 }
 
 
-def avoid_ptxas_faults(function: str) -> str:
-    """Rewrites the PTX of one function."""
-    return _wrap_negations(_select_ones(_protect_narrow_stores(function)))
+class Fault(NamedTuple):
+    """One that gives wrong results. CUDA 12.0, the oldest release that is supported, has each."""
+
+    avoid: Callable[[str], str]
+    """Rewrites one function."""
+    fixed_in: Release | None
+
+    def is_in(self, release: Release) -> bool:
+        return self.fixed_in is None or release < self.fixed_in
+
+
+def avoid_ptxas_faults(ptx: str, oldest: Release) -> str:
+    """Makes the PTX safe for the ptxas of that release, and of any later one."""
+    for fault in FAULTS.values():
+        if fault.is_in(oldest):
+            ptx = "".join(map(fault.avoid, functions(ptx)))
+    return ptx
 
 
 def spare_a_predicate(ptx: str) -> str:
@@ -46,7 +66,7 @@ def spare_a_predicate(ptx: str) -> str:
             f"shr.u{width} {result}, {result}, {top}; shl.b{width} {result}, {result}, {bit};"
         )
 
-    return _MASK.sub(mend, ptx)
+    return rewrite(_MASK, mend, ptx)
 
 
 def _wrap_negations(ptx: str) -> str:
@@ -61,7 +81,7 @@ def _wrap_negations(ptx: str) -> str:
         negate = f"{'abs' if name == 'abs' else 'neg'}.s32 wide, wide;"
         return f"\t{{ {widen} {negate} cvt.u16.u32 {result}, wide; }}"
 
-    return _NEGATION.sub(mend, ptx)
+    return rewrite(_NEGATION, mend, ptx)
 
 
 def _select_ones(ptx: str) -> str:
@@ -81,7 +101,7 @@ def _select_ones(ptx: str) -> str:
         test = f".reg .pred flag; setp.ne.b{width} flag, {source}, 0;"
         return f"\t{{ {test} selp.{bits} {result}, {one}, 0, flag; }}"
 
-    return _TO_FLOAT.sub(mend, ptx)
+    return rewrite(_TO_FLOAT, mend, ptx)
 
 
 def _protect_narrow_stores(ptx: str) -> str:
@@ -91,6 +111,8 @@ def _protect_narrow_stores(ptx: str) -> str:
     ptxas converts its value to an integer instead of taking its bits.
     """
     floats = set(_FLOAT_RESULT.findall(ptx))
+    # Inline assembly may be laid out in any way, so each of its registers might be such a float.
+    floats.update(re.findall(r"%\w+", "".join(inline_assembly(ptx))))
 
     def mend(store: re.Match[str]) -> str:
         moves: list[str] = []
@@ -106,4 +128,11 @@ def _protect_narrow_stores(ptx: str) -> str:
         sources = _REGISTER.sub(copy, store[3])
         return f"\t{{ {' '.join(moves)} {store[1]}{sources}; }}" if moves else store[0]
 
-    return _STORE.sub(mend, ptx)
+    return rewrite(_STORE, mend, ptx)
+
+
+FAULTS = {
+    "narrow store": Fault(_protect_narrow_stores, fixed_in=(13, 1)),
+    "bool to float": Fault(_select_ones, fixed_in=None),
+    "negation": Fault(_wrap_negations, fixed_in=(13, 3)),
+}

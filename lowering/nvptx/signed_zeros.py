@@ -6,13 +6,24 @@ takes -0.0 and 0.0 as equal and so yields the constant; the instruction takes -0
 
 import re
 
+from .text import functions, rewrite
+
+FIXED_IN: int | None = None
+"""The first major version of LLVM that needs none of this. 22 still does."""
+
 _EXTREME = re.compile(r"^\t(min|max)\.f(16|32|64)\s+(%\w+), (%\w+), ([%\w]+);", re.MULTILINE)
 _CONSTANT = re.compile(r"^\tmov\.b\d+\s+(%\w+), (0[xfd]\w+);", re.MULTILINE)
 _LOSING_ZERO = {"min": re.compile(r"0[xfd]0+"), "max": re.compile(r"0[xfd]80+")}
 
 
-def keep_signed_zeros(function: str) -> str:
-    """Rewrites the PTX of one function."""
+def keep_signed_zeros(ptx: str, llvm: int) -> str:
+    """Rewrites the PTX that this major version of LLVM emitted."""
+    if FIXED_IN is not None and llvm >= FIXED_IN:
+        return ptx
+    return "".join(map(_compare_and_select, functions(ptx)))
+
+
+def _compare_and_select(function: str) -> str:
     constants: dict[str, str] = dict(_CONSTANT.findall(function))
 
     def mend(extreme: re.Match[str]) -> str:
@@ -25,4 +36,4 @@ def keep_signed_zeros(function: str) -> str:
         select = f"selp.b{width} {result}, {value}, {bound}, beyond;"
         return f"\t{{ .reg .pred beyond; {test} {select} }}"
 
-    return _EXTREME.sub(mend, function)
+    return rewrite(_EXTREME, mend, function)

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from support import example, instructions, load
+from support import assemble, example, instructions, load
 
 import fencepost as fp
 from fencepost.core.targets import TARGETS
@@ -130,6 +130,22 @@ def test_the_ptx_version_is_the_lowest_that_the_code_needs():
     }
     assert plain == {"sm_50": "4.0", "sm_75": "6.3", "sm_90": "7.8"}
     assert version(waits.compile(target="sm_50")) == "6.0"
+
+
+@pytest.mark.compiles_once
+@pytest.mark.parametrize(
+    ("code", "needed"),
+    [("brev.b32 %0, 1;", "8.0"), ("fence.acquire.gpu; mov.u32 %0, %%aggr_smem_size;", "8.6")],
+)
+def test_inline_assembly_asks_for_a_recent_version_only_if_it_needs_one(code, needed):
+    @fp.kernel
+    def kernel(a):
+        a[0] = fp.asm(code, np.uint32)
+
+    compiled = kernel.compile(F32, target="sm_90")
+    assert version(compiled) == needed
+    assert compiled.binary.startswith(b"\x7fELF")
+    assemble(compiled.asm)
 
 
 def test_a_target_that_nvjitlink_lacks_has_ptx_but_no_binary():

@@ -1,0 +1,72 @@
+"""PTX to a cubin, by nvJitLink.
+
+It is called through ctypes, because `cuda.bindings` takes whichever copy the process loaded first.
+"""
+
+import ctypes
+import functools
+from typing import Any
+
+from ...core import nvjitlink
+from ...core.errors import refusal
+
+_INPUT_PTX = 2
+_OPTIONS = ("-lineinfo", "-Xptxas=-v", "-verbose", "-no-cache")
+
+
+class NoAssemblerError(Exception):
+    """The driver will have to assemble the PTX."""
+
+
+class Assembler:
+    def __init__(self, path: str) -> None:
+        major, minor = ctypes.c_uint(), ctypes.c_uint()
+        try:
+            self._library: Any = ctypes.CDLL(path)
+            self._library.nvJitLinkVersion(ctypes.byref(major), ctypes.byref(minor))
+        except OSError as error:
+            raise NoAssemblerError(f"nvJitLink cannot be loaded: {error}") from None
+        self.path, self.version = path, (major.value, minor.value)
+
+    def __str__(self) -> str:
+        return "nvJitLink {}.{}".format(*self.version)
+
+    def assemble(self, ptx: str, target: str, *more: str) -> tuple[bytes, str]:
+        """Returns the cubin and the log, or raises `CompileError` with the log as its note."""
+        library, handle = self._library, ctypes.c_void_p()
+        options = [option.encode() for option in (f"-arch={target}", *_OPTIONS, *more)]
+        array = (ctypes.c_char_p * len(options))(*options)
+        try:
+            if library.nvJitLinkCreate(ctypes.byref(handle), len(options), array):
+                raise NoAssemblerError(f"{self} does not know {target}")
+            data = ptx.encode()
+            size = ctypes.c_size_t(len(data) + 1)
+            failed = library.nvJitLinkAddData(handle, _INPUT_PTX, data, size, b"kernel")
+            if failed or library.nvJitLinkComplete(handle):
+                help = (
+                    "check any inline assembly and passes of your own; "
+                    "without those, please report this"
+                )
+                log = self._fetch(handle, "ErrorLog").decode(errors="replace").strip("\0\n")
+                raise refusal("E0504", f"{self} rejects the PTX", help, log)
+            log = self._fetch(handle, "InfoLog").decode(errors="replace")
+            return self._fetch(handle, "LinkedCubin"), log
+        finally:
+            if handle:
+                library.nvJitLinkDestroy(ctypes.byref(handle))
+
+    def _fetch(self, handle: ctypes.c_void_p, what: str) -> bytes:
+        size = ctypes.c_size_t()
+        code = self._library[f"nvJitLinkGet{what}Size"](handle, ctypes.byref(size))
+        data = ctypes.create_string_buffer(size.value + 1)  # a log's size may leave out its NUL
+        if code := code or (size.value and self._library[f"nvJitLinkGet{what}"](handle, data)):
+            raise RuntimeError(f"nvJitLinkGet{what} failed with the code {code}")
+        return data.raw[:-1]
+
+
+@functools.cache
+def assembler() -> Assembler:
+    """The one that the cache's key names. Raises `NoAssemblerError` if there is none."""
+    if (found := nvjitlink.installed()) is None:
+        raise NoAssemblerError("nvJitLink is not installed (the `nvidia-nvjitlink` wheel)")
+    return Assembler(found.path)
