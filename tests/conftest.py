@@ -154,3 +154,5 @@ def every_kernel_assembles(monkeypatch, request, shared_store):
         return artifact
 
     monkeypatch.setattr(driver, "run", run)
+    # Threads undo their patches in any order, which could leave the stub in place for later tests.
+    monkeypatch.setattr(codegen, "_assemble", codegen._assemble)

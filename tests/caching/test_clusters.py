@@ -130,6 +130,7 @@ def test_the_device_library_is_precompiled_whole(cache, job):
     assert sum(path.name.startswith("library") for path in before) == 66
 
 
+@pytest.mark.filterwarnings("ignore:compiled kernels are kept only in memory")
 def test_precompiling_says_when_it_cannot(job, tmp_path, monkeypatch):
     def error(*arguments, **settings):
         with monkeypatch.context() as patch:
