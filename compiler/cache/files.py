@@ -43,6 +43,11 @@ def _machine() -> str:
     return digest(os.uname().nodename, length=8)
 
 
+def _is_ours(name: str) -> bool:
+    """File systems leave hidden files, such as NFS's `.nfs*` for one that is deleted but open."""
+    return not name.startswith(".")
+
+
 def _seal(group: str, name: str, payload: bytes) -> bytes:
     """The checksum covers the file's name too, so that one entry cannot stand in for another."""
     return _MAGIC + hashlib.sha256(f"{group}/{name}\n".encode() + payload).digest()
@@ -76,7 +81,7 @@ class Store:
             found = os.listdir(self.path(group)) if self.mode != "off" else []
         except OSError:
             return []
-        return sorted(name for name in found if not name.endswith(".tmp"))
+        return sorted(name for name in found if _is_ours(name) and not name.endswith(".tmp"))
 
     def check(self, group: str, name: str) -> bytes:
         """A file's payload. Raises `ValueError` if it is damaged."""
@@ -164,7 +169,7 @@ class Store:
     def files(self) -> Iterator[File]:
         for group in self._groups():
             with suppress(OSError), os.scandir(self.path(group)) as entries:
-                for entry in entries:
+                for entry in (entry for entry in entries if _is_ours(entry.name)):
                     with suppress(OSError):
                         status = entry.stat(follow_symlinks=False)
                         yield File(group, entry.name, status.st_size, status.st_mtime)

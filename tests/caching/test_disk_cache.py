@@ -485,6 +485,17 @@ def test_the_cache_command(cache):
     assert [path.name for path in cache.rglob("*") if path.is_file()] == ["notes.txt"]
 
 
+def test_the_hidden_files_of_a_file_system_are_ignored(cache):
+    doubled()
+    count, stray = len(entries(cache)), entries(cache)[0].with_name(".nfs000000000a1b2c3d00000001")
+    stray.write_bytes(b"an entry that was deleted while another machine had it open")
+    done = command("cache", "verify")
+    assert (done.returncode, done.stdout.endswith("checked, 0 damaged\n")) == (0, True)
+    assert "damaged" not in command("cache").stdout
+    assert command("cache", "clear").stdout.startswith(f"removed {count} entr")
+    assert stray.exists()
+
+
 def test_info(device, cache):
     facts = dict(
         line.split(maxsplit=1) for line in run_python("-m", "fencepost", "info").stdout.splitlines()
