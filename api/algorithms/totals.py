@@ -1,6 +1,8 @@
 """What `fp.reduce` and `fp.scan` share: their operands, and the types that they compute in."""
 
+import builtins
 import functools
+import math
 import operator
 from contextlib import AbstractContextManager
 from typing import Any
@@ -25,11 +27,19 @@ _OPERATORS = {
     )
 }
 _UFUNCS = {id(function): ufunc for function, ufunc in _OPERATORS.items()}
-_NOT_ASSOCIATIVE = (
-    *(np.subtract, np.divide, np.floor_divide, np.remainder, np.power),
-    *(np.less, np.less_equal, np.greater, np.greater_equal, np.left_shift, np.right_shift),
-    *(getattr(operator, name) for name in ("sub", "truediv", "floordiv", "mod", "pow")),
-)
+_NOT_ASSOCIATIVE = {
+    id(getattr(module, name))
+    for module, names in {
+        np: "subtract divide floor_divide remainder fmod divmod power float_power arctan2 ldexp "
+        "heaviside nextafter left_shift right_shift less less_equal greater greater_equal isclose",
+        operator: "sub truediv floordiv mod pow lshift rshift lt le gt ge "
+        "isub itruediv ifloordiv imod ipow ilshift irshift",
+        math: "atan2 fmod remainder pow ldexp nextafter log comb perm isclose",
+        builtins: "pow divmod round",
+    }.items()
+    for name in names.split()
+}
+_ASSOCIATIVE_ON_BOOLS = (np.equal, np.not_equal, operator.eq, operator.ne)
 _OF_A_WHOLE_ARRAY = {
     **dict.fromkeys(map(id, (np.sum, np.cumsum, sum)), "np.add"),
     **dict.fromkeys(map(id, (np.prod, np.cumprod)), "np.multiply"),
@@ -47,11 +57,15 @@ def _require_operator(op: Any) -> None:
     operands.require_callable("op", op)
     if other := _OF_A_WHOLE_ARRAY.get(id(op)):
         raise TypeError(f"`op` combines two values, which `{op.__name__}` does not: pass `{other}`")
-    if any(op is each for each in _NOT_ASSOCIATIVE):
-        raise ValueError(
-            f"`op` must be associative, and `{op.__name__}` is not\n"
-            "help: threads group the elements as it suits them; for a strict order, write a loop"
-        )
+    if id(op) in _NOT_ASSOCIATIVE:
+        raise _not_associative(op)
+
+
+def _not_associative(op: Any, where: str = "") -> ValueError:
+    return ValueError(
+        f"`op` must be associative, and `{op.__name__}` is not{where}\n"
+        "help: threads group the elements as it suits them; for a strict order, write a loop"
+    )
 
 
 def _as_tuple(value: Any) -> Any:
@@ -88,6 +102,10 @@ class Totals:
 
     def _result(self, wanted: np.dtype[Any] | None) -> ElementType:
         element = self.input.type.element
+        if any(self.op is each for each in _ASSOCIATIVE_ON_BOOLS):
+            taken = element if wanted is None else dtypes.element_type(wanted)
+            if isinstance(taken, ScalarType) and taken.kind != "b":
+                raise _not_associative(self.op, ", except on bools")
         if wanted is not None:
             return dtypes.element_type(wanted)
         if isinstance(element, RecordType):

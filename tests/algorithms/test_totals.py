@@ -1,7 +1,9 @@
 """`fp.reduce` and `fp.scan`, against NumPy and `itertools.accumulate`."""
 
+import builtins
 import functools
 import itertools
+import math
 import operator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,7 +12,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_same, quickly
+from support import assert_same, quickly, quiet_numpy
 from views import layouts, numbers, quick, room, shapes
 
 import fencepost as fp
@@ -254,3 +256,35 @@ def test_bad_arguments():
 def test_a_lone_element_loses_its_sign_where_numpy_takes_it(op):
     x = np.array([[-3], [4]], np.int32 if op is np.gcd else np.float32)
     assert_same(fp.reduce(op, fp.asarray(x), axis=1).numpy(), op.reduce(x, axis=1))
+
+
+def counterexample(op):
+    """Three numbers that show that `op` is not associative, if there are any."""
+    for numbers_to_try in ([3, 1, 2, 0, 7, -2], [3.0, 0.5, 2.0, 0.0, -2.0]):
+        for a, b, c in itertools.product(numbers_to_try, repeat=3):
+            try:
+                with quiet_numpy():
+                    left, right = op(op(a, b), c), op(a, op(b, c))
+                if not np.isclose(left, right, rtol=1e-12, atol=0, equal_nan=True):
+                    return a, b, c
+            except (ArithmeticError, TypeError, ValueError):
+                continue
+    return None
+
+
+def test_every_known_function_that_is_not_associative_is_refused():
+    functions = {f for f in vars(np).values() if isinstance(f, np.ufunc) and f.nin == 2}
+    functions |= {f for module in (math, operator) for f in vars(module).values() if callable(f)}
+    functions |= {builtins.pow, builtins.round, builtins.max, builtins.min}
+    unordered = [op for op in functions if not isinstance(op, type) and counterexample(op)]
+    assert {np.fmod, np.arctan2, operator.lshift, math.atan2} <= set(unordered)
+    for op, call in itertools.product(unordered, (fp.reduce, fp.scan)):
+        with pytest.raises((ValueError, fp.CompileError), match=r"must be associative|error\[E0"):
+            call(op, fp.asarray([7, 3, 2]))
+            pytest.fail(f"{op} was taken")
+
+
+def test_equality_is_associative_on_bools():
+    flags = np.array([True, False, False, True, False])
+    for op in (np.equal, np.not_equal):
+        assert fp.reduce(op, fp.asarray(flags)).item() == op.reduce(flags)
