@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -18,7 +18,8 @@ from . import dlpack
 from .array_kernels import copy_elements
 from .device import Device, Memory, is_recording, refuse_to_wait_in_a_graph
 from .devices import get_device
-from .strides import byte_range, may_overlap
+from .foreign import require_unmoved
+from .strides import byte_range, is_in_c_order, may_overlap
 
 _WORTH_A_KERNEL = 8 << 20
 """Below this many bytes a fill does without one, so that a precompiled program compiles none."""
@@ -101,8 +102,14 @@ class Array(Described):
             raise TypeError("len() of a 0-d array")
         return self.shape[0]
 
+    def __iter__(self) -> Iterator[Array]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d array")
+        return map(self.__getitem__, range(len(self)))
+
     def _with_numpy_layout(self, work: Callable[[Any], Any]) -> Any:
         """Lets NumPy compute on this array's addresses. Only on the CPU may `work` touch them."""
+        require_unmoved([self._memory.owner])
         interface = {
             "version": 3,
             "data": (self._memory.address or _NOWHERE, False),
@@ -202,10 +209,7 @@ class Array(Described):
 
     def _is_dense(self) -> bool:
         """Whether it is in C order, with no bytes but its own among its elements."""
-        dense = dense_strides(self.shape, self._dtype.itemsize)
-        in_order = all(
-            n == 1 or a == b for n, a, b in zip(self.shape, self.strides, dense, strict=True)
-        )
+        in_order = is_in_c_order(self.shape, self.strides, self._dtype.itemsize)
         return in_order and not _has_gaps(self._dtype)
 
     def reshape(self, *shape: Any) -> Array:
@@ -220,6 +224,7 @@ class Array(Described):
     def numpy(self) -> np.ndarray[Any, Any]:
         """A copy on the host. It waits for the device, and raises what a kernel raised."""
         refuse_to_wait_in_a_graph()
+        require_unmoved([self._memory.owner])
         start, end = byte_range(self._info) if self.size else (0, 0)
         if self.device != CPU and end - start > 2 * self.size * self._dtype.itemsize + 4096:
             return duplicate(self).numpy()
@@ -261,6 +266,7 @@ class Array(Described):
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self.device == CPU:
             raise AttributeError("the array is on the CPU")
+        require_unmoved([self._memory.owner])
         self._device.share(self._memory, 1)
         return {
             "version": 3,
@@ -351,12 +357,21 @@ def adopted(value: Any) -> Any:
     return value if array is None else array
 
 
-def allocate(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+def allocate(
+    device: Device,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    strides: tuple[int, ...] | None = None,
+    *,
+    ipc: bool = False,
+) -> Array:
+    """`strides` are those of C order by default. Any others must leave no gaps either."""
     dtypes.element_type(dtype)  # before any memory is taken
     size = math.prod(shape) * dtype.itemsize
     if size >= 2**63:
         raise MemoryError(f"an array of shape {shape} and dtype {dtype} is too large")
-    return Array(device, device.allocate(size), shape, dense_strides(shape, dtype.itemsize), dtype)
+    memory = device.allocate_for_ipc(size) if ipc else device.allocate(size)
+    return Array(device, memory, shape, strides or dense_strides(shape, dtype.itemsize), dtype)
 
 
 def duplicate(array: Array, dtype: np.dtype[Any] | None = None) -> Array:

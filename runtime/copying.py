@@ -10,6 +10,7 @@ from ..core.arrays import CPU
 from .arrays import Array, borrow
 from .creation import Shape, extents_of
 from .devices import get_device
+from .foreign import require_unmoved
 from .streams import as_queue
 
 
@@ -31,6 +32,15 @@ def copy(target: Any, source: Any, stream: Any = None) -> None:
             f"the target is {to.dtype} of shape {to.shape}, and the source {origin.dtype} of shape "
             f"{origin.shape}; to convert or broadcast, write `target[...] = source`"
         )
+    # Two arrays in Fortran order, as from `fp.empty_like`, are as good as two in C order.
+    if not (to._is_dense() or origin._is_dense()):  # pyright: ignore[reportPrivateUsage]
+        to, origin = to.T, origin.T
+    for role, array in (("target", to), ("source", origin)):
+        if array.size and not array._is_dense():  # pyright: ignore[reportPrivateUsage]
+            raise ValueError(
+                f"the {role} is not contiguous, in the order of the other array: "
+                "write `target[...] = source`"
+            )
     if to._info.type.readonly:  # pyright: ignore[reportPrivateUsage]
         raise ValueError("the target is read-only")
     gpus = {to.device, origin.device} - {CPU}
@@ -50,6 +60,5 @@ def _array(role: str, given: Any) -> Array:
     array = borrow(given)
     if array is None:
         raise TypeError(f"the {role} must be an array, not a `{type(given).__name__}`")
-    if array.size and not array._is_dense():  # pyright: ignore[reportPrivateUsage]
-        raise ValueError(f"the {role} is not contiguous: write `target[...] = source`")
+    require_unmoved([array._memory.owner])  # pyright: ignore[reportPrivateUsage]
     return array

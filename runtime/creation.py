@@ -6,11 +6,12 @@ from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from ..core import dtypes
+from ..core import dtypes, limits
 from ..core.arrays import CPU
 from .arrays import Array, adopted, allocate, duplicate, host_array, upload
 from .device import Memory
 from .devices import get_device
+from .strides import strides_like
 
 Shape: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 
@@ -48,21 +49,32 @@ def asarray(
     return Array(place, memory, host.shape, host.strides, host.dtype, not host.flags.writeable)
 
 
-def empty(shape: Shape, dtype: Any = np.float64, *, device: str | None = None) -> Array:
-    """An uninitialised array. `dtype` may also be a dataclass or a named tuple."""
-    return allocate(get_device(device), extents_of(shape), dtypes.dtype(dtype))
+def empty(
+    shape: Shape, dtype: Any = np.float64, *, device: str | None = None, ipc: bool = False
+) -> Array:
+    """An uninitialised array. `dtype` may also be a dataclass or a named tuple.
+
+    With `ipc`, a GPU's memory comes from outside the pool, so that CUDA can map it into another
+    process, as CUDA-aware MPI does.
+    """
+    return allocate(get_device(device), extents_of(shape), dtypes.dtype(dtype), ipc=ipc)
 
 
 def extents_of(shape: Shape) -> tuple[int, ...]:
-    extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))  # pyright: ignore
+    is_several = isinstance(shape, Iterable) and getattr(shape, "ndim", 1) != 0  # pyright: ignore
+    extents = tuple(map(operator.index, shape if is_several else [shape]))  # pyright: ignore
     if any(extent < 0 for extent in extents):
         raise ValueError(f"the shape {extents} has a negative extent")
+    if len(extents) > limits.RANK:
+        raise ValueError(f"the shape has {len(extents)} axes, and the limit is {limits.RANK}")
     return extents
 
 
-def zeros(shape: Shape, dtype: Any = np.float64, *, device: str | None = None) -> Array:
+def zeros(
+    shape: Shape, dtype: Any = np.float64, *, device: str | None = None, ipc: bool = False
+) -> Array:
     """An array of zeros."""
-    return _cleared(empty(shape, dtype, device=device))
+    return _cleared(empty(shape, dtype, device=device, ipc=ipc))
 
 
 def _cleared(array: Array) -> Array:
@@ -70,24 +82,36 @@ def _cleared(array: Array) -> Array:
     return array
 
 
-def full(shape: Shape, fill_value: Any, dtype: Any = None, *, device: str | None = None) -> Array:
+def full(
+    shape: Shape,
+    fill_value: Any,
+    dtype: Any = None,
+    *,
+    device: str | None = None,
+    ipc: bool = False,
+) -> Array:
     """An array of one value, by default of that value's type."""
     value = host_array(fill_value, None if dtype is None else dtypes.dtype(dtype))
-    array = empty(shape, value.dtype, device=device)
+    array = empty(shape, value.dtype, device=device, ipc=ipc)
     array[...] = value
     return array
 
 
-def empty_like(a: Any, dtype: Any = None, *, device: str | None = None) -> Array:
-    """An uninitialised array of the shape of `a`; on its device too, unless that is host data."""
+def empty_like(a: Any, dtype: Any = None, *, device: str | None = None, ipc: bool = False) -> Array:
+    """An uninitialised array of the shape of `a`, with its axes in the same order in memory.
+
+    It is on the device of `a`, unless that is host data.
+    """
     model = adopted(a)
     if not isinstance(model, Array):
         model = host_array(a, None)
     elif device is None and (model is a or model.device != CPU):
         device = model.device
-    return empty(model.shape, model.dtype if dtype is None else dtype, device=device)
+    element = dtypes.dtype(model.dtype if dtype is None else dtype)
+    strides = strides_like(model.shape, model.strides, model.dtype.itemsize, element.itemsize)
+    return allocate(get_device(device), model.shape, element, strides, ipc=ipc)
 
 
-def zeros_like(a: Any, dtype: Any = None, *, device: str | None = None) -> Array:
+def zeros_like(a: Any, dtype: Any = None, *, device: str | None = None, ipc: bool = False) -> Array:
     """As `empty_like`, but filled with zeros."""
-    return _cleared(empty_like(a, dtype, device=device))
+    return _cleared(empty_like(a, dtype, device=device, ipc=ipc))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import threading
 from abc import ABC, abstractmethod
@@ -34,14 +33,31 @@ class Memory(NamedTuple):
 class Queue:
     """A stream. Its CUDA `handle` is valid as long as `keeper` lives; the CPU has no use for it."""
 
-    __slots__ = ("__weakref__", "device", "handle", "keeper", "recording")
+    __slots__ = ("__weakref__", "device", "find_handle", "handle", "keeper", "recording")
 
-    def __init__(self, handle: int, keeper: object = None, device: str | None = None) -> None:
+    def __init__(
+        self,
+        handle: int,
+        keeper: object = None,
+        device: str | None = None,
+        find_handle: Callable[[], int] | None = None,
+    ) -> None:
         self.handle = 0 if handle == 1 else handle  # the legacy default stream has two names
         self.keeper = keeper
         self.device = device
         """None unless it is the stream of an `fp.Stream` or an `fp.Graph`."""
         self.recording: Recording | None = None
+        self.find_handle = find_handle if self.handle else None
+        """Asks the owner again, if the stream is *transient*: one that `keeper` cannot keep valid.
+
+        Its owner may destroy such a stream at any time, or its handle means another in each thread.
+        """
+
+    def is_open(self) -> bool:
+        try:
+            return self.find_handle is None or self.find_handle() == self.handle
+        except RuntimeError:  # as from a closed stream of cuda.core
+            return False
 
 
 class _Current(threading.local):
@@ -145,12 +161,12 @@ class Loaded(ABC):
         self.why_most_threads = "which is its `max_threads`"
         self.most_shared_bytes = most_shared_bytes
         self.static_shared_bytes = artifact.shared_bytes
+        self.plain_threads = self._most_plain_threads()
+        """A block of no more threads, with no dynamic shared memory, needs no `check`."""
         self.long_launches = 0
         """How many have gone the long way."""
 
-    @functools.cached_property
-    def plain_threads(self) -> int:
-        """A block of no more threads, with no dynamic shared memory, needs no `check`."""
+    def _most_plain_threads(self) -> int:
         is_special = self.artifact.cooperative or self.artifact.walk
         fits = self.static_shared_bytes <= self.most_shared_bytes
         return self.most_threads if fits and not is_special else 0
@@ -223,6 +239,10 @@ class Device(ABC):
     @abstractmethod
     def allocate(self, size: int) -> Memory:
         """Uninitialised memory, aligned to at least 16 bytes and padded to a multiple of 4."""
+
+    def allocate_for_ipc(self, size: int) -> Memory:
+        """As `allocate`, but memory that CUDA can map into another process."""
+        return self.allocate(size)
 
     @abstractmethod
     def allocate_pinned(self, size: int) -> HostBytes:

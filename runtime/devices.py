@@ -1,5 +1,6 @@
 """Finds devices by name. Nothing here touches the driver until a device is asked for."""
 
+import os
 import re
 import threading
 from collections.abc import Iterable
@@ -13,6 +14,15 @@ from .warning import warn_the_user
 
 _opened: dict[str, Device] = {}
 _lock = threading.Lock()
+
+
+def _renew_lock() -> None:
+    """Another thread may have held it at the fork, and that thread is not in the child."""
+    global _lock  # noqa: PLW0603
+    _lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
 
 
 def canonical_name(name: str, source: str = "the device") -> str:
@@ -76,10 +86,17 @@ def synchronize() -> None:
 _warned_of_cpu = False
 
 
+def _likely_default() -> str:
+    """As `default_name`, but it does not start CUDA, so that a forked child still can."""
+    if settings.default_device():
+        return default_name()
+    return "cuda:0" if driver.seems_to_have_a_gpu() else CPU
+
+
 def warn_of_cpu(arguments: Iterable[object]) -> None:
     global _warned_of_cpu  # noqa: PLW0603
     ours = any(isinstance(argument, Described) for argument in arguments)
-    if not (_warned_of_cpu or ours) and (default := default_name()) != CPU:
+    if not (_warned_of_cpu or ours) and (default := _likely_default()) != CPU:
         _warned_of_cpu = True
         warn_the_user(
             "this launch runs on the CPU, because its arrays are there; to run it on "

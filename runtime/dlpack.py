@@ -101,6 +101,8 @@ def take(array: Any) -> Imported:
         name = getattr(array, "dtype", f"with DLPack code {tensor.code}")
         raise BufferError(f"kernels cannot use the dtype {name}")
     shape = tuple(tensor.shape[: tensor.ndim])
+    if not tensor.data and 0 not in shape:
+        raise BufferError("it has elements, but no memory")
     if tensor.strides:
         strides = tuple(step * dtype.itemsize for step in tensor.strides[: tensor.ndim])
     else:

@@ -1,16 +1,42 @@
 """Arithmetic on the layouts of arrays: broadcasting, merging axes and finding overlap."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Collection, Sequence
 from types import SimpleNamespace
 
 import numpy as np
 
 from ..core.arrays import ArrayInfo, Described
+from ..core.types import dense_strides
 
 Shape = tuple[int, ...]
 _MOST_WORK = 10_000
 """For NumPy's exact test of overlap, which can take exponential time."""
+
+
+def broadcast_shape(shapes: Collection[Shape]) -> Shape | None:
+    """None if they do not broadcast together. `np.broadcast_shapes` takes only 32 axes."""
+    columns = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
+    extents = [set(column) - {1} or {1} for column in columns]
+    return None if any(len(each) > 1 for each in extents) else tuple(map(min, extents[::-1]))
+
+
+def is_in_c_order(shape: Shape, strides: Shape, itemsize: int) -> bool:
+    steps = zip(shape, strides, dense_strides(shape, itemsize), strict=True)
+    return all(n == 1 or stride == dense for n, stride, dense in steps)
+
+
+def strides_like(shape: Shape, strides: Shape, itemsize: int, new_itemsize: int) -> Shape:
+    """Strides with no gaps that keep the order of the axes in memory, as NumPy's order "K" does."""
+    axes = list(range(len(shape)))
+    if 0 not in shape and not is_in_c_order(shape, strides, itemsize):
+        if is_in_c_order(shape[::-1], strides[::-1], itemsize):
+            axes.reverse()
+        else:
+            axes.sort(key=lambda axis: -abs(strides[axis]))
+    dense = dense_strides(tuple(shape[axis] for axis in axes), new_itemsize)
+    return tuple(stride for _, stride in sorted(zip(axes, dense, strict=True)))
 
 
 def broadcast_strides(array: ArrayInfo, shape: Shape) -> Shape:

@@ -4,8 +4,6 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
 from fencepost.algorithms import operands
 from fencepost.algorithms.calling import blaming_the_caller, kernel_for
 from fencepost.algorithms.kernels.mapping import map_elements, type_of_map
@@ -14,7 +12,7 @@ from fencepost.core.arrays import ArrayInfo
 from fencepost.core.types import ScalarType
 from fencepost.runtime.arrays import allocate
 from fencepost.runtime.device import Device
-from fencepost.runtime.strides import may_overlap, side_by_side
+from fencepost.runtime.strides import broadcast_shape, may_overlap, side_by_side
 
 
 @blaming_the_caller
@@ -84,11 +82,9 @@ def _require_fit(name: str, out: Any, dtypes: Any) -> None:
 
 def _common_shape(inputs: dict[str, ArrayInfo], outs: dict[str, ArrayInfo]) -> tuple[int, ...]:
     shapes = {array.shape for array in (*inputs.values(), *outs.values())}
-    try:
-        shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-    except ValueError:
+    if (shape := shapes.pop() if len(shapes) == 1 else broadcast_shape(shapes)) is None:
         listed = ", ".join(f"`{name}` {array.shape}" for name, array in (inputs | outs).items())
-        raise ValueError(f"the shapes cannot be broadcast together: {listed}") from None
+        raise ValueError(f"the shapes cannot be broadcast together: {listed}")
     for name, array in outs.items():
         if array.shape != shape:
             raise ValueError(f"`{name}` has the shape {array.shape}, and the result {shape}")

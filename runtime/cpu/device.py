@@ -11,6 +11,7 @@ from ...compiler.job import Artifact
 from ...core.arrays import CPU
 from ...core.targets import CPU_TARGET, Target
 from ..device import Device, HostBytes, Loaded, Marker, Memory, Queue, Recording
+from ..foreign import require_unmoved
 from .loader import CpuKernel
 from .streams import CpuMarker, CpuRecording, submit
 
@@ -38,12 +39,20 @@ class CpuDevice(Device):
         return np.empty(size, np.uint8)
 
     def fill(self, memory: Memory, size: int, pattern: bytes) -> bool:
+        def work() -> None:
+            require_unmoved([memory.owner])
+            ctypes.memset(memory.address, pattern[0], size)
+
         if is_one_byte := len(set(pattern)) == 1:
-            submit(None, lambda: ctypes.memset(memory.address, pattern[0], size))
+            submit(None, work)
         return is_one_byte
 
     def copy(self, target: Memory, source: Memory, size: int, queue: Queue | None = None) -> None:
-        submit(queue, lambda: ctypes.memmove(target.address, source.address, size))
+        def work() -> None:
+            require_unmoved([target.owner, source.owner])
+            ctypes.memmove(target.address, source.address, size)
+
+        submit(queue, work)
 
     def write(self, memory: Memory, data: HostBytes) -> None:
         ctypes.memmove(memory.address, data.ctypes.data, data.size)

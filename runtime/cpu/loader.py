@@ -15,8 +15,9 @@ from ...compiler.job import Artifact
 from ...core import cpu_launch, status
 from ...core.errors import LaunchError
 from ..device import Config, Loaded
+from ..foreign import require_unmoved
 from ..reports import exception_from, write_output
-from .pool import Pool, core_count
+from .pool import Pool, Task, core_count
 from .streams import submit
 
 _WORKER_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p)
@@ -76,7 +77,8 @@ class CpuKernel(Loaded):
         self.packer.pack(0, 0, *slots)  # so that a graph too refuses a large number at once
         submit(config[1], lambda: self._run(config, slots, owners))
 
-    def _run(self, config: Config, slots: Sequence[Any], owners: object) -> None:
+    def _run(self, config: Config, slots: Sequence[Any], owners: Sequence[Any]) -> None:
+        require_unmoved(owners)
         running, (geometry, _, shared_bytes) = Running(self, config, slots), config
         blocks = geometry[0] * geometry[1] * geometry[2]
         workers = blocks if self.artifact.cooperative else min(blocks, core_count())
@@ -120,14 +122,15 @@ class Running:
         def work(task: Callable[[], object], _alive: object = (self, keeping)) -> None:
             task()
 
-        running: list[threading.Lock] = []
+        running = [Task(functools.partial(work, task)) for task in tasks]
         try:
-            running += (_pool.submit(functools.partial(work, task)) for task in tasks)
+            for task in running:
+                _pool.submit(task)
             _wait(running, self.launch)
         except BaseException:
             self.stop()
-            for lock in running:
-                lock.acquire(timeout=_STOP_SECONDS)
+            for task in [task for task in running if not task.cancel()]:
+                task.wait(_STOP_SECONDS)
             raise
 
     def write_output(self) -> None:
@@ -141,15 +144,13 @@ class Running:
             raise exception_from(self._record[:], self._kernel.artifact)
 
 
-def _wait(running: list[threading.Lock], launch: Any) -> None:
-    """Empties `running`. It declares a deadlock if every worker that is left stays stalled."""
+def _wait(running: Sequence[Task], launch: Any) -> None:
+    """It declares a deadlock if every worker that is left stays stalled."""
     seen, since = None, 0.0
-    while running:
-        if running[-1].acquire(timeout=_POLL_SECONDS):
-            running.pop().release()
-            continue
-        stalled = launch[cpu_launch.STALLED]
-        if stalled != seen or stalled % cpu_launch.WENT_ON < sum(lock.locked() for lock in running):
-            seen, since = stalled, time.monotonic()
-        elif time.monotonic() - since > cpu_launch.DEADLOCK_SECONDS:
-            launch[cpu_launch.DEADLOCK] = 1
+    for task in reversed(running):
+        while not task.wait(_POLL_SECONDS):
+            stalled, left = launch[cpu_launch.STALLED], sum(not each.is_done for each in running)
+            if stalled != seen or stalled % cpu_launch.WENT_ON < left:
+                seen, since = stalled, time.monotonic()
+            elif time.monotonic() - since > cpu_launch.DEADLOCK_SECONDS:
+                launch[cpu_launch.DEADLOCK] = 1

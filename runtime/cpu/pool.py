@@ -1,6 +1,12 @@
-"""The worker threads. They are our own, since kernels need a large stack of a known size."""
+"""The worker threads. They are our own, since kernels need a large stack of a known size.
 
+Ctrl-C can end the launching thread between any two calls. So it changes what it shares with the
+workers only by single calls into C, and never through `threading.Semaphore` or the like.
+"""
+
+import ctypes
 import os
+import sys
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
@@ -14,37 +20,78 @@ def core_count() -> int:
     return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
+class Task:
+    def __init__(self, work: Callable[[], None]) -> None:
+        self._work = [work]
+        """Whoever takes it out first has it: a worker, or `cancel`."""
+        self.is_done = False
+        self._ended = threading.Lock()
+        self._ended.acquire()
+
+    def cancel(self) -> bool:
+        """Returns whether it had not started, and so never will."""
+        return self._take() is not None
+
+    def _take(self) -> Callable[[], None] | None:
+        try:
+            return self._work.pop()
+        except IndexError:
+            return None
+
+    def run(self) -> None:
+        if work := self._take():
+            work()
+
+    def end(self) -> None:
+        self.is_done = True
+        self._ended.release()
+
+    def wait(self, seconds: float) -> bool:
+        """Returns whether it has ended. It may be asked again, even after an interrupt."""
+        return self.is_done or self._ended.acquire(timeout=seconds)
+
+
 class Pool:
     def __init__(self) -> None:
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self._tasks = SimpleQueue[tuple[Callable[[], None], threading.Lock]]()
-        self._idle = threading.Semaphore(0)
+        self._idle: list[SimpleQueue[Task]] = []
+        """The inbox of each worker that has nothing to do."""
         self._growing = threading.Lock()
 
-    def submit(self, task: Callable[[], None]) -> threading.Lock:
-        """Starts `task` at once, since others may wait for it. The lock is held until it ends."""
-        if not self._idle.acquire(blocking=False):
-            self._grow()
-        running = threading.Lock()
-        running.acquire()
-        self._tasks.put((task, running))
-        return running
+    def submit(self, task: Task) -> None:
+        """Starts `task` at once, since others may wait for it."""
+        try:
+            inbox = self._idle.pop()
+        except IndexError:
+            inbox = self._grow()
+        inbox.put(task)
 
-    def _grow(self) -> None:
+    def _grow(self) -> SimpleQueue[Task]:
+        inbox = SimpleQueue[Task]()
+        thread = threading.Thread(
+            target=self._work, args=[inbox], name="fencepost-cpu", daemon=True
+        )
         with self._growing:
             usual = threading.stack_size(STACK_BYTES)
             try:
-                threading.Thread(target=self._work, name="fencepost-cpu", daemon=True).start()
+                thread.start()
             finally:
                 threading.stack_size(usual)
+        return inbox
 
-    def _work(self) -> None:
+    def _work(self, inbox: SimpleQueue[Task]) -> None:
+        _reset_floating_point_modes()
         while True:
-            task, running = self._tasks.get()
-            task()
-            del task  # it keeps the launch's arrays alive
-            self._idle.release()
-            running.release()
+            task = inbox.get()
+            task.run()
+            self._idle.append(inbox)
+            task.end()
+
+
+def _reset_floating_point_modes() -> None:
+    """A thread inherits its parent's, which `torch.set_flush_denormal` may have changed."""
+    if sys.platform == "linux" and (set_modes := getattr(ctypes.CDLL(None), "fesetenv", None)):
+        set_modes(ctypes.c_void_p(-1))  # `FE_DFL_ENV`, in glibc and in musl

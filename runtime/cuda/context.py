@@ -8,6 +8,9 @@ from typing import Any
 
 from . import driver
 
+_DESTROYED = 709
+"""`CUDA_ERROR_CONTEXT_IS_DESTROYED`."""
+
 
 class Context:
     def __init__(self, device: Any) -> None:
@@ -15,13 +18,24 @@ class Context:
         self.address = int(self.handle)
         # To the CUDA runtime no context means GPU 0, so that one may stay where there was none.
         self._stays_over = (self.address,) if int(device) else (self.address, 0)
-        self._ask = driver.entry_point("cuCtxGetCurrent", may_block=False)
-        self._answer = ctypes.c_void_p()
+        self._ask = driver.entry_point("cuCtxGetId", may_block=False)
+        self._identity = int(driver.call("cuCtxGetId", self.handle))
+        """A reset destroys all that is in the context. Its address stays, but this changes."""
+        self._answer = ctypes.c_uint64()
         self._answer_pointer = ctypes.byref(self._answer)
 
     def is_current(self) -> bool:
         """Only for the thread that holds the device's lock."""
-        return not self._ask(self._answer_pointer) and self._answer.value == self.address
+        return not self._ask(None, self._answer_pointer) and self._answer.value == self._identity
+
+    def _refuse_if_reset(self) -> None:
+        answer = ctypes.c_uint64()
+        code = self._ask(None, ctypes.byref(answer))
+        if code == _DESTROYED or (not code and answer.value != self._identity):
+            raise driver.DriverError(
+                "another library has reset the GPU, which destroyed every array and kernel on it\n"
+                "help: leave out `cudaDeviceReset` and the like, or start a new process"
+            )
 
     @contextmanager
     def current(self) -> Generator[None]:
@@ -30,6 +44,7 @@ class Context:
         if previous != self.address:
             driver.call("cuCtxSetCurrent", self.handle)
         try:
+            self._refuse_if_reset()
             yield
         finally:
             if previous not in self._stays_over:
@@ -37,6 +52,11 @@ class Context:
 
     def call(self, function: str, *arguments: Any) -> Any:
         with self.current():
+            return driver.call(function, *arguments)
+
+    def call_beside_captures(self, function: str, *arguments: Any) -> Any:
+        """For a call that is forbidden while another library captures, though it does no harm."""
+        with self.current(), driver.outside_any_capture():
             return driver.call(function, *arguments)
 
     def release_with(self, owner: object, function: str, resource: Any) -> None:
@@ -47,5 +67,4 @@ class Context:
         # It fails only if the context is lost, which has been or will be reported where it matters.
         with suppress(driver.DriverError):
             if not driver.in_forked_child():
-                with self.current(), driver.outside_any_capture():
-                    driver.call(function, resource)
+                self.call_beside_captures(function, resource)

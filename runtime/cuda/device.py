@@ -1,7 +1,6 @@
 """One GPU."""
 
 import atexit
-import functools
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -13,11 +12,11 @@ from ...core.targets import Target, nvidia_target
 from ..device import Device, HostBytes, Loaded, Marker, Memory, Queue, Recording, queue_on
 from . import driver
 from .context import Context
-from .foreign_graphs import ForeignGraph
+from .foreign_graphs import capture_on, is_capturing, is_legacy_barred
 from .loader import CudaKernel
 from .mailbox import Mailbox
 from .memory import MemoryPool
-from .ordering import LEGACY, Ordering, Owner, is_capturing
+from .ordering import LEGACY, Ordering, Owner
 from .streams import CudaMarker, CudaRecording, new_queue
 
 
@@ -62,25 +61,22 @@ class CudaDevice(Device):
     def allocate(self, size: int) -> Memory:
         queue = queue_on(self.name, None) or LEGACY
         if queue.recording:
-            return self._pool.allocate(size, LEGACY, may_wait=False)
+            return self._pool.allocate(size, LEGACY)
         if queue is not LEGACY:
-            with self._ordering.lock, self._context.current():
-                if graph := self._ordering.graphs.capturing(queue):
-                    return self._allocate_for(graph, size)
-        return self._pool.allocate(size, queue, may_wait=True)
+            with self._context.current():
+                capture = capture_on(queue)
+            if capture or queue.find_handle:
+                # Once and now, since a replay may come on any stream and waits for none of ours.
+                aside = self._ordering.aside
+                memory = self._ordering.run_aside(lambda _: self._pool.allocate(size, aside))
+                memory.owner.usage.made_in = capture
+                return memory
+        return self._pool.allocate(size, queue)
 
-    def _allocate_for(self, graph: ForeignGraph, size: int) -> Memory:
-        """Once and now, since a replay may come on any stream and waits for none of ours."""
-        with driver.outside_any_capture():
-            memory = self._pool.allocate(size, self._aside, may_wait=False)
-            driver.call("cuStreamSynchronize", self._aside.handle)
-        memory.owner.usage.made_in = graph
+    def allocate_for_ipc(self, size: int) -> Memory:
+        memory = self._pool.allocate(size, None)
+        memory.owner.usage.is_shared = True
         return memory
-
-    @functools.cached_property
-    def _aside(self) -> Queue:
-        """Using the legacy stream would spoil the capture of a blocking one."""
-        return new_queue(self._context, self.name, is_blocking=False)
 
     def capture_of(self, owners: Sequence[Any]) -> Queue | None:
         return self._ordering.capture_of(owners)
@@ -110,6 +106,10 @@ class CudaDevice(Device):
         if data.size:
             stream, source = memory.owner.usage.last, data.ctypes.data
             with self._context.current(), driver.outside_any_capture():
+                if not stream and is_legacy_barred():
+                    self._ordering.drain()
+                    stream = self._ordering.aside.handle
+                stream = stream or driver.LEGACY_STREAM
                 driver.call("cuMemcpyHtoDAsync", memory.address, source, data.size, stream)
                 driver.call("cuStreamSynchronize", stream)  # `data` may be pinned, and change
 
@@ -121,17 +121,22 @@ class CudaDevice(Device):
     def share(self, memory: Memory, stream: int | None) -> None:
         if isinstance(memory.owner, Owner):
             memory.owner.usage.is_shared = True
-        if stream is not None and not self.capture_of([memory.owner]):
-            # By way of the legacy stream, since the consumer's may not outlive the call.
-            self._ordering.submit(LEGACY, [memory.owner], lambda _: self._hand_to(Queue(stream)))
+        if stream is None or self.capture_of([memory.owner]):
+            return
+        consumer = Queue(stream)
 
-    def _hand_to(self, queue: Queue) -> None:
-        if not is_capturing(queue):
-            self._ordering.wait(queue, LEGACY)
+        def hand_over(_: int) -> None:
+            if is_capturing(consumer):
+                self._ordering.graphs.keep(consumer, [memory.owner])
+            else:
+                self._ordering.wait(consumer, LEGACY)
+
+        # By way of the legacy stream, since the consumer's may not outlive the call.
+        self._ordering.submit(LEGACY, [memory.owner], hand_over)
 
     def synchronize(self, queue: Queue | None = None) -> None:
         if queue:
-            self._context.call("cuStreamSynchronize", queue.handle)
+            self._context.call_beside_captures("cuStreamSynchronize", queue.handle)
             self._mailbox.collect_if_written()
         else:
             self._mailbox.collect()
@@ -141,7 +146,7 @@ class CudaDevice(Device):
         return new_queue(self._context, self.name, is_blocking=True)
 
     def new_marker(self) -> Marker:
-        return CudaMarker(self._context, self._mailbox)
+        return CudaMarker(self._context, self._mailbox, self._ordering)
 
     def new_recording(self) -> Recording:
         return CudaRecording(self._context, self._mailbox, self._ordering, self.name)

@@ -1,7 +1,8 @@
-"""The CUDA driver, through cuda-python, with every return code checked."""
+"""The CUDA driver, through cuda-bindings, with every return code checked."""
 
 import ctypes
 import functools
+import glob
 import importlib
 import os
 import warnings
@@ -10,9 +11,16 @@ from contextlib import contextmanager
 from typing import Any
 
 from ...core.errors import LaunchError
+from ...core.ptx_versions import OLDEST_RELEASE, Release
 
-OLDEST_DRIVER = 580
-_CUDA_VERSION = 13_000
+OLDEST_DRIVER = 525
+_CUDA_VERSION = 1000 * OLDEST_RELEASE[0] + 10 * OLDEST_RELEASE[1]
+LEGACY_STREAM = 1
+"""`CU_STREAM_LEGACY`. To the bindings 0 may mean the per-thread stream, as the environment says."""
+_FORKED = (
+    "CUDA cannot be used in a process that was forked after any library first used the GPU\n"
+    'help: start workers with `multiprocessing.get_context("spawn")`'
+)
 
 _started_in: int | None = None
 
@@ -35,7 +43,8 @@ def api() -> Any:
 def entry_point(function: str, *, may_block: bool) -> Any:
     """One of the driver's functions for ctypes to call, which saves a microsecond over `api()`.
 
-    Its arguments are ctypes objects, and it gives the return code.
+    Its arguments are ctypes objects, and it gives the return code. It is the function as CUDA 12.0
+    has it, where the bindings may ask for a later one that the driver lacks.
     """
     legacy = api().CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM
     address, _ = call("cuGetProcAddress", function.encode(), _CUDA_VERSION, legacy)
@@ -44,10 +53,7 @@ def entry_point(function: str, *, may_block: bool) -> Any:
 
 def failure(function: str, code: Any) -> Exception:
     if in_forked_child():
-        return DriverError(
-            "CUDA cannot be used in a process that was forked after the GPU was first used\n"
-            'help: start workers with `multiprocessing.get_context("spawn")`'
-        )
+        return DriverError(_FORKED)
     code = api().CUresult(code)
     text = api().cuGetErrorString(code)[1] or b"unknown error"
     message = f"{function} failed: {text.decode()} ({code.name})"
@@ -71,6 +77,11 @@ def call(function: str, *arguments: Any) -> Any:
     if code:
         raise failure(function, code)
     return results[0] if len(results) == 1 else tuple(results) or None
+
+
+def call_entry_point(function: str, *arguments: Any) -> None:
+    if code := entry_point(function, may_block=True)(*arguments):
+        raise failure(function, code)
 
 
 @contextmanager
@@ -106,21 +117,42 @@ def _start() -> tuple[int, str]:
     try:
         version = call("cuDriverGetVersion")
     except ImportError:
-        return 0, "cuda-python is not installed"
+        return 0, "cuda-bindings is not installed"
     except (RuntimeError, OSError, DriverError):
         return 0, f"NVIDIA's driver is not installed; a GPU needs {OLDEST_DRIVER} or newer"
     try:
+        if in_forked_child():  # while another thread was in `cuInit`, whose locks it still holds
+            raise DriverError(_FORKED, "CUDA_ERROR_NOT_INITIALIZED")
         if version < _CUDA_VERSION:
             raise DriverError(f"the driver is for CUDA {version // 1000}.{version % 1000 // 10}")
-        call("cuInit", 0)
         _started_in = os.getpid()
+        call("cuInit", 0)
         return call("cuDeviceGetCount"), "the driver finds no GPU"
     except DriverError as error:
+        _started_in = None
         if error.name == "CUDA_ERROR_NO_DEVICE":
             return 0, "the driver finds no GPU; check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
-        reason = f"{error}; fencepost needs a working NVIDIA driver, {OLDEST_DRIVER} or newer"
+        if error.name == "CUDA_ERROR_NOT_INITIALIZED":  # which `cuInit` says only after a fork
+            reason = _FORKED
+        else:
+            reason = f"{error}; fencepost needs a working NVIDIA driver, {OLDEST_DRIVER} or newer"
         warnings.warn(f"no GPU can be used: {reason}", RuntimeWarning, stacklevel=2)
         return 0, reason
+
+
+def seems_to_have_a_gpu() -> bool:
+    """A guess that does not start CUDA, since a process that has started it cannot fork workers."""
+    if _started_in is not None:
+        return bool(gpu_count())
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip()[:1] in ("", "-")
+    return not is_hidden and bool(glob.glob("/dev/nvidia[0-9]*"))
+
+
+@functools.cache
+def release() -> Release:
+    """The newest release of CUDA that the driver supports."""
+    major, rest = divmod(call("cuDriverGetVersion"), 1000)
+    return major, rest // 10
 
 
 def gpu_count() -> int:
@@ -135,6 +167,5 @@ def description() -> str:
     """The driver's version, or why it cannot be used."""
     if not gpu_count():
         return why_no_gpu()
-    version = call("cuDriverGetVersion")
     path = importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cuda").abs_path
-    return f"for CUDA {version // 1000}.{version % 1000 // 10}, at {os.path.realpath(path)}"
+    return "for CUDA {}.{}, at {}".format(*release(), os.path.realpath(path))

@@ -2,12 +2,15 @@
 
 import ctypes
 import functools
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from ..device import Queue
 from . import driver
 
 _SEMAPHORE_BYTES = 32
+_ACTIVE, _CAPTURE_IMPLICIT = 1, 906
+"""`CU_STREAM_CAPTURE_STATUS_ACTIVE` and `CUDA_ERROR_STREAM_CAPTURE_IMPLICIT`."""
 
 
 @functools.cache
@@ -17,18 +20,45 @@ def _libc() -> Any:
     return libc
 
 
-def _capture_on(queue: Queue) -> tuple[int, Any] | None:
-    """The number of the capture that the stream is in, and its `CUgraph`."""
-    if queue.handle:
-        status, number, graph, *_ = driver.call("cuStreamGetCaptureInfo", queue.handle)
-        if status == driver.api().CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE:
-            return int(number), graph
-    return None
+def is_capturing(queue: Queue) -> bool:
+    return queue.handle > 0 and bool(driver.call("cuStreamIsCapturing", queue.handle))
+
+
+@functools.cache
+def legacy_probe() -> Callable[[], int]:
+    """Gives the driver's return code for a question about the legacy stream, which does no harm."""
+    ask = driver.entry_point("cuStreamIsCapturing", may_block=False)
+    return functools.partial(ask, None, ctypes.byref(ctypes.c_int()))
+
+
+def is_legacy_barred() -> bool:
+    """Whether a blocking stream is capturing, which any use of the legacy stream would ruin."""
+    return legacy_probe()() == _CAPTURE_IMPLICIT
+
+
+class Capture(NamedTuple):
+    queue: Queue
+    number: int
+    graph: int
+
+    def is_active(self) -> bool:
+        now = capture_on(self.queue) if self.queue.is_open() else None
+        return now is not None and now.number == self.number
+
+
+def capture_on(queue: Queue) -> Capture | None:
+    if not queue.handle:
+        return None
+    status, number, graph = ctypes.c_int(), ctypes.c_uint64(), ctypes.c_uint64()
+    results = map(ctypes.byref, (status, number, graph))
+    stream = ctypes.c_void_p(queue.handle)
+    # CUDA 13's bindings would ask for the form of it that came with CUDA 12.3.
+    driver.call_entry_point("cuStreamGetCaptureInfo", stream, *results, None, None)
+    return Capture(queue, number.value, graph.value) if status.value == _ACTIVE else None
 
 
 class ForeignGraph:
-    def __init__(self, queue: Queue, number: int, graph: Any) -> None:
-        self.queue, self._number = queue, number
+    def __init__(self, graph: int) -> None:
         self.owners: dict[int, object] = {}
         """Of the memory of ours that it uses."""
         # The driver calls a user object's destructor once the graph, its instances and their
@@ -41,10 +71,6 @@ class ForeignGraph:
         token = driver.call("cuUserObjectCreate", self._ended.value, post, 1, flags)
         move = api.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE
         driver.call("cuGraphRetainUserObject", graph, token, 1, move)
-
-    def is_being_captured(self) -> bool:
-        capture = _capture_on(self.queue)
-        return capture is not None and capture[0] == self._number
 
     def release_if_destroyed(self) -> bool:
         if _libc().sem_trywait(self._ended):
@@ -60,13 +86,13 @@ class ForeignGraphs:
     def __init__(self) -> None:
         self._live: dict[int, ForeignGraph] = {}
 
-    def capturing(self, queue: Queue) -> ForeignGraph | None:
-        if (capture := _capture_on(queue)) is None:
-            return None
-        if capture[0] not in self._live:
-            self.drop_destroyed()
-            self._live[capture[0]] = ForeignGraph(queue, *capture)
-        return self._live[capture[0]]
+    def keep(self, queue: Queue, owners: Sequence[object]) -> None:
+        """Keeps them alive as long as the graph that the stream is capturing, if it is."""
+        if owners and (capture := capture_on(queue)):
+            if capture.number not in self._live:
+                self.drop_destroyed()
+                self._live[capture.number] = ForeignGraph(capture.graph)
+            self._live[capture.number].owners |= {id(owner): owner for owner in owners}
 
     def drop_destroyed(self) -> None:
         for number, graph in list(self._live.items()):

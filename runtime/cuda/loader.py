@@ -3,20 +3,22 @@
 import ctypes
 import functools
 import os
-import re
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...compiler.job import Artifact
-from ...core import status
+from ...core import nvjitlink, status
 from ...core.errors import LaunchError
+from ...core.ptx_versions import newest_read_by, version_of, with_version
 from ..device import Config, Geometry, Loaded, Shortcut
+from ..foreign import require_unmoved
 from . import driver
 from .context import Context
 from .mailbox import Mailbox
 from .ordering import Ordering, plain_stream
 from .shortcut import SIZES, STREAM, make_shortcut
+from .stack import Stack
 
 _CUBIN_REFUSED = (
     "CUDA_ERROR_INVALID_IMAGE",
@@ -24,7 +26,6 @@ _CUBIN_REFUSED = (
     "CUDA_ERROR_INVALID_SOURCE",
     "CUDA_ERROR_UNSUPPORTED_PTX_VERSION",
 )
-_MOST_STACK_BYTES = 500 * 1024
 _LOG_BYTES = 1 << 16
 
 
@@ -45,8 +46,8 @@ class CudaKernel(Loaded):
             module, log = _load_cubin(artifact) or _load_ptx(artifact)
             context.release_with(self, "cuModuleUnload", module)
             self._function = driver.call("cuModuleGetFunction", module, artifact.symbol.encode())
-            if artifact.recursive:
-                _reserve_stack(artifact, log)
+            self._stack = Stack(artifact, log) if artifact.recursive else None
+            self.reserve_stack()
             self.static_shared_bytes = self._of_function("SHARED_SIZE_BYTES")
             self._dynamic_bytes = self._of_function("MAX_DYNAMIC_SHARED_SIZE_BYTES")
             if (most := self._of_function("MAX_THREADS_PER_BLOCK")) < self.most_threads:
@@ -55,6 +56,7 @@ class CudaKernel(Loaded):
                     f"since each needs {self._of_function('NUM_REGS')} registers\n"
                     "help: launch smaller blocks, or give `max_threads`, so that it uses fewer"
                 )
+        self.plain_threads = self._most_plain_threads()
         if artifact.prints:
             mailbox.prepare_for_output()
         # One `pack_into` fills in a `CUlaunchConfig`, and the parameters behind it.
@@ -81,6 +83,10 @@ class CudaKernel(Loaded):
     def _of_function(self, name: str) -> int:
         attribute = getattr(self._api.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
         return driver.call("cuFuncGetAttribute", attribute, self._function)
+
+    def reserve_stack(self) -> None:
+        if self._stack:
+            self._stack.reserve()
 
     def _allow(self, shared_bytes: int) -> None:
         """A kernel has to ask for more than 48 KiB."""
@@ -115,11 +121,11 @@ class CudaKernel(Loaded):
 
     def launch_parts(self) -> dict[str, Any]:
         """What a shortcut needs in order to do as `_start` does."""
-        mailbox = self._mailbox
+        mailbox, stack, go = self._mailbox, self._stack, self._go
         return {
             "buffer": self._bytes,
             "device": self._device,
-            "go": self._go,
+            "go": (lambda: not stack.is_reserved() or go()) if stack else go,
             "identity": self.identity,
             "launched": mailbox.launched,
             "loaded": self,
@@ -130,6 +136,7 @@ class CudaKernel(Loaded):
 
     def launch(self, config: Config, slots: Sequence[Any], owners: Sequence[Any]) -> None:
         geometry, queue, shared_bytes = config
+        require_unmoved(owners)
         if shared_bytes > self._dynamic_bytes:
             self._allow(shared_bytes)
         if self._is_cooperative:
@@ -149,6 +156,8 @@ class CudaKernel(Loaded):
             self._bytes, 0, a, b, c, x, y, z, shared_bytes, stream, mailbox.address, token, *slots
         )
         mailbox.launched[self.identity] = self
+        if self._stack:
+            self._stack.reserve()
         if self._is_cooperative:
             parameters = ctypes.addressof(self._pointers)
             driver.call("cuMemsetD8Async", mailbox.address + 8 * status.GRID_BARRIER, 0, 8, stream)
@@ -160,7 +169,7 @@ class CudaKernel(Loaded):
 
 def _load_cubin(artifact: Artifact) -> tuple[Any, str] | None:
     """None if there is none, or if it is for another GPU or from a newer assembler."""
-    if artifact.binary is None:
+    if artifact.binary is None or driver.release()[0] < nvjitlink.MAJOR:
         return None
     try:
         return driver.call("cuModuleLoadData", artifact.binary), artifact.assembler_log
@@ -171,8 +180,11 @@ def _load_cubin(artifact: Artifact) -> tuple[Any, str] | None:
 
 
 def _load_ptx(artifact: Artifact) -> tuple[Any, str]:
+    ptx, newest = artifact.asm, newest_read_by(driver.release())
+    if version_of(ptx) > newest:  # the driver then names any instruction that it lacks
+        ptx = with_version(ptx, newest)
     # The driver reports stack frames only for PTX that its own cache does not hold.
-    ptx = artifact.asm + f"// {os.urandom(16).hex()}\n" * artifact.recursive
+    ptx += f"// {os.urandom(16).hex()}\n" * artifact.recursive
     info, errors, option = bytearray(_LOG_BYTES), bytearray(_LOG_BYTES), driver.api().CUjit_option
     options = {
         option.CU_JIT_INFO_LOG_BUFFER: info,
@@ -196,25 +208,3 @@ def _load_ptx(artifact: Artifact) -> tuple[Any, str]:
 
 def _text(log: bytearray) -> str:
     return log.partition(b"\0")[0].decode(errors="replace")
-
-
-def _reserve_stack(artifact: Artifact, log: str) -> None:
-    """Makes every thread's stack large enough for the deepest recursion that is allowed."""
-    frames = [int(size) for size in re.findall(r"(\d+) bytes stack frame", log)]
-    if not frames:
-        raise LaunchError(f"the assembler did not say how much stack `{artifact.name}` needs")
-    depth = artifact.options.max_depth
-    needed = sum(frames) + depth * max(frames)
-    limit = driver.api().CUlimit.CU_LIMIT_STACK_SIZE
-    advice = f"lower `max_depth`, which is {depth}; each level takes {max(frames)} bytes"
-    if needed > _MOST_STACK_BYTES:
-        raise LaunchError(
-            f"`{artifact.name}` needs {needed:,} bytes of stack for each thread, and the limit is "
-            f"{_MOST_STACK_BYTES:,}\nhelp: {advice}"
-        )
-    if needed > driver.call("cuCtxGetLimit", limit):
-        try:
-            driver.call("cuCtxSetLimit", limit, needed)
-        except MemoryError as error:
-            error.add_note(f"it was reserving stacks for `{artifact.name}`\nhelp: {advice}")
-            raise

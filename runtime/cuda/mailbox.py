@@ -39,8 +39,8 @@ class Mailbox:
 
     def _reset(self, start: int = 0, end: int = status.STATUS_WORDS) -> None:
         part = self._initial[start:end]
-        self._context.call("cuMemcpyHtoD", self.address + 8 * start, part.ctypes.data, part.nbytes)
-        self._context.call("cuStreamSynchronize", 0)  # non-blocking streams would not wait for it
+        copy = "cuMemcpyHtoDAsync", self.address + 8 * start, part.ctypes.data, part.nbytes
+        self._ordering.run_aside(lambda stream: driver.call(*copy, stream))
 
     def prepare_for_output(self) -> None:
         with self.lock, self._context.current(), driver.outside_any_capture():
@@ -52,7 +52,7 @@ class Mailbox:
         """For a wait that is narrower than the GPU. It widens only if there is news."""
         if self._record[status.RECORD_TOKEN] or (self._output is not None and self._output[0]):
             self.collect()
-        self._ordering.drop_finished()
+        self._ordering.drop_finished(in_any_order=True)
 
     def collect(self) -> None:
         """Waits for the GPU, prints what its kernels printed, and raises what the first raised."""

@@ -9,7 +9,8 @@ import numpy as np
 from ..device import HostBytes, Memory, Queue
 from . import driver
 from .context import Context
-from .ordering import LEGACY, Ordering, Owner, Usage, is_capturing
+from .foreign_graphs import is_capturing, is_legacy_barred
+from .ordering import LEGACY, Bookmark, Ordering, Owner, Usage
 
 KEPT_BYTES = 256 << 20
 """What the pool holds on to when it is idle, and how much shared memory may wait to be freed."""
@@ -32,6 +33,8 @@ class MemoryPool:
         self._ready: dict[int, list[int]] = {}
         """Dropped memory of the legacy stream, by size. Taking it again needs no driver call."""
         self._ready_bytes = 0
+        self._unpooled: set[int] = set()
+        """The addresses that came from `cuMemAlloc`."""
         api = driver.api()
         supported = api.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
         if context.call("cuDeviceGetAttribute", supported, ordinal):
@@ -51,38 +54,47 @@ class MemoryPool:
             name = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
             driver.call("cuMemPoolSetAttribute", self._pool, name, api.cuuint64_t(threshold))
 
-    def allocate(self, size: int, queue: Queue, may_wait: bool) -> Memory:
+    def allocate(self, size: int, queue: Queue | None) -> Memory:
+        """Memory that is ready on the stream; or with None, memory from outside the pool."""
         size = max(4, size + -size % 4)
         if queue is LEGACY and (ready := self._ready.get(size)):
             with suppress(IndexError):  # another thread was first
                 address = ready.pop()
                 self._ready_bytes -= size
                 self._used_bytes += size
-                return Memory(address, Owner(Usage(queue), self._free, address, size))
+                return Memory(address, Owner(Usage(LEGACY), self._free, address, size))
         with self._context.current(), driver.outside_any_capture():
-            if may_wait and self._waiting_bytes > KEPT_BYTES:
+            if self._waiting_bytes > KEPT_BYTES:
                 self.free_waiting()
             try:
                 address = self._take(size, queue)
             except MemoryError:
-                if not may_wait:
-                    raise
                 address = self._take_after_freeing(size, queue)
             self._used_bytes += size
             self._set_threshold()
-        return Memory(address, Owner(Usage(queue), self._free, address, size))
+        return Memory(address, Owner(Usage(queue or LEGACY), self._free, address, size))
 
-    def _take(self, size: int, queue: Queue) -> int:
-        if self._pool is None:
-            return int(driver.call("cuMemAlloc", size))
-        return int(driver.call("cuMemAllocFromPoolAsync", size, self._pool, queue.handle))
+    def _take(self, size: int, queue: Queue | None) -> int:
+        if self._pool is None or queue is None:
+            self._unpooled.add(address := int(driver.call("cuMemAlloc", size)))
+            return address
 
-    def _take_after_freeing(self, size: int, queue: Queue) -> int:
-        driver.call("cuCtxSynchronize")
+        def take(stream: int) -> int:
+            return int(driver.call("cuMemAllocFromPoolAsync", size, self._pool, stream))
+
+        if not queue.handle and is_legacy_barred():
+            return self._ordering.run_aside(take)
+        return take(queue.handle or driver.LEGACY_STREAM)
+
+    def _take_after_freeing(self, size: int, queue: Queue | None) -> int:
+        self._ordering.drain()
         self._ordering.drop_finished()
-        self.free_waiting()
         self._free_ready()
-        driver.call("cuCtxSynchronize")
+        self.free_waiting()
+        self._ordering.drain()
+        if self._pool is not None:
+            driver.call("cuStreamSynchronize", self._ordering.aside.handle)
+            driver.call("cuMemPoolTrimTo", self._pool, 0)
         try:
             return self._take(size, queue)
         except MemoryError:
@@ -94,10 +106,21 @@ class MemoryPool:
             ) from None
 
     def _give_back(self, address: int, queue: Queue) -> None:
-        if self._pool is None:
-            driver.call("cuMemFree", address)
+        if address in self._unpooled:
+            self._unpooled.remove(address)
+            return driver.call("cuMemFree", address)
+        if isinstance(queue, Bookmark):
+            self._ordering.wait(self._ordering.aside, queue)
+            queue = self._ordering.aside
+        driver.call("cuMemFreeAsync", address, queue.handle or driver.LEGACY_STREAM)
+
+    def _release(self, address: int, size: int, queue: Queue | None) -> None:
+        """`queue` is behind all work on the memory. None if no stream is known to be."""
+        if queue is None or (is_capturing(queue) if queue.handle else is_legacy_barred()):
+            self._waiting.append(address)
+            self._waiting_bytes += max(size, _LEAST_BYTES)
         else:
-            driver.call("cuMemFreeAsync", address, queue.handle)
+            self._give_back(address, queue)
 
     def _free(self, address: int, size: int, usage: Usage) -> None:
         self._used_bytes -= size
@@ -115,28 +138,25 @@ class MemoryPool:
             self._set_threshold()
             if not address:
                 self._free_ready()
-            elif usage.is_shared or is_capturing(usage.behind_all()):
-                self._waiting.append(address)
-                self._waiting_bytes += max(size, _LEAST_BYTES)
             else:
-                self._give_back(address, usage.behind_all())
+                self._release(address, size, None if usage.is_shared else usage.behind_all())
 
     def _free_ready(self) -> None:
         ready, self._ready, self._ready_bytes = self._ready, {}, 0
-        for addresses in list(ready.values()):
+        for size, addresses in list(ready.items()):
             with suppress(IndexError):
                 while True:
-                    self._give_back(addresses.pop(), LEGACY)
+                    self._release(addresses.pop(), size, LEGACY)
 
     def free_waiting(self) -> None:
         with self._ordering.lock:
             self._ordering.graphs.drop_destroyed()
         if self._waiting:
             waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
-            with self._context.current():
-                driver.call("cuCtxSynchronize")
+            with self._context.current(), driver.outside_any_capture():
+                self._ordering.drain()
                 for address in waiting:
-                    self._give_back(address, LEGACY)
+                    self._give_back(address, self._ordering.aside)
 
     def allocate_pinned(self, size: int) -> HostBytes:
         with self._context.current(), driver.outside_any_capture():

@@ -7,10 +7,11 @@ knows what to do and what to say. That includes a thread on which another contex
 from __future__ import annotations
 
 import struct
+import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ...core.arrays import describe_if_supported
+from ...core.arrays import ArrayInfo, describe_if_supported
 from ...core.layout import STATUS_SLOTS, slot_codes
 from ...core.types import ArrayType
 from ..arrays import Array
@@ -18,8 +19,10 @@ from ..checking import checks
 from ..device import Config, Launch, Shortcut, current
 from ..foreign import is_plain_tensor
 from ..guards import number_slots, read_lines, scope_for
+from ..strides import byte_range
 from ..warning import GENERATED
-from .ordering import Owner, plain_stream
+from .foreign_graphs import legacy_probe
+from .ordering import Owner, common_bookmark, plain_stream
 
 if TYPE_CHECKING:
     from .loader import CudaKernel
@@ -29,6 +32,7 @@ SIZES = struct.Struct("7I")
 STREAM = "Q16x"
 """The rest of it: the stream, and no attributes."""
 _MOST_LAYOUTS = 256
+_MOST_ADDRESSES = 256
 
 _SOURCE = """
 def bind(host, config, sizes, queue):
@@ -37,8 +41,14 @@ def bind(host, config, sizes, queue):
             while not (more or keywords or checks or {last} is MISSING):  # once
                 kernel = host._function
                 {reads}
-                if queue or current.queue or {streams}:
-                    if (stream := plain_stream(queue, ({owners}), device)) is None: break
+                if queue or current.queue or {streams} or ('cupy' in modules and probe()):
+                    if (stream := plain_stream(queue, ({owners}), device)) is None:
+                        if (mark := common_bookmark(queue, ({owners}))) is None: break
+                        with lock:
+                            pack(buffer, 0, sizes, queue.handle, status, next(tokens), {slots})
+                            launched[identity] = loaded
+                            if not go(): return mark.advance(queue.handle)
+                        break
                 else: stream = 0
                 with lock:
                     pack(buffer, 0, sizes, stream, status, next(tokens), {slots})
@@ -54,10 +64,11 @@ _OURS = [
     "if type(v{n}) is not Array or v{n}._type is not t{n} or v{n}._device is not d{n}: break",
 ]
 _TENSOR = [
-    "if type(v{n}) is not t{n} or v{n}.dtype is not of{n} or v{n}.device != d{n}: break",
+    "if type(v{n}) is not t{n} or v{n}.dtype is not of{n} or v{n}.get_device() != d{n}: break",
     "if not (p{n} := v{n}.data_ptr()) or p{n} % size{n} or v{n}.is_neg(){conj}: break",
     "key = v{n}.shape if v{n}.is_contiguous() else (v{n}.shape, v{n}.stride())",
     "if (w{n} := layouts{n}.get(key)) is None and (w{n} := learn{n}(key, v{n})) is None: break",
+    "if p{n} not in w{n}.addresses and not w{n}.fits(v{n}): break",
 ]
 
 
@@ -66,7 +77,10 @@ def make_shortcut(loaded: CudaKernel, arity: int, arrays: Mapping[int, Any]) -> 
     interface, parameters = loaded.artifact.interface, loaded.artifact.layout.parameters
     scope = scope_for(interface, exact=True) | loaded.launch_parts()
     scope |= {"Array": Array, "checks": checks, "current": current, "plain_stream": plain_stream}
+    scope |= {"common_bookmark": common_bookmark}
     scope |= {"unexpected": (AttributeError, RuntimeError, struct.error)}
+    # Only CuPy captures blocking streams, so no other program pays for asking whether one does.
+    scope |= {"modules": sys.modules, "probe": legacy_probe()}
     lines: dict[int, list[str]] = {}
     words: dict[int, tuple[str, str]] = {}
     streams, owners = dict[str, None](), dict[str, None]()
@@ -79,16 +93,17 @@ def make_shortcut(loaded: CudaKernel, arity: int, arrays: Mapping[int, Any]) -> 
             lines[n], words[n] = _OURS, (f"0Q{size}s", f"v{n}._packed")
             streams[f"v{n}._usage.last"] = owners[f"v{n}._memory.owner"] = None
         elif is_plain_tensor(array) and not info.address % info.type.element.alignment:
-            layouts: dict[Any, bytes] = {}
+            layouts: dict[Any, _Layout] = {}
             learn = _learner(layouts, info.type, info.device)
             scope |= {f"t{n}": array.__class__, f"layouts{n}": layouts, f"learn{n}": learn}
             tensor: Any = array
-            scope |= {f"of{n}": tensor.dtype, f"d{n}": tensor.device}
+            scope |= {f"of{n}": tensor.dtype, f"d{n}": tensor.get_device()}
             scope |= {f"size{n}": info.type.element.alignment}
-            scope |= {"borrowed": info.owner._replace(keeper=None), "its": info.owner.handle}
+            borrowed = info.owner._replace(keeper=None, has_moved=None)
+            scope |= {"borrowed": borrowed, "its": borrowed.handle}
             conj = " or v{n}.is_conj()" * (info.owner.dtype.kind == "c")
             lines[n] = [line.replace("{conj}", conj) for line in _TENSOR]
-            words[n] = f"Q{size - 8}s", f"p{n}, w{n}"
+            words[n] = f"Q{size - 8}s", f"p{n}, w{n}.packed"
             streams["its()"] = owners["borrowed"] = None
         else:
             return None
@@ -121,14 +136,35 @@ def make_shortcut(loaded: CudaKernel, arity: int, arrays: Mapping[int, Any]) -> 
     return shortcut
 
 
-def _learner(layouts: dict[Any, bytes], type: ArrayType, device: str) -> Callable[..., Any]:
-    def learn(key: Any, tensor: Any) -> bytes | None:
+class _Layout:
+    """A tensor's shape and strides."""
+
+    __slots__ = ("_bytes", "addresses", "packed")
+
+    def __init__(self, info: ArrayInfo) -> None:
+        self.packed, self._bytes = info.packed[8:], byte_range(info)[1] - info.address
+        self.addresses: set[int] = set()
+        """Where such a tensor was seen to fit. Resizing a storage gives it another address."""
+
+    def fits(self, tensor: Any) -> bool:
+        """Whether it lies inside its storage, which `resize_` may have shrunk or freed."""
+        storage, address = tensor.untyped_storage(), tensor.data_ptr()
+        if address + self._bytes > storage.data_ptr() + storage.nbytes():
+            return False
+        if len(self.addresses) >= _MOST_ADDRESSES:
+            self.addresses.clear()
+        self.addresses.add(address)
+        return True
+
+
+def _learner(layouts: dict[Any, _Layout], type: ArrayType, device: str) -> Callable[..., Any]:
+    def learn(key: Any, tensor: Any) -> _Layout | None:
         info = describe_if_supported(tensor)
         if not info or (info.type, info.device) != (type, device):
             return None
         if len(layouts) >= _MOST_LAYOUTS:
             layouts.clear()
-        layouts[key] = packed = info.packed[8:]
-        return packed
+        layouts[key] = layout = _Layout(info)
+        return layout
 
     return learn

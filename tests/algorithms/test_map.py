@@ -285,3 +285,12 @@ def test_assignments_that_cannot_be():
 def test_a_function_that_always_raises_is_told_what_it_raises():
     with pytest.raises(fp.CompileError, match="it raises OverflowError: Python integer -1 out of"):
         fp.map(lambda v: v + (-1), fp.zeros(2, np.uint8))
+
+
+@pytest.mark.parametrize("rank", [33, 64])
+def test_as_many_axes_as_numpy_has(rank):
+    x, y = np.arange(6).reshape((2, *[1] * (rank - 2), 3)), np.arange(3)
+    assert_same(fp.map(operator.add, fp.asarray(x), fp.asarray(y)).numpy(), x + y)
+    assert_same(fp.reduce(np.add, fp.asarray(x), axis=-1).numpy(), x.sum(axis=-1))
+    with pytest.raises(ValueError, match="cannot be broadcast"):
+        fp.map(operator.add, fp.asarray(x), fp.asarray(y[:2]))

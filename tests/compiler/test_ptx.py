@@ -135,7 +135,7 @@ def test_the_ptx_version_is_the_lowest_that_the_code_needs():
 @pytest.mark.compiles_once
 @pytest.mark.parametrize(
     ("code", "needed"),
-    [("brev.b32 %0, 1;", "8.0"), ("fence.acquire.gpu; mov.u32 %0, %%aggr_smem_size;", "8.6")],
+    [("brev.b32 %0, 1;", "8.0"), ("mov.u32 %0, %%aggr_smem_size;", "8.1")],
 )
 def test_inline_assembly_asks_for_a_recent_version_only_if_it_needs_one(code, needed):
     @fp.kernel

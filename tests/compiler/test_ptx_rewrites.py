@@ -233,7 +233,7 @@ import fencepost as fp
 
 @fp.kernel
 def reverse(a):
-    a[0] = fp.asm("fence.acquire.gpu; brev.b32 %0, %1;", np.uint32, a[0])
+    a[0] = fp.asm("brev.b32 %0, %1;", np.uint32, a[0])
 
 cubin = reverse.compile(signature="uint32[::1]", target="sm_90").binary
 if len(fp.devices()) > 1:

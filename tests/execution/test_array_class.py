@@ -77,6 +77,48 @@ def test_creation():
         fp.empty((2, -1))
 
 
+LAYOUTS = [
+    CUBE,
+    np.asfortranarray(CUBE),
+    CUBE.transpose(1, 2, 0),
+    CUBE.T[::-1, ::2],
+    CUBE[:, :1].T,
+    CUBE[:1].transpose(2, 0, 1),
+    np.broadcast_to(CUBE[0].T, (2, 4, 3)),
+]
+
+
+@pytest.mark.parametrize("model", LAYOUTS, ids=lambda model: str(model.strides))
+def test_an_array_like_another_has_its_order_in_memory(model):
+    for given in (model, fp.asarray(model, device="cpu", copy=False)):
+        for dtype in (None, np.int16):
+            made, expected = fp.zeros_like(given, dtype), np.zeros_like(model, dtype)
+            assert made.strides == fp.empty_like(given, dtype).strides == expected.strides
+            assert_same(made.numpy(), expected)
+
+
+def test_a_copy_between_two_arrays_in_fortran_order():
+    host = np.asfortranarray(CUBE)
+    fp.copy(a := fp.empty_like(host), host)
+    assert_same(a.numpy(), CUBE)
+    with pytest.raises(ValueError, match="target is not contiguous, in the order of the other"):
+        fp.copy(a, CUBE)
+
+
+def test_iteration_is_along_the_first_axis():
+    assert [row.numpy().tolist() for row in fp.asarray(CUBE)] == CUBE.tolist()
+    with pytest.raises(TypeError, match="iteration over a 0-d array"):
+        iter(fp.zeros(()))
+
+
+def test_shapes_are_taken_as_by_numpy():
+    assert fp.zeros(np.array(3)).shape == (3,)
+    deepest = fp.full((1,) * 63 + (2,), 7)
+    assert deepest.T.numpy().ravel().tolist() == [7, 7]
+    with pytest.raises(ValueError, match="65 axes, and the limit is 64"):
+        fp.empty((1,) * 65)
+
+
 def test_a_sparse_view_of_a_large_array():
     host = np.arange(300_000).reshape(300, 1000)
     assert_same(fp.asarray(host)[::-1, 7].numpy(), host[::-1, 7])

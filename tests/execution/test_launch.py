@@ -272,7 +272,7 @@ def test_cpu_code_loads_into_a_fragmented_address_space(tmp_path):
 
 @pytest.mark.parametrize(
     ("answer", "advice"),
-    [(12_040, r"for CUDA 12\.4; fencepost needs .* 580 or newer"), (OSError, "is not installed")],
+    [(11_080, r"for CUDA 11\.8; fencepost needs .* 525 or newer"), (OSError, "is not installed")],
 )
 def test_an_old_or_missing_driver_says_what_to_do(answer, advice, monkeypatch):
     from fencepost.runtime.cuda import driver  # noqa: PLC0415
@@ -290,4 +290,4 @@ def test_an_old_or_missing_driver_says_what_to_do(answer, advice, monkeypatch):
         assert fp.devices() == ["cpu"]
         with pytest.raises(fp.LaunchError, match=advice) as error:
             fp.zeros(1, device="cuda")
-    assert "580 or newer" in str(error.value)
+    assert "525 or newer" in str(error.value)

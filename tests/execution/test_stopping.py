@@ -6,6 +6,7 @@ import traceback
 
 import numpy as np
 import pytest
+from support import run_python
 
 import fencepost as fp
 from fencepost.core import cpu_launch
@@ -102,3 +103,51 @@ def test_ctrl_c_stops_a_kernel(function):
     a[0] = -5
     threading.Event().wait(0.1)
     assert a[0] == -5
+
+
+INTERRUPTED = """
+import itertools, sys
+import numpy as np
+import fencepost as fp
+from fencepost.runtime.cpu import loader
+
+loader._STOP_SECONDS = 1e6  # so that a wait for a worker that has ended would never return
+
+@fp.kernel
+def count(a):
+    fp.atomic.add(a, 0, 1)
+
+def launch_and_interrupt(a, at):
+    events = itertools.count()
+
+    def profile(frame, event, argument):
+        # Python looks for signals as a function starts, and after a call into C.
+        if event in ("call", "c_return") and next(events) == at:
+            raise KeyboardInterrupt
+
+    sys.setprofile(profile)
+    try:
+        count[4, 1](a)
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+
+count[4, 1](fp.zeros(1, np.int32, device="cpu"))
+for at in itertools.count():
+    a, b = (fp.zeros(1, np.int32, device="cpu") for _ in "ab")
+    was_interrupted = launch_and_interrupt(a, at)
+    before = a.item()
+    count[4, 1](b)
+    assert (a.item(), b.item()) == (before, 4)
+    if not was_interrupted:
+        print(at)
+        break
+"""
+
+
+def test_ctrl_c_at_any_point_of_a_tiny_launch_ends_it_and_harms_no_other(tmp_path):
+    (tmp_path / "interrupted.py").write_text(INTERRUPTED)
+    done = run_python(tmp_path / "interrupted.py", timeout=120)
+    assert done.returncode == 0, done.stderr
+    assert int(done.stdout) > 20

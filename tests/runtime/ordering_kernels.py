@@ -1,4 +1,4 @@
-"""Kernels for the tests of ordering."""
+"""Kernels for the tests of the runtime."""
 
 import fencepost as fp
 
@@ -21,3 +21,16 @@ def slowly_add(target, source, steps):
 @fp.kernel
 def add(target, source):
     target[fp.global_idx.x] += source[fp.global_idx.x]
+
+
+def depth_of(trail, n):
+    """It has a local array in each frame, so it needs more stack than a thread starts with."""
+    mine = fp.local(32, "i8")
+    for i in range(32):
+        mine[i] = trail[0] + i
+    return 0 if n == 0 else depth_of(trail, n - 1) + mine[(n + trail[0]) % 32] // 32 + 1
+
+
+@fp.kernel
+def descend(out, trail, n):
+    out[fp.global_idx.x] = depth_of(trail, n)

@@ -4,13 +4,16 @@ import gc
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from ordering_kernels import add
+from ordering_kernels import LONG, add, slowly_add
 
 import fencepost as fp
+from fencepost.runtime.devices import get_device
 
 SIZE = 1 << 20
 """Enough that a reduction takes several launches, and a scan several tiles."""
@@ -180,3 +183,140 @@ def test_a_process_may_end_while_such_a_graph_lives(device):
         [sys.executable, "-c", program], capture_output=True, text=True, check=False
     )
     assert (ended.returncode, ended.stdout, ended.stderr) == (0, "1048576.0\n", "")
+
+
+def make_arrays(held):
+    return fp.zeros(2, np.int64), fp.full(2, 3), fp.asarray([4, 4]), fp.zeros(2, int, ipc=True)
+
+
+def drop_arrays(held):
+    held.spare.clear()
+    for size in range(1, 100):  # more sizes than the pool keeps ready
+        fp.empty(size)
+    return []
+
+
+def launch(held):
+    slowly_add[1, 2](held.a, held.a, LONG)
+    for _ in range(3):
+        add[1, 2](held.a, held.a)
+    return [held.a]
+
+
+def compile_and_launch(held):
+    @fp.kernel
+    def noisy(a):
+        a[fp.thread_idx.x] += 1
+        print(end="")
+
+    noisy[1, 2](held.a)
+    return [held.a]
+
+
+def use_streams_and_events(held):
+    host, start = fp.pinned(2, np.int64), fp.Event().record()
+    with fp.Stream() as stream:
+        add[1, 2](held.a, held.a)
+        fp.copy(host, held.a)
+        end = fp.Event().record()
+    stream.synchronize()
+    assert (end.is_done(), end.seconds_since(start) > 0, host.tolist()) == (True, True, [4, 4])
+    return [held.a]
+
+
+def use_a_graph(held):
+    with fp.Graph() as graph:
+        add[1, 2](held.a, held.a)
+    graph.launch()
+    return [held.a]
+
+
+def scan_and_map(held):
+    return fp.scan(np.add, held.a), fp.map(lambda x: x * 3, held.a)
+
+
+def run_out_of_memory(held):
+    with pytest.raises(MemoryError):
+        fp.empty(1 << 50, np.uint8)
+    return []
+
+
+OTHER_WORK = {
+    make_arrays: [0, 3, 4, 0],
+    drop_arrays: [],
+    launch: [32],
+    compile_and_launch: [3],
+    use_streams_and_events: [4],
+    use_a_graph: [4],
+    run_out_of_memory: [],
+    scan_and_map: [2, 6],
+}
+
+
+@pytest.mark.parametrize("work", OTHER_WORK, ids=lambda work: work.__name__)
+def test_work_on_our_own_arrays_runs_at_once_and_spares_the_capture(library, work):
+    x = library.zeros(2) + 1
+    spare = [fp.empty(100 << 20, np.uint8), fp.zeros(2, ipc=True), fp.pinned(2), fp.Stream()]
+    held = SimpleNamespace(a=fp.full(2, 1), spare=spare)
+    add[1, 2](x, x)
+    slowly_add[1, 2](held.a, held.a, 0)
+    add[1, 2](held.a, held.a)
+    held.a[...] = 1
+    fp.synchronize()
+    slowly_add[1, 2](held.a, held.a, 3 * LONG)
+    with library.capture():
+        add[1, 2](x, x)
+        results = work(held)
+        add[1, 2](x, x)
+    library.replay()
+    assert [each[0].item() for each in results] == OTHER_WORK[work]
+    fp.synchronize()
+    assert x.tolist() == [8, 8]
+
+
+@pytest.mark.parametrize("on_another_thread", [False, True])
+def test_freeing_exported_arrays_spares_the_capture(library, on_another_thread):
+    x, pool = library.zeros(2) + 1, get_device()._pool
+    add[1, 2](x, x)
+    exported = [library.view(fp.empty(100 << 20, np.uint8)) for _ in range(3)]
+    fp.synchronize()
+    with library.capture(), ThreadPoolExecutor(1) as other:
+        add[1, 2](x, x)
+        exported.clear()
+        assert len(pool._waiting) >= 3
+        size = 20 << 20  # too large for the pool to have one ready
+        made = other.submit(fp.empty, size).result() if on_another_thread else fp.empty(size)
+        assert (made.size, pool._waiting) == (size, [])
+    library.replay()
+    fp.synchronize()
+    assert x.tolist() == [4, 4]
+
+
+@pytest.mark.usefixtures("on_gpu")
+def test_exported_memory_is_not_reused_while_its_consumer_works(torch):
+    """This holds only as long as the driver's `cuMemFree` waits for every stream."""
+    size = (300 << 20) // 8
+    with torch.cuda.stream(torch.cuda.Stream()):
+        t = torch.from_dlpack(fp.full(size, 5))
+        t[:2].clone()
+        torch.cuda._sleep(200_000_000)
+        result = t[:2].clone()
+    del t
+    litter = [fp.zeros(size, np.int64) for _ in range(2)]
+    fp.synchronize()
+    assert (result.tolist(), len(litter)) == ([5, 5], 2)
+
+
+def test_an_array_that_is_exported_into_a_capture_lives_as_long_as_the_graph(library):
+    x, a = library.zeros(4), fp.full(4, 5)
+    x += library.view(a)
+    fp.synchronize()
+    with library.capture():
+        x += library.view(a)
+    del a
+    fp.synchronize()
+    litter = [fp.full(4, -1) for _ in range(64)]
+    fp.synchronize()
+    library.replay()
+    fp.synchronize()
+    assert (x.tolist(), len(litter)) == ([10] * 4, 64)

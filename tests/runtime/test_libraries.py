@@ -1,7 +1,6 @@
 """Arrays and streams of NumPy, PyTorch, CuPy and JAX, and of anything with their protocols."""
 
 import gc
-import os
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,7 +10,6 @@ from ordering_kernels import LONG, add, slowly_add
 import fencepost as fp
 from fencepost.runtime import dlpack
 
-os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 pytestmark = [
     pytest.mark.usefixtures("device"),
     pytest.mark.filterwarnings("ignore:this launch runs on the CPU"),
@@ -32,24 +30,6 @@ class Wrapped:
 class Legacy(Wrapped):
     def __dlpack__(self, stream=None):
         return self.array.__dlpack__(stream=stream)
-
-
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch", reason="PyTorch is not installed")
-
-
-@pytest.fixture
-def cupy(device):
-    if device == "cpu":
-        pytest.skip("CuPy has no arrays on the CPU")
-    return pytest.importorskip("cupy", reason="CuPy is not installed")
-
-
-@pytest.fixture
-def on_gpu(device):
-    if device == "cpu":
-        pytest.skip("this is about the streams of a GPU")
 
 
 @pytest.mark.parametrize("wrap", [Wrapped, Legacy])
@@ -299,7 +279,8 @@ def test_capsules_are_as_dlpack_h_says():
 
 
 @pytest.mark.parametrize(
-    ("field", "value", "match"), [("bits", 24, "cannot use the dtype"), ("flags", 2, "read-only")]
+    ("field", "value", "match"),
+    [("bits", 24, "cannot use the dtype"), ("flags", 2, "read-only"), ("data", 0, "no memory")],
 )
 def test_capsules_that_a_kernel_must_not_write(field, value, match):
     class Altered(Wrapped):

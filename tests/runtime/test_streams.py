@@ -336,7 +336,8 @@ def test_another_context_that_is_current_stays_so(device):
     from cuda.bindings import driver  # noqa: PLC0415
 
     a = ones()
-    code, other = driver.cuCtxCreate(None, 0, 0)
+    create = getattr(driver, "cuCtxCreate_v4", driver.cuCtxCreate)  # its name in CUDA 12
+    code, other = create(None, 0, 0)
     assert not code
     try:
         add[1, 2](a, ones())
