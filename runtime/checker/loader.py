@@ -15,6 +15,7 @@ from ...core.types import Space
 from ..checking import count_fault, count_launch, current_check
 from ..cpu.loader import CpuKernel, Running
 from ..device import Config, Device
+from ..foreign import require_unmoved
 from .analysis import Analysis, Setting, too_large
 from .copies import Argument, arrays_in, on_the_host, overlapping
 from .explanation import Explanation
@@ -49,6 +50,7 @@ class CheckedKernel(CpuKernel):
             raise too_large(
                 f"it has {threads:,} threads, and the limit is {limits.CHECKED_THREADS:,}"
             )
+        require_unmoved(owners)
         layout = self.artifact.layout
         arrays = list(arrays_in(layout, slots, owners))
         written = self._written(arrays)
