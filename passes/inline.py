@@ -42,7 +42,7 @@ class Inline(ModulePass):
         graph = CallGraph(op)
         if len(graph.functions) == 1:
             return
-        wanted = _reaching(graph, _must_be_inlined)
+        wanted = _reaching(graph, self._is_required)
         growth = _growth(graph, wanted)
         if sum(growth.values()) > limits.INLINED_OPS:
             raise _too_large(graph, max(growth, key=growth.__getitem__))
@@ -65,6 +65,9 @@ class Inline(ModulePass):
                 pending += _inline(call, callee, label)
         for function in wanted:
             Rewriter.erase_op(function)
+
+    def _is_required(self, op: Operation) -> bool:
+        return _must_be_inlined(op)
 
 
 def _must_be_inlined(op: Operation) -> bool:
