@@ -4,15 +4,27 @@ The host runs such code a step at a time, with `STEPPER(parameters, launch, boar
 the state of one block. The threads append events to one log, and call `FLUSH(log)` when it is full.
 """
 
+from dataclasses import replace
 from enum import IntEnum, StrEnum, auto
 from typing import NamedTuple
 
+from .atomic_support import CPU_ATOMICS, ptx_atomics
 from .cpu_launch import BOARD_WORDS
 from .geometry import MAX_THREADS
 from .memory_model import Ordering, Scope
 from .types import Space
 
 STEPPER, FLUSH = "fencepost_step", "fencepost_flush"
+
+_GPU = ptx_atomics(90)
+CHECKED_ATOMICS = replace(
+    _GPU, operations=CPU_ATOMICS.operations, compare_exchange_bits=CPU_ATOMICS.compare_exchange_bits
+)
+"""What atomics are legalized to for a user's pass that the checker has to judge.
+
+The scopes and fences are those of a GPU, since the CPU widens every scope, which would hide races.
+The operations are those of the CPU, which never touch a narrow element's neighbours.
+"""
 
 
 class Kind(StrEnum):
@@ -43,6 +55,22 @@ class Kind(StrEnum):
 WAITS = (Kind.BARRIER, Kind.GRID_BARRIER, Kind.WAIT)
 CHANGES = (Kind.WRITE, Kind.COPY, Kind.STORE, Kind.UPDATE)
 """Those that show progress. A thread may well be waiting while it exchanges."""
+
+
+class SourceAtomic(NamedTuple):
+    """An atomic access or a fence, as it was before any pass had run."""
+
+    kind: Kind
+    order: Ordering
+    scope: Scope
+
+    def text(self) -> str:
+        return " ".join(self)
+
+    @classmethod
+    def parse(cls, text: str) -> "SourceAtomic":
+        kind, order, scope = text.split(" ")
+        return cls(Kind(kind), Ordering(order), Scope(scope))
 
 
 class Traced(NamedTuple):

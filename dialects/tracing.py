@@ -5,14 +5,24 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar
 
-from xdsl.dialects.builtin import StringAttr, i1, i64
+from xdsl.dialects.builtin import ModuleOp, StringAttr, i1, i64
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, prop_def, traits_def, var_operand_def, var_result_def
 from xdsl.traits import MemoryWriteEffect
 
-from ..core.tracing import Kind, Traced
+from ..core.atomic_support import AtomicSupport
+from ..core.tracing import CHECKED_ATOMICS, Kind, Traced
 from .attributes import text_attribute, text_of
+from .module import target_of
 from .syntax import KernelOp, require
+
+SOURCE_ATOMICS = "checker.source_atomics"
+"""An attribute that a module has from `prepare-tracing` until `trace-accesses`."""
+
+
+def atomics_for(module: ModuleOp) -> AtomicSupport:
+    """The abilities that the module's atomics are to be legalized for."""
+    return CHECKED_ATOMICS if SOURCE_ATOMICS in module.attributes else target_of(module).atomics
 
 
 @irdl_op_definition

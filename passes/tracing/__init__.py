@@ -1,0 +1,1 @@
+"""The parts of `trace-accesses`, and the pass that prepares for it."""

@@ -1,0 +1,91 @@
+"""`prepare-tracing`, and the record of the source's atomics that it leaves for `trace-accesses`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from ...core.tracing import Kind, SourceAtomic, Traced
+from ...dialects import module as header
+from ...dialects.atomics import AtomicCmpxchgOp, AtomicLoadOp, AtomicStoreOp, FenceOp, OrderedOp
+from ...dialects.call_graph import CallGraph
+from ...dialects.locations import frames_of
+from ...dialects.tracing import SOURCE_ATOMICS
+from ...dialects.waiting import may_be_a_poll
+
+
+@dataclass(frozen=True)
+class PrepareTracing(ModulePass):
+    """Records the atomics of the source, so that the race checker can tell what a pass changed.
+
+    `fp.check` puts it first in a pipeline that has a pass which is not ours. Until `trace-accesses`
+    has run, `legalize-atomics` then keeps the scopes, and places fences as it does for a GPU.
+    """
+
+    name = "prepare-tracing"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if SOURCE_ATOMICS in op.attributes:
+            return
+        texts: list[str] = []
+        for each in CallGraph(op).all_ops():
+            if isinstance(each, OrderedOp) and (place := _place_of(each)):
+                found = [SourceAtomic(kind_of(each), each.order, each.scope)]
+                if isinstance(each, AtomicCmpxchgOp):
+                    found.append(SourceAtomic(Kind.LOAD, each.failure_order, each.scope))
+                texts += [f"{atomic.text()} at {place}" for atomic in found]
+        header.set_texts(op, SOURCE_ATOMICS, dict.fromkeys(texts))
+
+
+def kind_of(op: OrderedOp) -> Kind:
+    if isinstance(op, FenceOp):
+        return Kind.FENCE
+    if isinstance(op, AtomicStoreOp):
+        return Kind.STORE
+    if isinstance(op, AtomicLoadOp):
+        return Kind.LOAD
+    return Kind.EXCHANGE if may_be_a_poll(op) else Kind.UPDATE
+
+
+def _place_of(op: Operation) -> str | None:
+    """Its innermost location, which inlining and rewriting both keep."""
+    frames = frames_of(op.location, "", {})
+    span = frames[0].span if frames else None
+    return span and f"{span.file}:{span.line}:{span.column}"
+
+
+@dataclass
+class SourceAtomics:
+    """What the source has at each place. A helper may have several, one for each specialisation."""
+
+    at: dict[str | None, list[SourceAtomic]]
+
+    @classmethod
+    def take_from(cls, module: ModuleOp) -> SourceAtomics:
+        """Reads the module's record, if it has one, and removes it."""
+        found = cls({})
+        for text in header.texts_of(module, SOURCE_ATOMICS):
+            atomic, place = text.split(" at ", 1)
+            found.at.setdefault(place, []).append(SourceAtomic.parse(atomic))
+        module.attributes.pop(SOURCE_ATOMICS, None)
+        return found
+
+    def _behind(self, op: Operation) -> list[SourceAtomic]:
+        return self.at.get(_place_of(op), []) if self.at else []
+
+    def compared(self, op: Operation, event: Traced) -> Traced:
+        """The event, together with the source's atomic if passes have changed that."""
+        sources = self._behind(op) if isinstance(op, OrderedOp) else []
+        if not sources or SourceAtomic(*event[:3]) in sources:
+            return event
+        alike = (source for source in sources if source.kind is event.kind)
+        return event._replace(source=next(alike, sources[0]))
+
+    def stands_for_a_load(self, op: AtomicCmpxchgOp) -> bool:
+        """`loads=cmpxchg` makes these. They change nothing, so they cannot race with a read."""
+        kinds = {source.kind for source in self._behind(op)}
+        return op.expected is op.desired and kinds == {Kind.LOAD}
