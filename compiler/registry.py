@@ -15,6 +15,7 @@ from ..passes.options import (
     stock_passes,
     text_of_pass,
 )
+from ..passes.tracing.prepare import PrepareTracing
 from .pipeline import Entry
 
 PASSES: dict[str, type[Pass]] = {
@@ -29,6 +30,7 @@ PASSES: dict[str, type[Pass]] = {
         passes.BatchLoads,
         passes.Coarsen,
         passes.GroupChecks,
+        PrepareTracing,
         passes.TraceAccesses,
         passes.LegalizeAtomics,
         passes.MergeAccesses,

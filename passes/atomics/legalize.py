@@ -15,6 +15,7 @@ from ...dialects.atomics import AtomicLoadOp, AtomicStoreOp, OrderedOp
 from ...dialects.call_graph import CallGraph
 from ...dialects.module import fix_target, target_of
 from ...dialects.reporting import diagnose
+from ...dialects.tracing import atomics_for
 from .operations import BoolAsByte, SpellOutUpdate, SubtractByAdding, UpdateByLoop, UseSynonym
 from .orderings import LoadByCompareExchange, OrderByFences, StoreByExchange, WidenScope
 from .pattern import AtomicPattern
@@ -59,7 +60,7 @@ class LegalizeAtomics(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if not self._check(CallGraph(op)):
             return
-        support = target_of(op).atomics
+        support = atomics_for(op)
         if self.loads == "monotonic":
             support = replace(support, loads=support.fenced_loads)
         if self.stores == "monotonic":
