@@ -11,7 +11,7 @@ from xdsl.irdl import irdl_op_definition, prop_def, traits_def, var_operand_def,
 from xdsl.traits import MemoryWriteEffect
 
 from ..core.atomic_support import AtomicSupport
-from ..core.tracing import CHECKED_ATOMICS, Kind, Traced
+from ..core.tracing import CHECKED_ATOMICS, QUESTIONS, Traced
 from .attributes import text_attribute, text_of
 from .module import target_of
 from .syntax import KernelOp, require
@@ -29,8 +29,8 @@ def atomics_for(module: ModuleOp) -> AtomicSupport:
 class TraceOp(KernelOp):
     """Tells the race checker of an access, an ordering or a wait. `trace-accesses` makes these.
 
-    Its operands are an address and a number. A `turn` gives whether to let other threads run, which
-    holds once in that number of times.
+    Its operands are most often an address and a number. A `turn` gives whether to let other threads
+    run, and a `skip_tries` whether to skip the rest of a wait that has a bound.
     """
 
     name = "kernel.trace"
@@ -43,7 +43,7 @@ class TraceOp(KernelOp):
     traits = traits_def(MemoryWriteEffect())
 
     def __init__(self, event: Traced, words: Sequence[SSAValue]) -> None:
-        self._fill(words, [i1] * (event.kind is Kind.TURN), event=text_attribute(event.text()))
+        self._fill(words, [i1] * (event.kind in QUESTIONS), event=text_attribute(event.text()))
 
     @property
     def traced(self) -> Traced:
@@ -52,7 +52,7 @@ class TraceOp(KernelOp):
 
     def verify_(self) -> None:
         try:
-            results = int(self.traced.kind is Kind.TURN)
+            results = int(self.traced.kind in QUESTIONS)
         except (ValueError, TypeError):
             results = None
         require(results == len(self.results), "the event is malformed")

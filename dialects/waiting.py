@@ -32,12 +32,13 @@ def waiting_loops(graph: CallGraph) -> list[ForOp | LoopOp]:
                 _observes(op) or (isinstance(op, CallOp) and graph.callee(op) in observers)
                 for op in body
             )
-            if observes and (isinstance(loop, LoopOp) or any(_leaves(op, loop) for op in body)):
+            if observes and (isinstance(loop, LoopOp) or any(leaves(op, loop) for op in body)):
                 found.append(loop)
     return found
 
 
-def _leaves(op: Operation, loop: Operation) -> bool:
+def leaves(op: Operation, loop: Operation) -> bool:
+    """Whether `op`, which is inside `loop`, ends it."""
     if isinstance(op, BreakOp | LeaveOp):
         target = op.target()
         return target is not None and target.is_ancestor(loop)

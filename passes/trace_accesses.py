@@ -10,67 +10,52 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ..core.memory_model import Ordering
 from ..core.tracing import Kind, Traced
 from ..dialects import arrays, atomics, threads, vectors, warps
 from ..dialects import module as header
 from ..dialects.attributes import KernelArrayType, array_type
 from ..dialects.builder import Builder
-from ..dialects.call_graph import CallGraph, ops_in
-from ..dialects.control import ContinueOp, ForOp, LoopOp
+from ..dialects.call_graph import CallGraph
+from ..dialects.control import ContinueOp, ForOp
 from ..dialects.externs import ExternCallOp
 from ..dialects.functions import ArgumentOp
 from ..dialects.over import OverExtentOp, OverIndexOp
 from ..dialects.tracing import TraceOp
-from ..dialects.waiting import may_be_a_poll, repeats, waiting_loops
-
-_AT_ATOMICS, _IN_LOOPS = 2, 64
-"""A thread lets others run once in so many times. A loop may be waiting on a plain load."""
+from .tracing.emitting import differ, note, take_turns
+from .tracing.prepare import SourceAtomics, kind_of
+from .tracing.progress import polling_exchanges
+from .tracing.turns import add_turns, inline_for_turns
 
 
 @dataclass(frozen=True)
 class TraceAccesses(ModulePass):
     """Makes a kernel tell the race checker of its accesses, orderings and waits.
 
-    `fp.check` puts it before `legalize-atomics`, which may strengthen what the user wrote. It also
-    checks every index, and adds the points at which the checker may switch threads.
+    `fp.check` puts it after all of a user's passes, and before the CPU's `legalize-atomics`, which
+    may strengthen what they leave. It also checks every index, and adds the points at which the
+    checker may switch threads.
     """
 
     name = "trace-accesses"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        graph = CallGraph(op)
+        sources, graph = SourceAtomics.take_from(op), CallGraph(op)
         if not any(isinstance(each, TraceOp) for each in graph.ops[graph.entry]):
-            _Tracing(graph).run()
+            inline_for_turns(ctx, graph)
+            _Tracing(CallGraph(op), sources).run()
             header.fix_target(op)
 
 
-def _note(ir: Builder, event: Traced, number: SSAValue | int = 0) -> TraceOp:
-    number = ir.constant(number) if isinstance(number, int) else number
-    return ir.add(TraceOp(event, [ir.constant(0), number]))
-
-
-def _take_turns(ir: Builder, once_in: int) -> None:
-    with ir.when(_note(ir, Traced(Kind.TURN), once_in).results[0]):
-        ir.add(threads.SpinOp())
-
-
 class _Tracing:
-    def __init__(self, graph: CallGraph) -> None:
-        self._graph = graph
+    def __init__(self, graph: CallGraph, sources: SourceAtomics) -> None:
+        self._graph, self._sources = graph, sources
         self._parameters = [p.name for p in header.layout_of(graph.module).parameters]
+        self._polls = polling_exchanges(graph)
 
     def run(self) -> None:
         graph, entry = self._graph, self._graph.entry
-        # Only the kernel itself can be suspended, and a loop that waits takes turns already.
-        waiting = {op for loop in waiting_loops(graph) for op in (loop, *ops_in(loop.body.block))}
-        for op in (op for op in graph.ops[entry] if op not in waiting):
-            if isinstance(op, atomics.AtomicOp) and _may_communicate(op):
-                _take_turns(Builder.before(op), _AT_ATOMICS)
-            elif isinstance(op, LoopOp):
-                for repeat in repeats(op):
-                    _take_turns(Builder.before(repeat), _IN_LOOPS)
-        for op in graph.all_ops():
+        add_turns(graph)
+        for op in graph.all_ops():  # as they were before that
             self._trace(op)
         assert entry.body.block.first_op
         ir = Builder.before(entry.body.block.first_op)
@@ -80,14 +65,15 @@ class _Tracing:
             for axis in range(header.rank_of(graph.module) or 0):
                 index = ir.apply(arith.MuliOp, index, ir.value(OverExtentOp(axis)))
                 index = ir.apply(arith.AddiOp, index, ir.value(OverIndexOp(axis)))
-            _note(ir, Traced(Kind.INDEX), index)
-        _take_turns(ir, 1)
+            note(ir, Kind.INDEX, 0, index)
+        take_turns(ir, interval=0)
 
     def _trace(self, op: Operation) -> None:
         before, after = Builder.before(op), Builder.after(op)
         match op:
             case arrays.LoadOp() | arrays.StoreOp() | atomics.AtomicOp():
                 _check_bounds(before, op)
+                self._note_change(before, after, op)
                 self._trace_access(after, op)
             case vectors.LoadVectorOp() | vectors.StoreVectorOp():
                 kind, values = (
@@ -99,40 +85,53 @@ class _Tracing:
                 self._access(after, Traced(Kind.READ, size=op.size.value.data), op.source, ())
                 self._access(after, Traced(Kind.COPY, size=op.size.value.data), op.target, ())
             case vectors.CommitCopiesOp():
-                _note(after, Traced(Kind.COMMIT))
+                note(after, Kind.COMMIT)
             case vectors.WaitCopiesOp():
-                _note(after, Traced(Kind.AWAIT_COPIES), op.pending.value.data)
+                note(after, Kind.AWAIT_COPIES, 0, op.pending.value.data)
             case atomics.FenceOp():
-                _note(after, Traced(Kind.FENCE, op.order, op.scope))
+                event = self._sources.compared(op, Traced(Kind.FENCE, op.order, op.scope))
+                after.add(TraceOp(event, [after.constant(0)] * 2))
             case threads.BarrierOp() | threads.CountOp():
-                _note(before, Traced(Kind.BARRIER))
+                note(before, Kind.BARRIER)
             case threads.GridBarrierOp():  # the checker opens it, and needs none of its atomics
-                _note(before, Traced(Kind.GRID_BARRIER))
+                note(before, Kind.GRID_BARRIER)
                 before.add(threads.BarrierOp())
                 Rewriter.erase_op(op)
             case warps.MmaOp():
                 self._trace_tiles(after, op)
             case threads.SpinOp() | warps.WarpOp():
-                _note(before, Traced(Kind.WAIT))
+                note(before, Kind.WAIT)
                 if isinstance(op, warps.WarpSyncOp):
-                    _note(after, Traced(Kind.WARP_SYNC), op.mask)
+                    note(after, Kind.WARP_SYNC, 0, op.mask)
             case ExternCallOp():  # an access to no bytes, so that its arrays count as written
                 for array in (x for x in op.arguments if isinstance(x.type, KernelArrayType)):
                     self._access(after, Traced(Kind.WRITE), array, ())
+                note(after, Kind.CHANGE, 0, 1)  # it may have state of its own, such as a clock
             case _:
                 pass
 
+    def _note_change(self, before: Builder, after: Builder, op: arrays.AccessOp) -> None:
+        """An atomic that writes the bits which were there, as on a lock that is held, is a poll."""
+        if isinstance(op, atomics.AtomicOp) and not isinstance(op, atomics.AtomicLoadOp):
+            old, new = (ir.value(arrays.LoadOp(op.array, op.indices)) for ir in (before, after))
+            has_changed = after.resize(differ(after, [old], [new]), i64)
+            note(after, Kind.CHANGE, int(op in self._polls), has_changed)
+
     def _trace_access(self, ir: Builder, op: arrays.AccessOp) -> None:
-        event = Traced(Kind.WRITE if isinstance(op, arrays.StoreOp) else Kind.READ)
-        if isinstance(op, atomics.AtomicOp):
-            event = Traced(_kind_of(op), op.order, op.scope)
-        event = event._replace(size=op.element.size)
-        if not isinstance(op, atomics.AtomicCmpxchgOp):
-            return self._access(ir, event, op.array, op.indices)
-        failure = event._replace(kind=Kind.LOAD, order=op.failure_order)
-        for condition, outcome in ((op.succeeded, event), (ir.invert(op.succeeded), failure)):
-            with ir.when(condition):
-                self._access(ir, outcome, op.array, op.indices)
+        def trace(event: Traced) -> None:
+            event = self._sources.compared(op, event._replace(size=op.element.size))
+            self._access(ir, event, op.array, op.indices)
+
+        if not isinstance(op, atomics.AtomicOp):
+            trace(Traced(Kind.WRITE if isinstance(op, arrays.StoreOp) else Kind.READ))
+        elif isinstance(op, atomics.AtomicCmpxchgOp):
+            kind = Kind.LOAD if self._sources.stands_for_a_load(op) else Kind.UPDATE
+            with ir.when(op.succeeded):
+                trace(Traced(kind, op.order, op.scope))
+            with ir.when(ir.invert(op.succeeded)):
+                trace(Traced(Kind.LOAD, op.failure_order, op.scope))
+        else:
+            trace(Traced(kind_of(op), op.order, op.scope))
 
     def _trace_tiles(self, ir: Builder, op: warps.MmaOp) -> None:
         """A lane reads the rows and the columns of its own four numbers."""
@@ -174,19 +173,6 @@ class _Tracing:
             )
             offset = ir.apply(arith.SubiOp, address, ir.value(vectors.AddressOp(whole)))
         ir.add(TraceOp(event, [address, offset]))
-
-
-def _may_communicate(op: atomics.AtomicOp) -> bool:
-    is_used = any(result.first_use for result in op.results)
-    return is_used or op.order is not Ordering.RELAXED or not op.results
-
-
-def _kind_of(op: atomics.AtomicOp) -> Kind:
-    if may_be_a_poll(op):
-        return Kind.EXCHANGE
-    if isinstance(op, atomics.AtomicStoreOp):
-        return Kind.STORE
-    return Kind.LOAD if isinstance(op, atomics.AtomicLoadOp) else Kind.UPDATE
 
 
 def _check_bounds(ir: Builder, op: arrays.AccessOp) -> None:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import importlib
 import threading
 from typing import Self
 
-from ..compiler.pipeline import Pipeline
+from ..compiler.pipeline import Entry, Pipeline, entries_of
 from ..core import settings
 from ..core.errors import LaunchError
 from .device import is_recording
 from .warning import warn_the_user
+
+_MOVING = ("batch-loads", "coarsen", "group-checks", "merge-accesses")
+"""Our passes that move, copy or join accesses, and so would blur which thread and line made one."""
 
 checks: list[tuple[int | None, Check]] = []
 """Those that are open, each with the thread that it is for, or None for all."""
@@ -80,18 +84,46 @@ def is_checking() -> bool:
     return not is_recording()
 
 
+def _is_foreign(entry: Entry) -> bool:
+    registry = importlib.import_module("..compiler.registry", __package__)  # xDSL is slow to import
+    return not registry.is_ours(registry.instance_of(entry))
+
+
+def foreign_passes(pipeline: Pipeline) -> list[str]:
+    """The names of the passes, a user's or xDSL's, whose work a traced pipeline shows."""
+    before = entries_of(pipeline)[: pipeline.names.index("trace-accesses")]
+    return list(dict.fromkeys(entry.name for entry in before if _is_foreign(entry)))
+
+
 def traced(pipeline: Pipeline) -> Pipeline:
-    """Without the passes that move accesses, and with `coarsen` after the tracing."""
-    for name in ("batch-loads", "coarsen", "group-checks", "merge-accesses"):
-        while name in pipeline.names:
-            pipeline = pipeline.without(name, occurrence=0)
-    last = next(
-        (name for name in ("legalize-atomics", "lower-to-llvm") if name in pipeline.names), None
-    )
+    """The pipeline that compiles a kernel for the checker.
+
+    It traces what the last foreign pass before lowering leaves, and lacks our passes that only move
+    accesses. Atomics are legalized after the tracing, and also before it if a foreign pass would
+    see them legalized.
+    """
+    names = pipeline.names
+    last = next((name for name in ("lower-to-llvm", "legalize-atomics") if name in names), None)
     if last is None:
         raise LaunchError(
             "a kernel that is lowered already cannot be checked\nhelp: load an earlier stage"
         )
-    for name in ("trace-accesses", "coarsen"):
-        pipeline = pipeline.insert_before(last, name, occurrence=-1)
-    return pipeline
+    entries, end = entries_of(pipeline), names.index(last)
+    split = max((at + 1 for at in range(end) if _is_foreign(entries[at])), default=0)
+    kept = [e for e in entries[:split] if e.name not in _MOVING or _is_foreign(e)]
+    kept += [e for e in entries[split:end] if e.name not in (*_MOVING, "legalize-atomics")]
+    legalizing = [e for e in entries[split:end] if e.name == "legalize-atomics"]
+    return Pipeline(
+        (
+            *([_ours("prepare-tracing")] if split else []),
+            *kept,
+            _ours("trace-accesses"),
+            _ours("coarsen"),
+            *(legalizing or [_ours("legalize-atomics")]),
+            *entries[end:],
+        )
+    )
+
+
+def _ours(name: str) -> Entry:
+    return Entry(name, name, None)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import i8, i64
+from xdsl.dialects.builtin import i1, i8, i64
 from xdsl.ir import Attribute, SSAValue
 
 from ...core import tracing
@@ -14,9 +14,11 @@ from ..emitter import POINTER, Emitter
 from .scheduler import Scheduler
 from .worker import Worker
 
-_APPEND = "fencepost.log"
+_APPEND, _TURN = "fencepost.log", "fencepost.turn"
 _MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407
 """Knuth's, for a linear congruential generator."""
+_MOST_DECAY = 128
+"""How many times less often a hot turn may yield than a cold one."""
 
 
 def define_stepper(
@@ -52,23 +54,152 @@ def trace(
     site: int,
     words: Sequence[SSAValue],
 ) -> SSAValue | None:
-    if kind in (*tracing.WAITS, Kind.TURN):
-        e.store(e.word(board, e.plus(rank, tracing.PLACES)), e.constant(site))
-    if kind in tracing.WAITS:
-        return None
-    log = e.load(e.word(board, tracing.LOG), POINTER)
-    if kind in (*tracing.CHANGES, Kind.TURN):
-        e.store(e.word(log, tracing.CHANGED), e.constant(1))
-    if kind is Kind.TURN:
-        random = e.plus(e.times(e.load(e.word(log, tracing.RANDOM)), _MULTIPLIER), _INCREMENT)
-        e.store(e.word(log, tracing.RANDOM), random)
-        return e.compare(
-            "eq", e.binary(llvm.URemOp, e.binary(llvm.LShrOp, random, 33), words[1]), 0
-        )
-    if _APPEND not in backend.symbols:
-        _define_append(backend)
-    thread = e.plus(e.load(e.word(board, tracing.FIRST_THREAD)), rank)
-    return e.call(_APPEND, None, log, e.plus(e.binary(llvm.ShlOp, thread, 32), site), *words)
+    """Lowers one `kernel.trace`, and gives its result if it has one."""
+    thread = _Thread(e, board, rank)
+    match kind:
+        case Kind.BARRIER | Kind.GRID_BARRIER | Kind.WAIT:
+            thread.note_place(e.constant(site))
+            thread.tick()
+        case Kind.TURN:
+            if _TURN not in backend.symbols:
+                _define_turn(backend)
+            return e.call(_TURN, i1, board, rank, e.constant(site), *words)
+        case Kind.RUN_OTHERS:
+            backend.external(e, tracing.RUN_OTHERS, None, thread.log, board, rank)
+        case Kind.CHANGE:
+            is_poll = e.compare("ne", words[0], 0)
+            counter = e.select(is_poll, e.constant(tracing.POLL_CHANGES), tracing.CHANGES)
+            thread.count(counter, words[1])
+        case Kind.ENTER_LOOP:
+            thread.enter_loop(words[0])
+        case Kind.BEGIN_TRY:
+            e.store(thread.of_loop(words[0], tracing.WRITES_BEFORE), thread.all_changes())
+        case Kind.REPEAT:
+            thread.repeat(*words)
+        case Kind.SKIP_TRIES:
+            return thread.should_skip(*words)
+        case _:
+            if kind in tracing.PLAIN_WRITES:
+                thread.count(tracing.CHANGES, 1)
+            if _APPEND not in backend.symbols:
+                _define_append(backend)
+            number = e.plus(e.load(e.word(board, tracing.FIRST_THREAD)), rank)
+            e.call(
+                _APPEND, None, thread.log, e.plus(e.binary(llvm.ShlOp, number, 32), site), *words
+            )
+    return None
+
+
+class _Thread:
+    """Emits what one thread tells the scheduler, and asks of it."""
+
+    def __init__(self, e: Emitter, board: SSAValue, rank: SSAValue) -> None:
+        self._e, self._board, self._rank = e, board, rank
+        self.log = e.load(e.word(board, tracing.LOG), POINTER)
+
+    def _own(self, table: int) -> SSAValue:
+        return self._e.word(self._board, self._e.plus(self._rank, table))
+
+    def _read(self, word: int) -> SSAValue:
+        return self._e.load(self._e.word(self.log, word))
+
+    def _both(self, a: SSAValue, b: SSAValue) -> SSAValue:
+        return self._e.binary(llvm.AndOp, a, b)
+
+    def of_loop(self, record: SSAValue, word: int) -> SSAValue:
+        return self._e.word(self._e.make(llvm.IntToPtrOp, POINTER, record), word)
+
+    def count(self, word: SSAValue | int, amount: SSAValue | int) -> None:
+        address = self._e.word(self.log, word)
+        self._e.store(address, self._e.plus(self._e.load(address), amount))
+
+    def all_changes(self) -> SSAValue:
+        return self._e.plus(self._read(tracing.CHANGES), self._read(tracing.POLL_CHANGES))
+
+    def note_place(self, site: SSAValue) -> None:
+        self._e.store(self._own(tracing.PLACES), site)
+
+    def tick(self) -> None:
+        e, stall = self._e, self._own(tracing.STALLS)
+        e.store(stall, e.binary(llvm.OrOp, e.load(stall), tracing.HAS_RUN))
+        self.count(tracing.TICKS, 1)
+
+    def should_yield(self, site: SSAValue, in_wait: SSAValue, interval: SSAValue) -> SSAValue:
+        """A turn yields less often the more it has been passed, so that hot loops stay fast."""
+        e = self._e
+        with e.when(e.compare("eq", in_wait, 0)):  # inside a wait, a report names the loop
+            self.note_place(site)
+            self.count(tracing.MOVES, 1)
+        slot = e.binary(llvm.URemOp, site, tracing.VISIT_WORDS)
+        visits = e.word(self._board, e.plus(slot, tracing.VISITS))
+        e.store(visits, e.plus(e.load(visits), 1))
+        decay = e.binary(llvm.LShrOp, e.load(visits), self._read(tracing.DECAY))
+        once_in = e.plus(interval, decay)
+        most = e.times(interval, _MOST_DECAY)
+        once_in = e.select(e.compare("ult", once_in, most), once_in, most)
+        random = e.plus(e.times(self._read(tracing.RANDOM), _MULTIPLIER), _INCREMENT)
+        e.store(e.word(self.log, tracing.RANDOM), random)
+        is_drawn = e.compare("ult", e.times(e.binary(llvm.LShrOp, random, 32), once_in), 1 << 32)
+        # A loop's turn has a longer interval, and has to stay, or the thread might never yield.
+        is_spared = self._both(e.compare("ne", in_wait, 0), e.compare("eq", interval, 1))
+        is_hurried = self._both(is_spared, e.compare("ne", self._read(tracing.HURRY), 0))
+        return self._both(is_drawn, e.compare("eq", is_hurried, 0))
+
+    def _note_stall(self, is_stalled: SSAValue, tries: SSAValue) -> None:
+        """Of nested loops that repeat in vain, the longest says when the thread will go on."""
+        e, stall = self._e, self._own(tracing.STALLS)
+        with e.when(self._both(is_stalled, e.compare("ugt", tries, e.load(stall)))):
+            e.store(stall, tries)
+
+    def enter_loop(self, record: SSAValue) -> None:
+        e = self._e
+        e.store(self.of_loop(record, tracing.ENTERED), self._read(tracing.EPOCH))
+        for word in (tracing.CHECKPOINT, tracing.CHECKPOINT_EPOCH):
+            e.store(self.of_loop(record, word), e.constant(-1))
+
+    def _has_lasted(self, record: SSAValue) -> SSAValue:
+        """Whether the thread has been inside the loop for all of the last epoch."""
+        e = self._e
+        entered = e.load(self.of_loop(record, tracing.ENTERED))
+        return e.compare("slt", e.plus(entered, 1), self._read(tracing.EPOCH))
+
+    def repeat(self, record: SSAValue, state: SSAValue) -> None:
+        """Brent's cycle detection: a state that recurs while memory stays the same always will."""
+        e, epoch = self._e, self._read(tracing.EPOCH)
+        checkpoint = self.of_loop(record, tracing.CHECKPOINT)
+        taken = self.of_loop(record, tracing.CHECKPOINT_EPOCH)
+        is_valid = e.compare("sge", e.load(taken), self._read(tracing.STILL_SINCE))
+        recurs = self._both(is_valid, e.compare("eq", e.load(checkpoint), state))
+        self._note_stall(self._both(recurs, self._has_lasted(record)), e.constant(tracing.FOREVER))
+        with e.when(e.compare("ne", e.load(taken), epoch)):
+            e.store(checkpoint, state)
+            e.store(taken, epoch)
+
+    def should_skip(self, record: SSAValue, tries: SSAValue) -> SSAValue:
+        """Skipping changes no result, since an iteration that changed nothing would only repeat."""
+        e, permit = self._e, self._own(tracing.PERMITS)
+        before = e.load(self.of_loop(record, tracing.WRITES_BEFORE))
+        is_vain = self._both(e.compare("eq", before, self.all_changes()), e.compare("ne", tries, 0))
+        is_vain = self._both(is_vain, self._has_lasted(record))
+        tries = e.select(e.compare("ult", tries, tracing.FOREVER), tries, tracing.FOREVER)
+        self._note_stall(is_vain, tries)
+        # The permit is for the longest of the thread's loops, and not for a short one inside that.
+        allowed = e.load(permit)
+        is_long = e.compare("uge", tries, e.binary(llvm.LShrOp, allowed, 1))
+        skips = self._both(is_vain, self._both(is_long, e.compare("ule", tries, allowed)))
+        with e.when(skips):
+            e.store(permit, e.constant(0))
+        return skips
+
+
+def _define_turn(backend: Backend) -> None:
+    """One copy, since a kernel may have thousands of atomics."""
+    e = Emitter(_TURN, [POINTER, *[i64] * 4], i1)
+    board, rank, *words = e.arguments
+    thread = _Thread(e, board, rank)
+    thread.tick()
+    e.ret(thread.should_yield(*words))
+    backend.define(e, "noinline")
 
 
 def _define_append(backend: Backend) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...compiler.job import Artifact
 from ...core.cpu_launch import RESIDENT_BLOCKS
-from ...core.diagnostics import Diagnostic, Frame, Label, Span, count
+from ...core.diagnostics import Diagnostic, Frame, Label, Span, count, listing
 from ...core.errors import RaceError
 from ...core.geometry import WARP_SIZE
 from ...core.memory_model import Ordering, Scope
@@ -18,9 +18,9 @@ from ...core.types import Space
 from ..device import Geometry
 from ..strides import index_at
 from .analysis import Analysis, Event, Race, Setting
+from .blocks import Stuck
 from .copies import Argument
 from .remedies import Remedy, find_remedies
-from .schedule import Stuck
 
 _VERBS = {
     Kind.READ: "reads it",
@@ -44,6 +44,8 @@ class Explanation:
     geometry: Geometry
     shape: tuple[int, ...] | None
     """That of a launch over a shape."""
+    passes: Sequence[str]
+    """Those of the kernel's pipeline that are not ours."""
 
     def error(
         self, stuck: Stuck | None, setting: Setting, log: list[Any] | None, seed: int
@@ -60,6 +62,9 @@ class Explanation:
         else:
             return None
         note = f"found in `{self.artifact.name}` with the seed {seed}"
+        if self.passes:
+            noun = "passes" if len(self.passes) > 1 else "pass"
+            note += f", after the {noun} {listing((f'`{name}`' for name in self.passes), 'and')}"
         return RaceError([replace(found, notes=(*found.notes, note))])
 
     def _traced(self, site: int) -> Traced:
@@ -121,7 +126,11 @@ class Explanation:
         if remedies:
             why = "the atomics between them are too weak to order them"
             help = "make the marked change" if len(remedies) == 1 else "make the marked changes"
-            marks += [(each.sites[0], self._remedy(race, each, remedies)) for each in remedies]
+            if all(map(self._undoes_a_pass, remedies)):
+                help = "mend the pass: it may strengthen an ordering or a scope, never weaken one"
+            # Legalizing may have made several ops of one atomic, and they need only one mark.
+            distinct = {(self._span(r.sites[0]), type(r.wanted)): r for r in remedies}.values()
+            marks += [(each.sites[0], self._remedy(race, each, remedies)) for each in distinct]
         notes = [why]
         first, second = (self._traced(event.site) for event in events)
         if first.array and second.array and first.array != second.array:
@@ -131,19 +140,33 @@ class Explanation:
         message = f"data race on {self._place(race.later)}"
         return self._diagnostic("E0601", message, help, list(dict.fromkeys(marks)), *notes)
 
+    def _undoes_a_pass(self, remedy: Remedy) -> bool:
+        """Whether the source already has what the remedy asks for."""
+        source = self._traced(remedy.sites[0]).source
+        if source and isinstance(remedy.wanted, Scope):
+            return source.scope in remedy.wanted.or_wider()
+        return bool(source) and source.order.at_least(Ordering(remedy.wanted)) is source.order
+
     def _remedy(self, race: Race, remedy: Remedy, remedies: list[Remedy]) -> str:
         site = self._traced(remedy.sites[0])
+        source = site.source or site
         if isinstance(remedy.wanted, Scope):
+            if self._undoes_a_pass(remedy):
+                narrowed = f"a pass has narrowed this {source.kind} to {site.scope} scope"
+                return f'{narrowed}; make it keep `scope="{source.scope}"`'
             is_own = race.later.site in remedy.sites
             other = self._block_name((race.earlier if is_own else race.later).thread)
             is_either = is_own or race.earlier.site in remedy.sites
             whom = other if is_either else "the other block"
             return f'{site.scope} scope does not reach {whom}; make it `scope="device"`'
-        order = site.order
+        order = source.order
         for each in remedies:
             if each.sites == remedy.sites and isinstance(each.wanted, Ordering):
                 order = order.at_least(each.wanted)
-        return f'this {site.kind} is {site.order}; make it `order="{order}"`'
+        if order is source.order:
+            weakened = f"a pass has weakened this {source.kind} to {site.order}"
+            return f'{weakened}; make it keep `order="{order}"`'
+        return f'this {source.kind} is {source.order}; make it `order="{order}"`'
 
     def _advice(self, race: Race) -> tuple[str, str]:
         """Why nothing orders them, and what would."""

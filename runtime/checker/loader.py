@@ -1,6 +1,5 @@
 """Loads a traced kernel, and runs a launch of it under the checker."""
 
-import ctypes
 import functools
 import math
 from collections.abc import Sequence
@@ -19,18 +18,18 @@ from ..foreign import require_unmoved
 from .analysis import Analysis, Setting, too_large
 from .copies import Argument, arrays_in, on_the_host, overlapping
 from .explanation import Explanation
-from .reader import Reader, flush
+from .reader import IMPORTS, Reader
 from .schedule import Code, Schedule
 
-_WRITING = (*tracing.CHANGES, Kind.EXCHANGE)
+_WRITING = (*tracing.PLAIN_WRITES, *tracing.ATOMIC_WRITES)
 
 
 class CheckedKernel(CpuKernel):
     """It takes the arrays of `device`."""
 
     def __init__(self, artifact: Artifact, device: Device) -> None:
-        super().__init__(artifact, {tracing.FLUSH: ctypes.cast(flush, ctypes.c_void_p).value or 0})
-        self._device = device
+        super().__init__(artifact, IMPORTS)
+        self._device, self._passes = device, list[str]()
         self._sites = [
             Traced.parse(site.help) if site.exception == tracing.SITE else None
             for site in artifact.sites
@@ -85,7 +84,9 @@ class CheckedKernel(CpuKernel):
         running.run([lambda: reader.follow(schedule)], keeping=(arrays, schedule, copies))
 
         shape = tuple(slots[len(slots) - (self.artifact.layout.rank or 0) :]) if self.walk else None
-        words = Explanation(self.artifact, self._sites, reader.analysis, arrays, geometry, shape)
+        words = Explanation(
+            self.artifact, self._sites, reader.analysis, arrays, geometry, shape, self._passes
+        )
         if error := words.error(reader.stuck, setting, reader.kept, check.seed):
             count_fault(check)
             running.write_output()

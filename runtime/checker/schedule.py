@@ -8,34 +8,45 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ...core import cpu_launch, tracing
-from ...core.cpu_launch import AT_BARRIER, DONE, IDLE, IN_WARP, SPINNING
+from ...core.cpu_launch import AT_BARRIER, DONE, IN_WARP, SPINNING
 from ...core.tracing import Step
 from ..device import Geometry
+from .blocks import RUNNABLE, Block, Stuck, waiters_in
+from .deadlocks import TRIES, DeadlockDetector
 from .kernels.shadow import PAGE_BYTES
 
-_AT_ONCE = 4
-"""The blocks that take turns. More are started while all of these wait."""
+
+class Style(NamedTuple):
+    """A way to schedule. Each makes some faults likely that the others would seldom meet."""
+
+    blocks: int
+    """How many take turns. More are started while all of these wait."""
+    is_lockstep: bool = False
+    """Whether all threads take one atomic each in turn. Those that check and then act collide."""
+    has_delays: bool = False
+    """Whether threads are held up for long, so that others pass them by many atomics."""
+
+
+STYLES = (
+    Style(4, is_lockstep=True),
+    Style(4),
+    Style(4, is_lockstep=True, has_delays=True),
+    Style(cpu_launch.RESIDENT_BLOCKS, is_lockstep=True),
+    Style(16, has_delays=True),
+)
+"""Seeds go through these in turn."""
+
 _ORDERS = 8
-_IDLE_SWEEPS = 3
-_TRIES = 256
-"""The least that a quiet block's turn gives to its waiting threads, between them."""
-_WINDOW, _PATIENCE = 10_000, 10
-"""The turns between two looks at what the threads do, and the looks that may find them polling."""
-
-
-class Waiter(NamedTuple):
-    """The first of the threads that wait at one site."""
-
-    site: int
-    thread: int
-    threads: int
-
-
-class Stuck(NamedTuple):
-    waiters: list[Waiter]
-    at_other_barriers: bool = False
-    is_certain: bool = True
-    unstarted: int = 0
+_COLD_VISITS = 64
+"""How often each thread may pass a turn before that yields less often."""
+_DELAY_CHANCE, _LONGEST_DELAY = 1 / 3, 1 << 12
+"""The chance that a turn begins a delay, whose length in sweeps is log-uniform up to the limit."""
+_BEFORE_MORE_BLOCKS, _BEFORE_HURRY, _BEFORE_DEADLOCK = 3, 32, 36
+"""Sweeps in a row in which no thread went on. In a hurry, a thread gets many tries at once."""
+_CROWD = 512
+"""The waiting threads that try again in a sweep. More would only slow a contended lock down."""
+_MOST_NESTED = 8
+"""Threads that have let others run on top of their stacks."""
 
 
 class Code(NamedTuple):
@@ -52,24 +63,13 @@ class Watcher(Protocol):
 
     def has_failed(self) -> bool: ...
 
-    def is_polling(self) -> bool:
-        """Whether, since it was last asked, threads have only read the same atomics as before."""
+    def polls_the_same_atomics(self) -> bool:
+        """Whether, since it was last asked, threads have used only the same atomics as before."""
         ...
 
 
 def _padded(size: int) -> int:
     return size + -size % PAGE_BYTES
-
-
-class _Block:
-    def __init__(self, threads: int) -> None:
-        self.board = np.zeros(tracing.TRACED_BOARD_WORDS, np.int64)
-        self.address, self.words = self.board.ctypes.data, self.board.data
-        self.states = self.board[tracing.STATES :].view(np.uint8)[:threads]
-        self.places = self.board[tracing.PLACES :][:threads]
-        self.grid_barrier: int | None = None
-        """The one that all its threads wait at."""
-        self.is_quiet = False
 
 
 class Schedule:
@@ -90,54 +90,83 @@ class Schedule:
         self._memory = np.zeros(self._most * sum(self._sizes) + PAGE_BYTES, np.uint8)
         start = _padded(self._memory.ctypes.data)
         self.addresses = range(start, start + self._most * sum(self._sizes))
-        self._running: list[_Block] = []
-        self._spare: list[_Block] = []
+        self._running: list[Block] = []
+        self._spare: list[Block] = []
+        self._style, self._nested = STYLES[seed % len(STYLES)], 0
+        self._log[tracing.DECAY] = (_COLD_VISITS * self._threads - 1).bit_length()
 
     def run(self, watcher: Watcher) -> Stuck | None:
-        wanted = self._most if self._code.grid_barriers else _AT_ONCE
-        quiet_sweeps = turns = in_vain = 0
+        """Sweeps over the running blocks until all have ended, or cannot."""
+        log, detector = self._log, DeadlockDetector(self._log, watcher.polls_the_same_atomics)
+        wanted = self._most if self._code.grid_barriers else self._style.blocks
+        quiet_sweeps = 0
         while self._running or self._unstarted:
             while self._unstarted and len(self._running) < wanted:
                 self._start(self._unstarted.pop())
             self._random.shuffle(self._running)
-            for block in self._running:
+            changes, log[tracing.HURRY] = log[tracing.CHANGES], quiet_sweeps >= _BEFORE_HURRY
+            for block in self._running if quiet_sweeps else self._due_blocks():
                 if (stuck := self._take_turn(block, watcher)) or watcher.has_failed():
                     return stuck
-            is_quiet = all(block.is_quiet for block in self._running)
-            turns += len(self._running) * -(-self._threads // _TRIES)
-            if ended := [b for b in self._running if b.words[tracing.SUMMARY] == DONE]:
+            if self._style.has_delays:
+                self._count_down_delays(has_changed=changes != log[tracing.CHANGES])
+            quiet_sweeps = quiet_sweeps + 1 if all(b.is_quiet for b in self._running) else 0
+            can_start = bool(self._unstarted) and wanted < self._most
+
+            if ended := [block for block in self._running if block.summary == DONE]:
                 self._spare += ended
-                self._running = [b for b in self._running if b.words[tracing.SUMMARY] != DONE]
-                turns = in_vain = 0
-            elif turns > _WINDOW:
-                turns, in_vain = 0, in_vain + 1 if watcher.is_polling() else 0
-                if in_vain and self._unstarted and wanted < self._most:
-                    wanted, in_vain = self._most, 0
-                elif in_vain > _PATIENCE:
-                    return Stuck(self._waiters(self._running), False, False, len(self._unstarted))
+                self._running = [block for block in self._running if block.summary != DONE]
+                detector.restart()
+            elif detector.ends_epoch(self._running):
+                if can_start and detector.is_suspicious:
+                    wanted = self._most
+                    detector.restart()
+                elif detector.finds_deadlock(self._running):
+                    return Stuck(waiters_in(self._running), False, False, len(self._unstarted))
+
             sites = {block.grid_barrier for block in self._running}
             if sites and None not in sites:
                 if len(sites) > 1:
-                    return Stuck(self._waiters(self._running), at_other_barriers=True)
+                    return Stuck(waiters_in(self._running), at_other_barriers=True)
                 watcher.note(0, sites.pop() or 0)
                 for block in self._running:
                     self._open_barrier(block)
-            elif is_quiet and self._unstarted and wanted < self._most:
-                wanted += 1
-            elif is_quiet:
-                quiet_sweeps += 1
-                is_idle = not any(b.words[tracing.SUMMARY] & SPINNING for b in self._running)
-                if quiet_sweeps > _IDLE_SWEEPS and is_idle:
-                    return Stuck(self._waiters(self._running), False, True, len(self._unstarted))
-                continue
-            quiet_sweeps = 0
+                quiet_sweeps = 0
+            elif can_start and quiet_sweeps >= _BEFORE_MORE_BLOCKS:
+                wanted = min(wanted + 1, self._most)
+            elif quiet_sweeps >= _BEFORE_DEADLOCK and self._are_all_idle():
+                return Stuck(waiters_in(self._running), False, True, len(self._unstarted))
         return None
+
+    def _due_blocks(self) -> list[Block]:
+        """While some blocks get on, only some of a crowd of waiting ones need to try again."""
+        most = max(1, _CROWD // self._threads)
+        if len(self._running) <= most:
+            return self._running
+        resting = {*[block for block in self._running if block.is_quiet][most:]}
+        return [block for block in self._running if block not in resting]
+
+    def _are_all_idle(self) -> bool:
+        """Whether every thread that can run is in a wait that has no state, and so no way out."""
+        return not any(block.summary & SPINNING for block in self._running)
+
+    def run_others(self, board: int, rank: int) -> None:
+        """Stands in for a yield where a thread cannot be suspended, as inside recursion."""
+        if self._nested == _MOST_NESTED:
+            return
+        own = next(block for block in self._running if block.address == board)
+        other = self._random.choice(self._running)
+        self._nested += 1
+        with own.running(rank):
+            self._resume(other, RUNNABLE, self._random.randint(1, self._threads))
+        self._nested -= 1
+        other.is_quiet = False
 
     def _start(self, number: int) -> None:
         if self._spare:
             block = self._spare.pop()
         else:
-            block, at = _Block(self._threads), self.addresses[len(self._running) * sum(self._sizes)]
+            block, at = Block(self._threads), self.addresses[len(self._running) * sum(self._sizes)]
             for word, size in zip(
                 (tracing.SHARED, tracing.DYNAMIC, tracing.FRAMES), self._sizes, strict=True
             ):
@@ -148,73 +177,94 @@ class Schedule:
             (number % width, number // width % height, number // width // height)
         ):
             block.words[tracing.POSITION + axis] = position
-        block.words[tracing.FIRST_THREAD], block.is_quiet = number * self._threads, False
+        block.reset(first_thread=number * self._threads)
         self._running.append(block)
         self._step(block, Step.START)
 
-    def _step(self, block: _Block, step: Step) -> None:
+    def _step(self, block: Block, step: Step) -> None:
         block.words[tracing.STEP] = step
         self._code.step(block.address)
 
-    def _resume(self, block: _Block, states: int, count: int) -> None:
+    def _resume(self, block: Block, states: int, count: int, order: int | None = None) -> None:
+        """Runs those of the first `count` threads at the address `order` that are in `states`."""
         words = block.words
         words[tracing.WANTED], words[tracing.RESUMED] = states, count
-        words[tracing.ORDER] = self._random.choice(self._order_addresses)
-        if block.is_quiet and len(waiting := np.flatnonzero(block.states & states)):
-            order = waiting.repeat(-(-_TRIES // len(waiting)))
-            words[tracing.ORDER], words[tracing.RESUMED] = order.ctypes.data, len(order)
+        words[tracing.ORDER] = order or self._random.choice(self._order_addresses)
         self._step(block, Step.RESUME)
 
-    def _open_barrier(self, block: _Block) -> None:
+    def _open_barrier(self, block: Block) -> None:
         words, block.grid_barrier, block.is_quiet = block.words, None, False
         words[cpu_launch.COUNT], words[cpu_launch.TALLY] = words[cpu_launch.TALLY], 0
         self._resume(block, AT_BARRIER, self._threads)
 
-    def _take_turn(self, block: _Block, watcher: Watcher) -> Stuck | None:
+    def _take_turn(self, block: Block, watcher: Watcher) -> Stuck | None:
         """Some rounds. The block is then quiet if all of its threads were run, and none went on."""
-        words, log, is_first = block.words, self._log, True
-        while (summary := words[tracing.SUMMARY]) and block.grid_barrier is None:
-            if watcher.has_failed() or not (is_first or self._random.getrandbits(2)):
-                return None
-            if summary == AT_BARRIER:
+        was_quiet, block.is_quiet = block.is_quiet, block.grid_barrier is not None
+        if self._style.has_delays and not (was_quiet or block.delay):
+            self._perhaps_delay(block)
+        has_moved = False
+        while block.summary and block.grid_barrier is None and not watcher.has_failed():
+            if has_moved and (self._style.is_lockstep or self._random.getrandbits(1)):
+                break
+            if block.summary == AT_BARRIER:
                 sites = block.places[block.states != DONE]
                 if (site := int(sites[0])) != sites.min() or site != sites.max():
-                    return Stuck(self._waiters([block]), at_other_barriers=True)
-                block.is_quiet = False
+                    return Stuck(waiters_in([block]), at_other_barriers=True)
                 if site in self._code.grid_barriers:
                     block.grid_barrier = site
-                    return None
-                watcher.note(words[tracing.FIRST_THREAD], site)
+                    break
+                watcher.note(block.words[tracing.FIRST_THREAD], site)
                 self._open_barrier(block)
             else:
-                before, words[cpu_launch.PROGRESS], log[tracing.CHANGED] = (
-                    block.states.tobytes(),
-                    0,
-                    0,
-                )
-                is_whole = block.is_quiet or self._random.getrandbits(1)
-                if summary & (SPINNING | IDLE):
-                    some = self._threads if is_whole else self._random.randint(1, self._threads)
-                    self._resume(block, SPINNING | IDLE, some)
-                if words[tracing.SUMMARY] & IN_WARP:
-                    self._step(block, Step.MEET)
-                has_moved = words[cpu_launch.PROGRESS] or log[tracing.CHANGED]
-                if not has_moved and before == block.states.tobytes():
-                    if is_whole:
-                        block.is_quiet = is_first
-                        return None
-                    continue
-                block.is_quiet = False
-            is_first = False
-        block.is_quiet = is_first and bool(summary)
+                is_whole = was_quiet or self._style.is_lockstep or not self._random.getrandbits(2)
+                if not self._run_round(block, is_whole=is_whole):
+                    if not (is_whole or block.delay):
+                        continue
+                    block.is_quiet = not (has_moved or block.delay)
+                    break
+            has_moved, was_quiet = True, False
         return None
 
-    @staticmethod
-    def _waiters(blocks: list[_Block]) -> list[Waiter]:
-        found: dict[int, Waiter] = {}
-        for block in sorted(blocks, key=lambda block: block.words[tracing.FIRST_THREAD]):
-            for rank in np.flatnonzero(block.states).tolist():
-                site = int(block.places[rank])
-                first = found.get(site, Waiter(site, block.words[tracing.FIRST_THREAD] + rank, 0))
-                found[site] = first._replace(threads=first.threads + 1)
-        return list(found.values())
+    def _run_round(self, block: Block, *, is_whole: bool) -> bool:
+        """Resumes all or some of the threads that can run, and says whether any went on."""
+        log, words = self._log, block.words
+        before = block.waits(), log[tracing.CHANGES], log[tracing.MOVES]
+        words[cpu_launch.PROGRESS] = 0
+        if block.summary & RUNNABLE:
+            self._resume_runnable(block, is_whole=is_whole)
+        if block.summary & IN_WARP:
+            self._step(block, Step.MEET)
+        after = block.waits(), log[tracing.CHANGES], log[tracing.MOVES]
+        return bool(words[cpu_launch.PROGRESS]) or before != after
+
+    def _resume_runnable(self, block: Block, *, is_whole: bool) -> None:
+        if block.delay:
+            count, address = block.undelayed
+            if count:
+                self._resume(block, RUNNABLE, count, address)
+        elif self._log[tracing.HURRY] and is_whole:
+            waiting = np.flatnonzero(block.states & RUNNABLE)
+            order = waiting.repeat(-(-TRIES // len(waiting)))
+            self._resume(block, RUNNABLE, len(order), order.ctypes.data)
+        else:
+            self._resume(block, RUNNABLE, self._threads if is_whole else self._some_threads())
+
+    def _some_threads(self) -> int:
+        """A log-uniform count, since fine interleavings need rounds of very few."""
+        return min(int((self._threads + 1) ** self._random.random()), self._threads)
+
+    def _perhaps_delay(self, block: Block) -> None:
+        """Holds up the whole block, or some of its threads, wherever they are."""
+        draw = self._random
+        # If most were delayed, none would be overtaken.
+        is_allowed = 2 * sum(bool(each.delay) for each in self._running) < len(self._running)
+        if is_allowed and draw.random() < _DELAY_CHANCE:
+            block.delay = int(_LONGEST_DELAY ** draw.random())
+            is_whole = self._threads == 1 or (len(self._running) > 1 and draw.getrandbits(1))
+            count = 0 if is_whole else draw.randrange(1, self._threads)
+            block.undelayed = count, draw.choice(self._order_addresses)
+
+    def _count_down_delays(self, *, has_changed: bool) -> None:
+        """While memory stays the same, the others may be waiting for these, so time runs faster."""
+        for block in self._running:
+            block.delay = max(block.delay - 1, 0) if has_changed else block.delay * 3 // 4

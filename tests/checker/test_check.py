@@ -13,7 +13,7 @@ import fencepost as fp
 from fencepost.algorithms import calling
 from fencepost.core import limits
 from fencepost.dialects import OrderedOp
-from fencepost.runtime.checker import schedule
+from fencepost.runtime.checker import deadlocks
 
 pytestmark = pytest.mark.compiles_once
 
@@ -225,7 +225,7 @@ def test_a_long_loop_over_atomics_is_no_deadlock(monkeypatch):
             i += 1
         out[0] = i
 
-    monkeypatch.setattr(schedule, "_WINDOW", 10)
+    monkeypatch.setattr(deadlocks, "_EPOCH_TRIES", 1 << 11)
     flags, out = np.zeros(200_000, np.int32), np.zeros(1, np.int64)
     flags[-1] = 1
     with fp.check():
@@ -241,7 +241,7 @@ def test_a_block_that_waits_together(monkeypatch):
         while not fp.block.any(fp.atomic.load(flag, 0)):
             pass
 
-    monkeypatch.setattr(schedule, "_WINDOW", 100)
+    monkeypatch.setattr(deadlocks, "_EPOCH_TRIES", 1 << 14)
     with fp.check():
         for setter in range(9):
             wait[9, 32](np.zeros(1, np.int32), setter)

@@ -10,6 +10,9 @@ builtin.module attributes {
     // CHECK: kernel.trace "turn
     // CHECK: kernel.spin
     %one = arith.constant 1 : i32
+    // Other threads may run before an atomic.
+    // CHECK:     kernel.trace "turn
+    // CHECK:     kernel.spin
     // A compare-exchange that fails is only a load. Each is traced once.
     // CHECK:     kernel.atomic.cmpxchg
     // CHECK:     kernel.trace "update acq_rel block 4 global - 0 flag"

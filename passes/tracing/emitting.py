@@ -1,0 +1,69 @@
+"""Builds the small pieces of IR with which a kernel talks to the race checker's scheduler."""
+
+from collections.abc import Iterator, Sequence
+
+from xdsl.dialects import arith
+from xdsl.dialects import complex as complex_dialect
+from xdsl.dialects.builtin import ComplexType, IntegerType, i1, i64
+from xdsl.ir import Attribute, SSAValue
+
+from ...core.tracing import Kind, Traced
+from ...dialects.arrays import ExtentOp, StrideOp
+from ...dialects.attributes import KernelArrayType, array_type, bits_of
+from ...dialects.builder import Builder
+from ...dialects.threads import SpinOp
+from ...dialects.tracing import TraceOp
+from ...dialects.vectors import AddressOp
+
+_MIXER = 0x2545F4914F6CDD1D
+"""An odd number with well-spread bits, from Vigna's xorshift*."""
+
+
+def note(ir: Builder, kind: Kind, first: SSAValue | int = 0, second: SSAValue | int = 0) -> TraceOp:
+    words = [ir.constant(word) if isinstance(word, int) else word for word in (first, second)]
+    return ir.add(TraceOp(Traced(kind), words))
+
+
+def is_turn(ir: Builder, interval: int, *, in_wait: bool = False) -> SSAValue:
+    """Whether to let others run. That holds at most once in `interval` times, or always for 0."""
+    return note(ir, Kind.TURN, int(in_wait), interval).results[0]
+
+
+def take_turns(ir: Builder, interval: int, *, in_wait: bool = False) -> None:
+    with ir.when(is_turn(ir, interval, in_wait=in_wait)):
+        ir.add(SpinOp())
+
+
+def _words(ir: Builder, values: Sequence[SSAValue]) -> Iterator[SSAValue]:
+    """All the bits of the values, in `i64`s. Those of an array are its address and layout."""
+    for value in values:
+        type: Attribute = value.type
+        if isinstance(type, KernelArrayType):
+            yield ir.value(AddressOp(value))
+            for axis in range(array_type(value).ndim):
+                yield from (ir.value(fact(value, axis)) for fact in (ExtentOp, StrideOp))
+        elif isinstance(type, ComplexType):
+            part: Attribute = type.parameters[0]
+            getters = complex_dialect.ReOp, complex_dialect.ImOp
+            yield from _words(ir, [ir.apply(get, value, to=part) for get in getters])
+        else:
+            bits = ir.bitcast(value, IntegerType(bits_of(type)))
+            yield ir.resize(bits, i64)
+            if bits_of(type) > 64:
+                yield ir.resize(ir.apply(arith.ShRUIOp, bits, ir.constant(64, bits.type)), i64)
+
+
+def differ(ir: Builder, olds: Sequence[SSAValue], news: Sequence[SSAValue]) -> SSAValue:
+    """Whether any bit differs."""
+    result = ir.constant(0, i1)
+    for old, new in zip(_words(ir, olds), _words(ir, news), strict=True):
+        result = ir.apply(arith.OrIOp, result, ir.compare("ne", old, new))
+    return result
+
+
+def hashed(ir: Builder, values: Sequence[SSAValue]) -> SSAValue:
+    result = ir.constant(0)
+    for word in _words(ir, values):
+        result = ir.apply(arith.MuliOp, ir.apply(arith.XOrIOp, result, word), ir.constant(_MIXER))
+        result = ir.apply(arith.XOrIOp, result, ir.apply(arith.ShRUIOp, result, ir.constant(32)))
+    return result

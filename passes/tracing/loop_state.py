@@ -1,0 +1,178 @@
+"""Finds the private state that decides what a loop does, by a backward slice of its body.
+
+A loop whose deciding state keeps changing is making progress. State such as a count of the tries,
+or the length of a back-off, changes too, but it cannot end a wait.
+"""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import i64
+from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
+
+from ...dialects.arrays import AllocOp, IndexOp, LoadOp
+from ...dialects.atomics import AtomicLoadOp, AtomicOp, FenceOp
+from ...dialects.builder import constant_value
+from ...dialects.call_graph import CallGraph, ops_in
+from ...dialects.cleanup import is_pure
+from ...dialects.control import BlockOp, ContinueOp, ExitOp, ForOp, IfOp, LoopOp, UnreachableOp
+from ...dialects.functions import CallOp, FuncOp, ReturnOp
+from ...dialects.messages import CheckOp, RaiseOp
+from ...dialects.threads import SpinOp, StackRoomOp
+from ...dialects.vectors import LoadVectorOp
+from ...dialects.waiting import repeats
+
+_WITHOUT_EFFECT = (
+    *(LoadOp, LoadVectorOp, AtomicLoadOp, FenceOp, IndexOp, AllocOp, CheckOp, RaiseOp, CallOp),
+    *(IfOp, ForOp, LoopOp, BlockOp, ExitOp, ReturnOp, UnreachableOp, SpinOp, StackRoomOp),
+)
+
+
+def has_effect(op: Operation) -> bool:
+    """Whether another thread, or the host, could tell that it ran. A call is judged by its body."""
+    return not (isinstance(op, _WITHOUT_EFFECT) or is_pure(type(op)))
+
+
+def carried(loop: ForOp | LoopOp) -> list[SSAValue]:
+    """The arguments of the body for which each `kernel.continue` gives a value."""
+    return list(loop.body.block.args[isinstance(loop, ForOp) :])
+
+
+class Counter(NamedTuple):
+    step: int
+    values: frozenset[SSAValue]
+    """The counter before and after its step."""
+
+
+def counters_of(loop: ForOp | LoopOp) -> dict[SSAValue, Counter]:
+    """The arguments of the body that every iteration changes by the same constant."""
+    found: dict[SSAValue, Counter] = {}
+    if isinstance(loop, ForOp) and (step := constant_value(loop.step)):
+        found[loop.body.block.args[0]] = Counter(step, frozenset(loop.body.block.args[:1]))
+    ends = repeats(loop)
+    for at, argument in enumerate(carried(loop)):
+        following = [repeat.values[at] for repeat in ends]
+        steps = {_step_from(argument, value) for value in following}
+        if argument.type == i64 and len(steps) == 1 and (step := steps.pop()):
+            found[argument] = Counter(step, frozenset([argument, *following]))
+    return found
+
+
+def _step_from(old: SSAValue, new: SSAValue) -> int | None:
+    op = new.owner
+    if isinstance(op, arith.AddiOp | arith.SubiOp) and op.lhs is old:
+        step = constant_value(op.rhs)
+        return step and (step if isinstance(op, arith.AddiOp) else -step)
+    return None
+
+
+def _is_followed_by_a_raise(op: Operation | None) -> bool:
+    while op and (op := op.next_op) and is_pure(type(op)):
+        pass
+    return isinstance(op, RaiseOp)
+
+
+class Slice:
+    """The arguments of a loop's body on which its exits and its effects depend.
+
+    It leaves out those that only choose which atomic is polled, since the checker watches the
+    addresses themselves. Unless `raising`, it also leaves out the exits that raise an exception.
+    """
+
+    def __init__(
+        self,
+        graph: CallGraph,
+        loop: ForOp | LoopOp,
+        with_effects: Collection[FuncOp],
+        *,
+        raising: bool,
+    ) -> None:
+        self._loop, body = loop, ops_in(loop.body.block)
+        self._inside, self._counters = {loop, *body}, counters_of(loop)
+        self._exits: dict[Operation | None, list[ExitOp]] = {}
+        for op in body:
+            if isinstance(op, ExitOp):
+                self._exits.setdefault(op.target(), []).append(op)
+        self.moduli: dict[tuple[SSAValue, int], None] = {}
+        """The counters that matter only modulo a constant, as in `if tries % 64 == 0`."""
+        self._seen: set[Operation | SSAValue] = set()
+        self._pending: list[Operation | SSAValue] = []
+        for op in body:
+            if has_effect(op) or (isinstance(op, CallOp) and graph.callee(op) in with_effects):
+                self._pending += [op, *_inputs(op)]
+            elif isinstance(op, CheckOp) and raising:
+                self._pending += [op, op.condition]
+            elif isinstance(op, ReturnOp) or (isinstance(op, RaiseOp) and raising):
+                self._pending.append(op)
+            elif isinstance(op, ExitOp) and self._leaves(op):
+                self._pending += [op] if raising or not _is_followed_by_a_raise(op.target()) else []
+        if isinstance(loop, ForOp) and (raising or not _is_followed_by_a_raise(loop)):
+            self._pending.append(loop.body.block.args[0])
+        while self._pending:
+            if (item := self._pending.pop()) not in self._seen:
+                self._seen.add(item)
+                if isinstance(item, Operation):
+                    self._follow_control(item)
+                else:
+                    self._follow_data(item)
+        self.arguments = [each for each in loop.body.block.args if each in self._seen]
+
+    def _leaves(self, op: ExitOp) -> bool:
+        if op.target() is self._loop:
+            return not isinstance(op, ContinueOp)
+        return op.target() not in self._inside
+
+    def _follow_control(self, op: Operation) -> None:
+        """Adds what decides whether `op` runs, and which of the ops inside it do."""
+        exits = self._exits.get(op, [])  # each may pass over those, or decide how often they run
+        if op is self._loop:
+            self._pending += [each for each in exits if isinstance(each, ContinueOp)]
+            return
+        if isinstance(op, IfOp):
+            self._pending.append(op.condition)
+        else:
+            self._pending += exits
+        if isinstance(op, ForOp):
+            self._pending += [op.start, op.stop, op.step]
+        if parent := op.parent_op():
+            self._pending.append(parent)
+
+    def _follow_data(self, value: SSAValue) -> None:
+        op = value.op if isinstance(value, OpResult) else value.owner.parent_op()
+        if op is None or op not in self._inside:
+            return
+        exits = self._exits.get(op, [])
+        if isinstance(value, BlockArgument):
+            at = value.index - isinstance(op, ForOp)
+            if isinstance(op, ForOp | LoopOp) and at >= 0:
+                self._add_values([x for x in exits if isinstance(x, ContinueOp)], at)
+                self._pending.append(op.initial[at])
+            elif isinstance(op, ForOp):
+                self._pending += [op.start, op.step]
+        elif isinstance(value, OpResult) and isinstance(op, IfOp | BlockOp | ForOp | LoopOp):
+            at = value.index
+            ends = [x for x in exits if isinstance(op, ForOp) or not isinstance(x, ContinueOp)]
+            self._add_values(ends, at)
+            self._pending += [op.initial[at]] if isinstance(op, ForOp) else []
+        elif not self._note_modulus(op):
+            self._pending += _inputs(op)
+
+    def _add_values(self, exits: list[ExitOp], at: int) -> None:
+        self._pending += [*exits, *(each.values[at] for each in exits)]
+
+    def _note_modulus(self, op: Operation) -> bool:
+        if not isinstance(op, arith.RemSIOp | arith.RemUIOp | arith.AndIOp):
+            return False
+        counter = next((c for c, facts in self._counters.items() if op.lhs in facts.values), None)
+        constant = constant_value(op.rhs)
+        if counter is None or constant is None or not 0 < constant < 1 << 62:
+            return False
+        modulus = 1 << constant.bit_length() if isinstance(op, arith.AndIOp) else constant
+        self.moduli[counter, modulus] = None
+        return True
+
+
+def _inputs(op: Operation) -> list[SSAValue]:
+    """Its operands, less the address of an atomic."""
+    return list(op.operands[1 + len(op.indices) if isinstance(op, AtomicOp) else 0 :])

@@ -1,0 +1,196 @@
+"""Makes loops tell the race checker whether they are making progress, or only waiting."""
+
+from collections.abc import Collection
+from functools import cached_property
+
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import i64
+from xdsl.ir import Operation, OpResult, SSAValue
+
+from ...core import tracing
+from ...core.tracing import Kind
+from ...core.types import INT64, ArrayType, Space
+from ...dialects.arrays import AccessOp, AllocOp
+from ...dialects.atomics import AtomicRmwOp
+from ...dialects.builder import Builder, constant_value
+from ...dialects.call_graph import CallGraph, ops_in
+from ...dialects.cleanup import is_pure
+from ...dialects.control import BreakOp, ContinueOp, ExitOp, ForOp, LoopOp
+from ...dialects.functions import CallOp, FuncOp
+from ...dialects.messages import ExceptionOp
+from ...dialects.vectors import AddressOp
+from ...dialects.waiting import leaves, may_be_a_poll, waiting_loops
+from .emitting import differ, hashed, note
+from .loop_state import Slice, carried, counters_of, has_effect
+
+_MARGIN = 2
+"""A counter may be compared before or after its step, and with `<` or `<=`. So a bound still
+applies for this many steps past it, and a skip stops this many steps short of it."""
+
+
+def functions_with_effects(graph: CallGraph) -> set[FuncOp]:
+    return graph.reaching(has_effect)
+
+
+def polling_exchanges(graph: CallGraph) -> set[Operation]:
+    """Those that try to take a lock with a value of the thread's own, such as its number.
+
+    They change memory at each try, and yet the thread only waits.
+    """
+    found: set[Operation] = set()
+    for loop in waiting_loops(graph):
+        for op in ops_in(loop.body.block):
+            is_try = isinstance(op, AtomicRmwOp) and may_be_a_poll(op) and op.result.first_use
+            if is_try and _innermost_loop(op) is loop and _is_invariant(op.operands[-1], loop):
+                found.add(op)
+    return found
+
+
+def _innermost_loop(op: Operation) -> Operation | None:
+    parent = op.parent_op()
+    while parent and not isinstance(parent, ForOp | LoopOp):
+        parent = parent.parent_op()
+    return parent
+
+
+def _is_invariant(value: SSAValue, loop: Operation) -> bool:
+    pending, seen = [value], set[SSAValue]()
+    while pending:
+        if (value := pending.pop()) not in seen and loop.is_ancestor(value.owner):
+            if not (isinstance(value, OpResult) and is_pure(type(value.op))):
+                return False
+            seen.add(value)
+            pending += value.op.operands
+    return True
+
+
+def _is_signed_comparison(op: Operation) -> bool:
+    """An unsigned one would also change its outcome where the counter passes zero."""
+    if not isinstance(op, arith.CmpiOp):
+        return False
+    return not arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data].startswith("u")
+
+
+class LoopWatch:
+    """Instruments one loop of the kernel. It `waits` if what it reads atomically could end it.
+
+    Each iteration reports a hash of its deciding state, in which the checker looks for a cycle. If
+    only a counter would end a wait, it also reports the tries that are left, which may be skipped.
+    """
+
+    def __init__(
+        self,
+        graph: CallGraph,
+        loop: ForOp | LoopOp,
+        with_effects: Collection[FuncOp],
+        *,
+        waits: bool,
+    ) -> None:
+        self._loop, self._counters = loop, counters_of(loop)
+        # An argument that has no use may be undefined.
+        self._used = [each for each in carried(loop) if each.first_use]
+        self._state: list[SSAValue] = [
+            *loop.body.block.args[: isinstance(loop, ForOp)],
+            *self._used,
+        ]
+        self._moduli: list[tuple[SSAValue, int]] = []
+        self._bounded: SSAValue | None = None
+        """The counter that alone can end the wait."""
+        self._bounds: list[SSAValue] = []
+        self._hidden_effects: list[Operation] = []
+        """Those that change no memory which the checker watches, such as a print or a barrier."""
+        if not waits:
+            return
+        # A counter that only leads to an exception is a timeout, which does not end a deadlock.
+        some, every = (Slice(graph, loop, with_effects, raising=r) for r in (False, True))
+        index = loop.body.block.args[0] if isinstance(loop, ForOp) else None
+        timeouts = {*self._counters, index} - {*some.arguments}
+        self._state = [each for each in every.arguments if each not in timeouts]
+        self._moduli = list(every.moduli)
+        counters = [each for each in self._state if each in self._counters]
+        self._bounds = self._bounds_of(counters[0]) if counters else []
+        self._bounded = counters[0] if self._bounds else None
+        self._hidden_effects = [
+            op
+            for op in ops_in(loop.body.block)
+            if (has_effect(op) and not isinstance(op, AccessOp))
+            or (isinstance(op, CallOp) and graph.callee(op) in with_effects)
+        ]
+
+    def _bounds_of(self, counter: SSAValue) -> list[SSAValue]:
+        """What the counter is compared with; or nothing, if the body has another use for it."""
+        loop, (step, values) = self._loop, self._counters[counter]
+        is_index = counter not in carried(loop)
+        if not is_index and (abs(step) != 1 or isinstance(loop, ForOp)):
+            return []
+        bounds = [loop.stop] if isinstance(loop, ForOp) else []
+        ordered = sorted(values, key=lambda value: value is not counter)
+        for use in (use for value in ordered for use in value.uses):
+            op = use.operation
+            if isinstance(op, ContinueOp) and op.target() is loop:
+                if is_index or carried(loop)[use.index] is not counter:
+                    return []
+            elif _is_signed_comparison(op) and not is_index:
+                bounds.append(bound := op.operands[1 - use.index])
+                if constant_value(bound) is None and loop.is_ancestor(bound.owner):
+                    return []
+            elif not (
+                isinstance(op, ExceptionOp)
+                or (isinstance(op, ExitOp) and leaves(op, loop))
+                or (op.results and op.results[0] in values)
+            ):
+                return []
+        return bounds
+
+    @cached_property
+    def _record(self) -> SSAValue:
+        """The address of the loop's record. Asking for it adds the ops that set the record up."""
+        ir = Builder.before(self._loop)
+        memory = ir.value(AllocOp(ArrayType.dense(INT64, (tracing.LOOP_WORDS,), Space.LOCAL)))
+        record = ir.value(AddressOp(memory))
+        note(ir, Kind.ENTER_LOOP, record)
+        if self._bounded and (first := self._loop.body.block.first_op):
+            note(Builder.before(first), Kind.BEGIN_TRY, record)
+            for op in self._hidden_effects:  # an iteration that has one cannot be skipped
+                note(Builder.before(op), Kind.CHANGE, 1, 1)
+        return record
+
+    def note_repeat(self, ir: Builder, repeat: ExitOp) -> None:
+        loop = self._loop
+        following = dict[SSAValue, SSAValue](zip(carried(loop), repeat.values, strict=True))
+        if self._bounded:
+            self._offer_to_skip(ir, repeat, self._bounded, following)
+        if isinstance(loop, ForOp) and loop.body.block.args[0] in self._state:
+            return  # it never has the same state twice
+        state = [following[each] for each in self._state]
+        for counter, modulus in self._moduli:
+            value = following.get(counter, counter)
+            state.append(ir.apply(arith.RemSIOp, value, ir.constant(modulus)))
+        note(ir, Kind.REPEAT, self._record, hashed(ir, state))
+
+    def _offer_to_skip(
+        self, ir: Builder, repeat: ExitOp, counter: SSAValue, following: dict[SSAValue, SSAValue]
+    ) -> None:
+        step, now = self._counters[counter].step, following.get(counter, counter)
+        # Unsigned, so that a bound which the counter has passed is as good as none.
+        tries = ir.constant(-1)
+        for given in self._bounds:
+            known = constant_value(given)  # which may be out of reach, inside a branch
+            bound = given if known is None else ir.constant(known)
+            distance = ir.apply(arith.SubiOp, *((bound, now) if step > 0 else (now, bound)))
+            distance = ir.apply(arith.DivUIOp, distance, ir.constant(abs(step)))
+            tries = ir.apply(
+                arith.MinUIOp, tries, ir.apply(arith.AddiOp, distance, ir.constant(_MARGIN))
+            )
+        others = [each for each in self._used if each is not counter]
+        has_changed = differ(ir, others, [following[each] for each in others])
+        is_near = ir.compare("ule", tries, 2 * _MARGIN)
+        tries = ir.select(ir.apply(arith.OrIOp, has_changed, is_near), ir.constant(0, i64), tries)
+        skips = note(ir, Kind.SKIP_TRIES, self._record, tries).results[0]
+        if isinstance(self._loop, ForOp):
+            with ir.when(skips):
+                ir.add(BreakOp(repeat.values))
+            return
+        jump = ir.apply(arith.SubiOp, tries, ir.constant(2 * _MARGIN))
+        later = ir.apply(arith.AddiOp if step > 0 else arith.SubiOp, now, jump)
+        repeat.operands[carried(self._loop).index(counter)] = ir.select(skips, later, now)
