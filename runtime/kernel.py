@@ -229,7 +229,10 @@ class Kernel(Launchable, Generic[P]):
         if bound[0] == CPU and not self._is_traced:
             self._note_cpu((*arguments, *keywords.values()))
         device = get_device(bound[0])
-        loaded = _load_checked(artifact, device) if self._is_traced else device.load(artifact)
+        if self._is_traced:
+            loaded = _load_checked(artifact, device, self._pipeline)
+        else:
+            loaded = device.load(artifact)
         known = self._specialisations
         causes = [each.guard(function, arguments, keywords) for each in known]
         kept = _not_superseded(known, causes)[: _MOST_SPECIALISATIONS - 1]
@@ -270,8 +273,9 @@ class Kernel(Launchable, Generic[P]):
         return get_device(place or next(found, None))
 
 
-def _load_checked(artifact: Artifact, device: Device) -> Loaded:
-    return importlib.import_module(".checker.loader", __package__).CheckedKernel(artifact, device)
+def _load_checked(artifact: Artifact, device: Device, pipeline: Pipeline) -> Loaded:
+    loader = importlib.import_module(".checker.loader", __package__)
+    return loader.CheckedKernel(artifact, device, pipeline)
 
 
 def _not_superseded(known: list[_Specialisation], causes: list[Any]) -> list[_Specialisation]:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from ...compiler.job import Artifact
+from ...compiler.pipeline import Pipeline
 from ...core import limits, tracing
 from ...core.tracing import Kind, Traced
 from ...core.types import Space
-from ..checking import count_fault, count_launch, current_check
+from ..checking import count_fault, count_launch, current_check, foreign_passes
 from ..cpu.loader import CpuKernel, Running
 from ..device import Config, Device
 from ..foreign import require_unmoved
@@ -27,9 +28,9 @@ _WRITING = (*tracing.PLAIN_WRITES, *tracing.ATOMIC_WRITES)
 class CheckedKernel(CpuKernel):
     """It takes the arrays of `device`."""
 
-    def __init__(self, artifact: Artifact, device: Device) -> None:
+    def __init__(self, artifact: Artifact, device: Device, pipeline: Pipeline) -> None:
         super().__init__(artifact, IMPORTS)
-        self._device, self._passes = device, list[str]()
+        self._device, self._passes = device, foreign_passes(pipeline)
         self._sites = [
             Traced.parse(site.help) if site.exception == tracing.SITE else None
             for site in artifact.sites
