@@ -3,10 +3,10 @@
 What is not exported here, from `fencepost.dialects` or from `fencepost.passes` is private.
 """
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
 from fencepost.core import familiar as _familiar
+from fencepost.core import forking as _forking
 from fencepost.core import hooks as _hooks
 
 if TYPE_CHECKING:
@@ -171,9 +171,9 @@ if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 
     def __getattr__(name: str) -> Any:
         if name in _MODULES:
-            value = importlib.import_module(_MODULES[name], __name__)
+            value = _forking.lazy_import(_MODULES[name], __name__)
         elif name in _HOMES:
-            value = getattr(importlib.import_module(_HOMES[name], __name__), name)
+            value = getattr(_forking.lazy_import(_HOMES[name], __name__), name)
         else:
             raise _familiar.missing("module 'fencepost'", __name__, name)
         globals()[name] = value
@@ -181,11 +181,11 @@ if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 
 
 def _render_report(artifact: Any) -> str:
-    return importlib.import_module(".report.page", __name__).render(artifact)
+    return _forking.lazy_import(".report.page", __name__).render(artifact)
 
 
 def _describe_foreign(value: Any) -> Any:
-    _hooks.describe_foreign = importlib.import_module(".runtime.foreign", __name__).describe
+    _hooks.describe_foreign = _forking.lazy_import(".runtime.foreign", __name__).describe
     return _hooks.describe_foreign(value)
 
 

@@ -1,6 +1,5 @@
 """A job's artifact, from the disk cache or else from the compiler."""
 
-import importlib
 import threading
 from collections import Counter
 from collections.abc import Generator
@@ -8,6 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from ..core import settings
+from ..core.forking import lazy_import
 from .job import Artifact, Job, SavedIr
 
 
@@ -31,11 +31,11 @@ def _count(name: str) -> None:
 
 
 def driver() -> Any:
-    return importlib.import_module(".driver", __package__)  # xDSL and LLVM are slow to import
+    return lazy_import(".driver", __package__)  # xDSL and LLVM are slow to import
 
 
 def _cache() -> Any:
-    return importlib.import_module(".cache.kernels", __package__)
+    return lazy_import(".cache.kernels", __package__)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ..core import settings
 from ..core.diagnostics import Diagnostic, listing
 from ..core.errors import CompileError, Error, refusal
+from ..core.forking import COMPILING
 from ..core.geometry import WARP_SIZE
 from ..core.reads import Interface, ReadLog
 from ..core.results import ResultType
@@ -65,7 +66,7 @@ class _OutputError(Exception):
 def _compiling(name: str, suspects: Iterable[str]) -> Generator[None]:
     """Turns whatever else goes wrong into a `CompileError`."""
     try:
-        with deep_stack():
+        with COMPILING, deep_stack():
             yield
     except Error:
         raise
@@ -97,9 +98,9 @@ def run(job: Job) -> Artifact:
     name = _name_of(job)
     dump = Dump(folder, name) if (folder := settings.dump_folder()) else None
     observers = [each for each in (job.observer, dump and dump.stage) if each]
-    if isinstance(job.source, SavedIr) and job.source.file == "<ir>":  # so that errors can quote it
-        linecache.cache["<ir>"] = (0, None, job.source.text.splitlines(keepends=True), "<ir>")
     with _compiling(name, _suspects(job.source, job.pipeline)):
+        if isinstance(job.source, SavedIr) and job.source.file == "<ir>":  # errors will quote it
+            linecache.cache["<ir>"] = (0, None, job.source.text.splitlines(keepends=True), "<ir>")
         artifact = _run(dataclasses.replace(job, readable=True) if dump else job, name, observers)
     if dump:
         dump.machine_code(artifact)
@@ -114,7 +115,7 @@ def check(job: Job) -> Interface:
 
 def prepare_library(target: Target, store: Store) -> int:
     """Puts the target's device library in the cache, and says how many functions it has."""
-    with deep_stack():
+    with COMPILING, deep_stack():
         return FAMILIES[target.family].prepare_library(LibraryCache(store, strict=True))
 
 
@@ -127,6 +128,8 @@ def _lower(job: Job, observers: list[_Observer]) -> _Input:
     saved = job.source if isinstance(job.source, SavedIr) else None
     given = _from_text(saved) if saved else _from_python(job)
     module = given.module
+    job.found.clear()
+    job.found.update(enumerate(() if saved else given.log.objects))
     _retarget(module, job.target if isinstance(job.target, Target) else job.target(given.interface))
 
     users = [e.instance for e in entries_of(job.pipeline) if not is_ours(instance_of(e))]
@@ -135,6 +138,7 @@ def _lower(job: Job, observers: list[_Observer]) -> _Input:
     if not header.is_lowered(module):
         raise refusal("E0505", "the pipeline did not lower the kernel", "end it in `lower-to-llvm`")
     watch.record(given.log)
+    job.found.update(enumerate(() if saved else given.log.objects))
     added = [p for p in header.layout_of(module).parameters if p.name not in given.parameters]
     names = [p.name for p in added]
     given.parameters.update(read_parameters(given.log, added, header.signature_of(module), names))

@@ -56,6 +56,11 @@ class Job:
     """Is shown each stage as soon as it is there, so also those before a failure."""
     array_types: Mapping[str, ArrayType] = field(default_factory=dict[str, ArrayType])
     """More general types than the examples have, by each array's path."""
+    found: dict[int, Any] = field(default_factory=dict[int, Any])
+    """Is filled with the host object that each read found, by the read's index.
+
+    Another thread may rebind a name at any time, and the code is right for these objects.
+    """
 
 
 @dataclass(frozen=True, eq=False, repr=False)

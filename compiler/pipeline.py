@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..core import limits
 from ..core.diagnostics import listing, suggestion
 from ..core.errors import refusal
+from ..core.forking import lazy_import
 from ..core.pipeline_text import PassText, parse_pipeline
 
 if TYPE_CHECKING:
@@ -159,7 +159,7 @@ def entries_of(pipeline: Pipeline) -> tuple[Entry, ...]:
 
 
 def _registry() -> Any:
-    return importlib.import_module(".registry", __package__)  # xDSL is slow to import
+    return lazy_import(".registry", __package__)  # xDSL is slow to import
 
 
 def _from_text(text: PassText, known: Sequence[Any]) -> Entry:

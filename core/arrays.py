@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import hooks
+from . import hooks, limits
 from .dtypes import UnsupportedDtypeError, element_type
 from .types import ArrayType, ElementType, alignment_of
 
@@ -95,6 +95,11 @@ def _type_at(
     element: ElementType,
     readonly: bool,
 ) -> ArrayType:
+    if max(shape, default=0) > limits.EXTENT or math.prod(shape) * element.size >= 2**63:
+        raise UnsupportedDtypeError(
+            f"an array of shape {shape} is too large",
+            "a kernel takes at most 2**62 elements along an axis, and fewer than 2**63 bytes",
+        )
     # The stride of an axis with at most one element is never used, so it may be called anything.
     empty = 0 in shape
     used = [None if empty or n == 1 else stride for n, stride in zip(shape, strides, strict=True)]

@@ -13,6 +13,7 @@ from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
+from .annotations import annotations_of
 from .reads import Step
 
 _PARAMETER = inspect.Parameter
@@ -83,7 +84,7 @@ def marked_parameters(function: FunctionType, mark: str) -> list[str]:
                 return is_marked(eval(text, function.__globals__, {}), depth + 1)
         return False
 
-    return [name for name, hint in function.__annotations__.items() if is_marked(hint, 0)]
+    return [name for name, hint in annotations_of(function).items() if is_marked(hint, 0)]
 
 
 def parse_path(path: str) -> tuple[str, list[tuple[Step, Any]]] | None:

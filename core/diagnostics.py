@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote
 
+from .forking import lazy_import
+
 _MOST_CALLS_SHOWN = 12
 _LONGEST_LINE = 200
 
@@ -148,8 +150,7 @@ def path_in_assembly(path: str) -> str:
 
 def suggestion(word: str, choices: Iterable[str]) -> str | None:
     """The help line for a misspelt `word`, if one of `choices` is near it."""
-    import difflib  # noqa: PLC0415 (only errors need it, and every program starts sooner without)
-
+    difflib = lazy_import("difflib")  # only errors need it, and every program starts sooner without
     nearest = difflib.get_close_matches(word, list(choices), n=1)
     return f"did you mean `{nearest[0]}`?" if nearest else None
 

@@ -5,13 +5,14 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from .annotations import ANNOTATE
 from .libraries import is_known_by_name, is_library
 
 BUILT_IN = (
     *(types.BuiltinFunctionType, types.WrapperDescriptorType, types.MethodDescriptorType),
     *(types.MemberDescriptorType, types.GetSetDescriptorType, types.ClassMethodDescriptorType),
 )
-_ONLY_WHILE_DEFINING = ("__init__", "_generate_next_value_")
+_ONLY_WHILE_DEFINING = ("__init__", "_generate_next_value_", ANNOTATE)
 
 
 def special_methods(cls: type[enum.Enum]) -> Iterator[tuple[str, Any]]:

@@ -3,9 +3,9 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
+from .forking import cached_property
 from .types import ArrayType, ParameterType
 
 STATUS_SLOTS = "QQ"

@@ -24,8 +24,17 @@ STEPS = 500_000
 INLINED_OPS = 200_000
 """Ops copied by inlining."""
 
+COOPERATING_OPS = 8192
+"""Barriers, warp operations and waits in a kernel, after unrolling and inlining."""
+
 CONSTANT_SIZE = 65_536
 """Bits of a compile-time integer, and characters of a compile-time string."""
+
+MODULAR_POWER_BITS = 8192
+"""Of the exponent and the modulus of a compile-time `pow`, whose time grows as the cube of this."""
+
+EXACT_OPERATORS = 256
+"""Operators in a formula of Python ints whose remainder is computed exactly."""
 
 MESSAGE_WORDS = 32
 """Run-time numbers in one `print` or exception; a complex number counts twice."""
@@ -44,6 +53,9 @@ PIPELINE_SIZE = 1 << 16
 
 WATCHED = 4096
 """Functions, attributes and items that a launch checks on behalf of users' passes and builtins."""
+
+EXTENT = 1 << 62
+"""Elements along one axis of an array. The passes rely on it to show that an index cannot wrap."""
 
 RANK = 64
 """Axes of the shape that a kernel is launched over, as for NumPy's arrays."""

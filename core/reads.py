@@ -112,6 +112,10 @@ class ReadLog:
         """Like `read`, but what comes from an unwatched object is not watched either."""
         return parent and self.read(parent, step, key, path, found)
 
+    def first_found(self, read: Read | None, found: Any) -> Any:
+        """What `read` found when it was first made. A name may have been rebound since then."""
+        return self.objects[read.index] if read else found
+
     def expect(self, read: Read | None, check: Check, expected: Any) -> None:
         """Makes every launch check what `read` finds."""
         if read is None or read.check is check:

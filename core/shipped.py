@@ -3,10 +3,11 @@
 import io
 import linecache
 import os
-import threading
 import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+from .forking import NO_FORK
 
 NO_FILE = "<dynamic-code>"
 """The file name that cloudpickle, from 3.1.3 on, gives all the code that it sends."""
@@ -14,7 +15,6 @@ NO_FILE = "<dynamic-code>"
 _texts: dict[str, dict[str, None]] = {}
 """One name may have had several, newest last. Only one that gives a function's bytecode is used."""
 _MOST_VERSIONS = 16
-_lock = threading.Lock()
 
 hints = weakref.WeakKeyDictionary[type, Mapping[str, Any]]()
 """What the annotations of each class meant to its sender, if some of them are strings."""
@@ -27,7 +27,7 @@ def _remember(filename: str, text: str) -> None:
 
 def receive(sources: Mapping[str, str]) -> None:
     for filename, text in sources.items():
-        with _lock:
+        with NO_FORK:
             earlier = [known for known in _texts.pop(filename, ()) if known != text]
             _texts[filename] = dict.fromkeys([*earlier[-_MOST_VERSIONS:], text])
         if not os.path.isfile(filename):
@@ -36,7 +36,7 @@ def receive(sources: Mapping[str, str]) -> None:
 
 def versions(filename: str) -> list[str]:
     """The texts that were received under this name, newest first."""
-    with _lock:
+    with NO_FORK:
         return [*reversed(_texts.get(filename, {}))]
 
 
@@ -44,7 +44,7 @@ def without_files() -> list[tuple[str, str]]:
     """The name and text of all that was received, then of each notebook cell, newest first."""
     entries: list[tuple[str, Any]] = [*linecache.cache.copy().items()]
     cells = [(name, "".join(e[2])) for name, e in entries if len(e) == 4 and e[1] is None]
-    with _lock:
+    with NO_FORK:
         received = [(name, text) for name, texts in _texts.items() for text in texts]
     return [*dict.fromkeys(reversed(cells + received))]
 

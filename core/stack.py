@@ -1,34 +1,58 @@
-"""Room on Python's stack for the compiler, which recurses as deeply as its input nests."""
+"""Room on Python's stack for the compiler, which recurses as deeply as its input nests.
 
-import gc
-import os
+`sys.setrecursionlimit` would change the limit of every thread, and on Python 3.11 another thread's
+runaway recursion would then overflow its C stack. So this raises the calling thread's own count of
+the frames that it has left, which `PyThreadState` keeps next to a copy of the limit.
+"""
+
+import ctypes
+import functools
 import sys
 import threading
 from collections.abc import Generator
 from contextlib import contextmanager
 
-_EXTRA_FRAMES = 50_000
-"""Enough for anything within `limits`."""
+_FRAMES = 8_000
+"""Enough for one function or one module within `limits`, and few enough for a C stack of 8 MiB."""
+_MOST_FRAMES = 50_000
+"""Added in all, for helpers that are being specialised inside one another."""
+_SEARCHED_INTS = 20
 
-_lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire,
-    after_in_parent=_lock.release,
-    after_in_child=_lock._at_fork_reinit,  # pyright: ignore
+_thread_state = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_int))(
+    ("PyThreadState_Get", ctypes.pythonapi)
 )
+
+
+class _Added(threading.local):
+    frames = 0
+
+
+_added = _Added()
+
+
+@functools.cache
+def _counter() -> int:
+    """Which int of the thread's state it is. No offset is assumed: it is found by a trial call."""
+    state = _thread_state()
+    here = state[:_SEARCHED_INTS]
+    deeper = (lambda: state[:_SEARCHED_INTS])()  # noqa: PLC3002 (the call is what is measured)
+    (position,) = (
+        i
+        for i in range(_SEARCHED_INTS - 1)
+        if deeper[i] == here[i] - 1 and here[i + 1] == sys.getrecursionlimit()
+    )
+    return position
 
 
 @contextmanager
 def deep_stack() -> Generator[None]:
-    """Raises the recursion limit, which is the whole process's, for one thread at a time."""
-    with _lock:
-        limit, collecting = sys.getrecursionlimit(), gc.isenabled()
-        sys.setrecursionlimit(limit + _EXTRA_FRAMES)
-        # IR is a large cyclic graph that stays alive, so collecting meanwhile only costs time.
-        gc.disable()
-        try:
-            yield
-        finally:
-            sys.setrecursionlimit(limit)
-            if collecting:
-                gc.enable()
+    """Lets this thread go some thousands of frames deeper than it is now."""
+    state, counter = _thread_state(), _counter()
+    more = max(0, min(_FRAMES - state[counter], _MOST_FRAMES - _added.frames))
+    state[counter] += more
+    _added.frames += more
+    try:
+        yield
+    finally:
+        _added.frames -= more
+        state[counter] -= more

@@ -4,6 +4,7 @@ import functools
 import sys
 import typing
 from collections.abc import Callable, Mapping, Sequence, Sized
+from types import MappingProxyType
 from typing import Any
 
 from .libraries import original
@@ -44,7 +45,9 @@ def cell(function: Any, position: int) -> Any:
         return MISSING
 
 
-def _length(container: Any) -> Any:
+def length(container: Any) -> Any:
+    if type(container) is MappingProxyType:  # in a class, Python 3.14 adds this entry at any time
+        return len(container) - ("__annotations_cache__" in container)  # pyright: ignore
     return len(container) if isinstance(container, Sized) else MISSING
 
 
@@ -75,7 +78,7 @@ NAMES: Mapping[str, Any] = {
     "hints": _hints,
     "is_subclass": is_subclass,
     "item": _item,
-    "length": _length,
+    "length": length,
     "modules": sys.modules,
     "original": _original,
 }

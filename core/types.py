@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
+
+from .forking import cached_property, lazy_import
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +60,7 @@ class ScalarType:
     @cached_property
     def dtype(self) -> np.dtype[Any]:
         if self is BFLOAT16:
-            import ml_dtypes  # noqa: PLC0415 (few programs need it, and it is slow to import)
-
-            return np.dtype(ml_dtypes.bfloat16)
+            return np.dtype(lazy_import("ml_dtypes").bfloat16)  # it is slow to import
         return np.dtype(self.strong.name)
 
     def __repr__(self) -> str:

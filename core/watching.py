@@ -19,11 +19,12 @@ from typing import Any
 import numpy as np
 
 from . import limits
+from .annotations import ANNOTATE
 from .dtypes import is_generated
 from .holding import held
 from .libraries import is_library
 from .reads import MISSING, Check, Read, ReadLog, Step, contents, value_key
-from .steps import cell
+from .steps import cell, length
 
 _PURE_MODULES = {
     *(__name__.partition(".")[0], "xdsl", "numpy", "ml_dtypes", "abc", "builtins", "cmath"),
@@ -189,10 +190,11 @@ class _Walk:
 
     def _class(self, read: Read, cls: type) -> None:
         table = self._through(read, Step.ATTRIBUTE, "__dict__", vars(cls))
-        self._step(table, Step.LENGTH, None, len(vars(cls)))
+        self._step(table, Step.LENGTH, None, length(vars(cls)))
         self._step(read, Step.ATTRIBUTE, "__bases__", cls.__bases__)
         for name, member in vars(cls).items():
             is_method = isinstance(member, types.FunctionType) or type(member) in _PARTS
+            is_method &= name != ANNOTATE
             is_special = name.startswith(("__", "_abc_")) or (name[0] == name[-1] == "_")
             if not is_special or (
                 is_method and not is_generated(getattr(member, "__func__", member))

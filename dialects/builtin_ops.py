@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Callable, Sequence
 from types import FunctionType
@@ -11,6 +10,7 @@ from typing import Any, ClassVar, TypeVar
 from xdsl.ir import SSAValue
 from xdsl.irdl import var_operand_def, var_result_def
 
+from ..core.annotations import annotations_of
 from .builder import Builder
 from .syntax import KernelOp
 
@@ -69,7 +69,7 @@ def emits(op: type[BuiltinOp]) -> Callable[[_F], _F]:
         raise TypeError(f"`{op.__name__}` needs the decorator `@irdl_op_definition`")
 
     def decorate(function: _F) -> _F:
-        if type(function) is not FunctionType or "return" not in inspect.get_annotations(function):
+        if type(function) is not FunctionType or "return" not in annotations_of(function):
             raise TypeError("`emits` needs a `def` whose result is annotated, as in `-> np.int32`")
         setattr(function, EMITS, op)
         return function

@@ -24,6 +24,7 @@ from xdsl.utils.exceptions import ParseError
 from ..core import limits
 from ..core.diagnostics import Diagnostic, Span, suggestion
 from ..core.errors import CompileError
+from ..core.forking import COMPILING
 from ..core.stack import deep_stack
 from .llvm_ext import STORE_ORDERING
 from .module import FORMAT_VERSION, VERSION, set_sources, sources_of, target_of
@@ -152,7 +153,7 @@ def parse_module(text: str, name: str = "<ir>", dialects: Iterable[Dialect] = ()
     """
     source = _Text(text, name)
     source.check_limits()
-    with deep_stack():
+    with COMPILING, deep_stack():
         module, parser = source.parse(new_context(dialects))
         fault = find_fault(module)
     if fault:

@@ -145,7 +145,7 @@ class Host(ReadLog):
         return text is not None
 
     def _if_present(self, ir: Builder, found: Any, read: Read | None, path: str) -> Value | None:
-        if found is MISSING:
+        if (found := self.first_found(read, found)) is MISSING:
             self.expect(read, Check.IDENTITY, MISSING)
             return None
         return self.adopt(ir, found, read, Numbers.COMPILE_TIME, path)
@@ -182,7 +182,7 @@ class Host(ReadLog):
         module = self.follow(parent, Step.ATTRIBUTE, "__globals__", "globals", namespace)
         found = namespace.get(name, MISSING)
         read = self.follow(self.first_read(module, namespace), Step.ENTRY, name, path, found)
-        if found is MISSING:
+        if (found := self.first_found(read, found)) is MISSING:
             self.expect(read, Check.IDENTITY, MISSING)
             table = function.__builtins__
             found, read = table.get(name, MISSING), None
@@ -235,6 +235,7 @@ class _Adoption:
 
     def value(self, found: Any, read: Read | None, path: str, depth: int) -> Value:
         host = self.host
+        found = host.first_found(read, found)
         cls: type = type(found)  # pyright: ignore[reportUnknownVariableType]
         if number := scalar_of_value(found):
             if read and host.is_run_time(found, self.numbers, path):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from ..core.annotations import annotations_of
 from ..core.dtypes import struct_fields
 from ..core.reads import MISSING, Check, Read, Step
 from ..core.steps import is_subclass
@@ -63,7 +64,7 @@ def note_dtype(host: Host, spec: Any) -> None:
                 _attribute(host, host.locate(cls), cls, "dtype", f"{cls.__name__}.dtype")
                 continue
             for base in cls.__mro__:
-                hints = [*vars(base).get("__annotations__", {}).values()]
+                hints = [*annotations_of(base).values()]
                 pending += [hints, vars(base).get("__orig_bases__"), *_named_in(host, base, hints)]
 
 

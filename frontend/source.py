@@ -12,11 +12,13 @@ import functools
 import inspect
 import linecache
 import os
+import re
 import sys
 import textwrap
 import unicodedata
 import warnings
-from collections.abc import Hashable, Iterator
+from collections.abc import Generator, Hashable, Iterator
+from contextlib import contextmanager, suppress
 from types import CodeType, FunctionType
 from typing import Any, TypeAlias
 
@@ -29,6 +31,8 @@ _PATCHED_CLASS = "__autoreload_class__"
 _PATCHED_FILE = "<string>"
 """Autoreload keeps the file's name only where it replaces one plain function with another."""
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
+_QUIET_FILE = "<fencepost source>"
+_QUIET_FILTER = ("ignore", None, Warning, re.compile(_QUIET_FILE), 0)
 
 
 class NoSourceError(Exception):
@@ -90,16 +94,31 @@ def _texts_of(filename: str, function: FunctionType) -> Iterator[tuple[str, str]
     elif not remembered:
         # Newer prompts keep their input where only `inspect` looks.
         try:
-            yield filename, "".join(inspect.findsource(function.__code__)[0])
+            yield filename, "".join(inspect.findsource(function)[0])
         except OSError:
             return
+
+
+@contextmanager
+def _without_warnings() -> Generator[None]:
+    """Python has given the warnings about a user's source already, and need not repeat them.
+
+    `warnings.catch_warnings` would silence every thread, and undo their changes to the filters.
+    """
+    filters: Any = warnings.filters
+    filters.insert(0, _QUIET_FILTER)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # another thread has reset the filters
+            filters.remove(_QUIET_FILTER)
 
 
 @functools.lru_cache(maxsize=32)
 def _parse(text: str, filename: str) -> "_File | None":
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return _File(text, ast.parse(text, filename), filename)
+        with _without_warnings():
+            return _File(text, ast.parse(text, _QUIET_FILE), filename)
     except (SyntaxError, ValueError):
         return None
 
@@ -151,12 +170,12 @@ class _File:
         key = (flags, piecewise, rewritten)
         if key not in self.compiled:
             codes: dict[Hashable, list[CodeType]] = {}
-            with warnings.catch_warnings(action="ignore"):
+            with _without_warnings():
                 tree = self._as_pytest_runs_it(namespace) if rewritten else self.tree
                 for unit in [ast.Module([s], []) for s in tree.body] if piecewise else [tree]:
                     options = flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
                     try:
-                        whole = compile(unit, self.filename, "exec", options, dont_inherit=True)
+                        whole = compile(unit, _QUIET_FILE, "exec", options, dont_inherit=True)
                     except SyntaxError:
                         continue
                     for code in _codes_in(whole):
@@ -165,10 +184,10 @@ class _File:
         return self.compiled[key]
 
     def _as_pytest_runs_it(self, namespace: dict[str, Any]) -> ast.Module:
-        tree = ast.parse(self.text, self.filename)
+        tree = ast.parse(self.text, _QUIET_FILE)
         config = getattr(namespace.get("__loader__"), "config", None)
         rewrite = sys.modules["_pytest.assertion.rewrite"].rewrite_asserts
-        rewrite(tree, self.text.encode(), self.filename, config)
+        rewrite(tree, self.text.encode(), _QUIET_FILE, config)
         return tree
 
     def _node_of(self, code: CodeType) -> FunctionNode | None:
@@ -214,7 +233,8 @@ def _holds(node: FunctionNode, position: tuple[int, int]) -> bool:
 
 def _compiles_alone_to(node: FunctionNode, code: CodeType) -> bool:
     assert isinstance(node, ast.Lambda)
-    alone = compile(ast.Expression(copy.deepcopy(node)), "", "eval", dont_inherit=True)
+    with _without_warnings():
+        alone = compile(ast.Expression(copy.deepcopy(node)), _QUIET_FILE, "eval", dont_inherit=True)
     return any(
         _behaviour(inner) == _behaviour(code)
         for inner in alone.co_consts
@@ -238,4 +258,6 @@ def _fingerprint(constant: Any) -> Hashable:
         return constant.co_qualname, _behaviour(constant)
     if isinstance(constant, tuple | frozenset):
         return type(constant)(map(_fingerprint, constant))  # pyright: ignore
+    if isinstance(constant, slice):  # a constant from Python 3.14 on
+        return slice, _fingerprint((constant.start, constant.stop, constant.step))  # pyright: ignore
     return value_key(constant)

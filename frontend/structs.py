@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
+from ..core.annotations import signature_of
 from ..core.dtypes import is_generated, struct_fields
 from ..core.reads import MISSING, Check, Read, Step, class_attribute
 from .choices import is_member
@@ -103,7 +104,7 @@ def construct(
     constructor, read = host.class_attribute(cls, special)
     host.expect(read, Check.IDENTITY, constructor)
     function = getattr(constructor, "__func__", constructor)
-    signature = inspect.signature(cls)
+    signature = signature_of(cls)
     if not is_generated(function) or not set(signature.parameters) <= set(names):
         t.fail(
             "E0301",

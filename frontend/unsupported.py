@@ -1,6 +1,7 @@
 """What to say about syntax that has no meaning on a device."""
 
 import ast
+import sys
 
 _IMPORT = "an `import`", "import it at the top of the module"
 _TRY = "`try`", "test the condition with `if`; an exception in a kernel ends the whole launch"
@@ -28,6 +29,8 @@ _ADVICE: dict[type[ast.AST], tuple[str, str]] = {
     ast.Set: _SET,
     ast.SetComp: _SET,
 }
+if sys.version_info >= (3, 14):
+    _ADVICE[ast.TemplateStr] = "a template string", "use an f-string"
 
 
 def describe_unsupported(node: ast.AST) -> tuple[str, str]:

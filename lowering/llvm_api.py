@@ -1,6 +1,8 @@
 """llvmlite, initialised. It has no type annotations, so its two halves are `Any`."""
 
 import importlib
+from collections.abc import Generator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 ir: Any = importlib.import_module("llvmlite.ir")
@@ -9,7 +11,18 @@ binding: Any = importlib.import_module("llvmlite.binding")
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
 binding.initialize_native_asmparser()  # for inline assembly in users' bitcode
-# Otherwise an invalid module that has line information aborts the process while it is parsed.
-binding.set_option("fencepost", "-disable-auto-upgrade-debug-info")
-# Version 5 is the first that tells a kernel its grid. LLVM's default would need a newer ROCm.
-binding.set_option("fencepost", "-amdhsa-code-object-version=5")
+
+
+@contextmanager
+def option(name: str, value: str, default: str) -> Generator[None]:
+    """Sets one of LLVM's options for a moment. They are shared with other users, such as Numba."""
+    binding.set_option("fencepost", f"-{name}={value}")
+    try:
+        yield
+    finally:
+        binding.set_option("fencepost", f"-{name}={default}")
+
+
+def parsing() -> AbstractContextManager[None]:
+    """Without this, an invalid module with line information aborts the process as it is parsed."""
+    return option("disable-auto-upgrade-debug-info", "true", "false")

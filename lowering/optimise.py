@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..core.errors import refusal
 from .export import export
-from .llvm_api import binding
+from .llvm_api import binding, parsing
 
 _LONG = 12_000
 """Instructions. The time of some passes of `-O3` grows as the square of a function's length."""
@@ -29,7 +29,8 @@ def load(module: ModuleOp, machine: Any, *, lines: bool) -> Generator[Loaded]:
     text = str(export(module, machine.triple, str(machine.target_data), lines=lines))
     with binding.create_context() as context, ExitStack() as stack:
         try:
-            loaded = stack.enter_context(binding.parse_assembly(text, context))
+            with parsing():
+                loaded = stack.enter_context(binding.parse_assembly(text, context))
             loaded.verify()
         except RuntimeError as error:
             help = "check any passes and edits of your own; without those, please report this"
@@ -43,4 +44,10 @@ def optimise(loaded: Loaded, machine: Any, *, vectorise: bool) -> None:
     tuning = binding.create_pipeline_tuning_options(speed_level=1 if loaded.is_long else 3)
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = vectorise
     builder = binding.create_pass_builder(machine, tuning)
-    builder.getModulePassManager().run(loaded.module, builder)
+    manager = builder.getModulePassManager()
+    try:
+        manager.run(loaded.module, builder)
+    finally:
+        # llvmlite 0.50 never frees a manager, since its base classes are in the wrong order.
+        binding.newpassmanagers.NewPassManager._dispose(manager)
+        manager.detach()

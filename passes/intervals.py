@@ -7,6 +7,7 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import IntegerType
 from xdsl.ir import Operation, SSAValue
 
+from ..core import limits
 from ..core.geometry import coordinate_bounds
 from ..dialects.arrays import ExtentOp, IndexOp
 from ..dialects.attributes import bits_of
@@ -16,9 +17,6 @@ from ..dialects.module import target_of
 from ..dialects.over import OverOp
 from ..dialects.threads import CoordinateOp
 from ..dialects.warps import LaneOp
-
-MAX_EXTENT = 2**62
-"""No array that can be looped over is longer."""
 
 
 class Interval(NamedTuple):
@@ -94,7 +92,7 @@ class Intervals:
             case LaneOp():
                 return Interval(0, target_of(op).warp_size - 1)
             case ExtentOp() | OverOp():
-                return Interval(0, MAX_EXTENT)
+                return Interval(0, limits.EXTENT)
             case IndexOp() if op.check:
                 return Interval(0, self[op.extent].high - 1)
             case arith.ExtSIOp() | arith.TruncIOp():

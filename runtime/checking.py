@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
 import threading
 from typing import Self
 
 from ..compiler.pipeline import Entry, Pipeline, entries_of
 from ..core import settings
 from ..core.errors import LaunchError
+from ..core.forking import lazy_import
 from .device import is_recording
 from .warning import warn_the_user
 
@@ -85,7 +85,7 @@ def is_checking() -> bool:
 
 
 def _is_foreign(entry: Entry) -> bool:
-    registry = importlib.import_module("..compiler.registry", __package__)  # xDSL is slow to import
+    registry = lazy_import("..compiler.registry", __package__)  # xDSL is slow to import
     return not registry.is_ours(registry.instance_of(entry))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +14,7 @@ from ..core import hooks
 from ..core.arrays import CPU
 from ..core.diagnostics import Diagnostic
 from ..core.errors import LaunchError, refusal
+from ..core.forking import lazy_import
 from ..core.layout import Slot
 from ..core.reads import Read
 from ..core.resources import Resources, resources_in
@@ -42,7 +42,7 @@ class Report:
     def _repr_html_(self) -> str:
         # In a frame, so that the page's style and script keep apart from the notebook's.
         style = "width: 100%; height: 640px; border: 0"
-        page = importlib.import_module("html").escape(self.html)  # few programs need it
+        page = lazy_import("html").escape(self.html)  # few programs need it
         return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
 
 
@@ -101,7 +101,7 @@ class CompiledKernel(Launchable):
     @property
     def header(self) -> str:
         """A C header with those parameters as a struct, and the places where the kernel raises."""
-        return importlib.import_module(".header", __package__).header_for(self._artifact)
+        return lazy_import(".header", __package__).header_for(self._artifact)
 
     @property
     def stages(self) -> list[Stage]:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from ..core import settings
 from ..core.arrays import CPU, Described
 from ..core.errors import LaunchError
+from ..core.forking import lazy_import
 from .cuda import driver
 from .device import Device, refuse_to_wait_in_a_graph
 from .warning import warn_the_user
@@ -53,12 +54,8 @@ def get_device(name: str | None = None) -> Device:
 
 def _open(name: str) -> Device:
     if name == CPU:
-        from .cpu.device import CpuDevice  # noqa: PLC0415 (a program seldom needs both kinds)
-
-        return CpuDevice()
-    from .cuda.device import CudaDevice  # noqa: PLC0415
-
-    return CudaDevice(_ordinal(name))
+        return lazy_import(".cpu.device", __package__).CpuDevice()  # few programs need both kinds
+    return lazy_import(".cuda.device", __package__).CudaDevice(_ordinal(name))
 
 
 def _ordinal(name: str) -> int:

@@ -1,13 +1,13 @@
 """DLPack capsules, in both directions. The layouts are those of `dlpack.h`, version 1."""
 
 import ctypes
-import importlib
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.arrays import CPU
+from ..core.forking import lazy_import
 from ..core.types import dense_strides
 
 HOST, CUDA, PINNED, MANAGED = 1, 2, 3, 13
@@ -94,7 +94,7 @@ def take(array: Any) -> Imported:
         capsule = array.__dlpack__(stream=stream)
     tensor, flags = (managed := _open(capsule)).tensor, managed.flags
     if tensor.lanes == 1 and (tensor.code, tensor.bits) == (_BFLOAT, 16):
-        dtype = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+        dtype = np.dtype(lazy_import("ml_dtypes").bfloat16)
     elif tensor.lanes == 1 and (tensor.code, tensor.bits) in _DTYPES:
         dtype = _DTYPES[tensor.code, tensor.bits]
     else:

@@ -6,6 +6,7 @@ from types import FunctionType
 from typing import Any, TypeVar
 
 from ..compiler.job import Job
+from ..core.annotations import annotations_of
 from ..core.arrays import CPU, ArrayInfo, Described, describe_if_supported
 from ..core.call_signature import marked_parameters
 from ..core.domain import Domain
@@ -26,7 +27,7 @@ def examples_from_signature(function: FunctionType, signature: str) -> dict[str,
         examples = match_arguments(function, [_example(entry) for entry in entries], {})
         marked = marked_parameters(function, KNOWN_AT_COMPILE_TIME)
         for name, entry in zip(examples, entries, strict=False):
-            is_const = name in marked or "Const" in str(function.__annotations__.get(name))
+            is_const = name in marked or "Const" in str(annotations_of(function).get(name))
             if is_const and not isinstance(entry, Known):
                 raise ValueError(f"`{name}` is an `fp.Const`, so it needs a value")
         return examples

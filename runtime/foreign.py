@@ -1,7 +1,6 @@
 """The arrays and streams of other libraries. None of those libraries is imported here."""
 
 import functools
-import importlib
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 
 from ..core.arrays import CPU, ArrayInfo, describe_memory
 from ..core.errors import LaunchError
+from ..core.forking import lazy_import
 from ..core.types import dense_strides
 from .cuda import driver
 from .device import Queue
@@ -100,7 +100,7 @@ def describe(value: Any) -> ArrayInfo | None:
         return _describe_interface(value, interface)
     if not hasattr(value, "__dlpack__"):
         return None
-    dlpack: Any = importlib.import_module(".dlpack", __package__)
+    dlpack: Any = lazy_import(".dlpack", __package__)
     try:
         capsule, *layout, readonly, device = dlpack.take(value)
     except BufferError as error:
@@ -147,7 +147,7 @@ def _cupy_stream(ordinal: int) -> tuple[Callable[[], Queue], Callable[[], int]]:
 def _torch_dtype(dtype: object) -> np.dtype[Any] | None:
     name = str(dtype).removeprefix("torch.")
     if name == "bfloat16":
-        return np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+        return np.dtype(lazy_import("ml_dtypes").bfloat16)
     is_numpy = issubclass(getattr(np, name, object), np.generic)
     return np.dtype(name) if is_numpy else None
 

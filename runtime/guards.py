@@ -1,7 +1,7 @@
 """Generates the function that checks whether compiled code applies, and fetches its parameters."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from types import FunctionType
 from typing import Any, NoReturn, TypeAlias
@@ -113,6 +113,7 @@ def read_lines(
     otherwise: str,
     checks: Mapping[int, Sequence[str]] | None = None,
     argument: str = steps.SOURCE[Step.ARGUMENT],
+    found: Container[int] = (),
 ) -> list[str]:
     """Source that makes each read `n` into `v{n}`, and checks it as usual or by its `checks`."""
     lines: list[str] = []
@@ -120,7 +121,9 @@ def read_lines(
         if read.step is Step.ORIGINAL:  # or every `range` and `np.sin` would slow a launch
             continue
         n, step = read.index, steps.SOURCE[read.step]
-        if read.step is Step.ARGUMENT:
+        if n in found:
+            step = f"found[{n}]"
+        elif read.step is Step.ARGUMENT:
             step = argument.replace("{position}", f"{read.key:d}")
         elif read.step is Step.ATTRIBUTE and interface.reads[read.parent or 0].step is Step.KERNEL:
             step = _OF_A_FUNCTION.get(read.key, step)
@@ -146,11 +149,20 @@ def arrays_read(interface: Interface, function: FunctionType, arguments: Any) ->
 
 
 def make_guard(
-    interface: Interface, parameters: Sequence[tuple[str, ParameterType]], *, exact: bool
+    interface: Interface,
+    parameters: Sequence[tuple[str, ParameterType]],
+    *,
+    exact: bool,
+    found: Mapping[int, Any] = {},
 ) -> Guard:
-    """Unless `exact`, an array may be more special than the code needs: contiguous, or writable."""
+    """Unless `exact`, an array may be more special than the code needs: contiguous, or writable.
+
+    A read that is in `found` gives that object, and does not look at the host again.
+    """
     scope = scope_for(interface, exact=exact)
-    lines = ["def guard(kernel, arguments, keywords):", *read_lines(interface, "return reads[{n}]")]
+    scope["found"] = found
+    lines = ["def guard(kernel, arguments, keywords):"]
+    lines += read_lines(interface, "return reads[{n}]", found=found)
     supplied = [(name, interface.parameters[name], type) for name, type in parameters]
     arrays = {name: f"a{n}" for name, n, type in supplied if not isinstance(type, ScalarType)}
     scope["names"] = list(arrays)
@@ -166,4 +178,4 @@ def make_guard(
     owners = "".join(f"{array}[3], " for array in arrays.values())
     lines.append(f"return {devices[0] if devices else None}, ({slots}), ({owners})")
     exec(compile("\n    ".join(lines), "<fencepost launch guard>", "exec"), scope)
-    return scope["guard"]
+    return scope.pop("guard")  # with no cycle, what it holds is freed as soon as it is dropped

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import importlib
 import sys
 import warnings
 from collections.abc import Callable, Mapping
@@ -14,11 +13,13 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, ParamSpec,
 from ..compiler.building import build
 from ..compiler.job import Artifact, Job, Stage
 from ..compiler.pipeline import Pipeline, entries_of
+from ..core.annotations import annotations_of
 from ..core.arrays import CPU, describe_if_supported
 from ..core.diagnostics import suggestion
 from ..core.domain import Domain
 from ..core.errors import CompileError, LaunchError
 from ..core.familiar import missing
+from ..core.forking import lazy_import
 from ..core.holding import classes_held_still
 from ..core.reads import Check, Interface, Read
 from ..core.settings import Options
@@ -218,14 +219,19 @@ class Kernel(Launchable, Generic[P]):
         examples = self._examples(given, keywords, None)
         arguments = tuple(examples.values())
         with classes_held_still():
-            artifact = _compile(self._job(examples, keywords, None))
+            job = self._job(examples, keywords, None)
+            artifact = _compile(job)
             require_known(artifact, self._split(keywords)[1])
             guard = guard_for(artifact, exact=True)
             bound = guard(function, arguments, keywords)
+            if isinstance(bound, Read):  # a name was rebound meanwhile: launch with its old value
+                bound = guard_for(artifact, exact=True, found=job.found)(
+                    function, arguments, keywords
+                )
         if isinstance(bound, Read) and bound.check in (Check.DECLARED, Check.REPR):
             raise mismatch(artifact, bound, keywords, "")
         if isinstance(bound, Read):
-            raise LaunchError(f"`{bound.path}` is a different object each time that it is read")
+            raise LaunchError(f"`{bound.path}` was changed while the kernel was being compiled")
         if bound[0] == CPU and not self._is_traced:
             self._note_cpu((*arguments, *keywords.values()))
         device = get_device(bound[0])
@@ -249,33 +255,46 @@ class Kernel(Launchable, Generic[P]):
     def _job(
         self, examples: Mapping[str, Any], keywords: Mapping[str, Any], target: Target | None
     ) -> Job:
+        found: dict[int, Any] = {}
+
         def where_the_arrays_are(interface: Interface) -> Target:
-            return self._target_on(self._device_for(interface, examples, keywords))
+            return self._target_on(self._device_for(interface, examples, keywords, found))
 
         chosen = CPU_TARGET if self._is_traced else target or where_the_arrays_are
-        return Job(self._function, examples, self._options, self._pipeline, chosen, self._domain)
+        return Job(
+            self._function,
+            examples,
+            self._options,
+            self._pipeline,
+            chosen,
+            self._domain,
+            found=found,
+        )
 
     def _target_on(self, device: Device) -> Target:
         return device.target
 
     def _device_for(
-        self, interface: Interface, examples: Mapping[str, Any], keywords: Mapping[str, Any]
+        self,
+        interface: Interface,
+        examples: Mapping[str, Any],
+        keywords: Mapping[str, Any],
+        found: Mapping[int, Any],
     ) -> Device:
         reads = [(name, interface.reads[n]) for name, n in interface.parameters.items()]
         arrays = [(name, r.expected) for name, r in reads if isinstance(r.expected, ArrayType)]
-        guard = make_guard(interface, arrays, exact=True)
+        guard = make_guard(interface, arrays, exact=True, found=found)
         bound = guard(self._function, [*examples.values()], keywords)
         place = None if isinstance(bound, Read) else bound[0]
         # The passes have not run yet, so an array that is for one of them is only a keyword.
         others = [keywords[name] for name in sorted(self._split(keywords)[1])]
         others += examples.values() if isinstance(bound, Read) else ()
-        found = (array.device for array in map(describe_if_supported, others) if array)
-        return get_device(place or next(found, None))
+        places = (array.device for array in map(describe_if_supported, others) if array)
+        return get_device(place or next(places, None))
 
 
 def _load_checked(artifact: Artifact, device: Device, pipeline: Pipeline) -> Loaded:
-    loader = importlib.import_module(".checker.loader", __package__)
-    return loader.CheckedKernel(artifact, device, pipeline)
+    return lazy_import(".checker.loader", __package__).CheckedKernel(artifact, device, pipeline)
 
 
 def _not_superseded(known: list[_Specialisation], causes: list[Any]) -> list[_Specialisation]:
@@ -297,8 +316,9 @@ def _take_over(old: Kernel[...], new: Kernel[...]) -> None:
     """Makes a kernel that was imported by name, and its copies, follow a reloaded module."""
     before, after = old._function, new._function  # pyright: ignore[reportPrivateUsage]
     if before.__code__.co_freevars == after.__code__.co_freevars == ():
-        for name in ("__code__", "__defaults__", "__kwdefaults__", "__annotations__"):
+        for name in ("__code__", "__defaults__", "__kwdefaults__"):
             setattr(before, name, getattr(after, name))
+        before.__annotations__ = annotations_of(after)
         after = before
     Kernel.__init__(old, after, new._options, new._pipeline)  # pyright: ignore[reportPrivateUsage]
 
@@ -324,7 +344,7 @@ def _compile(job: Job) -> Artifact:
         # The compiler's frames would help nobody, unlike those of a user's pass.
         raise error.with_traceback(None) from error.__cause__
     for remark in artifact.remarks:
-        if remark.code in ("R0102", "R0104") and remark.span:
+        if remark.code in ("R0102", "R0104", "R0105") and remark.span:
             text = f"{remark.message}; {remark.help}"
             warnings.warn_explicit(text, RuntimeWarning, remark.span.file, remark.span.line)
     return artifact

@@ -4,7 +4,6 @@ import contextlib
 import dis
 import functools
 import importlib
-import inspect
 import linecache
 import re
 import sys
@@ -15,6 +14,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ..core import shipped
+from ..core.annotations import annotations_of
 from ..core.dtypes import hints_of, is_generated, struct_fields
 from ..core.steps import cell
 
@@ -135,7 +135,7 @@ def _is_sent(found: Any) -> bool:
 
 def _strings(owner: Any) -> list[str]:
     """The annotations that have yet to be evaluated."""
-    hints = (getattr(x, "__forward_arg__", x) for x in inspect.get_annotations(owner).values())
+    hints = (getattr(x, "__forward_arg__", x) for x in annotations_of(owner).values())
     return [hint for hint in hints if isinstance(hint, str)]
 
 
@@ -173,7 +173,7 @@ def _parts(found: Any) -> Iterable[Any]:
     if issubclass(cls, type | types.ModuleType):
         if not _is_users(found):
             return ()
-        hints = _resolved_hints(found) or inspect.get_annotations(found)
+        hints = _resolved_hints(found) or annotations_of(found)
         return [*found.__dict__.values(), *getattr(found, "__bases__", ()), *hints.values()]
     if cls.__module__ in ("types", "typing") and (origin := typing.get_origin(found)):
         return [origin, *typing.get_args(found)]

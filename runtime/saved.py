@@ -12,13 +12,13 @@ from typing import Any
 from ..compiler.building import driver
 from ..compiler.job import Job, SavedIr, Stage
 from ..compiler.pipeline import Pipeline
+from ..core.annotations import signature_of
 from ..core.errors import CompileError, LaunchError, refusal
 from ..core.settings import Options
 from ..core.targets import Target
 from .compiled import CompiledKernel
 from .device import Device
 from .kernel import Kernel
-from .specialisation import signature_of
 
 
 class SavedKernel(Kernel[...]):

@@ -6,17 +6,13 @@ from types import FunctionType
 from typing import Any
 
 from ..compiler.job import Artifact
+from ..core.annotations import signature_of
 from ..core.diagnostics import suggestion
 from ..core.errors import LaunchError
 from ..core.layout import slot_codes
 from ..core.reads import Check, Read, Step
 from ..core.types import INT, ScalarType
 from .guards import Guard, make_guard
-
-
-def signature_of(function: FunctionType) -> inspect.Signature:
-    """The function's own parameters, even if it claims to wrap another."""
-    return inspect.signature(function, follow_wrapped=False)
 
 
 def plain_arity(function: FunctionType) -> int:
@@ -84,9 +80,9 @@ def mismatch(artifact: Artifact, read: Read, keywords: Mapping[str, Any], help: 
     return LaunchError(f"`{artifact.name}` was compiled for {wanted}\nhelp: {help}")
 
 
-def guard_for(artifact: Artifact, *, exact: bool) -> Guard:
+def guard_for(artifact: Artifact, *, exact: bool, found: Mapping[int, Any] = {}) -> Guard:
     parameters = [(parameter.name, parameter.type) for parameter in artifact.layout.parameters]
-    return make_guard(artifact.interface, parameters, exact=exact)
+    return make_guard(artifact.interface, parameters, exact=exact, found=found)
 
 
 def overflow_in(artifact: Artifact, slots: Sequence[Any]) -> OverflowError | None:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.annotations import annotations_of
 from ...core.call_signature import marked_parameters
 from ...core.dtypes import UnsupportedDtypeError, element_type, hints_of, struct_fields
 from ...core.enums import BUILT_IN, has_own_special_methods, special_methods
@@ -59,7 +60,7 @@ def _of_constant(constant: Any) -> Any:
 
 def of_function(function: types.FunctionType) -> Any:
     """Its code, and what else the front end sees of it without a read."""
-    known = [name for name, hint in function.__annotations__.items() if "Const" in str(hint)]
+    known = [name for name, hint in annotations_of(function).items() if "Const" in str(hint)]
     aliased = marked_parameters(function, KNOWN_AT_COMPILE_TIME)
     marks = [name for name in vars(function) if name.startswith("__fencepost")]
     return of_code(function.__code__), known, aliased, marks

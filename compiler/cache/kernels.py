@@ -5,11 +5,11 @@ An entry's own name says what else it was compiled for, so that listing the grou
 """
 
 import dataclasses
-import importlib
 import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ...core.forking import lazy_import
 from ...core.signatures import Known
 from ...core.targets import CPU_TARGET, TARGETS, Target
 from ..job import Artifact, Job
@@ -37,7 +37,7 @@ class Name(NamedTuple):
 
 
 def _host() -> Any:
-    return importlib.import_module("...lowering.cpu.host", __package__)  # a GPU needs no llvmlite
+    return lazy_import("...lowering.cpu.host", __package__)  # a GPU needs no llvmlite
 
 
 def _group(job: Job) -> str:
@@ -91,6 +91,8 @@ def find(store: Store, job: Job) -> Artifact | None:
         found = sample and replay(sample.plan, job)
         if not (found and (names := [name for name in names if name.found == found.digest])):
             continue
+        job.found.clear()
+        job.found.update(enumerate(found.objects))
         target = job.target if isinstance(job.target, Target) else job.target(found.interface)
         layouts = layouts_of(found)
         exact = _name(plan, found, job, target, READABLE if job.readable else LAUNCH, layouts)

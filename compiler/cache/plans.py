@@ -28,6 +28,8 @@ class Replay(NamedTuple):
     """Of all that was found, but for the strides, alignment and writability of arrays."""
     files: list[str]
     """Where the functions that were found come from."""
+    objects: list[Any]
+    """What each read found."""
 
 
 def _arguments(job: Job) -> list[Any]:
@@ -98,7 +100,7 @@ class _Replayer:
         exceptions = {name: self.objects.find(n) for name, n in plan["exceptions"].items()}
         result = plan["result"] and from_data(plan["result"], self.objects.find)
         interface = Interface(tuple(self.reads), plan["parameters"], exceptions, result)
-        return Replay(interface, digest(self.prints), list(self.files))
+        return Replay(interface, digest(self.prints), list(self.files), self.values)
 
 
 def replay(plan: Plan, job: Job) -> Replay | None:

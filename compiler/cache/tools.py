@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 
 from ...core import nvjitlink
+from ...core.forking import lazy_import
 
 _DISTRIBUTIONS = ("xdsl", "llvmlite", "numpy", "ml_dtypes", "nvidia_nvvm")
 _PACKAGES = (
@@ -59,8 +60,7 @@ def _toolkit() -> str:
 
 def _rocm() -> dict[str, str]:
     """Its libraries have no version, and the environment chooses among them."""
-    from ...core import rocm  # noqa: PLC0415 (no launch needs it)
-
+    rocm = lazy_import("...core.rocm", __package__)  # no launch needs it
     hashed = hashlib.sha256()
     for path in rocm.library_copies():
         for name in ("ocml.bc", "ockl.bc"):

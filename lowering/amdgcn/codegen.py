@@ -12,7 +12,7 @@ from ...core.targets import Target
 from ..backend import LibraryCache, Machine
 from ..bitcode.linking import link
 from ..facts import Facts
-from ..llvm_api import binding
+from ..llvm_api import binding, option
 from ..optimise import load, optimise
 from .rocm import linkage_for
 
@@ -26,7 +26,9 @@ def generate(
     machine = binding.Target.from_triple("amdgcn-amd-amdhsa").create_target_machine(
         *linkage.processor, opt=3, reloc="pic", codemodel="small"
     )
-    with load(module, machine, lines=True) as loaded:
+    # Version 5 is the first that tells a kernel its grid. LLVM's default would need a newer ROCm.
+    version = option("amdhsa-code-object-version", "5", default="6")
+    with version, load(module, machine, lines=True) as loaded:
         link(module, loaded.module, loaded.context, linkage, cache)
         code = loaded.module
         code.get_function(facts.symbol).visibility = "protected"

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ...core.diagnostics import Diagnostic
 from ...core.errors import CompileError
-from ..llvm_api import binding
+from ..llvm_api import binding, parsing
 from .container import look_into
 
 _READER: tuple[int, ...] = binding.llvm_version_info
@@ -38,7 +38,8 @@ class Bitcode(NamedTuple):
     def parse(self, context: Any) -> Any:
         """LLVM upgrades old bitcode as it reads, and gives typed pointers its opaque ones."""
         try:
-            module = binding.parse_bitcode(self.data, context)
+            with parsing():
+                module = binding.parse_bitcode(self.data, context)
         except RuntimeError as error:
             raise self.fault("is damaged", " ".join(str(error).split())[:300]) from None
         try:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 
 from ..backend import LibraryCache
-from ..llvm_api import binding, ir
+from ..llvm_api import binding, ir, parsing
 from . import users
 from .files import Bitcode
 from .libraries import DeviceLibrary, definitions
@@ -61,7 +61,7 @@ def link(
     for library in linkage.libraries:
         wanted = [each.name for each in _undefined(module) if each.name.startswith(library.prefix)]
         for piece in library.pieces(wanted, cache, reuse=True) if wanted else ():
-            with binding.parse_bitcode(piece, context) as other:
+            with parsing(), binding.parse_bitcode(piece, context) as other:
                 take_in(other)
     if asked := [each for each in _undefined(module) if each.name in linkage.controls]:
         with binding.parse_assembly(_constants(asked, linkage.controls), context) as other:

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp, UnitAttr, i64
 from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 
+from ...core import limits
 from ...dialects.arrays import AllocOp, IndexOp
 from ...dialects.builder import Builder, constant_value
 from ...dialects.call_graph import CallGraph, ops_in
@@ -18,7 +19,6 @@ from ...dialects.messages import is_check
 from ...dialects.module import options_of, target_of
 from ...dialects.threads import Cooperates
 from ..guard import Guard
-from ..intervals import MAX_EXTENT
 from ..lines import Lines
 from .early import NOTHING, Early, find_early
 from .effects import Effects, are_apart
@@ -105,7 +105,7 @@ def _add_fast_loop(loop: ForOp, body: Block, lines: Lines, early: Early, steps: 
     with ir.inside(Block()) as then:
         zero = ir.constant(0)
         guard = Guard(
-            ir, lines, {}, zero, ir.apply(arith.MinSIOp, loop.stop, ir.constant(MAX_EXTENT))
+            ir, lines, {}, zero, ir.apply(arith.MinSIOp, loop.stop, ir.constant(limits.EXTENT))
         )
         holds = ir.compare("sge", loop.start, guard.low)
         for more in (ir.compare("sle", loop.step, _LONGEST_STEP), are_apart(ir, early.apart)):

@@ -1,7 +1,6 @@
 """The CPU as a device."""
 
 import ctypes
-import importlib
 import platform
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from ...compiler.job import Artifact
 from ...core.arrays import CPU
+from ...core.forking import lazy_import
 from ...core.targets import CPU_TARGET, Target
 from ..device import Device, HostBytes, Loaded, Marker, Memory, Queue, Recording
 from ..foreign import require_unmoved
@@ -25,7 +25,7 @@ class CpuDevice(Device):
         self.target = CPU_TARGET
 
     def can_run(self, target: Target) -> bool:
-        host: Any = importlib.import_module("...lowering.cpu.host", __package__)
+        host: Any = lazy_import("...lowering.cpu.host", __package__)
         return target.family == self.target.family and target.capability <= host.level()
 
     def load(self, artifact: Artifact) -> Loaded:

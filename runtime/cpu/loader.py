@@ -2,9 +2,7 @@
 
 import ctypes
 import functools
-import importlib
 import struct
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -17,6 +15,7 @@ from ...core.errors import LaunchError
 from ..device import Config, Loaded
 from ..foreign import require_unmoved
 from ..reports import exception_from, write_output
+from .jit import link
 from .pool import Pool, Task, core_count
 from .streams import submit
 
@@ -30,16 +29,6 @@ _STOP_SECONDS = 1.0
 """A worker that takes longer to stop is left to do so by itself; it keeps its memory alive."""
 
 _pool = Pool()
-_linking = threading.Lock()
-
-
-@functools.cache
-def _jit() -> tuple[Any, Any]:
-    binding: Any = importlib.import_module("llvmlite.binding")
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    # ORC raises on a missing symbol, where MCJIT would crash.
-    return binding, binding.create_lljit_compiler(suppress_errors=True)
 
 
 class CpuKernel(Loaded):
@@ -51,24 +40,16 @@ class CpuKernel(Loaded):
                 "help: leave `trace-accesses` out of its pipeline, and use `with fp.check():`"
             )
         self.packer = struct.Struct(artifact.layout.codes)
-        with _linking:
-            binding, jit = _jit()
-            builder = (
-                binding.JITLibraryBuilder().add_object_img(artifact.binary).add_current_process()
-            )
-            builder.export_symbol(artifact.symbol).export_symbol(cpu_launch.FRAME_SIZE)
-            for name, address in imports.items():
-                builder.import_symbol(name, address)
-            try:
-                self._library = builder.link(jit, f"kernel{self.identity}")
-            except RuntimeError as error:
-                raise LaunchError(
-                    f"`{artifact.name}` cannot be loaded: {' '.join(str(error).split())}\n"
-                    "help: the bitcode of `fp.extern` may call only what it defines, or what this "
-                    "process has loaded"
-                ) from None
-        self.worker = _WORKER_TYPE(self._library[artifact.symbol])
-        self.frame_size = ctypes.CFUNCTYPE(ctypes.c_int64)(self._library[cpu_launch.FRAME_SIZE])()
+        try:
+            found = link(self, artifact.binary, [artifact.symbol, cpu_launch.FRAME_SIZE], imports)
+        except RuntimeError as error:
+            raise LaunchError(
+                f"`{artifact.name}` cannot be loaded: {' '.join(str(error).split())}\n"
+                "help: the bitcode of `fp.extern` may call only what it defines, or what this "
+                "process has loaded"
+            ) from None
+        self.worker = _WORKER_TYPE(found[artifact.symbol])
+        self.frame_size = ctypes.CFUNCTYPE(ctypes.c_int64)(found[cpu_launch.FRAME_SIZE])()
 
     def max_blocks(self, threads: int, shared_bytes: int) -> int:
         return max(core_count(), cpu_launch.RESIDENT_BLOCKS * self.artifact.cooperative)

@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import glob
-import importlib
 import os
 import warnings
 from collections.abc import Generator
@@ -11,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ...core.errors import LaunchError
+from ...core.forking import lazy_import
 from ...core.ptx_versions import OLDEST_RELEASE, Release
 
 OLDEST_DRIVER = 525
@@ -36,7 +36,7 @@ class DriverError(LaunchError):
 @functools.cache
 def api() -> Any:
     """`cuda.bindings.driver`, which is slow to import and has no type annotations."""
-    return importlib.import_module("cuda.bindings.driver")
+    return lazy_import("cuda.bindings.driver")
 
 
 @functools.cache
@@ -167,5 +167,5 @@ def description() -> str:
     """The driver's version, or why it cannot be used."""
     if not gpu_count():
         return why_no_gpu()
-    path = importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cuda").abs_path
+    path = lazy_import("cuda.pathfinder").load_nvidia_dynamic_lib("cuda").abs_path
     return "for CUDA {}.{}, at {}".format(*release(), os.path.realpath(path))

@@ -41,6 +41,8 @@ REFUSED = [
 if sys.version_info >= (3, 12):
     COMPILES.append("def f[T, *U, **V](p: T): return p\nf(n)")
     REFUSED.append("type T = int")
+if sys.version_info >= (3, 14):
+    REFUSED.append("print(t'{n}')")
 
 
 def compile_body(tmp_path, body):

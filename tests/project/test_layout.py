@@ -20,6 +20,7 @@ LAYERS = [
     ["api"],
 ]
 HEIGHT = {folder: height for height, row in enumerate(LAYERS) for folder in row}
+IMPORTERS = ("import_module", "lazy_import")
 FILES = sorted(path.relative_to(ROOT) for f in HEIGHT for path in (ROOT / f).rglob("*.py"))
 
 
@@ -32,7 +33,7 @@ def find_imports(path):
             for alias in node.names:
                 name = ".".join(filter(None, (*base, node.module, alias.name)))
                 yield name.removeprefix("fencepost.")
-        elif isinstance(node, ast.Call) and ast.unparse(node.func) == "importlib.import_module":
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(IMPORTERS):
             yield from (a.value for a in node.args[:1] if isinstance(a, ast.Constant))
 
 
@@ -57,7 +58,7 @@ def test_a_folder_imports_only_from_the_rows_below_its_own():
     ("library", "allowed"),
     [
         ("cuda.bindings.driver", ("runtime/cuda/",)),
-        ("llvmlite", ("lowering/", "runtime/cpu/loader.py")),
+        ("llvmlite", ("lowering/", "runtime/cpu/jit.py")),
         ("xdsl", ("dialects/", "frontend/", "passes/", "lowering/", "compiler/driver.py", "api/")),
     ],
 )
