@@ -26,7 +26,7 @@ from .syntax import KernelOp, require
 
 @irdl_op_definition
 class AllocOp(KernelOp):
-    """An uninitialised shared or local array. Each op has one, however often it runs."""
+    """A new, uninitialised shared or local array. In a loop it reuses memory that is not in use."""
 
     name = "kernel.alloc"
 
@@ -41,6 +41,11 @@ class AllocOp(KernelOp):
         type = array_type(self.result)
         require(type.space in (Space.SHARED, Space.LOCAL), "the array must be shared or local")
         require(None not in type.shape, "the shape must be known")
+
+
+def padded_bytes(type: ArrayType) -> int:
+    """What an allocation takes up, since each starts at a multiple of 16 bytes."""
+    return type.nbytes + -type.nbytes % 16
 
 
 @irdl_op_definition

@@ -11,8 +11,8 @@ from .device_only import device_only
 def shared(shape: int | tuple[int, ...], dtype: Any) -> NDArray[Any]:
     """An uninitialised array that the threads of a block share.
 
-    The shape must be known at compile time. Each place that calls it has one array, so a call in
-    a loop gives the same memory every time.
+    The shape must be known at compile time. A call in a loop reuses the memory of the call before,
+    unless that array is still in use.
     """
     raise device_only("shared")
 
@@ -20,8 +20,8 @@ def shared(shape: int | tuple[int, ...], dtype: Any) -> NDArray[Any]:
 def local(shape: int | tuple[int, ...], dtype: Any) -> NDArray[Any]:
     """An uninitialised array that belongs to one thread.
 
-    The shape must be known at compile time. Each place that calls it has one array, so a call in
-    a loop gives the same memory every time.
+    The shape must be known at compile time. A call in a loop reuses the memory of the call before,
+    unless that array is still in use.
     """
     raise device_only("local")
 

@@ -1,5 +1,6 @@
 """Rules for the `arith`, `math` and `complex` ops."""
 
+import functools
 from collections.abc import Sequence
 
 from xdsl.dialects import arith, llvm, math
@@ -62,10 +63,10 @@ _INTRINSICS: dict[type[Operation], str] = {
 }
 _LIBRARY_FUNCTIONS = {op: name for name, op in MATH_OPS.items() if op not in _INTRINSICS}
 
-_CONTRACT = llvm.FastMathAttr([FastMathFlag.ALLOW_CONTRACT])
+_CONTRACT = frozenset([FastMathFlag.ALLOW_CONTRACT])
 # Without `nnan` and `ninf`, which would make a branch on a NaN undefined and not merely imprecise.
-_FAST = llvm.FastMathAttr([FastMathFlag(f) for f in ("reassoc", "nsz", "arcp", "contract", "afn")])
-_EXACT = llvm.FastMathAttr(None)
+_FAST = frozenset(FastMathFlag(f) for f in ("reassoc", "nsz", "arcp", "contract", "afn"))
+_flags_attribute = functools.cache(llvm.FastMathAttr)
 
 LIBRARY_FUNCTIONS = (*_LIBRARY_FUNCTIONS.values(), *OTHER_FUNCTIONS)
 """Every function of C's `math.h` that lowering may call."""
@@ -73,6 +74,17 @@ LIBRARY_FUNCTIONS = (*_LIBRARY_FUNCTIONS.values(), *OTHER_FUNCTIONS)
 
 def _result_type(f: Function, op: Operation) -> Attribute:
     return f.unit.flat_types(op, op.result_types)[0]
+
+
+def _with_flags(
+    result: SSAValue, op: Operation, allowed: frozenset[FastMathFlag] = frozenset()
+) -> SSAValue:
+    """Gives an instruction the fast-math flags that a pass put on `op`, and those `allowed`."""
+    own = op.properties.get("fastmath")
+    if flags := allowed.union(own.data) if isinstance(own, arith.FastMathFlagsAttr) else allowed:
+        assert isinstance(result.owner, Operation)
+        result.owner.properties["fastmathFlags"] = _flags_attribute(flags)
+    return result
 
 
 @rule(arith.ConstantOp)
@@ -84,22 +96,26 @@ def _constant(f: Function, op: arith.ConstantOp) -> SSAValue:
 
 @rule(*_INSTRUCTIONS)
 def _instruction(f: Function, op: Operation) -> SSAValue:
-    return f.e.make(_INSTRUCTIONS[type(op)], _result_type(f, op), *f.flat(op.operands))
+    result = f.e.make(_INSTRUCTIONS[type(op)], _result_type(f, op), *f.flat(op.operands))
+    return _with_flags(result, op) if isinstance(op, arith.NegfOp) else result
 
 
 @rule(*_FLOAT_INSTRUCTIONS)
 def _float_instruction(f: Function, op: Operation) -> SSAValue:
     options = f.backend.options
-    flags = _FAST if options.fastmath else _CONTRACT if options.contract else _EXACT
-    cls = _FLOAT_INSTRUCTIONS[type(op)]
-    return f.e.make(cls, _result_type(f, op), *f.flat(op.operands), fastmathFlags=flags)
+    allowed = (
+        _FAST if options.fastmath else _CONTRACT if options.contract else frozenset[FastMathFlag]()
+    )
+    result = f.e.make(_FLOAT_INSTRUCTIONS[type(op)], _result_type(f, op), *f.flat(op.operands))
+    return _with_flags(result, op, allowed)
 
 
 @rule(*_INTRINSICS)
 def _intrinsic(f: Function, op: Operation) -> SSAValue:
     name, result = _INTRINSICS[type(op)], _result_type(f, op)
     never_poison = [f.e.constant(0, i1)] if name in ("abs", "ctlz", "cttz") else []
-    return f.e.call(f"llvm.{name}.{result}", result, *f.flat(op.operands), *never_poison)
+    value = f.e.call(f"llvm.{name}.{result}", result, *f.flat(op.operands), *never_poison)
+    return _with_flags(value, op)
 
 
 @rule(MathOp, *_LIBRARY_FUNCTIONS)
@@ -123,7 +139,7 @@ def _to_integer(f: Function, op: Operation) -> SSAValue:
 def _compare(f: Function, op: arith.CmpiOp | arith.CmpfOp) -> SSAValue:
     # The two dialects number their predicates alike.
     cls = llvm.ICmpOp if isinstance(op, arith.CmpiOp) else llvm.FCmpOp
-    return f.e.make(cls, i1, f[op.lhs], f[op.rhs], predicate=op.predicate)
+    return _with_flags(f.e.make(cls, i1, f[op.lhs], f[op.rhs], predicate=op.predicate), op)
 
 
 @rule(arith.SelectOp)

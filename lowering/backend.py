@@ -93,6 +93,8 @@ class Backend(ABC):
 
     ADDRESS_SPACES: ClassVar[Mapping[Space, int]] = dict.fromkeys(Space, 0)
     OWN_CONTEXT: ClassVar[Sequence[Attribute]] = ()
+    HEAVIEST_FUNCTION: ClassVar[int] = 32_000
+    """The weight above which a function is split. On a GPU, a call spills the live registers."""
     FUNCTION_ATTRIBUTES: ClassVar[Sequence[str]] = ()
     REPORTING_ATTRIBUTES: ClassVar[Sequence[str]] = ("noinline", "cold")
     """Of the functions that record an exception or output."""
@@ -215,9 +217,13 @@ class Backend(ABC):
         """A `kernel.trace`, with its address and its number, for a target that `can_trace`."""
         raise NotImplementedError
 
+    def is_coroutine(self, e: Emitter) -> bool:
+        """Whether the function that `e` builds can be suspended."""
+        return False
+
     def hidden(self, e: Emitter, value: SSAValue) -> SSAValue:
         """The same `i64` or `i1`, of which LLVM knows nothing."""
-        cell = e.stack(8, 8)
+        cell = e.scratch_word
         e.store(cell, e.resize(value, i64))
         return e.resize(e.load_afresh(cell), value.type)
 

@@ -177,7 +177,10 @@ def _call(f: Function, op: functions.CallOp) -> Sequence[SSAValue]:
     if callee in unit.raising:
         code = results.pop(0)
         with e.when(f.unlikely(e.compare("ne", code, status.OK))):
-            f.pass_on(f.site(op), code)
+            if callee in unit.pieces:
+                f.leave(code=code)
+            else:
+                f.pass_on(f.site(op), code)
     return results
 
 

@@ -222,6 +222,11 @@ class Emitter:
             aligned = IntegerAttr(alignment, i64)
             return self.make(llvm.AllocaOp, POINTER, count, elem_type=i8, alignment=aligned)
 
+    @functools.cached_property
+    def scratch_word(self) -> SSAValue:
+        """Eight bytes of the frame, for a value that is stored and at once loaded again."""
+        return self.stack(8, 8)
+
     @staticmethod
     def _access(
         type: Attribute, alignment: int | None, ordering: str | None

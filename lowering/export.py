@@ -273,11 +273,13 @@ def _address_of(x: _FunctionExport, op: llvm.AddressOfOp) -> Any:
     return x.out.get_global(op.global_name.root_reference.data)
 
 
-@_exports(llvm.ICmpOp, llvm.FCmpOp, knows="predicate")
+@_exports(llvm.ICmpOp, llvm.FCmpOp, knows="predicate fastmathFlags")
 def _compare(x: _FunctionExport, op: llvm.ICmpOp | llvm.FCmpOp) -> Any:
     flags = llvm.ICmpPredicateFlag if isinstance(op, llvm.ICmpOp) else llvm.FCmpPredicateFlag
     predicate = flags.from_int(op.predicate.value.data).value.lstrip("_")
-    return x.spell(op, _opcode(op), predicate, x[op.lhs], f", {x[op.rhs].get_reference()}")
+    return x.spell(
+        op, _opcode(op), *_flags(op), predicate, x[op.lhs], f", {x[op.rhs].get_reference()}"
+    )
 
 
 @_exports(llvm.SelectOp)
@@ -380,7 +382,7 @@ def _call(x: _FunctionExport, op: llvm.CallOp) -> Any:
     return x.builder.call(callee, [x[argument] for argument in op.args])
 
 
-@_exports(llvm.CallIntrinsicOp, knows="intrin operandSegmentSizes")
+@_exports(llvm.CallIntrinsicOp, knows="intrin operandSegmentSizes fastmathFlags")
 def _intrinsic(x: _FunctionExport, op: llvm.CallIntrinsicOp) -> Any:
     name, arguments = op.intrin.data, [x[argument] for argument in op.args]
     if name not in x.out.globals:
@@ -388,7 +390,7 @@ def _intrinsic(x: _FunctionExport, op: llvm.CallIntrinsicOp) -> Any:
             _refuse(f"the intrinsic `{name}`, on which LLVM might abort,")
         result = _type(op.ress.type) if op.ress else _VOID
         ir.Function(x.out, ir.FunctionType(result, [a.type for a in arguments]), name)
-    return x.builder.call(x.out.get_global(name), arguments)
+    return x.builder.call(x.out.get_global(name), arguments, fastmath=_flags(op))
 
 
 def _check_assembly(x: _FunctionExport, op: llvm.InlineAsmOp) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar, cast
 
@@ -17,10 +17,12 @@ from ..dialects.call_graph import CallGraph
 from ..dialects.cleanup import is_speculable
 from ..dialects.control import ForOp, LoopOp
 from ..dialects.functions import ArgumentOp, FuncOp
+from ..dialects.lifetimes import surviving_arrays
 from ..dialects.messages import CHECKS_TO_A_BRANCH, can_raise, is_check
 from ..dialects.reporting import diagnose
 from . import status
 from .backend import Backend, Context
+from .chains import Chains
 from .emitter import Emitter, struct_of
 from .facts import site_attribute
 
@@ -56,10 +58,17 @@ def rule(*ops: type[Operation]) -> Callable[[_F], _F]:
 class Unit:
     """What all the functions of a module share."""
 
-    def __init__(self, graph: CallGraph, backend: Backend) -> None:
+    def __init__(self, graph: CallGraph, backend: Backend, pieces: Set[FuncOp]) -> None:
         self.graph = graph
+        self.pieces = pieces
+        """The functions that were split off long ones."""
         self.backend = backend
         self.sites: list[Attribute] = []
+        self.survivors = {
+            alloc: arrays
+            for ops in graph.ops.values()
+            for alloc, arrays in surviving_arrays(ops).items()
+        }
         self.raising = graph.reaching(self._can_fail)
         self.parameters: dict[FuncOp, dict[str, Attribute]] = {f: {} for f in graph.ops}
         """The kernel parameters that each function has to be handed, for itself or its callees."""
@@ -148,6 +157,7 @@ class Function:
         self.exits: dict[Operation, Exits] = {}
         self.grid: GridBarrier | None = None
         self._values: dict[SSAValue, Sequence[SSAValue]] = {}
+        self._chains = Chains(self.backend, e, is_coroutine=self.backend.is_coroutine(e))
         self._op: Operation = source
         self._reports: dict[tuple[Attribute, ...], Block] = {}
 
@@ -193,7 +203,7 @@ class Function:
                 self.unit.refuse(op, f"`{op.name}` cannot be lowered", help)
             results = lower(self, op)
             if isinstance(results, SSAValue):
-                self._values[op.results[0]] = (results,)
+                self._values[op.results[0]] = (self._chains.extend(op, results),)
             elif results is not None:
                 self.bind(op.results, results)
         while len(self._values) > known:

@@ -7,13 +7,17 @@ from xdsl.dialects.builtin import IntegerType, ModuleOp, f32, f64, i1, i64
 from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.passes import ModulePass
 
+from ..core import limits
+from ..core.errors import CompileError
 from ..core.layout import Layout, slot_codes
 from ..core.types import ArrayType, Space
 from ..dialects.attributes import ir_type
 from ..dialects.call_graph import CallGraph
 from ..dialects.functions import FuncOp
+from ..dialects.memory_limits import memory_faults
 from ..dialects.messages import PrintOp
 from ..dialects.module import layout_of, options_of, rank_of, target_of, walk_of
+from ..dialects.reporting import diagnose
 from ..dialects.threads import Cooperates, GridBarrierOp, StackRoomOp
 from . import arithmetic, control, externs, memory, vectors, warps
 from .emitter import Emitter
@@ -21,6 +25,7 @@ from .facts import record_facts
 from .families import FAMILIES
 from .function import Function, Unit
 from .grid import GridBarrier
+from .outlining import Outlining
 
 _REGISTER_THEIR_RULES = (arithmetic, control, externs, memory, vectors, warps)
 
@@ -41,10 +46,16 @@ class LowerToLlvm(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target, graph = target_of(op), CallGraph(op)
         backend = FAMILIES[target.family].backend(target, options_of(op))
-        unit = Unit(graph, backend)
+        _limit_cooperation(graph)
+        outlining = Outlining(graph, backend.HEAVIEST_FUNCTION)
+        graph = CallGraph(op) if outlining.pieces else graph
+        unit = Unit(graph, backend, outlining.pieces)
         for stray in op.ops:
             if not isinstance(stray, FuncOp):
                 unit.refuse(stray, f"`{stray.name}` cannot be lowered", "use `kernel.func`")
+        # Which arrays need copies is known only after inlining, so `validate` has not counted them.
+        if unit.survivors and (faults := list(memory_faults(graph, target, unit.survivors))):
+            raise CompileError(faults)
         everything = graph.all_ops()
         recursive = graph.cycles()
         if recursive and not any(isinstance(each, StackRoomOp) for each in everything):
@@ -55,7 +66,7 @@ class LowerToLlvm(ModulePass):
             unit.refuse(graph.entry, "no thread has been given the indices of the shape", help)
         for function in graph.ops:
             if not function.entry:
-                _lower_helper(unit, function)
+                _lower_helper(unit, function, may_inline=function not in outlining.never_inlined)
         symbol = _lower_kernel(unit, graph.entry, layout_of(op))
         op.detach_region(op.body)
         op.add_region(Region(Block(list(backend.symbols.values()))))
@@ -74,7 +85,17 @@ class LowerToLlvm(ModulePass):
         )
 
 
-def _lower_helper(unit: Unit, source: FuncOp) -> None:
+def _limit_cooperation(graph: CallGraph) -> None:
+    """Such ops keep a function from being split, and LLVM's coroutines are slow to compile."""
+    found = [op for op in graph.ops[graph.entry] if op.has_trait(Cooperates)]
+    if len(found) > (limit := limits.COOPERATING_OPS):
+        message = f"the kernel has {len(found):,} barriers and warp operations"
+        message += f", and the limit is {limit:,}"
+        help = "unroll less: a loop over `range` has only one copy of its body"
+        raise CompileError([diagnose(graph, found[limit], "E0105", message, help)])
+
+
+def _lower_helper(unit: Unit, source: FuncOp, *, may_inline: bool) -> None:
     backend, handed = unit.backend, unit.parameters[source]
     own = unit.flat_types(source, source.body.block.arg_types)
     types = [*backend.context_types(), *own, *unit.flat_types(source, handed.values())]
@@ -84,7 +105,7 @@ def _lower_helper(unit: Unit, source: FuncOp) -> None:
     f = Function(unit, source, e, context)
     f.parameters = dict(zip(handed, f.split(handed.values(), arguments[len(own) :]), strict=True))
     f.lower(source.body.block, arguments[: len(own)])
-    backend.define(e).location = source.location
+    backend.define(e, *([] if may_inline else ["noinline"])).location = source.location
 
 
 def _lower_kernel(unit: Unit, source: FuncOp, layout: Layout) -> str:

@@ -1,16 +1,17 @@
 """Rules for arrays, and for plain and atomic accesses."""
 
+import functools
 from collections.abc import Sequence
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import IntegerType, i1, i8, i32
-from xdsl.ir import Attribute, SSAValue
+from xdsl.dialects.builtin import IntegerType, i1, i8, i32, i64
+from xdsl.ir import Attribute, Block, SSAValue
 
 from ..core.memory_model import Ordering
 from ..core.templates import literal
 from ..core.types import ScalarType, Space, alignment_of, dense_strides
 from ..dialects import arrays, atomics
-from ..dialects.attributes import array_type, bits_of, ir_type, text_of
+from ..dialects.attributes import KernelArrayType, array_type, bits_of, ir_type, text_of
 from ..dialects.native import is_native
 from .backend import Access
 from .control import require_inlined
@@ -19,15 +20,41 @@ from .function import Check, Function, rule
 
 @rule(arrays.AllocOp)
 def _alloc(f: Function, op: arrays.AllocOp) -> Sequence[SSAValue]:
-    type = array_type(op.result)
+    type, survivors = array_type(op.result), f.unit.survivors.get(op, ())
+    size = arrays.padded_bytes(type) * (1 + len(survivors)) if survivors else type.nbytes
     if type.space is Space.SHARED:
         require_inlined(f, op)
         # Whole words, for the atomics on narrow elements.
-        address = f.backend.shared_memory(f.e, f.context, max(4, type.nbytes + -type.nbytes % 4))
+        address = f.backend.shared_memory(f.e, f.context, max(4, size + -size % 4))
     else:
-        address = f.e.stack(type.nbytes)
+        if any(_is_local(result) for result in f.source.outputs):  # it would outlive the frame
+            require_inlined(f, op)
+        address = f.e.stack(size)
+    if survivors and size:
+        address = _unused_copy(f, address, arrays.padded_bytes(type), survivors)
     shape = tuple(extent or 0 for extent in type.shape)
     return [address, *map(f.e.constant, (*shape, *dense_strides(shape, type.element.size)))]
+
+
+def _is_local(type: Attribute) -> bool:
+    return isinstance(type, KernelArrayType) and type.data.space is Space.LOCAL
+
+
+def _unused_copy(f: Function, first: SSAValue, size: int, taken: Sequence[SSAValue]) -> SSAValue:
+    """The first copy that none of the `taken` arrays points into. Each has `size` bytes."""
+    e, offsets = f.e, list[SSAValue]()
+    for address in (f.parts(array)[0] for array in taken):
+        start = e.as_integer(e.cast_pointer(first, address.type))
+        offsets.append(e.binary(llvm.SubOp, e.as_integer(address), start))
+    trial, found = Block(arg_types=[i64]), Block()
+    e.jump(trial, e.constant(0))
+    e.start(trial)
+    (copy,) = trial.args
+    clashes = (e.compare("ult", e.binary(llvm.SubOp, offset, copy), size) for offset in offsets)
+    is_taken = functools.reduce(functools.partial(e.binary, llvm.OrOp), clashes)
+    e.branch(is_taken, trial, found, [e.plus(copy, size)])
+    e.start(found)
+    return e.offset(first, copy)
 
 
 @rule(arrays.DynamicSharedOp)

@@ -17,7 +17,7 @@ from ..dialects.assembly import AsmOp
 from ..dialects.atomics import OrderedOp
 from ..dialects.attributes import KernelArrayType, array_type
 from ..dialects.call_graph import CallGraph
-from ..dialects.functions import FuncOp
+from ..dialects.memory_limits import memory_faults
 from ..dialects.module import layout_of, rank_of, target_of, walk_of
 from ..dialects.over import OverOp
 from ..dialects.reporting import diagnose
@@ -25,8 +25,6 @@ from ..dialects.threads import Cooperates, CoordinateOp, GridBarrierOp, SpinOp
 from ..dialects.waiting import waiting_loops
 from ..dialects.warps import TILE_LANES, ActiveOp, LaneOp, MmaOp
 from .atomics.rules import atomic_faults
-
-_GRID_BARRIER_BYTES = 16
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ def find_errors(module: ModuleOp) -> list[Diagnostic]:
         if isinstance(op, OrderedOp)
         for fault in atomic_faults(op, target)
     ]
-    for check in (_in_recursion, _memory, _parameters, _abilities, _over):
+    for check in (_in_recursion, memory_faults, _parameters, _abilities, _over):
         errors += check(graph, target)
     return list({(error.span, error.message): error for error in errors}.values())
 
@@ -81,40 +79,6 @@ def _in_recursion(graph: CallGraph, target: Target) -> Iterator[Diagnostic]:
         if Space.LOCAL in spaces:
             message = "a recursive function that makes local arrays cannot return one"
             yield diagnose(graph, function, "E0404", message, "let the caller make the array")
-
-
-def _memory(graph: CallGraph, target: Target) -> Iterator[Diagnostic]:
-    recursive = graph.cycles()
-    for space, limit in (
-        (Space.SHARED, target.max_shared_bytes),
-        (Space.LOCAL, target.max_local_bytes),
-    ):
-        totals: dict[FuncOp, int] = {}
-        sizes: dict[Operation, int] = {}
-        for function in graph.callees_first():
-            own = {
-                op: array_type(op.result).nbytes
-                for op in graph.ops[function]
-                if isinstance(op, AllocOp) and array_type(op.result).space is space
-            }
-            sizes |= own
-            # Each call that is inlined gets arrays of its own.
-            callees = [graph.callee(call) for call in graph.calls[function]]
-            inlined = sum(totals[callee] for callee in callees if callee not in recursive)
-            totals[function] = inlined + sum(size + -size % 16 for size in own.values())
-        has_grid_barrier = any(isinstance(op, GridBarrierOp) for op in graph.all_ops())
-        extra = _GRID_BARRIER_BYTES if space is Space.SHARED and has_grid_barrier else 0
-        if sizes and (total := max(totals.values()) + extra) > limit:
-            notes = ["this is the largest; each array counts as a multiple of 16 bytes"]
-            notes += [f"`fp.grid.sync()` takes {extra} of them"] * bool(extra)
-            yield diagnose(
-                graph,
-                max(sizes, key=sizes.__getitem__),
-                "E0405",
-                f"the kernel's {space} arrays take {total:,} bytes, and the limit is {limit:,}",
-                "use smaller arrays or a narrower dtype, or pass in a scratch array",
-                notes,
-            )
 
 
 def _parameters(graph: CallGraph, target: Target) -> Iterator[Diagnostic]:

@@ -33,6 +33,7 @@ def _rank(e: Emitter, context: Context) -> SSAValue:
 class CpuBackend(LlvmAtomics):
     OWN_CONTEXT: ClassVar[Sequence[Attribute]] = worker.OWN_CONTEXT
 
+    HEAVIEST_FUNCTION = 6_000
     IS_INTERRUPTIBLE: ClassVar[bool] = True
 
     def __init__(self, target: Target, options: Options) -> None:
@@ -63,6 +64,9 @@ class CpuBackend(LlvmAtomics):
         e.ret(handle)
         e.start(body)
         return e
+
+    def is_coroutine(self, e: Emitter) -> bool:
+        return self._suspended is not None  # the kernel is lowered after all its helpers
 
     def end_thread(self, e: Emitter) -> None:
         if self._suspended is None:

@@ -4,6 +4,7 @@ import enum
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -170,3 +171,19 @@ def test_other_mistakes():
         fp.kernel(lambda: None).options(pipline=DEFAULT)
     with pytest.raises(fp.CompileError, match="already lowered"):
         fp.kernel(pipeline=DEFAULT.insert_after("lower-to-llvm", "inline"))(lambda: None).compile()
+
+
+@pytest.mark.parametrize(
+    ("stock", "flags"), [("arith-add-fastmath", "fast"), ("arith-add-fastmath{flags=nsz}", "nsz")]
+)
+def test_fast_math_flags_from_a_pass_reach_llvm(device, stock, flags):
+    def function(a):
+        a[0] = np.fmin(a[1] * a[2], a[3]) + (a[1] < a[2])
+
+    plain, a = fp.kernel(contract=False)(function), fp.asarray([0.0, 2.0, 3.0, 7.0])
+    fast = plain.options(pipeline=fp.Pipeline.default().insert_after("inline", stock))
+    for instruction in ("fmul", "fadd", "fcmp", "call"):
+        assert f"{instruction} {flags} " in fast.compile(a).llvm_ir
+        assert f"{instruction} {flags} " not in plain.compile(a).llvm_ir
+    fast[1, 1](a)
+    assert a[0].item() == 7

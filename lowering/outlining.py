@@ -1,0 +1,224 @@
+"""Splits long functions, since LLVM and ptxas take time that grows as the square of their length.
+
+A function's *weight* estimates that work, with the helpers that LLVM may inline into it. A function
+that is too heavy has runs of its ops moved into functions of their own, which are never inlined.
+"""
+
+from collections.abc import Hashable, Sequence
+
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import i64
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+
+from ..core.types import Space
+from ..dialects.arrays import AllocOp
+from ..dialects.attributes import KernelArrayType, array_type
+from ..dialects.builder import Builder
+from ..dialects.call_graph import CallGraph, ops_in
+from ..dialects.control import BlockOp, ExitOp, ForOp, IfOp, LeaveOp, LoopOp, UndefinedOp
+from ..dialects.functions import CallOp, FuncOp, ReturnOp
+from ..dialects.lifetimes import surviving_arrays
+from ..dialects.messages import is_check
+from ..dialects.over import OverOp
+from ..dialects.threads import Cooperates
+
+_BRANCH = 8
+"""The weight of a check, a branch or a loop. Other ops weigh 1."""
+_LOOP = 1.15
+"""The factor for a loop's body, which LLVM visits again for each loop around it."""
+_MOST_RESULTS = 256
+"""Of a piece. LLVM's time for a call grows as the square of its results."""
+_PIECES = 8
+"""A piece weighs this many times less than the heaviest function that is left whole."""
+
+
+class Outlining:
+    """Splits the functions of a module that weigh more than `heaviest`."""
+
+    def __init__(self, graph: CallGraph, heaviest: int) -> None:
+        self.pieces: set[FuncOp] = set()
+        """The new functions. A traceback shows no call of them."""
+        self.never_inlined: set[FuncOp] = set()
+        self._graph, self._piece = graph, heaviest // _PIECES
+        self._weights: dict[str, float] = {}
+        self._fixed: set[Operation] = set()
+        """The ops that have to stay in their function, and the ops around those."""
+        recursive = graph.cycles()
+        for function in graph.callees_first():
+            body = function.body.block
+            weight = self._weigh(body, None)
+            if weight > heaviest and function not in recursive:
+                self._fix_in_place(graph.ops[function])
+                weight = self._weigh(body, function)
+            # Helpers that each call the next one twice would double in length at every level.
+            if weight > self._piece and len(graph.callers[function]) > 1:
+                self.never_inlined.add(function)
+            else:
+                self._weights[function.sym_name.data] = weight
+        self.never_inlined |= self.pieces
+
+    def _fix_in_place(self, ops: Sequence[Operation]) -> None:
+        reallocated = surviving_arrays(ops)
+        for each in ops:
+            op = each if _must_stay(each) or each in reallocated else None
+            while op is not None and op not in self._fixed:
+                self._fixed.add(op)
+                op = op.parent_op()
+
+    def _weigh(self, block: Block, splitting: FuncOp | None) -> float:
+        """The weight of `block`. If a function is being split, it is that of what remains."""
+        total, run, run_weight = 0.0, list[Operation](), 0.0
+        for op in list(block.ops):
+            weight = _BRANCH if op.regions or is_check(op) else 1
+            if isinstance(op, CallOp):
+                weight += self._weights.get(op.callee_name, 0)
+            elif isinstance(op, ForOp | LoopOp):
+                weight += _LOOP * self._weigh(op.body.block, splitting)
+            elif isinstance(op, IfOp | BlockOp):
+                weight += sum(self._weigh(region.block, splitting) for region in op.regions)
+            total += weight
+            if splitting is None:
+                continue
+            is_fixed = op in self._fixed or op is block.last_op
+            if not is_fixed:
+                run.append(op)
+                run_weight += weight
+            if run_weight > (self._piece / _PIECES if op in self._fixed else self._piece):
+                self._outline(run, splitting)
+                total -= run_weight - _BRANCH
+            elif not is_fixed:
+                continue
+            run, run_weight = [], 0.0
+        return total
+
+    def _outline(self, run: Sequence[Operation], home: FuncOp) -> None:
+        """Replaces consecutive ops by a call."""
+        if len(run) > 1 and len(_outputs_of(run)) > _MOST_RESULTS:
+            self._outline(run[: len(run) // 2], home)
+            self._outline(run[len(run) // 2 :], home)
+            return
+        following = run[-1].next_op
+        assert following is not None
+        ir = Builder.before(following)
+        ir.location = run[0].location
+        piece = _Piece(run, ir)
+        name = f"{home.sym_name.data}.piece{len(self.pieces)}"
+        while name in self._graph.functions:
+            name += "_"
+        function = FuncOp(name, piece.body, piece.result_types, python_name=home.display_name)
+        function.location = home.location
+        self._graph.module.body.block.add_op(function)
+        self.pieces.add(function)
+        piece.resume(ir, ir.add(CallOp(name, piece.inputs, piece.result_types)).results)
+
+
+def _must_stay(op: Operation) -> bool:
+    """Only the kernel itself can wait for other threads, or knows the shape of its launch."""
+    return op.has_trait(Cooperates) or isinstance(op, OverOp) or len(op.results) > _MOST_RESULTS
+
+
+def _outputs_of(run: Sequence[Operation]) -> list[SSAValue]:
+    """The results that later ops use."""
+    inside = {*run, *(x for op in run for region in op.regions for x in ops_in(region.block))}
+    results = (result for op in run for result in op.results)
+    return [x for x in results if any(use.operation not in inside for use in x.uses)]
+
+
+class _Piece:
+    """Moves ops into a new body. It returns a number that says how they ended, then their values.
+
+    The number is 0 if they ran to their end, and otherwise counts the ways in which they can jump
+    out: each kind of `break`, `continue`, `leave` or `return`.
+    """
+
+    def __init__(self, run: Sequence[Operation], caller: Builder) -> None:
+        block = Block()
+        for op in run:
+            op.detach()
+            block.add_op(op)
+        inside = dict.fromkeys(ops_in(block))
+        self._outputs = _outputs_of(run)
+        ways: dict[Hashable, list[Operation]] = {}
+        for op in inside:
+            if isinstance(op, ReturnOp) or (isinstance(op, ExitOp) and op.target() is None):
+                ways.setdefault((type(op), op.properties.get("label")), []).append(op)
+        self._groups = [
+            [value.type for value in self._outputs],
+            *(list(jumps[0].operand_types) for jumps in ways.values()),
+        ]
+        self.result_types: list[Attribute] = [i64, *(x for group in self._groups for x in group)]
+        self._leave_arrays_behind(inside, caller)
+        self._uses = [
+            (use.operation, use.index, position)
+            for position, value in enumerate(self._outputs)
+            for use in value.uses
+            if use.operation not in inside
+        ]
+        ir = Builder(block, caller.location)
+        self._return(ir, 0, self._outputs)
+        self._jumps: list[Operation] = []
+        for way, jumps in enumerate(ways.values(), 1):
+            label = f"piece exit {way}"
+            for jump in jumps:
+                Builder.before(jump).add(LeaveOp(label, jump.operands))
+                jump.detach()
+                jump.operands = ()
+            self._jumps.append(jumps[0])
+            inner, ir = ir.block, Builder(Block(), caller.location)
+            self._return(ir, way, ir.add(BlockOp(label, inner, self._groups[way])).results)
+        self.body = ir.block
+        self.inputs = self._take_inputs()
+
+    def _leave_arrays_behind(self, inside: dict[Operation, None], caller: Builder) -> None:
+        """The caller makes each array that has to outlive the call, and every shared one."""
+        may_escape = any(isinstance(type, KernelArrayType) for type in self.result_types)
+        is_repeated = _is_in_a_loop(caller.block)
+        for op in [op for op in inside if isinstance(op, AllocOp)]:
+            if may_escape or is_repeated or array_type(op.result).space is Space.SHARED:
+                location = op.location
+                caller.add(op).location = location
+                del inside[op]
+
+    def _return(self, ir: Builder, way: int, values: Sequence[SSAValue]) -> None:
+        results = [ir.constant(way)]
+        for position, types in enumerate(self._groups):
+            results += values if position == way else [ir.value(UndefinedOp(x)) for x in types]
+        ir.add(ReturnOp(results))
+
+    def _take_inputs(self) -> list[SSAValue]:
+        """Makes an argument of each value from outside. A constant is copied instead."""
+        ops = ops_in(self.body)
+        own = {*ops, *(block for op in ops for region in op.regions for block in region.blocks)}
+        assert self.body.first_op is not None
+        top, inputs = Builder.before(self.body.first_op), list[SSAValue]()
+        copies: dict[SSAValue, SSAValue] = {}
+        for op in ops:
+            for position, value in enumerate(op.operands):
+                if value.owner in own:
+                    continue
+                if value not in copies and isinstance(value.owner, arith.ConstantOp):
+                    copies[value] = top.value(value.owner.clone())
+                elif value not in copies:
+                    copies[value] = self.body.insert_arg(value.type, len(inputs))
+                    inputs.append(value)
+                op.operands[position] = copies[value]
+        return inputs
+
+    def resume(self, ir: Builder, results: Sequence[SSAValue]) -> None:
+        """Goes on after the call as the ops would have."""
+        way, *values = results
+        for op, index, position in self._uses:
+            op.operands[index] = values[position]
+        start = len(self._outputs)
+        for number, jump in enumerate(self._jumps, 1):
+            jump.operands = values[start : start + len(self._groups[number])]
+            start += len(jump.operands)
+            with ir.when(ir.compare("eq", way, number)):
+                ir.add(jump)
+
+
+def _is_in_a_loop(block: Block) -> bool:
+    op = block.parent_op()
+    while op is not None and not isinstance(op, ForOp | LoopOp):
+        op = op.parent_op()
+    return op is not None
