@@ -8,7 +8,7 @@ EXPLANATIONS = {
 fencepost compiles source text, and Python keeps none for a function made by `exec`, `eval`,
 `python -c` or standard input, or at the prompt before Python 3.13.
 
-Define the function in a file, a notebook or IPython, or at the prompt of Python 3.13.""",
+Define the function in a file, a notebook or IPython, or at the prompt of Python 3.13 or later.""",
     "E0102": """A function's source has changed since it was imported.
 
 The file no longer holds the function that Python is running, and fencepost never compiles one in
@@ -272,10 +272,26 @@ stops growing at 2048. This remark is also a `RuntimeWarning`.
 
 The default, seq_cst, costs a fence. A counter or a histogram that is read only after the kernel has
 ended needs just `order="relaxed"`. Write `order="seq_cst"` to say that it is meant.""",
-    "R0104": """A random number is drawn from constants alone.
+    "R0104": """A random draw repeats.
 
-`fp.random` keeps no state: a number depends only on its seed, counter and stream. This remark is
-also a `RuntimeWarning`.
+`fp.random` keeps no state: a number depends only on its seed, counter and stream. So a draw from
+constants is the same in every thread, two draws with the same arguments have the same bits, and so
+has a draw in a loop that changes none of them. This remark is also a `RuntimeWarning`.
 
     fp.random.uniform(seed, fp.global_idx.x, step)      # for each thread and each step""",
+    "R0105": """A constant is lost where two paths meet.
+
+A variable has one type, so a Python number takes the NumPy type of the other side: in an `if`, a
+loop, `min` or `max`. Here that type has no value near the constant. This remark is also a
+`RuntimeWarning`.
+
+    1 / max(h, 1e-9)                # for a float16 `h`, the constant becomes 0
+    1 / max(np.float32(h), 1e-9)    # it is kept""",
+    "R0106": """A Python number takes a narrow type where two paths meet.
+
+In Python it would stay an int or a float on its own path. In a kernel a variable has one type, so
+the number may be rounded, or later arithmetic on it may wrap.
+
+    min(100, u) * 4                 # for a uint8 `u`, this wraps even where 100 is the least
+    min(100, int(u)) * 4            # this gives 400""",
 }

@@ -18,6 +18,7 @@ from ..core.types import (
 )
 from .conversions import cast, fits, materialise, run_time, type_of_number
 from .promotion import promote, python_counterpart, resolve
+from .remainders import track
 from .remarks import note_float64
 from .tracer import Tracer
 from .ufuncs import COMPARISONS, IMPLEMENTATIONS, compare_integers
@@ -67,7 +68,8 @@ def apply_ufunc(
     if output.kind == "f" and output.size == 2:
         result = cast(t.ir, result, FLOAT32, output)
     note_float64(t, working)
-    return Scalar(python_counterpart(output) if python else output, result)
+    number = Scalar(python_counterpart(output) if python else output, result)
+    return track(t, ufunc, operands, number) if number.type is INT else number
 
 
 def _compare_exactly(

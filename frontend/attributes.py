@@ -20,7 +20,7 @@ from ..dialects.threads import CoordinateOp
 from ..dialects.warps import LaneOp
 from ..language import warp
 from ..language.threads import Dim3
-from .calls import at_compile_time, call
+from .calls import at_compile_time, call, require_short_text
 from .choices import choose, member_value
 from .elements import field_names, record_fields
 from .host import Numbers, is_frozen
@@ -226,4 +226,6 @@ def _of_constant(t: Tracer, owner: Any, name: str) -> Value | None:
 def _call_method(bound: Any, t: Tracer, /, *arguments: Value, **keywords: Value) -> Value:
     if bound.__name__ in ("format", "join") and any(leaves(Tuple(arguments))):
         t.fail("E0205", f"`{bound.__name__}` takes no run-time values", "use an f-string")
+    if isinstance(bound.__self__, str):
+        require_short_text(t, bound.__name__, bound.__self__, [*arguments, *keywords.values()])
     return at_compile_time(t, bound, arguments, keywords)

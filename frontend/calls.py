@@ -4,8 +4,9 @@ import ast
 import enum
 import functools
 import inspect
+import re
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,6 @@ from ..language.threads import Dim3
 from .functions import bind, call_function, is_foreign
 from .host import is_ours
 from .registry import builtin_for
-from .remarks import note_fixed_draw
 from .structs import construct, method
 from .tracer import Tracer
 from .user_builtins import call_user_builtin, is_user_builtin
@@ -71,7 +71,6 @@ def call(
     if isinstance(callee, Closure) or (
         isinstance(callee, Function) and not is_foreign(callee.function)
     ):
-        note_fixed_draw(t, callee, [*arguments, *keywords.values()])
         return call_function(t, callee, arguments, keywords)
     if isinstance(callee, Struct) and (bound := method(t, callee, "__call__")):
         return call(t, bound, arguments, keywords)
@@ -174,3 +173,25 @@ def too_large(t: Tracer) -> typing.NoReturn:
         f"this constant has more than {limits.CONSTANT_SIZE} bits or characters",
         "use a float for a large number",
     )
+
+
+def require_short_text(t: Tracer, method: str, text: str, arguments: Sequence[Value]) -> None:
+    """Refuses a method or an operator of a string before Python spends gigabytes on its result."""
+    given = [known(t, argument, f"the arguments of `{method}`") for argument in arguments]
+    parts = [x for each in given for x in (each if isinstance(each, tuple | list) else [each])]  # pyright: ignore
+    numbers = [abs(int(x)) for x in parts if isinstance(x, int | np.integer)]  # pyright: ignore
+    sizes = [0]
+    if method in ("center", "ljust", "rjust", "zfill"):
+        sizes += numbers
+    elif method == "expandtabs":
+        sizes += [n * text.count("\t") for n in numbers]
+    elif method == "replace" and len(given) > 1 and all(isinstance(x, str) for x in given[:2]):
+        sizes.append(min([text.count(given[0]), *numbers]) * len(given[1]))
+    elif method == "join" and given and isinstance(given[0], Sized):
+        sizes.append(len(text) * (len(given[0]) - 1))
+    elif method in ("format", "%"):
+        fields = "".join(re.findall(r":[^}]*\}" if method == "format" else r"%[^a-zA-Z%]*", text))
+        sizes += [int(digits[:12]) for digits in re.findall(r"[1-9][0-9]*", fields)]
+        sizes += numbers if "*" in fields or "{" in fields else []
+    if max(sizes) > limits.CONSTANT_SIZE:
+        too_large(t)

@@ -9,6 +9,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
+from ..core.annotations import signature_of
 from ..core.diagnostics import Diagnostic, count
 from ..core.domain import Domain
 from ..core.errors import CompileError
@@ -30,6 +31,7 @@ from ..dialects.module import (
     set_warp_size,
 )
 from . import builtins, expressions, statements
+from .draws import repeated_draws
 from .entry import describe_call
 from .functions import definition_of, run_body
 from .host import Host, Numbers, is_ours
@@ -121,7 +123,7 @@ def _attempt(
     remove_unused(block)
     entry = FuncOp(name, block, entry=True, python_name=definition.name)
     entry.location = t.ir.location
-    signature = inspect.signature(function, follow_wrapped=False)
+    signature = signature_of(function)
     return _assemble(program, signature, entry, direct, t.remarks), list(host.undecided)
 
 
@@ -131,10 +133,7 @@ def _argument(t: Tracer, position: int, name: str, found: Any) -> Value:
     numbers = Numbers.COMPILE_TIME if is_const else Numbers.RUN_TIME
     found = found.value if isinstance(found, Known) else found
     read = host.read(None, Step.ARGUMENT, position, name, found)
-    if (
-        inspect.signature(function, follow_wrapped=False).parameters[name].kind.name
-        != "VAR_KEYWORD"
-    ):
+    if signature_of(function).parameters[name].kind.name != "VAR_KEYWORD":
         return host.adopt(t.ir, found, read, numbers, name)
     return Keywords(tuple(host.adopt_keywords(t.ir, found, read, numbers, name)), tuple(found))
 
@@ -176,6 +175,8 @@ def _assemble(
                 assert callee.op is not None
                 functions.append(callee.op)
                 remarks = remarks + callee.remarks if callee.remarks else remarks
+    if not program.errors:
+        remarks = remarks + repeated_draws(functions, program.draws)
     supplied = [program.host.parameters[name] for name in used]
     parameters = [parameter for parameter, _ in supplied]
     module = ModuleOp(list(functions))

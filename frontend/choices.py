@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ..core.types import FLOAT, INT
+from ..core.types import FLOAT, INT, INT64
 from .conversions import convert
 from .tracer import Tracer
 from .unification import MismatchError, coerce, unify
 from .values import (
     Constant,
+    Group,
     Member,
     Scalar,
     Value,
@@ -31,22 +32,43 @@ def common_template(t: Tracer, options: Sequence[Value], what: str) -> Value:
         t.fail("E0204", f"{what} may be `{a}` or `{b}`", error.help, about=[a, b])
 
 
+def _coerce_if(
+    t: Tracer, is_chosen: Callable[[], SSAValue], value: Value, template: Value
+) -> list[SSAValue]:
+    """Like `coerce`, but a Python int has to fit its new type only if `value` is the one chosen."""
+
+    def harmless(part: Value, like: Value) -> Value:
+        if isinstance(part, Group) and isinstance(like, Group):
+            likes = iter(like.items)
+            return part.map(lambda item: harmless(item, next(likes)))
+        is_narrowed = (
+            isinstance(like, Scalar) and like.type.is_integer and like.type.strong != INT64
+        )
+        if is_narrowed and isinstance(part, Scalar) and part.type is INT:
+            return Scalar(INT, t.ir.select(is_chosen(), part.ir, t.ir.constant(0)))
+        return part
+
+    return coerce(t, harmless(value, template) if t.checked else value, template)
+
+
 def either(t: Tracer, condition: Constant | Scalar, then: Value, otherwise: Value) -> Value:
     """`then if condition else otherwise`, for values that are already computed."""
     if isinstance(condition, Constant):
         return then if condition.value else otherwise
     template = common_template(t, [then, otherwise], "the result")
-    pairs = zip(coerce(t, then, template), coerce(t, otherwise, template), strict=True)
-    return with_leaves(template, iter([t.ir.select(condition.ir, a, b) for a, b in pairs]))
+    a = _coerce_if(t, lambda: condition.ir, then, template)
+    b = _coerce_if(t, lambda: t.ir.invert(condition.ir), otherwise, template)
+    pairs = zip(a, b, strict=True)
+    return with_leaves(template, iter([t.ir.select(condition.ir, *pair) for pair in pairs]))
 
 
 def choose(t: Tracer, position: SSAValue, options: Sequence[Value], what: str) -> Value:
     """`options[position]`."""
     template = common_template(t, options, what)
-    chosen = coerce(t, options[0], template)
+    chosen = _coerce_if(t, lambda: t.ir.compare("eq", position, 0), options[0], template)
     for i, option in enumerate(options[1:], 1):
         here = t.ir.compare("eq", position, i)
-        pairs = zip(coerce(t, option, template), chosen, strict=True)
+        pairs = zip(_coerce_if(t, lambda here=here: here, option, template), chosen, strict=True)
         chosen = [t.ir.select(here, new, old) for new, old in pairs]
     return with_leaves(template, iter(chosen))
 

@@ -54,6 +54,8 @@ def convert(t: Tracer, value: Value, to: ScalarType) -> Constant | Scalar:
     if isinstance(value, Constant):
         return Constant(_convert_constant(t, value.value, source, to))
     assert isinstance(value, Scalar)
+    if source is to:
+        return value
     if t.checked and to.is_integer and to.strong is not source.strong:
         if source is INT:
             _check_range(t, value.ir, to)

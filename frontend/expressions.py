@@ -4,10 +4,11 @@ import ast
 import builtins
 from collections.abc import Sequence
 
+from ..core import limits
 from ..core.diagnostics import suggestion
 from .assignment import assign
 from .attributes import get_attribute
-from .calls import call, intrinsic_of, known
+from .calls import call, intrinsic_of, known, too_large
 from .closures import unassigned
 from .comprehensions import Generator, collect, search
 from .conditions import condition, decide
@@ -33,6 +34,7 @@ from .values import (
     Tuple,
     Unusable,
     Value,
+    to_python,
 )
 
 
@@ -193,7 +195,7 @@ def operate(
 ) -> Value:
     operator = OPERATORS[type(op)]
     if operator is ADD and Text in (type(left), type(right)) and is_text(left) and is_text(right):
-        return concatenate([left, right])
+        return _joined(t, [left, right])
     return binary(t, operator, left, right, in_place=in_place)
 
 
@@ -254,9 +256,16 @@ def _conditional(t: Tracer, node: ast.IfExp) -> Value:
     )
 
 
+def _joined(t: Tracer, parts: Sequence[Value]) -> Value:
+    text = concatenate(parts)
+    if len(text.template if isinstance(text, Text) else to_python(text)) > limits.CONSTANT_SIZE:
+        too_large(t)
+    return text
+
+
 @expression(ast.JoinedStr)
 def _f_string(t: Tracer, node: ast.JoinedStr) -> Value:
-    return concatenate(t.evaluate_all(node.values))
+    return _joined(t, t.evaluate_all(node.values))
 
 
 @expression(ast.FormattedValue)

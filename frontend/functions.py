@@ -21,6 +21,7 @@ from ..core.diagnostics import Diagnostic, Span
 from ..core.libraries import OURS
 from ..core.reads import Step
 from ..core.shipped import NO_FILE
+from ..core.stack import deep_stack
 from ..dialects.builder import name_value
 from ..dialects.cleanup import remove_unused
 from ..dialects.control import UnreachableOp
@@ -33,6 +34,7 @@ from .host import Numbers, is_frozen
 from .joins import RESULT, Join, Merge, merge_variable, report
 from .library.primitives import IN_BOUNDS
 from .program import Program, Specialisation
+from .remarks import is_draw, note_draw
 from .shadowing import unshadowed
 from .source import ChangedSourceError, FunctionNode, NoSourceError, find_definition, first_line
 from .syntax_tree import defaults_of, parameters_of
@@ -72,7 +74,7 @@ def definition_of(program: Program, function: FunctionType) -> Definition | Diag
         return Diagnostic(
             "E0101",
             f"the source of {name} is not available",
-            "define it in a file, a notebook, or the prompt of Python 3.13",
+            "define it in a file, a notebook, or the prompt of Python 3.13 or later",
             notes=(f"it was compiled from {code.co_filename}",),
         )
     except ChangedSourceError:
@@ -256,12 +258,16 @@ def call_function(
         target = program.specialisations[key] = Specialisation(program.unique(definition.name))
         program.in_progress[outline] = templates
         try:
-            _capture(t, target, definition, owner, templates)
+            with deep_stack():
+                _capture(t, target, definition, owner, templates)
         finally:
             program.in_progress[outline] = active or []
     elif target.op is None:
         target.recursive = True
-    return _emit_call(t, target, inputs, templates)
+    result = _emit_call(t, target, inputs, templates)
+    if is_draw(t, callee):
+        note_draw(t, inputs)
+    return result
 
 
 def _unify_or_keep(value: Value, other: Value) -> Value:

@@ -30,7 +30,6 @@ from .elements import (
 )
 from .functions import call_library
 from .library import sequences
-from .operators import ADD, MUL, binary
 from .structs import method
 from .tracer import Tracer
 from .values import (
@@ -128,8 +127,16 @@ def element_positions(t: Tracer, array: Array, index: Value, name: str) -> list[
     return [_position_in(t, array, axis, part, name) for axis, part in enumerate(parts)]
 
 
+def _slice_index(t: Tracer, value: Value) -> Value:
+    if number_type(value) is not UINT64:
+        value = python_int(t, value, "a slice bound")
+        if isinstance(value, Scalar) or fits(value.value, INT):
+            return value
+    return call_library(t, sequences.slice_index, value)
+
+
 def _slice_bounds(t: Tracer, part: Slice, size: Value) -> Sequence[Value]:
-    bounds = [x if _is(x, None) else python_int(t, x, "a slice bound") for x in part.items]
+    bounds = [x if _is(x, None) else _slice_index(t, x) for x in part.items]
     result = call_library(t, sequences.slice_bounds, *bounds, size)
     assert isinstance(result, Tuple)
     return result.items
@@ -203,9 +210,8 @@ def get_item(t: Tracer, base: Value, index: Value, name: str = "") -> Value:
     if isinstance(base, Struct | Keywords) and field in base.names:
         return base.items[base.names.index(field)]
     if isinstance(base, Range) and not isinstance(index, Slice):
-        start, _, step = base.items
-        at = position(t, index, call_library(t, sequences.range_length, *base.items), "a range")
-        return binary(t, ADD, start, binary(t, MUL, Scalar(INT, at), step))
+        at = python_int(t, index, "a range's index")
+        return call_library(t, sequences.range_item, *base.items, at)
     if isinstance(base, Constant | Range) and not number_type(base):
         return at_compile_time(t, operator.getitem, [base, index])
     help = "pass an array here" if number_type(base) else "index an array or a tuple"

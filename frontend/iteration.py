@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 from ..core import limits
 from ..core.diagnostics import count
+from . import ranges
 from .calls import call
 from .choices import either
 from .conversions import materialise
 from .elements import extent, record_fields
-from .functions import call_library
 from .indexing import row
-from .library import sequences
-from .operators import ADD, LT, MUL, SUB, binary, truth
+from .operators import ADD, LT, SUB, binary, truth
 from .structs import method
 from .tracer import Tracer
 from .values import (
@@ -23,6 +22,7 @@ from .values import (
     OneShot,
     Range,
     Record,
+    Scalar,
     Tuple,
     Value,
     known_int,
@@ -57,10 +57,9 @@ def items_of(t: Tracer, value: Value) -> Items:
     if isinstance(value, Array) and value.type.ndim:
         return Items(extent(t, value, 0), lambda i: row(t, value, materialise(t, i)))
     if isinstance(value, Range):
-        start, _, step = value.items
-        length = call_library(t, sequences.range_length, *value.items)
+        length = ranges.iterations(t, value)
         unrolled = known_int(length) if value.static else None
-        return Items(length, lambda i: binary(t, ADD, start, binary(t, MUL, i, step)), unrolled)
+        return Items(length, lambda i: ranges.item_from_start(t, value, i), unrolled)
     if isinstance(value, OneShot):
         return _one_shot(t, value)
     if isinstance(value, Record):
@@ -95,10 +94,21 @@ def _one_shot(t: Tracer, value: OneShot) -> Items:
     if value.kind == "enumerate":
         start = value.items[1]
         return Items(
-            inner.length, lambda i: Tuple((binary(t, ADD, i, start), inner.item(i))), inner.unrolled
+            inner.length, lambda i: Tuple((_count(t, start, i), inner.item(i))), inner.unrolled
         )
+    if isinstance(source := value.items[0], Range):
+        return Items(inner.length, lambda i: ranges.item_from_end(t, source, i), inner.unrolled)
     last = binary(t, SUB, inner.length, Constant(1))
     return Items(inner.length, lambda i: inner.item(binary(t, SUB, last, i)), inner.unrolled)
+
+
+def _count(t: Tracer, start: Value, position: Value) -> Value:
+    """The number that `enumerate` gives an item. Only a large start lets a loop reach the end."""
+    number, known = binary(t, ADD, position, start), known_int(start)
+    if t.checked and isinstance(number, Scalar) and (known is None or known > 2**62):
+        message = "the count of `enumerate` does not fit in 64 signed bits"
+        t.check(t.ir.compare("sge", number.ir, materialise(t, start)), OverflowError, message)
+    return number
 
 
 def _zipped(t: Tracer, columns: Sequence[Items]) -> Items:

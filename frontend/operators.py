@@ -12,11 +12,11 @@ import numpy as np
 from ..core import limits
 from ..core.dtypes import is_generated
 from ..core.reads import Check
-from ..core.types import BOOL, INT
+from ..core.types import BOOL, FLOAT, INT
 from ..language.atomic import CompareExchangeResult
 from ..language.threads import Dim3
 from .arithmetic import apply_ufunc, can_fold
-from .calls import AN_AXIS, at_compile_time, call, too_large
+from .calls import AN_AXIS, at_compile_time, call, require_short_text, too_large
 from .choices import as_number, as_numpy_operand, by_member, is_member
 from .conversions import convert
 from .functions import call_library
@@ -150,6 +150,8 @@ def _fold(t: Tracer, op: Operator, operands: Sequence[Value]) -> Value:
         counts = [known_int(operand) or 0 for operand in operands]
         if max(counts) > limits.CONSTANT_SIZE:
             too_large(t)
+    if op.name == "mod" and isinstance(values[0], str):
+        require_short_text(t, "%", values[0], operands[1:])
     return at_compile_time(t, op.function, operands)
 
 
@@ -342,7 +344,9 @@ def contains(t: Tracer, container: Value, item: Value, search: Callable[..., Val
     if bound := method(t, container, "__contains__"):
         return truth(t, call(t, bound, [item]))
     if isinstance(container, Range) and number_type(item := as_number(t, item)):
-        return call_library(t, sequences.in_range, item, *container.items)
+        is_float = issubclass(item.python_type, np.floating)  # a narrow one would round the bounds
+        number = convert(t, item, FLOAT) if is_float else item
+        return call_library(t, sequences.in_range, number, *container.items)
     if can_fold([container, item]):
         return at_compile_time(t, operator.contains, [container, item])
 

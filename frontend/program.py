@@ -16,8 +16,9 @@ from ..core.diagnostics import Diagnostic
 from ..core.domain import Domain
 from ..core.results import ResultType
 from ..core.settings import Options
-from ..dialects.functions import FuncOp
+from ..dialects.functions import CallOp, FuncOp
 from .definitions import Definition
+from .draws import Draw
 from .host import Host
 from .values import Value
 
@@ -61,6 +62,7 @@ class Program:
         self.definitions: dict[int, tuple[CodeType, Definition]] = {}
         self.loop_types: dict[Hashable, dict[str, Binding]] = {}
         """Where each loop's search for its variables' types ended, to start there next time."""
+        self.draws: dict[CallOp, Draw] = {}
         self.exceptions: dict[str, type[BaseException]] = {}
         self.result: ResultType | None = None
         self.sources: dict[str, StringAttr] = {}

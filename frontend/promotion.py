@@ -44,7 +44,7 @@ def promote(a: ScalarType, b: ScalarType) -> ScalarType:
     return python_counterpart(types[-1]) if a.python and b.python else types[-1]
 
 
-def _precision(type: ScalarType) -> int:
+def precision(type: ScalarType) -> int:
     """The bits of the integers that a float or complex type holds exactly."""
     size = type.part.size if type.kind == "c" else type.size
     return 8 if type is t.BFLOAT16 else {2: 11, 4: 24, 8: 53}[size]
@@ -55,7 +55,7 @@ def holds(wide: ScalarType, narrow: ScalarType) -> bool:
     if wide is narrow or narrow.kind == "b":
         return True
     if narrow.is_integer and wide.kind in "fc":
-        return narrow.bits - (narrow.kind == "i") <= _precision(wide)
+        return narrow.bits - (narrow.kind == "i") <= precision(wide)
     return promote(wide.strong, narrow.strong) is wide.strong
 
 

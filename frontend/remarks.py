@@ -1,15 +1,21 @@
 """Remarks on what is legal but probably not meant."""
 
 import ast
+import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from ..core.diagnostics import Diagnostic
 from ..core.layout import Parameter
-from ..core.types import ArrayType, ElementType, RecordType, ScalarType
+from ..core.types import INT32, INT64, ArrayType, ElementType, RecordType, ScalarType
+from ..dialects.functions import CallOp
 from ..language import random
+from .conversions import convert
+from .draws import Draw
 from .host import is_ours
+from .promotion import precision
 from .tracer import Tracer
-from .values import Function, Scalar, Tuple, Value, leaves
+from .values import Constant, Function, Scalar, Value, number_type
 
 
 def note_float64(t: Tracer, type: ScalarType) -> None:
@@ -40,14 +46,53 @@ def note_accumulation(t: Tracer, target: ast.expr, terms: Sequence[ast.expr], to
         note_narrow_sum(t, total)
 
 
-def note_fixed_draw(t: Tracer, callee: Value, arguments: Sequence[Value]) -> None:
-    is_draw = isinstance(callee, Function) and callee.function.__module__ == random.__name__
-    if is_draw and not is_ours(t.owner.function) and not any(leaves(Tuple(tuple(arguments)))):
+def is_draw(t: Tracer, callee: Value) -> bool:
+    """Whether a user's code is calling a function of `fp.random`."""
+    is_random = isinstance(callee, Function) and callee.function.__module__ == random.__name__
+    return is_random and not is_ours(t.owner.function)
+
+
+def note_draw(t: Tracer, inputs: Sequence[Value]) -> None:
+    """Looks at the seed, the counter and the stream, which `draws` compares with other calls'."""
+    keys = [value.ir if isinstance(value, Scalar) else value.key for value in inputs[:3]]
+    call = t.ir.block.last_op
+    if isinstance(call, CallOp) and any(isinstance(value, Scalar) for value in inputs[:3]):
+        help = "give each draw its own stream, as in `fp.random.uniform(seed, i, step)`"
+        t.program.draws[call] = Draw(tuple(keys), t.diagnostic("R0104", "", help))
+    else:
         t.remark(
             "R0104",
             "this draws the same number in every thread, every time",
             "give each thread its own counter, as in `fp.random.uniform(seed, fp.global_idx.x)`",
         )
+
+
+def note_merge(t: Tracer, value: Value, to: ScalarType) -> None:
+    """Looks at a number that takes the type `to` because its path meets another."""
+    source = number_type(value)
+    if source is None or not source.python or source.kind == "b" or to.python:
+        return
+    help = "convert the other side to a wider type, with `int(...)`, `float(...)` or a NumPy type"
+    if to.is_integer:
+        # A 32-bit int beside a constant is so common that a remark on it would hide the others.
+        if to is not INT64 and not (to is INT32 and isinstance(value, Constant)):
+            message = f"a Python int becomes `{to}` where two paths meet, so it may wrap later"
+            t.remark("R0106", message, help)
+    elif isinstance(value, Constant):
+        if _is_lost(value.value, rounded := convert(t, value, to), to):
+            message = f"`{value.value!r}` becomes the `{to}` {rounded.value} where two paths meet"  # pyright: ignore
+            t.remark("R0105", message, help)
+    elif max(_float_sizes(to)) < 8:
+        t.remark("R0106", f"a Python {source} is rounded to `{to}` where two paths meet", help)
+
+
+def _is_lost(exact: Any, rounded: Any, type: ScalarType) -> bool:
+    """Whether an int has changed, or a float has overflowed or lost digits by being too small."""
+    result = complex(rounded.value)
+    if isinstance(exact, int):
+        return result.real != exact
+    pairs = (exact.real, result.real), (exact.imag, result.imag)
+    return any(math.isfinite(a) and abs(b - a) > abs(a) * 2.0 ** -precision(type) for a, b in pairs)
 
 
 def _float_sizes(element: ElementType) -> Iterable[int]:

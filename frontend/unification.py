@@ -11,6 +11,7 @@ from ..dialects.arrays import FieldOp
 from ..dialects.attributes import ir_type
 from .conversions import fits, materialise
 from .promotion import common_type
+from .remarks import note_merge
 from .tracer import Tracer
 from .values import (
     Array,
@@ -124,6 +125,7 @@ def _unify_numbers(values: Sequence[Value]) -> Value:
 def coerce(t: Tracer, value: Value, template: Value) -> list[SSAValue]:
     """The run-time parts of `value`, in the types that `template` gives them."""
     if isinstance(template, Scalar):
+        note_merge(t, value, template.type)
         return [materialise(t, value, template.type)]
     if isinstance(template, Array):
         assert isinstance(value, Array)

@@ -78,6 +78,8 @@ class Scalar(Value):
 
     type: ScalarType
     ir: SSAValue
+    formula: Formula | None = None
+    """How a Python int was computed, which `%` needs if the computation may have wrapped."""
 
     @property
     def key(self) -> Hashable:
@@ -89,6 +91,18 @@ class Scalar(Value):
 
     def __str__(self) -> str:
         return self.type.name
+
+
+class Formula:
+    """A sum, difference, product or power of Python ints, or of other formulas."""
+
+    def __init__(self, ufunc: np.ufunc, left: Value | Formula, right: Value | Formula) -> None:
+        self.ufunc, self.left, self.right = ufunc, left, right
+        inner = [side for side in (left, right) if isinstance(side, Formula)]
+        self.size: int = 1 + sum(side.size for side in inner)
+        self.has_product: bool = ufunc in (np.multiply, np.power) or any(
+            side.has_product for side in inner
+        )
 
 
 @dataclass(frozen=True, eq=False)

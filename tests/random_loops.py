@@ -1,6 +1,7 @@
 """Random loops and tests around array accesses, compared with CPython in what they store and raise.
 
-They aim at `remove-checks` and `batch-loads`: the arrays overlap, and are often too short.
+They aim at `remove-checks` and `batch-loads`: the arrays overlap, and are often too short, and some
+loops count near the ends of int64.
 """
 
 import argparse
@@ -74,7 +75,7 @@ class Writer:
 
     def program(self):
         self.lines += ["import numpy as np", "def twice(x):\n    return 2 * x"]
-        self.lines.append("def body(a, b, c, m, where, n, k, step, out, own):")
+        self.lines.append("def body(a, b, c, m, where, n, k, step, far, out, own):")
         self.lines.append("    total = np.int64(0)\n    own = own()\n    own[:] = 0")
         if self.chance() < 0.4:
             self.statements("n", "    ", ["return"])
@@ -84,7 +85,12 @@ class Writer:
                 self.pick(["n", "len(a)", "len(b) - 1", "7"]),
             )
             step = self.pick(["1", "1", "3", "max(step & 7, 1)", "max(step & 7, 1)", "step"])
-            self.lines.append(f"    for i in range({start}, {stop}, {step}):")
+            if self.chance() < 0.25:
+                step = self.pick([step, step, "2**62", "2**63 - 1", "abs(far) - 1"])
+                self.lines.append(f"    for j in range(far, far + {stop}, {step}):")
+                self.lines.append("        i = j - far")
+            else:
+                self.lines.append(f"    for i in range({start}, {stop}, {step}):")
             self.statements("i", "        ", ["continue", "break", "raise KeyError(i)"])
         return "\n".join([*self.lines, "    out[0] = total + own[0] - own[3]", ""])
 
@@ -98,7 +104,8 @@ def arguments_for(seed, memory):
     views = [memory[start : start + size] for start, size in zip(starts, sizes, strict=True)]
     m = memory[300:2100].reshape(45, 40) if roomy else memory[20:140].reshape(3, 40)
     numbers = pick([0, 1, 8, 19, 33, 40]), pick([0, 1, 2] if roomy else [0, 2, -3, 2**40])
-    return *views, m, memory[2100:2200], *numbers, pick([1, 2, 5]), memory[2200:]
+    far = pick([2**63 - 91, 2 - 2**63, 2**62 - 20, -(2**62), 3])
+    return *views, m, memory[2100:2200], *numbers, pick([1, 2, 5]), far, memory[2200:]
 
 
 def outcome(run, memory):

@@ -24,6 +24,7 @@ import re
 import sys
 import tempfile
 import time
+import types
 
 import numpy as np
 from support import load, printed_by, quiet_numpy
@@ -156,6 +157,8 @@ class Watch(ast.NodeTransformer):
 
     def visit_Compare(self, node):
         self.generic_visit(node)
+        if isinstance(node.ops[0], ast.In):
+            return node
         name = ast.Constant(self.NAMES[type(node.ops[0])])
         is_pair = len(node.ops) == 1
         return (
@@ -170,6 +173,8 @@ class Watch(ast.NodeTransformer):
         )
 
     def visit_Call(self, node):
+        if getattr(node.func, "id", None) == "exactly":  # a product under `%` may leave int64
+            return node
         self.generic_visit(node)
         return node if node.keywords else self.call("watched_call", node.func, *node.args)
 
@@ -408,6 +413,141 @@ class Generator:
         ]
 
 
+PRELUDE = """
+MOST = 9223372036854775807
+LEAST = -MOST - 1
+def exactly(value):
+    return value
+def made(k):
+    new = fp.local(3, np.int64)
+    new[:] = np.int64(k), 10, 20
+    return new
+def rotated(w):
+    new = fp.local(3, np.int64)
+    for k in range(3):
+        new[k] = w[(k + 1) % 3]
+    return new
+def mixed(u, w):
+    new = fp.local(3, np.int64)
+    for k in range(3):
+        new[k] = u[k] + 3 * w[2 - k]
+    return new
+def larger(u, w):
+    return u if u[0] > w[0] else rotated(w)
+def spun(w, times):
+    before = w
+    for _ in range(times):
+        before, w = w, mixed(before, w)
+    return before, w
+"""
+LOCALS = ["w0", "w1", "w2"]
+EDGES = [
+    *("MOST", "(MOST - 1)", "(MOST - abs(n))", "(MOST // 2 + n)", "(MOST // 3 * 2 + n)"),
+    *("LEAST", "(LEAST + 1)", "(LEAST + abs(n))", "(LEAST // 2 + n)", "(LEAST // 4 - n)"),
+    *("0", "1", "-1", "3", "n", "(n - 1)", "(2 * n + 1)", "int(a_int64[0])", "(4294967296 + n)"),
+]
+
+
+class ExtendedGenerator(Generator):
+    """Adds local arrays that are returned, carried and swapped, and ints near the ends of int64."""
+
+    def program(self):
+        return PRELUDE + super().program()
+
+    def block(self, scope, indent, in_loop, result):
+        if indent == 1:
+            self.write(1, f"{', '.join(LOCALS)} = made(1), made(n), made(3)")
+        super().block(scope, indent, in_loop, result)
+
+    def statement(self, scope, indent, in_loop, result):
+        roll = self.random.random()
+        if roll < 0.1 and indent < 4:
+            self.loop_of_locals(scope, indent)
+        elif roll < 0.25:
+            self.change_locals(scope, indent)
+            self.show_locals(indent)
+        elif roll < 0.42:
+            self.near_the_ends(indent)
+        else:
+            super().statement(scope, indent, in_loop, result)
+
+    def show_locals(self, indent):
+        self.write(indent, f"emit(({', '.join(f'{w}[{k}]' for w in LOCALS for k in range(3))}))")
+
+    def loop_of_locals(self, scope, indent, depth=0):
+        choice, counter = self.random.choice, f"i{next(self.names)}"
+        if self.random.random() < 0.7:
+            self.write(indent, f"for {counter} in range({choice(['3', '5', 'n + 3'])}):")
+        else:
+            self.write(indent, f"{counter} = 0")
+            self.write(indent, f"while ({counter} := {counter} + 1) < 5:")
+        for _ in range(self.random.randint(1, 3)):
+            roll = self.random.random()
+            if roll < 0.15 and depth < 2:
+                self.loop_of_locals(scope, indent + 1, depth + 1)
+            elif roll < 0.4:
+                self.write(indent + 1, f"if {counter} % {choice('23')} == {choice('01')}:")
+                self.change_locals(scope, indent + 2)
+                self.write(indent + 2, choice(["pass", "pass", "continue", "break"]))
+            else:
+                self.change_locals(scope, indent + 1)
+        if not depth:
+            self.show_locals(indent)
+
+    def change_locals(self, scope, indent):
+        choice = self.random.choice
+        a, b = self.random.sample(LOCALS, 2)
+        c, d = choice(LOCALS), choice(LOCALS)
+        lines = choice(
+            [
+                *[[f"{a} = rotated({a})"], [f"{a} = mixed({c}, {d})"]] * 2,
+                [f"{a}, {b} = {b}, {a}"],
+                [f"{a}, {b} = {b}, mixed({a}, {b})"],
+                [f"{a} = {b}{choice(['', '[::-1]', '[:]'])}"],
+                [f"{a} = larger({c}, {d})"],
+                [f"{a}, {b} = spun({c}, n + 2)"],
+                [f"{a} = {c} if {self.test(scope, 0)} else made(n)"],
+                [f"{a} = ({c}, rotated({d}))[flag]"],
+                [f"{a}[{choice('012')}] += {choice(['1', 'n', f'{c}[1]'])}"],
+                [f"old = {a}[::-1]", f"{a} = fp.local(3, np.int64)", f"{a}[:] = 7"]
+                + [f"{a}[{k}] += old[{k}]" for k in range(3)],
+            ]
+        )
+        for line in lines:
+            self.write(indent, line)
+
+    def near_the_ends(self, indent):
+        choice = self.random.choice
+        a, b, c, d, e = (choice(EDGES) for _ in range(5))
+        step = c if c != "0" else "-2"
+        span = f"range({choice([f'{a}, {b}', *[f'{a}, {b}, ({step} or 5)'] * 3])})"
+        bounds = (choice([bound, bound, ""]) for bound in (a, b, f"({step} or 5)"))
+        view = f"{choice([*LOCALS, 'a_int16', 'a_float64'])}[{':'.join(bounds)}]"
+        loops = [span, f"reversed({span})", f"enumerate({span})", f"zip({span}, a_int8)", view]
+        if self.random.random() < 0.4:
+            counter = f"i{next(self.names)}"
+            self.write(indent, f"{counter} = 0")
+            self.write(indent, f"for item{counter} in {choice(loops)}:")
+            self.write(indent + 1, f"emit(item{counter})")
+            self.write(indent + 1, f"if ({counter} := {counter} + 1) == 5: break")
+            return
+        # A constant that leaves int64 raises OverflowError, so each product has a run-time side.
+        a, b = f"({a} + (n - n))", f"({b} + (n - n))"
+        formula = choice([f"{a} * {b} + {c}", f"{a} - {b} * {c}", f"-({a} * {b} * {c})"])
+        formula = choice([formula, formula, f"{a} ** 3 + {b}", f"({a} << (n & 63)) - {b}"])
+        index = choice(["n", "-1", "-1", d])
+        values = [
+            *(
+                f"len({span})",
+                f"bool({span})",
+                f"{span}[{index}] if {span} else 0",
+            ),
+            *(f"{d} in {span}", f"len({view})", f"len({view})"),
+            *[f"exactly(({formula}) % ({e} or 7))"] * 3,
+        ]
+        self.write(indent, f"emit({choice(values)})")
+
+
 def outcome(run, arrays):
     """What was printed, then the exception's class or the arrays' contents."""
     ending = []
@@ -423,11 +563,12 @@ def outcome(run, arrays):
     return [*printed_by(guarded).splitlines(), *ending]
 
 
-def check(seed):
+def check(seed, kind=ExtendedGenerator):
     """Counts of how the runs of one program ended. Raises `AssertionError` on a mismatch."""
-    generator = Generator(seed)
+    generator = kind(seed)
     source = generator.program()
-    reference = {"np": np, "fp": fp} | {
+    on_the_host = types.SimpleNamespace(static_range=fp.static_range, local=np.empty)
+    reference = {"np": np, "fp": on_the_host} | {
         k: v for k, v in globals().items() if k.startswith("watched")
     }
     with quiet_numpy():
@@ -477,7 +618,7 @@ def main():
     parser.add_argument("--show", action="store_true", help="print the first program and stop")
     options = parser.parse_args()
     if options.show:
-        print(Generator(options.first).program())
+        print(ExtendedGenerator(options.first).program())
         return
     os.environ["FENCEPOST_DEVICE"] = options.device
     started, seeds = time.time(), range(options.first, options.first + options.count)

@@ -41,6 +41,8 @@ def _len(t: Tracer, value: Value, /) -> Value:
         return python_int(t, call(t, bound, []), "a length")
     if isinstance(value, OneShot):
         t.fail("E0306", f"a `{value}` has no length", "take `len` of what it iterates over")
+    if isinstance(value, Range):
+        return call_library(t, sequences.range_len, *value.items)
     return items_of(t, value).length
 
 

@@ -198,18 +198,23 @@ def _factorial(t: Tracer, n: Value, /) -> Value:
     return (small and _folded(math.factorial, [n])) or _of_integer(reals.factorial)(t, n)
 
 
-def _register_divisor(function: Callable[..., int], ufunc: np.ufunc) -> None:
+def _register_divisor(function: Callable[..., int], of_two: Callable[[int, int], int]) -> None:
     @builtin(function)
     def combined(t: Tracer, *integers: Value) -> Value:  # pyright: ignore[reportUnusedFunction]
         numbers = [python_int(t, x, f"an argument of `{function.__name__}`") for x in integers]
-        start: Value = Constant(function())
-        return _folded(function, numbers) or functools.reduce(
-            functools.partial(_ufunc, t, ufunc), numbers, start
-        )
+        if folded := _folded(function, numbers):
+            return folded
+        result = run_time(t, Constant(function()))
+        for number in numbers:
+            result = run_time(t, call_library(t, of_two, result, run_time(t, number)))
+        if t.checked:
+            message = f"the result of `{function.__name__}` does not fit in 64 signed bits"
+            t.check(t.ir.compare("sge", result.ir, 0), OverflowError, message)
+        return result
 
 
-_register_divisor(math.gcd, np.gcd)
-_register_divisor(math.lcm, np.lcm)
+_register_divisor(math.gcd, reals.python_gcd)
+_register_divisor(math.lcm, reals.python_lcm)
 
 _RELATIVE, _ABSOLUTE = Constant(1e-9), Constant(0.0)
 

@@ -9,6 +9,7 @@ import numpy as np
 from xdsl.dialects import arith
 from xdsl.dialects import math as math_dialect
 
+from ...core import limits
 from ...core.types import BOOL, COMPLEX, FLOAT, INT, UINT64, ScalarType, sized
 from ...dialects.attributes import ir_type
 from ..arithmetic import apply_ufunc, can_fold
@@ -23,7 +24,7 @@ from ..promotion import python_counterpart
 from ..registry import attribute, builtin
 from ..structs import method
 from ..tracer import Tracer
-from ..values import NONE, Constant, Intrinsic, Partial, Scalar, Tuple, Value
+from ..values import NONE, Constant, Intrinsic, Partial, Scalar, Tuple, Value, known_int
 from .arrays import element_named
 
 _ZERO = Constant(0)
@@ -106,6 +107,10 @@ def _pair(t: Tracer, real: Value, imag: Value) -> Value:
 @builtin(pow)
 def _pow(t: Tracer, base: Value, exp: Value, mod: Value = NONE) -> Value:
     if mod.key != NONE.key:
+        exponent, modulus = ((known_int(x) or 0).bit_length() for x in (exp, mod))
+        if exponent * modulus**2 > limits.MODULAR_POWER_BITS**3:
+            message = f"this `pow` takes longer than one of {limits.MODULAR_POWER_BITS:,} bits"
+            t.fail("E0105", message, "compute it on the host")
         return at_compile_time(t, pow, [base, exp, mod])
     return binary(t, OPERATORS[ast.Pow], base, exp)
 
@@ -137,6 +142,9 @@ def _round(t: Tracer, number: Value, ndigits: Value = NONE) -> Value:
     if ndigits.key == NONE.key:
         return to_whole(t, number, np.rint, "__round__")
     if can_fold([number, ndigits]):
+        if (places := known_int(ndigits)) is not None:
+            # Python would compute `10 ** -places`. No constant has so many digits.
+            ndigits = Constant(max(-limits.CONSTANT_SIZE, min(places, limits.CONSTANT_SIZE)))
         return at_compile_time(t, round, [number, ndigits])
     if type_of_number(t, number) is FLOAT:
         help = "use `np.round(x, digits)`, which scales, rounds and scales back"

@@ -12,6 +12,24 @@ def pair(real: Any, imag: Any) -> Any:
     raise NotImplementedError
 
 
+def as_unsigned(x: int) -> Any:
+    """An int whose true value is from 0 to 2**64 - 1, though it may have wrapped, as `np.uint64`.
+
+    A compile-time int has not wrapped, and stays as it is.
+    """
+    raise NotImplementedError
+
+
+def as_signed(x: Any) -> int:
+    """The inverse of `as_unsigned`."""
+    raise NotImplementedError
+
+
+def advance(start: int, count: Any, step: int) -> int:
+    """`start + count * step`, where that fits in int64 although the product may not."""
+    raise NotImplementedError
+
+
 def lane() -> int:
     """`fp.warp.lane`."""
     raise NotImplementedError

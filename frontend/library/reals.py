@@ -68,6 +68,20 @@ def lcm(a: Any, b: Any) -> Any:
     return a.dtype.type(_magnitude(a) // _magnitude(gcd(a, b)) * _magnitude(b))
 
 
+def python_gcd(a: int, b: int) -> int:
+    """2**63 wraps, and has the same divisors then."""
+    return int(gcd(np.int64(a), np.int64(b)))
+
+
+def python_lcm(a: int, b: int) -> int:
+    """-1 if the result does not fit, or if that of an earlier step, `a`, did not."""
+    if a == 0 or b == 0:
+        return 0
+    x, y = np.uint64(np.int64(a)), _magnitude(np.int64(b))
+    factor = x // gcd(x, y)
+    return -1 if factor > (2**63 - 1) // y else int(np.int64(factor * y))
+
+
 def _magnitude(x: Any) -> Any:
     return -np.uint64(x) if x < 0 else np.uint64(x)
 
@@ -107,8 +121,10 @@ def integer_root(n: int) -> int:
 def factorial(n: int) -> int:
     if n < 0:
         raise ValueError("factorial() not defined for negative values")
+    if n > 20:
+        raise OverflowError(f"factorial({n}) does not fit in 64 signed bits")
     product = 1
-    for k in range(2, min(n, 66) + 1):  # from 66 on, the low 64 bits are zero
+    for k in range(2, n + 1):
         product *= k
     return product
 

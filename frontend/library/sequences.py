@@ -2,16 +2,66 @@
 
 from typing import Any
 
+from .primitives import advance, as_signed, as_unsigned
+
+_LEAST, _MOST = -(2**63), 2**63 - 1
+
+
+def _is_empty(start: int, stop: int, step: int) -> bool:
+    return start >= stop if step > 0 else start <= stop
+
+
+def _distance(start: int, end: int, step: int) -> Any:
+    """How far `end` lies from `start` in the direction of the step. It may not fit in int64."""
+    low, high = (start, end) if step > 0 else (end, start)
+    return as_unsigned(high - low)
+
+
+def _last_position(start: int, stop: int, step: int) -> Any:
+    """Of a range that is not empty."""
+    return (_distance(start, stop, step) - 1) // as_unsigned(abs(step))
+
 
 def range_length(start: int, stop: int, step: int) -> int:
-    if step > 0:
-        return (stop - start - 1) // step + 1 if start < stop else 0
-    return (start - stop - 1) // -step + 1 if start > stop else 0
+    """At most the largest int64."""
+    if _is_empty(start, stop, step):
+        return 0
+    last = _last_position(start, stop, step)
+    return as_signed(last) + 1 if last < _MOST else _MOST
+
+
+def range_len(start: int, stop: int, step: int) -> int:
+    """`len` of a range."""
+    if not _is_empty(start, stop, step) and _last_position(start, stop, step) >= _MOST:
+        raise OverflowError("Python int too large to convert to C ssize_t")
+    return range_length(start, stop, step)
+
+
+def range_item_from_end(start: int, stop: int, step: int, position: int) -> int:
+    last = advance(start, _last_position(start, stop, step), step)
+    return advance(last, -position, step)
+
+
+def range_item(start: int, stop: int, step: int, index: int) -> int:
+    position = ~index if index < 0 else index
+    if _is_empty(start, stop, step) or position > _last_position(start, stop, step):
+        raise IndexError("range object index out of range")
+    if index < 0:
+        return range_item_from_end(start, stop, step, position)
+    return advance(start, position, step)
 
 
 def in_range(x: Any, start: int, stop: int, step: int) -> bool:
-    inside = start <= x < stop if step > 0 else stop < x <= start
-    return bool(inside and x == int(x) and (int(x) - start) % step == 0)
+    if not isinstance(x, int) and not (_LEAST <= x < _MOST + 1 and x == int(x)):
+        return False
+    n = int(x)
+    inside = start <= n < stop if step > 0 else stop < n <= start
+    return bool(inside and _distance(start, n, step) % as_unsigned(abs(step)) == 0)
+
+
+def slice_index(x: Any) -> int:
+    """Python takes a bound or a step of any size, since no sequence is that long."""
+    return _MOST if x > _MOST else _LEAST if x < _LEAST else as_signed(x)
 
 
 def _clipped(index: int, low: int, high: int, extent: int) -> int:
@@ -31,7 +81,9 @@ def slice_bounds(
         first = _clipped(start, low, high, extent)
     if stop is not None:
         last = _clipped(stop, low, high, extent)
-    return first, range_length(first, last, step), step
+    if _is_empty(first, last, step):
+        return first, 0, step
+    return first, as_signed(_last_position(first, last, step)) + 1, step
 
 
 def fill(array: Any, value: Any) -> None:

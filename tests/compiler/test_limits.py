@@ -1,8 +1,10 @@
 """Input at a stated limit compiles; input past it is refused."""
 
+import warnings
+
 import numpy as np
 import pytest
-from support import load, refused
+from support import load, on_device, refused
 
 import fencepost as fp
 from fencepost.core import limits
@@ -58,6 +60,13 @@ def test_at_and_past_a_limit(tmp_path, write, limit):
         "def kernel(a): print('x' * 10**12)",
         "def kernel(a): print(f'{1:>{10**12}}')",
         "def kernel(a): print(f'{a[0]:>{10**12}}')",
+        "def kernel(a): print('x'.center(10**12))",
+        "def kernel(a): print('%0999999999999d' % 1)",
+        "def kernel(a): print('{:{}}'.format(1, 10**12))",
+        "def kernel(a): print(('x' * 60_000).replace('x', 'y' * 60_000))",
+        "def kernel(a):\n s = 'x'\n for i in fp.static_range(99): s = f'{s}{s}'",
+        "def kernel(a): a[0] = pow(3, 2**60_000, 2**60_000 + 1)",
+        "def kernel(a):\n for i in fp.static_range(3):\n  for j in (0,) * 3000: fp.block.sync()",
         "def kernel(a): print((0,) * 10**12)",
         "def kernel(a): print(*[a[0]] * 33)",
         "def kernel(a):\n t = 0\n for i in fp.static_range(99): t = t, t",
@@ -70,6 +79,29 @@ def test_at_and_past_a_limit(tmp_path, write, limit):
 )
 def test_what_would_never_finish_is_refused(tmp_path, source):
     refused(load(tmp_path, source)["kernel"], np.zeros(1), code="E0105")
+
+
+def test_rounding_to_very_many_digits_takes_no_time(device):
+    assert on_device(lambda: (round(5, -(10**8)), round(2.5, 10**30), round(2.5, -(10**30)))) == (
+        "(0, 2.5, 0.0)"
+    )
+
+
+@pytest.mark.parametrize("shape", [(2**63 - 1,), (2**62 + 1,), (1, 2**62 + 1)])
+def test_an_array_longer_than_the_passes_assume_is_refused(shape):
+    def count(a, out):
+        for _ in range(0, a.shape[-1], 2**62):
+            out[0] += 1
+
+    out = np.zeros(1, np.int64)
+    longer = np.broadcast_to(np.int8(0), shape)
+    assert "too large" in str(refused(count, longer, out, code="E0203", target="cpu"))
+    kernel, longest = fp.kernel(count), np.broadcast_to(np.int8(0), (*shape[:-1], 2**62))
+    with warnings.catch_warnings(action="ignore"):  # of the launch on the CPU
+        kernel[1, 1](longest, out)
+        with pytest.raises(fp.CompileError, match="too large"):
+            kernel[1, 1](longer, out)
+    assert out[0] == 1
 
 
 def test_nested_loops_do_not_multiply_the_work(tmp_path):

@@ -1,0 +1,72 @@
+"""Arithmetic modulo a Python int, with Python's exact result and only 64-bit operations.
+
+Like `%` in a kernel, each function gives 0 for a modulus of 0.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .primitives import as_signed, as_unsigned
+
+_HALF = 32
+_LOW = (1 << _HALF) - 1
+
+
+def add(a: int, b: int, modulus: int) -> int:
+    return subtract(a, modulus - b % modulus, modulus)
+
+
+def subtract(a: int, b: int, modulus: int) -> int:
+    return (a % modulus - b % modulus) % modulus
+
+
+def multiply(a: int, b: int, modulus: int) -> int:
+    if modulus == 0:
+        return 0
+    high, low = _wide_product(_magnitude(a), _magnitude(b))
+    rest = as_signed(_wide_remainder(high, low, _magnitude(modulus)))
+    return (-rest if (a < 0) != (b < 0) else rest) % modulus
+
+
+def power(base: int, exponent: int, modulus: int) -> int:
+    """0 for a negative exponent, which is what a shift by a negative count gives."""
+    result = int(exponent >= 0) % modulus
+    while exponent > 0:
+        if exponent & 1:
+            result = multiply(result, base, modulus)
+        base = multiply(base, base, modulus)
+        exponent >>= 1
+    return result
+
+
+def _magnitude(x: int) -> Any:
+    return np.uint64(as_unsigned(abs(x)))
+
+
+def _wide_product(a: Any, b: Any) -> tuple[Any, Any]:
+    """The high and the low 64 bits."""
+    middle = (a >> _HALF) * (b & _LOW) + ((a & _LOW) * (b & _LOW) >> _HALF)
+    carry = (a & _LOW) * (b >> _HALF) + (middle & _LOW) >> _HALF
+    return (a >> _HALF) * (b >> _HALF) + (middle >> _HALF) + carry, a * b
+
+
+def _wide_remainder(high: Any, low: Any, divisor: Any) -> Any:
+    """Long division in digits of 32 bits, by a divisor that is scaled to have its top bit set."""
+    shift = np.uint64(64 - divisor.bit_length())
+    scaled = divisor << shift
+    rest = (high % divisor) << shift | low >> 64 - shift
+    digits = low << shift
+    rest = _bring_down(rest, digits >> _HALF, scaled)
+    return _bring_down(rest, digits & _LOW, scaled) >> shift
+
+
+def _bring_down(rest: Any, digit: Any, divisor: Any) -> Any:
+    """`(rest * 2**32 + digit) % divisor`, for a `rest` below the divisor."""
+    estimate, top = divmod(rest, divisor >> _HALF)
+    have, taken = top << _HALF | digit, estimate * (divisor & _LOW)
+    if have >= taken:
+        return have - taken
+    # The estimate of the quotient was too large, by at most 2.
+    missing = taken - have
+    return divisor - missing if missing <= divisor else divisor - (missing - divisor)
