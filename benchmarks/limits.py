@@ -110,6 +110,13 @@ def inlining(n=limits.INLINED_OPS):
     return kernel_of("x = a[0]", calls, "b[0] = x", before=helper), 1
 
 
+def kept_arrays(n=limits.KEPT_ARRAYS):
+    before = "def after(t):\n    new = fp.local(1, np.int64)\n    new[0] = t[0] + 1\n    return new"
+    start = f"ts = [after(a) for _ in range({n + 1})]"
+    loop = f"for _ in range(a[0] * {2 * n}): ts = [after(ts[0]), *ts[:-1]]"
+    return kernel_of(start, loop, "b[0] = ts[-1][0]", before=before), n + 2
+
+
 def large_constants(n=limits.CONSTANT_SIZE):
     bits = limits.MODULAR_POWER_BITS
     power = f"pow(3, 2**{bits} - 1, 2**{bits} - 1) % 1"
@@ -174,7 +181,7 @@ CASES = [
     *(elif_chain, nested_loops, long_sum, call_chain, doubling_helpers, unrolled_loop),
     *(large_tuple, carried_tuple, deep_tuple),
     *(steps_of_constants, steps_of_arithmetic, steps_of_accesses, steps_of_branches),
-    *(barriers, inlining),
+    *(barriers, inlining, kept_arrays),
     *(large_constants, exact_remainder, long_message, largest_arrays),
     *(long_pipeline, watched_by_a_pass, deep_ir, long_ir),
 ]

@@ -24,6 +24,9 @@ STEPS = 500_000
 INLINED_OPS = 200_000
 """Ops copied by inlining."""
 
+KEPT_ARRAYS = 60
+"""Earlier arrays from one allocation that a loop keeps. Each has a bit in a 64-bit mask."""
+
 COOPERATING_OPS = 8192
 """Barriers, warp operations and waits in a kernel, after unrolling and inlining."""
 

@@ -11,6 +11,7 @@ from ..core.templates import literal
 from ..core.types import INT, INT64, UINT64, RecordType
 from ..dialects.arrays import IndexOp
 from ..language.threads import Dim3
+from . import ranges
 from .calls import AN_AXIS, at_compile_time, call, known
 from .choices import as_number, choose
 from .conversions import convert, fits, materialise
@@ -210,8 +211,7 @@ def get_item(t: Tracer, base: Value, index: Value, name: str = "") -> Value:
     if isinstance(base, Struct | Keywords) and field in base.names:
         return base.items[base.names.index(field)]
     if isinstance(base, Range) and not isinstance(index, Slice):
-        at = python_int(t, index, "a range's index")
-        return call_library(t, sequences.range_item, *base.items, at)
+        return ranges.item_at(t, base, python_int(t, index, "a range's index"))
     if isinstance(base, Constant | Range) and not number_type(base):
         return at_compile_time(t, operator.getitem, [base, index])
     help = "pass an array here" if number_type(base) else "index an array or a tuple"

@@ -7,12 +7,12 @@ from xdsl.dialects import arith
 from xdsl.ir import SSAValue
 
 from ..core.types import INT, UINT64
-from .conversions import materialise
+from .conversions import fits, materialise
 from .functions import call_library
 from .library import primitives, sequences
 from .registry import builtin
 from .tracer import Tracer
-from .values import Constant, Range, Scalar, Value, known_int
+from .values import Constant, Range, Scalar, Value, known_int, leaves
 
 
 def iterations(t: Tracer, value: Range) -> Value:
@@ -23,12 +23,23 @@ def iterations(t: Tracer, value: Range) -> Value:
 def item_from_start(t: Tracer, value: Range, position: Value) -> Value:
     """The item at a position that is in range."""
     start, _, step = value.items
-    return _advance(t, start, position, step)
+    return _reachable(t, value, _advance(t, start, position, step))
 
 
 def item_from_end(t: Tracer, value: Range, position: Value) -> Value:
     """The item at a position of the reversed range."""
     return call_library(t, sequences.range_item_from_end, *value.items, position)
+
+
+def item_at(t: Tracer, value: Range, index: Value) -> Value:
+    """`value[index]`."""
+    return _reachable(t, value, call_library(t, sequences.range_item, *value.items, index))
+
+
+def _reachable(t: Tracer, value: Range, item: Value) -> Value:
+    """A run-time stop fits in int64, so no run gets to a compile-time item that does not."""
+    is_beyond = isinstance(item, Constant) and not fits(item.value, INT) and any(leaves(value))
+    return Scalar(INT, t.ir.constant(0)) if is_beyond else item
 
 
 @builtin(primitives.advance)

@@ -1,18 +1,20 @@
 """Rules for arrays, and for plain and atomic accesses."""
 
-import functools
 from collections.abc import Sequence
 
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import IntegerType, i1, i8, i32, i64
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Attribute, SSAValue
 
+from ..core import limits
+from ..core.errors import CompileError
 from ..core.memory_model import Ordering
 from ..core.templates import literal
 from ..core.types import ScalarType, Space, alignment_of, dense_strides
 from ..dialects import arrays, atomics
 from ..dialects.attributes import KernelArrayType, array_type, bits_of, ir_type, text_of
 from ..dialects.native import is_native
+from ..dialects.reporting import diagnose
 from .backend import Access
 from .control import require_inlined
 from .function import Check, Function, rule
@@ -30,6 +32,10 @@ def _alloc(f: Function, op: arrays.AllocOp) -> Sequence[SSAValue]:
         if any(_is_local(result) for result in f.source.outputs):  # it would outlive the frame
             require_inlined(f, op)
         address = f.e.stack(size)
+    if len(survivors) > limits.KEPT_ARRAYS:
+        message = f"a loop keeps more than {limits.KEPT_ARRAYS} earlier arrays from this call"
+        help = "make one array with a row for each"
+        raise CompileError([diagnose(f.unit.graph, op, "E0105", message, help)])
     if survivors and size:
         address = _unused_copy(f, address, arrays.padded_bytes(type), survivors)
     shape = tuple(extent or 0 for extent in type.shape)
@@ -41,20 +47,20 @@ def _is_local(type: Attribute) -> bool:
 
 
 def _unused_copy(f: Function, first: SSAValue, size: int, taken: Sequence[SSAValue]) -> SSAValue:
-    """The first copy that none of the `taken` arrays points into. Each has `size` bytes."""
-    e, offsets = f.e, list[SSAValue]()
+    """The first copy that none of the `taken` arrays points into. Each has `size` bytes.
+
+    It uses a mask of the copies, since ptxas miscompiles a loop that searches among the addresses.
+    """
+    e = f.e
+    free = e.constant(-1)
     for address in (f.parts(array)[0] for array in taken):
         start = e.as_integer(e.cast_pointer(first, address.type))
-        offsets.append(e.binary(llvm.SubOp, e.as_integer(address), start))
-    trial, found = Block(arg_types=[i64]), Block()
-    e.jump(trial, e.constant(0))
-    e.start(trial)
-    (copy,) = trial.args
-    clashes = (e.compare("ult", e.binary(llvm.SubOp, offset, copy), size) for offset in offsets)
-    is_taken = functools.reduce(functools.partial(e.binary, llvm.OrOp), clashes)
-    e.branch(is_taken, trial, found, [e.plus(copy, size)])
-    e.start(found)
-    return e.offset(first, copy)
+        copy = e.binary(llvm.UDivOp, e.binary(llvm.SubOp, e.as_integer(address), start), size)
+        # An array from elsewhere clears a bit that no copy has.
+        position = e.call("llvm.umin.i64", i64, copy, e.constant(63))
+        bit = e.binary(llvm.ShlOp, e.constant(1), position)
+        free = e.binary(llvm.AndOp, free, e.binary(llvm.XOrOp, bit, -1))
+    return e.offset(first, e.times(e.call("llvm.cttz.i64", i64, free, e.constant(0, i1)), size))
 
 
 @rule(arrays.DynamicSharedOp)

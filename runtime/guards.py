@@ -138,14 +138,21 @@ def read_lines(
     return lines
 
 
-def arrays_read(interface: Interface, function: FunctionType, arguments: Any) -> dict[int, Any]:
-    """The array that each read finds, for arguments that the guard has accepted."""
-    found: list[Any] = []
-    for read in interface.reads:
-        parent = None if read.parent is None else found[read.parent]
-        found.append(steps.function_for(read.step)(function, arguments, {}, parent, read.key))
-    arrays = (read for read in interface.reads if isinstance(read.expected, ArrayType))
-    return {read.index: found[read.index] for read in arrays}
+def arrays_read(
+    interface: Interface, function: FunctionType, arguments: Any, device: str | None
+) -> dict[int, Any] | None:
+    """The array that each read finds. None if the code no longer applies, on that device."""
+    arrays = [read.index for read in interface.reads if isinstance(read.expected, ArrayType)]
+    lines = ["def read(kernel, arguments, keywords, device):", *read_lines(interface, "return")]
+    lines += [f"if a{n}[1] != device: return" for n in arrays]
+    lines.append(f"return {{{', '.join(f'{n}: v{n}' for n in arrays)}}}")
+    read = _define(lines, "read", scope_for(interface, exact=False))
+    return read(function, arguments, {}, device)
+
+
+def _define(lines: Sequence[str], name: str, scope: dict[str, Any]) -> Any:
+    exec(compile("\n    ".join(lines), "<fencepost launch guard>", "exec"), scope)
+    return scope.pop(name)  # with no cycle, what it holds is freed as soon as it is dropped
 
 
 def make_guard(
@@ -177,5 +184,4 @@ def make_guard(
     )
     owners = "".join(f"{array}[3], " for array in arrays.values())
     lines.append(f"return {devices[0] if devices else None}, ({slots}), ({owners})")
-    exec(compile("\n    ".join(lines), "<fencepost launch guard>", "exec"), scope)
-    return scope.pop("guard")  # with no cycle, what it holds is freed as soon as it is dropped
+    return _define(lines, "guard", scope)

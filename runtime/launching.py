@@ -92,8 +92,8 @@ class Launchable:
         loaded.long_launches += 1
         is_due = loaded.long_launches % _RARELY == PATIENCE
         if is_due and not keywords and len(arguments) == self._arity:
-            arrays = arrays_read(loaded.artifact.interface, self._function, arguments)
-            if shortcut := loaded.shortcut(self._arity, arrays):
+            arrays = arrays_read(loaded.artifact.interface, self._function, arguments, bound[0])
+            if arrays is not None and (shortcut := loaded.shortcut(self._arity, arrays)):
                 self._use(shortcut)
 
     def max_blocks(

@@ -105,7 +105,9 @@ def test_under_contention(target, dtype, in_shared):
     initial = draw(random, dtype, (len(names), BLOCKS, CELLS))
     values = draw(random, dtype, (len(names), BLOCKS, THREADS))
     memory, olds = fp.asarray(initial), fp.empty_like(values)
-    launch(contend, target, (BLOCKS, THREADS), names, in_shared, memory, fp.asarray(values), olds)
+    # One kernel for all the cases would warn that it keeps being compiled again.
+    kernel = fp.kernel(checked=False)(contend.__wrapped__)
+    launch(kernel, target, (BLOCKS, THREADS), names, in_shared, memory, fp.asarray(values), olds)
 
     # In some order, each operation read what the one before it wrote. So what was read, with the
     # final value, is what was written, with the initial one.

@@ -34,6 +34,15 @@ def nested_tuple(n):
     return f"def kernel(a):\n    t = a[0]\n{wraps}    a[1] = t{'[0]' * n}\n", 1
 
 
+def kept_arrays(n):
+    after = "def after(t):\n new = fp.local(1, np.int64)\n new[0] = t[0] + 1\n return new\n"
+    loop = f"    for _ in range({2 * n}): ts = [after(ts[0]), *ts[:-1]]\n"
+    return (
+        f"{after}def kernel(a):\n    ts = [after(a)] * {n + 1}\n{loop}    a[1] = ts[-1][0]\n",
+        n + 2,
+    )
+
+
 @pytest.mark.parametrize(
     ("write", "limit"),
     [
@@ -42,6 +51,7 @@ def nested_tuple(n):
         (call_chain, limits.CALL_DEPTH),
         (unrolled, limits.UNROLL),
         (nested_tuple, limits.VALUE_DEPTH),
+        (kept_arrays, limits.KEPT_ARRAYS),
     ],
 )
 def test_at_and_past_a_limit(tmp_path, write, limit):

@@ -13,6 +13,7 @@ from xdsl.passes import ModulePass
 
 import fencepost as fp
 from fencepost.frontend import source
+from fencepost.runtime.guards import arrays_read
 
 pytestmark = pytest.mark.compiles_once
 
@@ -246,3 +247,13 @@ def test_recompiling_keeps_no_memory(tmp_path, device):
         print("finished")
         """,
     )
+
+
+def test_a_shortcut_is_not_made_from_an_array_that_has_been_rebound(device, tmp_path):
+    module, a = load(tmp_path, REBOUND), fp.zeros(1)
+    kernel = fp.kernel(module["kernel"])
+    interface = kernel._bind((a,), {})[0].artifact.interface
+    found = arrays_read(interface, module["kernel"], (a,), a.device)
+    assert {*map(id, found.values())} == {id(a), id(module["TABLE"])}
+    module["TABLE"] = fp.asarray([0.5])
+    assert arrays_read(interface, module["kernel"], (a,), a.device) is None

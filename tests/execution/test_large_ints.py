@@ -85,6 +85,7 @@ def test_any_slice():
         lambda a, n: len(range(LEAST, MOST, 3 - n)),
         lambda a, n: range(LEAST - n, MOST, 2**62)[3],
         lambda a, n: (len(a[:: -(2**63)]), len(a[:: 10**30]), len(a[-(10**30) : 10**30])),
+        lambda a, n: range(MOST, n)[MOST] if range(MOST, n) else 0,
         lambda a, n: len(a[: np.uint64(2**63) + np.uint64(-n)]),
         lambda a, n: (2.0**62 in range(2**62 - n, 2**62 + 9), 10**20 in range(10**30)),
         lambda a, n: (math.lcm(2**31 - n, 2**31), math.gcd(LEAST, 6 * n), math.factorial(19 - n)),

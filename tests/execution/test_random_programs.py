@@ -30,3 +30,9 @@ def test_programs_that_negate_the_least_int16(device, seed):
 def test_a_program_that_takes_the_minimum_of_two_zeros(device):
     """Left to itself, LLVM gives this one -0.0 for 0.0."""
     assert check(11185, Generator)["values"]
+
+
+@pytest.mark.parametrize("seed", [20275, 20563])
+def test_programs_that_choose_among_copies_of_a_local_array(device, seed):
+    """If a loop searches for the copy, ptxas makes these overwrite an array that is in use."""
+    assert check(seed)["values"]
