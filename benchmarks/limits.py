@@ -94,10 +94,6 @@ def steps_of_accesses(n=limits.STEPS):
     return _unrolled_nest("b[i + j] += a[j]", (n - 5000) // 9), 1
 
 
-def steps_of_branches(n=limits.STEPS):
-    return _unrolled_nest("if a[j] > i: b[j] = x", (n - 5000) // 11), 1
-
-
 def barriers(n=limits.COOPERATING_OPS):
     return _unrolled_nest("x += a[j]; fp.block.sync()", n), 1 + n // 1000 * 1000
 
@@ -180,7 +176,7 @@ def long_ir(n=limits.IR_SIZE):
 CASES = [
     *(elif_chain, nested_loops, long_sum, call_chain, doubling_helpers, unrolled_loop),
     *(large_tuple, carried_tuple, deep_tuple),
-    *(steps_of_constants, steps_of_arithmetic, steps_of_accesses, steps_of_branches),
+    *(steps_of_constants, steps_of_arithmetic, steps_of_accesses),
     *(barriers, inlining, kept_arrays),
     *(large_constants, exact_remainder, long_message, largest_arrays),
     *(long_pipeline, watched_by_a_pass, deep_ir, long_ir),

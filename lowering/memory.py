@@ -47,10 +47,7 @@ def _is_local(type: Attribute) -> bool:
 
 
 def _unused_copy(f: Function, first: SSAValue, size: int, taken: Sequence[SSAValue]) -> SSAValue:
-    """The first copy that none of the `taken` arrays points into. Each has `size` bytes.
-
-    It uses a mask of the copies, since ptxas miscompiles a loop that searches among the addresses.
-    """
+    """The first copy that none of the `taken` arrays points into. Each has `size` bytes."""
     e = f.e
     free = e.constant(-1)
     for address in (f.parts(array)[0] for array in taken):

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...core.ptx_versions import Release
+from .miscounted_loops import keep_rolled
 from .text import functions, inline_assembly, rewrite
 
 _WIDTHS = {"rs": 16, "r": 32, "rd": 64}
@@ -135,4 +136,5 @@ FAULTS = {
     "narrow store": Fault(_protect_narrow_stores, fixed_in=(13, 1)),
     "bool to float": Fault(_select_ones, fixed_in=None),
     "negation": Fault(_wrap_negations, fixed_in=(13, 3)),
+    "miscounted loop": Fault(keep_rolled, fixed_in=None),
 }

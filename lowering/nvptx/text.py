@@ -18,6 +18,11 @@ def inline_assembly(ptx: str) -> list[str]:
     return _ASSEMBLY.findall(ptx)
 
 
+def blank_inline_assembly(ptx: str) -> str:
+    """Puts spaces in its place, so that all else keeps its position."""
+    return _ASSEMBLY.sub(lambda found: " " * (len(found[0]) - 1) + "\n", ptx)
+
+
 def functions(ptx: str) -> Iterator[str]:
     """Splits it after each function, since each numbers its registers afresh."""
     start = 0

@@ -12,7 +12,7 @@ import textwrap
 
 import numpy as np
 import pytest
-from support import assemblers, instructions, run_python, use_cache
+from support import agrees, assemblers, instructions, run_python, use_cache
 
 import fencepost as fp
 from fencepost.compiler.cache.tools import tool_versions
@@ -105,7 +105,7 @@ def each_assembler(tmp_path):
     return [ours, *map(by_ptxas, set(assemblers().values()))]
 
 
-@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.parametrize("name", CASES)
 def test_just_the_releases_that_get_a_rewrite_have_its_fault(name, each_assembler):
     body, line, misreading = CASES[name]
     right = KERNEL.replace("BODY", textwrap.indent(textwrap.dedent(body), "\t"))
@@ -116,6 +116,64 @@ def test_just_the_releases_that_get_a_rewrite_have_its_fault(name, each_assemble
         mended = avoid_ptxas_faults(right, release)
         assert (mended != right) == has_fault
         assert assemble(mended) != assemble(wrong)
+
+
+def walks_down(a, j):
+    while True:
+        j -= 1
+        a[0] += a[j & 1 | 2]
+        if not 0 <= j < 32:
+            break
+
+
+def walks_up(a, j):
+    u = np.uint32(j & 0xFFFFFFFF)
+    while True:
+        u += 2
+        a[0] += a[u >> 1 & 1 | 2]
+        if u < 2**32 - 64:
+            break
+
+
+def counts_as_usual(a, j):
+    for i in range(j):
+        a[0] += a[i & 1 | 2]
+    u = np.uint64(j & 63)
+    while u > 5:
+        u -= 3
+        a[0] += a[u & 1 | 2]
+
+
+@pytest.mark.parametrize("function", [walks_down, walks_up, counts_as_usual])
+def test_loops_that_end_by_wrapping_run_as_often_as_in_python(device, function):
+    for j in (-70, -40, -3, 0, 5, 31, 32, 40, 1000):
+        agrees(function, np.array([0, 0, 1, 100]), j, checked=False)
+
+
+@pytest.mark.parametrize("function", [walks_down, walks_up, counts_as_usual])
+def test_only_those_loops_are_kept_rolled(function, monkeypatch):
+    def ptx():
+        return fp.kernel(checked=False)(function).compile(np.zeros(4, int), 1, target="sm_90").asm
+
+    marked = ptx().count("nounroll")
+    monkeypatch.delitem(FAULTS, "miscounted loop")
+    assert marked - ptx().count("nounroll") == (function is not counts_as_usual)
+
+
+def test_each_release_still_unrolls_such_a_loop(each_assembler):
+    loop = "$L__BB0_1:\n\tadd.s64 %rd2, %rd2, -1;\n\tadd.s64 %rd3, %rd3, 3;\n"
+    loop += "\tsetp.lt.u64 %p1, %rd2, 32;\n\t@%p1 bra $L__BB0_1;\n"
+    body = f"\tld.global.v2.b64 {{%rd2, %rd3}}, [%rd1];\n{loop}\tst.global.b64 [%rd1], %rd3;"
+    ptx = KERNEL.replace("BODY", body)
+    for release, assemble in each_assembler:
+        assert assemble(ptx) != assemble(avoid_ptxas_faults(ptx, release))
+
+
+def test_the_assembler_still_miscounts_such_a_loop(gpu, monkeypatch):
+    monkeypatch.delitem(FAULTS, "miscounted loop")
+    a = fp.asarray([0, 0, 1, 1])
+    fp.kernel(checked=False)(walks_down)[1, 1](a, 1000)
+    assert a[0].item() > 1
 
 
 def test_ptxas_still_runs_out_of_predicates(monkeypatch):

@@ -34,5 +34,5 @@ def test_a_program_that_takes_the_minimum_of_two_zeros(device):
 
 @pytest.mark.parametrize("seed", [20275, 20563])
 def test_programs_that_choose_among_copies_of_a_local_array(device, seed):
-    """If a loop searches for the copy, ptxas makes these overwrite an array that is in use."""
+    """Each keeps several arrays of one allocation, and others that lie after them in memory."""
     assert check(seed)["values"]
