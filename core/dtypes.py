@@ -44,6 +44,15 @@ def is_generated(method: object) -> bool:
 
 def hints_of(cls: type) -> Mapping[str, Any]:
     """A class's annotations, resolved, though a pickle may have parted it from its module."""
+    return {name: _unaliased(hint) for name, hint in _evaluated_hints(cls).items()}
+
+
+def _unaliased(hint: Any) -> Any:
+    """What a `type` statement stands for."""
+    return _unaliased(hint.__value__) if hint.__class__.__name__ == "TypeAliasType" else hint
+
+
+def _evaluated_hints(cls: type) -> Mapping[str, Any]:
     if cls in shipped.hints:
         return shipped.hints[cls]
     try:

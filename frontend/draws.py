@@ -6,13 +6,15 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from xdsl.dialects import arith
 from xdsl.ir import Block, Operation, SSAValue
 
 from ..core.diagnostics import Diagnostic, Label
 from ..dialects.cleanup import is_pure
-from ..dialects.control import BreakOp, ForOp, LoopOp
+from ..dialects.control import BreakOp, ForOp, IfOp, LoopOp
 from ..dialects.functions import CallOp, FuncOp, ReturnOp
 
+_EQUAL = arith.CMPI_COMPARISON_OPERATIONS.index("eq")
 _MOST_DRAWS = 256
 """Of one helper that its callers follow. Nested helpers would otherwise multiply them."""
 _MOST_TERMS = 32
@@ -52,6 +54,18 @@ def _substitute(expression: _Expression, values: Mapping[Hashable, _Expression])
         return values[expression.parts[0]]
     parts = [_substitute(p, values) for p in expression.parts if isinstance(p, _Expression)]
     return _combine(expression.operator, parts)
+
+
+def _is_one_step(block: Block) -> bool:
+    """Whether it is the body of a test like `if step == 0:`, on a loop's variable."""
+    branch = block.parent_op()
+    if not (isinstance(branch, IfOp) and block is branch.then_region.block):
+        return False
+    test = branch.condition.owner
+    if not (isinstance(test, arith.CmpiOp) and test.predicate.value.data == _EQUAL):
+        return False
+    blocks = (value.owner for value in test.operands if isinstance(value.owner, Block))
+    return any(isinstance(each.parent_op(), ForOp | LoopOp) for each in blocks)
 
 
 def repeated_draws(functions: Sequence[FuncOp], draws: Mapping[CallOp, Draw]) -> list[Diagnostic]:
@@ -140,7 +154,7 @@ class _Search:
         while (loop := op.parent_op()) and op.parent:
             if isinstance(op.parent.last_op, ReturnOp):
                 return False
-            may_repeat &= not isinstance(op.parent.last_op, BreakOp)
+            may_repeat &= not (isinstance(op.parent.last_op, BreakOp) or _is_one_step(op.parent))
             if isinstance(loop, ForOp | LoopOp):
                 varying = {value for value in unknowns if loop.is_ancestor(value.owner)}
                 if may_repeat and not varying:

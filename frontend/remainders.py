@@ -43,7 +43,20 @@ def track(t: Tracer, ufunc: np.ufunc, operands: Sequence[Value], result: Scalar)
         is_small = known is not None and 0 <= known < 63
         factor = Constant(1 << known) if is_small else Formula(np.power, Constant(2), count)  # pyright: ignore[reportOperatorIssue]
         return Scalar(INT, result.ir, _formula(np.multiply, number, factor))
+    if ufunc in (np.floor_divide, np.right_shift):
+        return Scalar(INT, result.ir, _quotient(ufunc, *_as_ints(t, operands), result=result))
     return result
+
+
+def _quotient(ufunc: np.ufunc, number: Value, by: Value, *, result: Scalar) -> Formula | None:
+    """The formula for a product over a positive constant, as in `n * (n + 1) // 2`."""
+    known = known_int(by) or 0
+    divisor = known if ufunc is np.floor_divide else 1 << known if 0 < known < 63 else 0
+    if divisor > 0 and isinstance(number, Scalar) and number.formula and number.formula.has_product:
+        if formula := _formula(np.floor_divide, number, Constant(divisor)):
+            formula.quotient = result
+        return formula
+    return None
 
 
 def _as_ints(t: Tracer, operands: Sequence[Value]) -> list[Value]:
@@ -60,9 +73,11 @@ def _formula(ufunc: np.ufunc, left: Value | Formula, right: Value | Formula) -> 
 
 def _remainder(t: Tracer, left: Value, modulus: Value, *, wrapped: Scalar) -> Value:
     formula = left.formula if isinstance(left, Scalar) else None
-    known = known_int(modulus)
+    if not (formula and formula.has_product):
+        return wrapped
     # Wrapping is arithmetic modulo 2**64, so it leaves a remainder by a power of two as it is.
-    if not (formula and formula.has_product) or (known is not None and known.bit_count() < 2):
+    known = known_int(modulus)
+    if known is not None and known.bit_count() < 2 and not formula.has_quotient:
         return wrapped
     tests = list(_tests_of_size(t, formula, 2**63))
     if any(test is None for test in tests):
@@ -78,6 +93,8 @@ def _tests_of_size(t: Tracer, term: Value | Formula, bound: int) -> Iterator[SSA
         yield t.ir.compare("ult", shifted, 2 * bound - 1) if bound > 0 else None
     elif not isinstance(term, Formula):
         yield from [None] * (abs(known_int(term) or 0) >= bound)
+    elif term.quotient:
+        yield from _tests_of_size(t, term.left, bound)
     elif term.ufunc is np.power:
         exponent = known_int(term.right) if isinstance(term.right, Value) else None
         if not exponent or exponent < 0 or not bound:
@@ -103,5 +120,23 @@ def _modular(t: Tracer, term: Value | Formula, modulus: Value) -> Value:
     """A number that is congruent to `term`. For a formula it is the remainder itself."""
     if not isinstance(term, Formula):
         return Scalar(INT, materialise(t, term))  # so that constants share one specialisation
+    if term.quotient:
+        return _modular_quotient(t, term, term.quotient, modulus)
     operands = [_modular(t, side, modulus) for side in (term.left, term.right)]
     return call_library(t, _MODULAR[term.ufunc], *operands, modulus)
+
+
+def _modular_quotient(t: Tracer, term: Formula, wrapped: Scalar, modulus: Value) -> Value:
+    """`x // d % m` is `x % (d * m) // d % m`. It stays wrapped if `d * m` does not fit in int64."""
+    divisor = term.right
+    assert isinstance(divisor, Constant)
+
+    def exact() -> Value:
+        larger = call_library(t, modular.scale, modulus, divisor)
+        return call_library(t, modular.divide, _modular(t, term.left, larger), divisor, modulus)
+
+    fits = call_library(t, modular.can_scale, modulus, divisor)
+    assert isinstance(fits, Constant | Scalar)
+    return branch(
+        t, fits, exact, lambda: call_library(t, modular.subtract, wrapped, Constant(0), modulus)
+    )

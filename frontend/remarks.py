@@ -15,7 +15,7 @@ from .draws import Draw
 from .host import is_ours
 from .promotion import precision
 from .tracer import Tracer
-from .values import Constant, Function, Scalar, Value, number_type
+from .values import Constant, Function, Scalar, Value, known_int, number_type
 
 
 def note_float64(t: Tracer, type: ScalarType) -> None:
@@ -74,16 +74,17 @@ def note_merge(t: Tracer, value: Value, to: ScalarType) -> None:
         return
     help = "convert the other side to a wider type, with `int(...)`, `float(...)` or a NumPy type"
     if to.is_integer:
-        # A 32-bit int beside a constant is so common that a remark on it would hide the others.
-        if to is not INT64 and not (to is INT32 and isinstance(value, Constant)):
+        # `total = 0` beside int32 is so common that a remark on it would hide the others.
+        if to is not INT64 and not (to is INT32 and known_int(value) in (-1, 0, 1)):
             message = f"a Python int becomes `{to}` where two paths meet, so it may wrap later"
             t.remark("R0106", message, help)
-    elif isinstance(value, Constant):
-        if _is_lost(value.value, rounded := convert(t, value, to), to):
-            message = f"`{value.value!r}` becomes the `{to}` {rounded.value} where two paths meet"  # pyright: ignore
-            t.remark("R0105", message, help)
-    elif max(_float_sizes(to)) < 8:
-        t.remark("R0106", f"a Python {source} is rounded to `{to}` where two paths meet", help)
+    elif isinstance(value, Constant) and _is_lost(
+        value.value, rounded := convert(t, value, to), to
+    ):
+        message = f"`{value.value!r}` becomes the `{to}` {rounded.value} where two paths meet"  # pyright: ignore
+        t.remark("R0105", message, help)
+    elif max(_float_sizes(to)) < (4 if isinstance(value, Constant) else 8):
+        t.remark("R0106", f"a Python {source} becomes `{to}` where two paths meet", help)
 
 
 def _is_lost(exact: Any, rounded: Any, type: ScalarType) -> bool:

@@ -94,11 +94,14 @@ class Scalar(Value):
 
 
 class Formula:
-    """A sum, difference, product or power of Python ints, or of other formulas."""
+    """A sum, difference, product, power or quotient of Python ints, or of other formulas."""
 
     def __init__(self, ufunc: np.ufunc, left: Value | Formula, right: Value | Formula) -> None:
         self.ufunc, self.left, self.right = ufunc, left, right
         inner = [side for side in (left, right) if isinstance(side, Formula)]
+        self.quotient: Scalar | None = None
+        """If this is a division, its result in 64 bits."""
+        self.has_quotient: bool = ufunc is np.floor_divide or any(x.has_quotient for x in inner)
         self.size: int = 1 + sum(side.size for side in inner)
         self.has_product: bool = ufunc in (np.multiply, np.power) or any(
             side.has_product for side in inner

@@ -107,6 +107,9 @@ def _pair(t: Tracer, real: Value, imag: Value) -> Value:
 @builtin(pow)
 def _pow(t: Tracer, base: Value, exp: Value, mod: Value = NONE) -> Value:
     if mod.key != NONE.key:
+        if any(isinstance(x, Scalar) for x in (base, exp, mod)):
+            message = "the three arguments of `pow` must be known at compile time"
+            t.fail("E0205", message, "write `base ** exponent % modulus`, which is exact for ints")
         exponent, modulus = ((known_int(x) or 0).bit_length() for x in (exp, mod))
         if exponent * modulus**2 > limits.MODULAR_POWER_BITS**3:
             message = f"this `pow` takes longer than one of {limits.MODULAR_POWER_BITS:,} bits"

@@ -40,6 +40,20 @@ def power(base: int, exponent: int, modulus: int) -> int:
     return result
 
 
+def can_scale(modulus: int, factor: int) -> bool:
+    most = (2**63 - 1) // factor
+    return -most <= modulus <= most
+
+
+def scale(modulus: int, factor: int) -> int:
+    return modulus * factor
+
+
+def divide(rest: int, divisor: int, modulus: int) -> int:
+    """`rest` is a remainder by `divisor * modulus`."""
+    return rest // divisor % modulus
+
+
 def _magnitude(x: int) -> Any:
     return np.uint64(as_unsigned(abs(x)))
 
@@ -53,7 +67,7 @@ def _wide_product(a: Any, b: Any) -> tuple[Any, Any]:
 
 def _wide_remainder(high: Any, low: Any, divisor: Any) -> Any:
     """Long division in digits of 32 bits, by a divisor that is scaled to have its top bit set."""
-    shift = np.uint64(64 - divisor.bit_length())
+    shift = np.uint64(as_unsigned(64 - divisor.bit_length()))
     scaled = divisor << shift
     rest = (high % divisor) << shift | low >> 64 - shift
     digits = low << shift

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import counting, use_cache
+from support import counting, load, use_cache
 
 import fencepost as fp
 
@@ -51,3 +51,11 @@ def test_names_imported_only_for_type_checkers(device, tmp_path, monkeypatch, la
             del sys.modules["annotated"]
             assert a[0].item() == 9
     assert counts == [1, 1]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="the `type` statement came with Python 3.12")
+def test_a_type_statement_names_a_fields_dtype(device, tmp_path):
+    text = "from dataclasses import dataclass\ntype Real = np.float32\n@dataclass\nclass P: x: Real"
+    cls = load(tmp_path, text)["P"]
+    assert fp.dtype(cls)["x"] == np.float32
+    assert fp.map(lambda _: cls(1.5), fp.zeros(2)).dtype["x"] == np.float32

@@ -55,6 +55,8 @@ def test_a_lost_constant_warns(function, array, said):
         lambda u, f, i: f[0] if u[0] else i,
         lambda u, f, i: f[0] if u[0] else float(i),
         lambda u, f, i: max(np.int32(u[0]), i),
+        lambda u, f, i: max(np.int32(u[0]), 100_000) * 100_000,
+        lambda u, f, i: max(np.float16(f[0]), 0.1),
     ],
 )
 def test_a_number_that_may_be_lost_gets_a_remark(function):
@@ -63,7 +65,7 @@ def test_a_number_that_may_be_lost_gets_a_remark(function):
 
 def test_ordinary_merges_get_neither():
     def ordinary(f, h, n):
-        floats = max(f[0], 0.1), min(h[0], 0.333), f[0] if n else np.inf, max(f[0], 0), sum(f)
+        floats = max(f[0], 0.1), max(h[0], h[0]), f[0] if n else np.inf, max(f[0], 0), sum(f)
         return floats, max(np.int32(n), 0), max(np.int64(n), n), max(np.float64(n), n)
 
     assert not {"R0105", "R0106"} & {*remarks(ordinary, F32, F16, 3)}

@@ -61,6 +61,7 @@ def test_the_same_draw_in_each_step_warns(tmp_path, body):
         "for step in range(n): a[i] += noise(seed, step)",
         "for j in range(i, len(a), fp.global_dim.x): a[j] = jitter(seed, j)",
         "while a[i] < 5:\n  n += 1\n  a[i] += uniform(seed, i, n)",
+        "for j in range(n):\n  if j == 0: a[i] = uniform(seed, i)",
         "for _ in range(n): a[i] += uniform(seed, int(a[0]))",
         "for j in range(n):\n  if a[j]:\n    a[i] = uniform(seed, i)\n    break",
         "for j in range(n): a[j] = uniform(seed, j)\nfor j in range(n): a[j] += noise(seed, j)",

@@ -136,6 +136,16 @@ def test_a_product_under_a_remainder_is_exact():
     )
 
 
+def test_a_product_over_a_constant_is_exact_under_a_remainder():
+    def sums(n, m):
+        squares = n * (n + 1) * (2 * n + 1) // 6
+        return n * (n + 1) // 2 % 1_000_000_007, (squares + n) % m, (n * n >> 16) % m, n**2 // 3 % 8
+
+    rows = itertools.product([*EDGES, 5 * 10**9, -(10**15)], [1, 2, 1009, -1009, 2**46 + 1])
+    for_each_row(sums, list(rows), 4)
+    same_as_python(lambda n, m: n * (n + 1) // 6 % m, 2**31 + 5, MOST)
+
+
 def test_a_power_under_a_remainder_is_exact():
     rows = list(itertools.product([-7, 0, 3, 2**62 + 1], [0, 1, 65, 1000], [1, -97, MOST]))
     for_each_row(lambda a, e, m: (a**e % m,), rows, 1)
