@@ -5,9 +5,9 @@ What is not exported here, from `fencepost.dialects` or from `fencepost.passes` 
 
 from typing import TYPE_CHECKING, Any
 
-from fencepost.core import familiar as _familiar
 from fencepost.core import forking as _forking
 from fencepost.core import hooks as _hooks
+from fencepost.core.messages import equivalents as _familiar
 
 if TYPE_CHECKING:
     from ml_dtypes import bfloat16
@@ -18,11 +18,11 @@ if TYPE_CHECKING:
     from fencepost.compiler.building import CacheInfo, cache_info
     from fencepost.compiler.job import Stage
     from fencepost.compiler.pipeline import Pipeline
-    from fencepost.core.diagnostics import Diagnostic
-    from fencepost.core.dtypes import dtype
+    from fencepost.core.abi.layout import Slot
     from fencepost.core.errors import CompileError, Error, LaunchError, RaceError
-    from fencepost.core.layout import Slot
-    from fencepost.core.resources import Resources
+    from fencepost.core.messages.diagnostics import Diagnostic
+    from fencepost.core.targets.resources import Resources
+    from fencepost.core.types.dtypes import dtype
     from fencepost.language import atomic, block, grid, random, warp
     from fencepost.language.bits import asm, bitcast, leading_zeros, trailing_zeros
     from fencepost.language.compile_time import Const, static_range
@@ -46,16 +46,23 @@ if TYPE_CHECKING:
         index,
         thread_idx,
     )
-    from fencepost.runtime.arrays import Array
-    from fencepost.runtime.checking import Check, check
-    from fencepost.runtime.compiled import CompiledKernel, Report
-    from fencepost.runtime.copying import copy, pinned
-    from fencepost.runtime.creation import asarray, empty, empty_like, full, zeros, zeros_like
+    from fencepost.runtime.arrays.array import Array
+    from fencepost.runtime.arrays.copying import copy, pinned
+    from fencepost.runtime.arrays.creation import (
+        asarray,
+        empty,
+        empty_like,
+        full,
+        zeros,
+        zeros_like,
+    )
     from fencepost.runtime.devices import devices, synchronize
-    from fencepost.runtime.kernel import Kernel, kernel
-    from fencepost.runtime.over import Over
-    from fencepost.runtime.precompiling import precompile
-    from fencepost.runtime.saved import load_ir
+    from fencepost.runtime.launch.checking import Check, check
+    from fencepost.runtime.launch.compiled import CompiledKernel, Report
+    from fencepost.runtime.launch.kernel import Kernel, kernel
+    from fencepost.runtime.launch.over import Over
+    from fencepost.runtime.launch.precompiling import precompile
+    from fencepost.runtime.launch.saved import load_ir
     from fencepost.runtime.streams import Event, Graph, Stream
 
 __version__ = "0.1.0"
@@ -138,27 +145,27 @@ _EXPORTS = {
     ".compiler.building": "CacheInfo cache_info",
     ".compiler.job": "Stage",
     ".compiler.pipeline": "Pipeline",
-    ".core.resources": "Resources",
-    ".core.diagnostics": "Diagnostic",
-    ".core.dtypes": "dtype",
+    ".core.targets.resources": "Resources",
+    ".core.messages.diagnostics": "Diagnostic",
+    ".core.types.dtypes": "dtype",
     ".core.errors": "CompileError Error LaunchError RaceError",
-    ".core.layout": "Slot",
+    ".core.abi.layout": "Slot",
     ".language.externs": "Extern extern",
     ".language.bits": "asm bitcast leading_zeros trailing_zeros",
     ".language.compile_time": "Const static_range",
     ".language.memory": "commit_copies copy_async dynamic_shared load_vector local shared "
     "store_vector wait_copies",
     ".language.threads": "block_dim block_idx global_dim global_idx grid_dim index thread_idx",
-    ".runtime.arrays": "Array",
-    ".runtime.checking": "Check check",
-    ".runtime.compiled": "CompiledKernel Report",
-    ".runtime.copying": "copy pinned",
-    ".runtime.creation": "asarray empty empty_like full zeros zeros_like",
+    ".runtime.arrays.array": "Array",
+    ".runtime.launch.checking": "Check check",
+    ".runtime.launch.compiled": "CompiledKernel Report",
+    ".runtime.arrays.copying": "copy pinned",
+    ".runtime.arrays.creation": "asarray empty empty_like full zeros zeros_like",
     ".runtime.devices": "devices synchronize",
-    ".runtime.kernel": "Kernel kernel",
-    ".runtime.over": "Over",
-    ".runtime.precompiling": "precompile",
-    ".runtime.saved": "load_ir",
+    ".runtime.launch.kernel": "Kernel kernel",
+    ".runtime.launch.over": "Over",
+    ".runtime.launch.precompiling": "precompile",
+    ".runtime.launch.saved": "load_ir",
     ".runtime.streams": "Event Graph Stream",
 }
 _MODULES = {
@@ -185,7 +192,7 @@ def _render_report(artifact: Any) -> str:
 
 
 def _describe_foreign(value: Any) -> Any:
-    _hooks.describe_foreign = _forking.lazy_import(".runtime.foreign", __name__).describe
+    _hooks.describe_foreign = _forking.lazy_import(".runtime.interop.foreign", __name__).describe
     return _hooks.describe_foreign(value)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from xdsl.universe import Universe
 
-from fencepost.compiler.pipeline import DEFAULT_NAMES
+from fencepost.compiler.registry import DEFAULT_NAMES
 
 
 def _dialect(name: str) -> Any:
@@ -14,7 +14,7 @@ def _dialect(name: str) -> Any:
 
 
 def _pass(name: str) -> Any:
-    return importlib.import_module("fencepost.compiler.registry").PASSES[name]
+    return importlib.import_module("fencepost.compiler.pass_lookup").PASSES[name]
 
 
 UNIVERSE = Universe(

@@ -22,7 +22,7 @@ import numpy as np
 import fencepost as fp
 from fencepost.compiler.building import run_compiler
 from fencepost.core import limits
-from fencepost.core.targets import find_target
+from fencepost.core.targets.target import find_target
 
 CAP = 8 << 30
 TARGETS = ("cpu", "sm_90")

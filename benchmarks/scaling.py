@@ -39,7 +39,7 @@ def peak_bytes():
 def compile_here(kind, size, folder):
     """As a launch compiles: to a cubin, without the text of each stage."""
     from fencepost.compiler.building import run_compiler  # noqa: PLC0415
-    from fencepost.core.targets import find_target  # noqa: PLC0415
+    from fencepost.core.targets.target import find_target  # noqa: PLC0415
 
     (path := Path(folder, f"{kind}{size}.py")).write_text(source_of(kind, size))
     kernel = runpy.run_path(str(path))["kernel"]

@@ -3,9 +3,9 @@
 import inspect
 from collections.abc import Collection, Iterable
 
-from ..core.call_signature import parse_path
-from ..core.layout import Parameter
-from ..core.reads import Check, Read, ReadLog, Step
+from ..core.abi.call_signature import parse_path
+from ..core.abi.layout import Parameter
+from ..core.host.reads import Check, Read, ReadLog, Step
 
 
 def _follow(log: ReadLog, path: str, signature: inspect.Signature) -> Read | None:

@@ -11,20 +11,20 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 
 from ..core import settings
-from ..core.diagnostics import Diagnostic, listing
 from ..core.errors import CompileError, Error, refusal
 from ..core.forking import COMPILING
-from ..core.geometry import WARP_SIZE
-from ..core.reads import Interface, ReadLog
-from ..core.results import ResultType
+from ..core.host.pass_reads import Watch
+from ..core.host.reads import Interface, ReadLog
+from ..core.messages.diagnostics import Diagnostic, listing
 from ..core.stack import deep_stack
-from ..core.targets import CPU_TARGET, Target
-from ..core.watching import Watch
+from ..core.targets.geometry import WARP_SIZE
+from ..core.targets.target import CPU_TARGET, Target
+from ..core.types.results import ResultType
 from ..dialects import module as header
-from ..dialects.functions import FuncOp
-from ..dialects.parsing import parse_module
-from ..dialects.text import new_context, print_module
-from ..dialects.verification import find_fault, is_kernel
+from ..dialects.io.parsing import parse_module
+from ..dialects.io.text import new_context, print_module
+from ..dialects.io.verification import find_fault, is_kernel
+from ..dialects.ops.functions import FuncOp
 from ..frontend.capture import Captured, capture
 from ..lowering.facts import facts_of
 from ..lowering.families import FAMILIES
@@ -37,8 +37,8 @@ from .cache.libraries import LibraryCache
 from .declared import read_constants, read_parameters
 from .dump import Dump
 from .job import Artifact, Job, SavedIr, Stage
+from .pass_lookup import instance_of, is_ours
 from .pipeline import Pipeline, entries_of
-from .registry import instance_of, is_ours
 
 _Observer = Callable[[Stage], None]
 

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..core.diagnostics import Diagnostic
-from ..core.domain import Domain, Walk
-from ..core.layout import Layout
-from ..core.reads import Interface, PythonFunction
+from ..core.abi.domain import Domain, Walk
+from ..core.abi.layout import Layout
+from ..core.abi.status import Site
+from ..core.host.reads import Interface, PythonFunction
+from ..core.messages.diagnostics import Diagnostic
 from ..core.settings import Options
-from ..core.status import Site
-from ..core.targets import Target
-from ..core.types import ArrayType
+from ..core.targets.target import Target
+from ..core.types.value_types import ArrayType
 from .pipeline import Pipeline
 
 

@@ -6,35 +6,14 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..core import limits
-from ..core.diagnostics import listing, suggestion
 from ..core.errors import refusal
 from ..core.forking import lazy_import
+from ..core.messages.diagnostics import listing, suggestion
 from ..core.pipeline_text import PassText, parse_pipeline
+from .registry import DEFAULT_NAMES
 
 if TYPE_CHECKING:
     from ..passes.options import Pass
-
-DEFAULT_NAMES = (
-    # First, so that every error points at code as the user wrote it.
-    "validate",
-    # Early, so that a builtin may be made of anything that a kernel can hold.
-    "lower-builtins",
-    # Before `inline`, which it feeds.
-    "mark-spins",
-    "inline",
-    "limit-recursion",
-    "remove-checks",
-    # These two copy a body, so they come after those that shorten it.
-    "batch-loads",
-    "coarsen",
-    # Once all the checks that stay are where they belong.
-    "group-checks",
-    # Late, so that it also sees the atomics that other passes add.
-    "legalize-atomics",
-    # Last, so that other passes have only single loads and stores to match.
-    "merge-accesses",
-    "lower-to-llvm",
-)
 
 
 class Entry(NamedTuple):
@@ -130,7 +109,7 @@ class Pipeline:
 
     def _splice(self, start: int, end: int, pass_: Pass | str) -> Pipeline:
         if not isinstance(pass_, str):
-            entry = _registry().entry_of(pass_)
+            entry = _pass_lookup().entry_of(pass_)
         elif len(texts := parse_pipeline(pass_)) == 1:
             entry = _from_text(texts[0], [e.instance for e in self._entries if e.instance])
         else:
@@ -158,12 +137,12 @@ def entries_of(pipeline: Pipeline) -> tuple[Entry, ...]:
     return pipeline._entries  # pyright: ignore[reportPrivateUsage]
 
 
-def _registry() -> Any:
-    return lazy_import(".registry", __package__)  # xDSL is slow to import
+def _pass_lookup() -> Any:
+    return lazy_import(".pass_lookup", __package__)  # xDSL is slow to import
 
 
 def _from_text(text: PassText, known: Sequence[Any]) -> Entry:
     is_replaced = any(getattr(each, "name", None) == text.name for each in known)
     if text.name in DEFAULT_NAMES and not (text.options or is_replaced):
         return Entry(text.name, text.name, None)
-    return _registry().entry_from_text(text, known)
+    return _pass_lookup().entry_from_text(text, known)

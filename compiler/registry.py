@@ -1,73 +1,47 @@
-"""Finds a pass by its name. Like `driver`, this is imported only when it is needed."""
+"""The table of fencepost's passes. It names their classes as text, so reading it needs no xDSL."""
 
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from .. import passes
-from ..core.diagnostics import listing, suggestion
-from ..core.pipeline_text import PassText
-from ..lowering.lower_to_llvm import LowerToLlvm
-from ..passes.options import (
-    Pass,
-    build_pass,
-    require_pass,
-    require_pass_class,
-    stock_passes,
-    text_of_pass,
+from ..core.forking import lazy_import
+
+
+class Registered(NamedTuple):
+    """One pass: its name in pipeline text, and where its class is defined."""
+
+    name: str
+    module: str
+    class_name: str
+    is_default: bool = True
+
+    def load(self) -> Any:
+        """Imports and returns the class of the pass."""
+        return getattr(lazy_import(f"..{self.module}", __package__), self.class_name)
+
+
+REGISTERED = (
+    # First, so that every error points at code as the user wrote it.
+    Registered("validate", "passes.validate", "Validate"),
+    # Early, so that a builtin may be made of anything that a kernel can hold.
+    Registered("lower-builtins", "passes.lower_builtins", "LowerBuiltins"),
+    # Before `inline`, which has to inline the helpers that this pass marks.
+    Registered("mark-spins", "passes.mark_spins", "MarkSpins"),
+    Registered("inline", "passes.inline", "Inline"),
+    Registered("limit-recursion", "passes.limit_recursion", "LimitRecursion"),
+    Registered("remove-checks", "passes.checks.remove_checks", "RemoveChecks"),
+    # These two copy a body, so they come after those that shorten it.
+    Registered("batch-loads", "passes.loops.batch_loads", "BatchLoads"),
+    Registered("coarsen", "passes.over.coarsen", "Coarsen"),
+    # After every pass that removes or moves a check.
+    Registered("group-checks", "passes.checks.group_checks", "GroupChecks"),
+    # The race checker adds these two to a kernel's pipeline.
+    Registered("prepare-tracing", "passes.tracing.prepare", "PrepareTracing", False),
+    Registered("trace-accesses", "passes.tracing.trace_accesses", "TraceAccesses", False),
+    # Late, so that it also sees the atomics that other passes add.
+    Registered("legalize-atomics", "passes.atomics.legalize", "LegalizeAtomics"),
+    # Late, so that other passes have only single loads and stores to match.
+    Registered("merge-accesses", "passes.merge_accesses", "MergeAccesses"),
+    Registered("lower-to-llvm", "lowering.lower_to_llvm", "LowerToLlvm"),
 )
-from ..passes.tracing.prepare import PrepareTracing
-from .pipeline import Entry
+"""Every pass, in the order of the default pipeline."""
 
-PASSES: dict[str, type[Pass]] = {
-    cls.name: cls
-    for cls in (
-        passes.Validate,
-        passes.LowerBuiltins,
-        passes.MarkSpins,
-        passes.Inline,
-        passes.LimitRecursion,
-        passes.RemoveChecks,
-        passes.BatchLoads,
-        passes.Coarsen,
-        passes.GroupChecks,
-        PrepareTracing,
-        passes.TraceAccesses,
-        passes.LegalizeAtomics,
-        passes.MergeAccesses,
-        LowerToLlvm,
-    )
-}
-
-
-def is_ours(instance: Pass) -> bool:
-    return PASSES.get(instance.name) is type(instance)
-
-
-def instance_of(entry: Entry) -> Pass:
-    return PASSES[entry.name]() if entry.instance is None else entry.instance
-
-
-def entry_of(found: object) -> Entry:
-    instance = require_pass(found)
-    text = text_of_pass(instance)
-    is_plain = is_ours(instance) and text == instance.name
-    return Entry(instance.name, text, None if is_plain else instance)
-
-
-def entry_from_text(text: PassText, known: Sequence[Any]) -> Entry:
-    """`known` are a user's classes and instances. Their names come before ours and xDSL's."""
-    classes = [require_pass_class(k if isinstance(k, type) else type(k)) for k in known]  # pyright: ignore
-    for each in known:  # an instance may have options that no text spells
-        if not isinstance(each, type) and text_of_pass(each) == text.whole:
-            return entry_of(each)
-    named = PASSES | {cls.name: cls for cls in classes}
-    if text.name in named:
-        return entry_of(build_pass(named[text.name], text))
-    if factory := stock_passes().get(text.name):
-        return entry_of(build_pass(factory(), text))
-    help = suggestion(text.name, named) or suggestion(text.name, stock_passes())
-    others = (
-        f"the passes are {listing(named, 'and')}, and xDSL's; give your own to `Pipeline.parse` "
-        "in `passes=`, or to the command in `--load`"
-    )
-    raise text.place.error(f"there is no pass `{text.name}`", help or others)
+DEFAULT_NAMES = tuple(each.name for each in REGISTERED if each.is_default)

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 
 from ..core.errors import CompileError
-from ..core.reads import Check
-from ..core.types import ArrayType
+from ..core.host.reads import Check
+from ..core.types.value_types import ArrayType
 from .building import driver, run_compiler
 from .job import Artifact, Job
 

@@ -1,8 +1,8 @@
-"""The exceptions that fencepost raises."""
+"""The exceptions that fencepost raises. Saved IR names this module, so it cannot move."""
 
 from collections.abc import Iterable
 
-from .diagnostics import Diagnostic
+from .messages.diagnostics import Diagnostic
 
 
 class Error(Exception):

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from . import limits
-from .diagnostics import Diagnostic, Span
 from .errors import CompileError
+from .messages.diagnostics import Diagnostic, Span
 
 _WORD = re.compile(r"[\w+.-]+")
 _STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"')

@@ -1,10 +1,18 @@
 """The `kernel` dialect, the LLVM ops that xDSL lacks, and helpers for writing passes on them."""
 
-from ..core.geometry import Axis, Coordinate
-from ..core.memory_model import Ordering, Scope, Update
-from ..core.targets import Target
-from ..core.types import ArrayType, ScalarType, Space
-from .arrays import (
+from ..core.targets.geometry import Axis, Coordinate
+from ..core.targets.memory_model import Ordering, Scope, Update
+from ..core.targets.target import Target
+from ..core.types.value_types import ArrayType, ScalarType, Space
+from .attributes import KernelArrayType, array_type
+from .builder import Builder, constant_value
+from .builtin_ops import BuiltinOp, emits
+from .io.parsing import parse_module
+from .io.text import print_module
+from .kernel import Kernel
+from .llvm_ext import LLVMExt
+from .module import options_of, target_of
+from .ops.arrays import (
     AccessOp,
     AllocOp,
     DynamicSharedOp,
@@ -17,8 +25,8 @@ from .arrays import (
     ViewOp,
     WordOp,
 )
-from .assembly import AsmOp
-from .atomics import (
+from .ops.assembly import AsmOp
+from .ops.atomics import (
     AtomicCmpxchgOp,
     AtomicLoadOp,
     AtomicOp,
@@ -28,10 +36,7 @@ from .atomics import (
     FenceOp,
     OrderedOp,
 )
-from .attributes import KernelArrayType, array_type
-from .builder import Builder, constant_value
-from .builtin_ops import BuiltinOp, emits
-from .control import (
+from .ops.control import (
     BlockOp,
     BreakOp,
     ContinueOp,
@@ -43,20 +48,14 @@ from .control import (
     UnreachableOp,
     YieldOp,
 )
-from .externs import ExternCallOp
-from .functions import ArgumentOp, CallOp, FuncOp, ReturnOp
-from .kernel import Kernel
-from .llvm_ext import LLVMExt
-from .messages import CheckOp, PrintOp, RaiseOp
-from .module import options_of, target_of
-from .numbers import MathOp
-from .over import OverExtentOp, OverIndexOp
-from .parsing import parse_module
-from .reporting import error_at
-from .text import print_module
-from .threads import BarrierOp, CoordinateOp, CountOp, GridBarrierOp, SpinOp, StackRoomOp
-from .tracing import TraceOp
-from .vectors import (
+from .ops.externs import ExternCallOp
+from .ops.functions import ArgumentOp, CallOp, FuncOp, ReturnOp
+from .ops.messages import CheckOp, PrintOp, RaiseOp
+from .ops.numbers import MathOp
+from .ops.over import OverExtentOp, OverIndexOp
+from .ops.threads import BarrierOp, CoordinateOp, CountOp, GridBarrierOp, SpinOp, StackRoomOp
+from .ops.tracing import TraceOp
+from .ops.vectors import (
     AddressOp,
     CommitCopiesOp,
     CopyAsyncOp,
@@ -64,7 +63,8 @@ from .vectors import (
     StoreVectorOp,
     WaitCopiesOp,
 )
-from .warps import ActiveOp, BallotOp, LaneOp, MatchOp, MmaOp, ShuffleOp, WarpSyncOp
+from .ops.warps import ActiveOp, BallotOp, LaneOp, MatchOp, MmaOp, ShuffleOp, WarpSyncOp
+from .reporting import error_at
 
 __all__ = [
     "AccessOp",

@@ -15,16 +15,16 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.mlir_lexer import MLIRTokenKind
 
-from ..core import types
-from ..core.signatures import parse_type
-from ..core.types import ArrayType, ParameterType, RecordType, ScalarType
+from ..core.types import value_types
+from ..core.types.signatures import parse_type
+from ..core.types.value_types import ArrayType, ParameterType, RecordType, ScalarType
 
 _PRINTABLE = "".join(map(chr, range(32, 127))).replace("%", "")
 _FLOATS = {
-    types.FLOAT16: builtin.f16,
-    types.BFLOAT16: builtin.bf16,
-    types.FLOAT32: builtin.f32,
-    types.FLOAT64: builtin.f64,
+    value_types.FLOAT16: builtin.f16,
+    value_types.BFLOAT16: builtin.bf16,
+    value_types.FLOAT32: builtin.f32,
+    value_types.FLOAT64: builtin.f64,
 }
 
 

@@ -14,10 +14,10 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.traits import IsTerminator
 
-from ..core.diagnostics import listing
-from .arrays import ExtentOp, IndexOp
+from ..core.messages.diagnostics import listing
 from .attributes import bits_of
-from .control import IfOp, YieldOp
+from .ops.arrays import ExtentOp, IndexOp
+from .ops.control import IfOp, YieldOp
 
 _Op = TypeVar("_Op", bound=Operation)
 

@@ -10,9 +10,9 @@ from typing import Any, ClassVar, TypeVar
 from xdsl.ir import SSAValue
 from xdsl.irdl import var_operand_def, var_result_def
 
-from ..core.annotations import annotations_of
+from ..core.host.annotations import annotations_of
 from .builder import Builder
-from .syntax import KernelOp
+from .io.syntax import KernelOp
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 
-from ..core.diagnostics import Frame
-from .functions import CallOp, FuncOp
+from ..core.messages.diagnostics import Frame
 from .locations import frames_of
 from .module import sources_of
+from .ops.functions import CallOp, FuncOp
 
 
 def ops_in(block: Block) -> list[Operation]:

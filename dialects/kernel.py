@@ -2,7 +2,8 @@
 
 from xdsl.ir import Dialect
 
-from . import (
+from .attributes import KernelArrayType
+from .ops import (
     arrays,
     assembly,
     atomics,
@@ -17,7 +18,6 @@ from . import (
     vectors,
     warps,
 )
-from .attributes import KernelArrayType
 
 Kernel = Dialect(
     "kernel",

@@ -12,7 +12,7 @@ from dataclasses import replace
 from xdsl.dialects.builtin import CallSiteLoc, FileLineColLoc, LocationAttr, NameLoc
 from xdsl.ir import Attribute
 
-from ..core.diagnostics import Frame, Span
+from ..core.messages.diagnostics import Frame, Span
 from .attributes import text_attribute, text_of
 
 

@@ -18,13 +18,13 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation
 
 from ..core import limits
-from ..core.call_signature import parse_signature, spell_signature
-from ..core.domain import Walk
+from ..core.abi.call_signature import parse_signature, spell_signature
+from ..core.abi.domain import Walk
+from ..core.abi.layout import Layout, Parameter
 from ..core.errors import refusal
-from ..core.layout import Layout, Parameter
 from ..core.settings import Options
-from ..core.signatures import parse_type
-from ..core.targets import Target, find_target
+from ..core.targets.target import Target, find_target
+from ..core.types.signatures import parse_type
 from .attributes import erased, text_attribute, text_of
 
 FORMAT_VERSION = 1

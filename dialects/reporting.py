@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from ..core.diagnostics import Diagnostic
 from ..core.errors import CompileError
+from ..core.messages.diagnostics import Diagnostic
 from .call_graph import CallGraph
-from .functions import function_of
 from .locations import widened
+from .ops.functions import function_of
 
 
 def diagnose(

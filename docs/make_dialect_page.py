@@ -11,9 +11,9 @@ from xdsl import traits
 from xdsl.irdl import OptionalDef, VariadicDef
 
 from fencepost import dialects, passes
+from fencepost.dialects.io.syntax import Keyword
 from fencepost.dialects.module import MEANINGS
-from fencepost.dialects.syntax import Keyword
-from fencepost.dialects.threads import Cooperates
+from fencepost.dialects.ops.threads import Cooperates
 from fencepost.lowering import lower_to_llvm  # noqa: F401 (it fills in the rules)
 from fencepost.lowering.function import RULES
 

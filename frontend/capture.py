@@ -9,19 +9,18 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
-from ..core.annotations import signature_of
-from ..core.diagnostics import Diagnostic, count
-from ..core.domain import Domain
+from ..core.abi.domain import Domain
 from ..core.errors import CompileError
-from ..core.geometry import WARP_SIZE
-from ..core.reads import Check, ReadLog, Step
-from ..core.results import ResultType
+from ..core.host.annotations import signature_of
+from ..core.host.reads import Check, ReadLog, Step
+from ..core.messages.diagnostics import Diagnostic, count
 from ..core.settings import Options
-from ..core.signatures import Known
-from ..core.types import ArrayType
+from ..core.targets.geometry import WARP_SIZE
+from ..core.types.results import ResultType
+from ..core.types.signatures import Known
+from ..core.types.value_types import ArrayType
 from ..dialects.call_graph import ops_in
 from ..dialects.cleanup import remove_unused
-from ..dialects.functions import ArgumentOp, CallOp, FuncOp, ReturnOp
 from ..dialects.module import (
     set_options,
     set_parameters,
@@ -30,12 +29,14 @@ from ..dialects.module import (
     set_version,
     set_warp_size,
 )
-from . import builtins, expressions, statements
+from ..dialects.ops.functions import ArgumentOp, CallOp, FuncOp, ReturnOp
+from . import builtins
 from .draws import repeated_draws
 from .entry import describe_call
-from .functions import definition_of, run_body
-from .host import Host, Numbers, is_ours
-from .joins import Merge
+from .evaluate import expressions, statements
+from .evaluate.functions import definition_of, run_body
+from .evaluate.joins import Merge
+from .objects.host import Host, Numbers, is_ours
 from .program import Program
 from .remarks import worth_showing
 from .tracer import LimitReached, Tracer

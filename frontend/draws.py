@@ -9,10 +9,10 @@ from typing import NamedTuple
 from xdsl.dialects import arith
 from xdsl.ir import Block, Operation, SSAValue
 
-from ..core.diagnostics import Diagnostic, Label
+from ..core.messages.diagnostics import Diagnostic, Label
 from ..dialects.cleanup import is_pure
-from ..dialects.control import BreakOp, ForOp, IfOp, LoopOp
-from ..dialects.functions import CallOp, FuncOp, ReturnOp
+from ..dialects.ops.control import BreakOp, ForOp, IfOp, LoopOp
+from ..dialects.ops.functions import CallOp, FuncOp, ReturnOp
 
 _EQUAL = arith.CMPI_COMPARISON_OPERATIONS.index("eq")
 _MOST_DRAWS = 256

@@ -6,8 +6,8 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..core.call_signature import parse_path
-from ..core.reads import Check, Read, ReadLog, Step
+from ..core.abi.call_signature import parse_path
+from ..core.host.reads import Check, Read, ReadLog, Step
 from ..dialects import module as header
 
 _PLAIN_STEPS = (Step.ATTRIBUTE, Step.ITEM, Step.ITSELF)

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import StringAttr
 
-from ..core.diagnostics import Diagnostic
-from ..core.domain import Domain
-from ..core.results import ResultType
+from ..core.abi.domain import Domain
+from ..core.messages.diagnostics import Diagnostic
 from ..core.settings import Options
-from ..dialects.functions import CallOp, FuncOp
-from .definitions import Definition
+from ..core.types.results import ResultType
+from ..dialects.ops.functions import CallOp, FuncOp
 from .draws import Draw
-from .host import Host
+from .objects.host import Host
+from .source.definitions import Definition
 from .values import Value
 
 if TYPE_CHECKING:

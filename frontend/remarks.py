@@ -5,15 +5,15 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..core.diagnostics import Diagnostic
-from ..core.layout import Parameter
-from ..core.types import INT32, INT64, ArrayType, ElementType, RecordType, ScalarType
-from ..dialects.functions import CallOp
+from ..core.abi.layout import Parameter
+from ..core.messages.diagnostics import Diagnostic
+from ..core.types.value_types import INT32, INT64, ArrayType, ElementType, RecordType, ScalarType
+from ..dialects.ops.functions import CallOp
 from ..language import random
-from .conversions import convert
 from .draws import Draw
-from .host import is_ours
-from .promotion import precision
+from .numeric.conversions import convert
+from .numeric.promotion import precision
+from .objects.host import is_ours
 from .tracer import Tracer
 from .values import Constant, Function, Scalar, Value, known_int, number_type
 

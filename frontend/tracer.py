@@ -12,18 +12,18 @@ from xdsl.dialects.builtin import UNKNOWN_LOC, FileLineColLoc, IntAttr, Location
 from xdsl.ir import Block, Operation, SSAValue
 
 from ..core import limits
-from ..core.diagnostics import Diagnostic, Frame, Label
+from ..core.messages.diagnostics import Diagnostic, Frame, Label
 from ..dialects.builder import Builder, name_value
-from ..dialects.messages import CheckOp, RaiseOp
-from .definitions import Definition
+from ..dialects.ops.messages import CheckOp, RaiseOp
 from .program import Program
 from .registry import EXPRESSIONS, STATEMENTS
-from .syntax_tree import assigned_names, walk_scope
-from .unsupported import describe_unsupported
+from .source.definitions import Definition
+from .source.syntax_tree import assigned_names, walk_scope
+from .source.unsupported import describe_unsupported
 from .values import INVALID, Array, Function, Group, Opaque, Scalar, Value
 
 if TYPE_CHECKING:
-    from .joins import Join
+    from .evaluate.joins import Join
 
 
 class PathEnded(Exception):

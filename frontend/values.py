@@ -19,12 +19,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ..core.diagnostics import Label
-from ..core.reads import PythonFunction, Read, value_key
-from ..core.types import PYTHON_TYPES, ArrayType, ScalarType, scalar_of_value
+from ..core.host.reads import PythonFunction, Read, value_key
+from ..core.messages.diagnostics import Label
+from ..core.types.value_types import PYTHON_TYPES, ArrayType, ScalarType, scalar_of_value
 
 if TYPE_CHECKING:
-    from .definitions import Definition
+    from .source.definitions import Definition
 
 _PYTHON_CLASSES = {type: cls for cls, type in PYTHON_TYPES.items()}
 

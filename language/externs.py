@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..core.externs import digest_of, parse_declaration
+from ..core.types.externs import digest_of, parse_declaration
 from .device_only import device_only
 
 

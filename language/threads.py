@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..core.geometry import Coordinate
+from ..core.targets.geometry import Coordinate
 from .device_only import device_only
 
 

@@ -8,7 +8,7 @@ numbers, tuples and structs.
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ..core.geometry import WARP_SIZE
+from ..core.targets.geometry import WARP_SIZE
 from .device_only import device_only
 
 __all__ = [

@@ -12,13 +12,13 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ArrayAttr, StringAttr, i8, i32, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from ..core.geometry import Axis, Coordinate
-from ..core.layout import Layout
-from ..core.memory_model import Ordering, Scope, Update
+from ..core.abi.layout import Layout
+from ..core.abi.tracing import Kind
 from ..core.settings import Options
-from ..core.targets import Target
-from ..core.tracing import Kind
-from ..core.types import ScalarType, Space
+from ..core.targets.geometry import Axis, Coordinate
+from ..core.targets.memory_model import Ordering, Scope, Update
+from ..core.targets.target import Target
+from ..core.types.value_types import ScalarType, Space
 from .emitter import Emitter, pointer_to
 
 

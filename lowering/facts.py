@@ -17,9 +17,9 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute
 
+from ..core.abi.status import Site
+from ..core.abi.templates import hole_types
 from ..core.errors import refusal
-from ..core.status import Site
-from ..core.templates import hole_types
 from ..dialects.attributes import text_attribute, text_of
 from ..dialects.locations import frames_of
 from ..dialects.module import LOWERED, sources_of

@@ -6,11 +6,10 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 
 from ..core.settings import Options
-from ..core.targets import Target
+from ..core.targets.target import Target
 from .amdgcn import backend as amdgcn_backend
 from .amdgcn import codegen as amdgcn_codegen
 from .amdgcn.rocm import OCML
-from .arithmetic import LIBRARY_FUNCTIONS
 from .backend import Backend, LibraryCache, Machine
 from .bitcode.libraries import DeviceLibrary
 from .cpu import backend as cpu_backend
@@ -19,6 +18,7 @@ from .facts import Facts
 from .nvptx import backend as nvptx_backend
 from .nvptx import codegen as nvptx_codegen
 from .nvptx.libdevice import LIBDEVICE
+from .rules.arithmetic import LIBRARY_FUNCTIONS
 
 
 class Family(NamedTuple):

@@ -11,15 +11,15 @@ from xdsl.dialects.builtin import ComplexType, IntegerType, LocationAttr, i32, i
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ..core.errors import CompileError
-from ..dialects.arrays import IndexOp
 from ..dialects.attributes import KernelArrayType
 from ..dialects.call_graph import CallGraph
 from ..dialects.cleanup import is_speculable
-from ..dialects.control import ForOp, LoopOp
-from ..dialects.functions import ArgumentOp, FuncOp
-from ..dialects.lifetimes import surviving_arrays
-from ..dialects.messages import CHECKS_TO_A_BRANCH, can_raise, is_check
+from ..dialects.ops.arrays import IndexOp
+from ..dialects.ops.control import ForOp, LoopOp
+from ..dialects.ops.functions import ArgumentOp, FuncOp
+from ..dialects.ops.messages import CHECKS_TO_A_BRANCH, can_raise, is_check
 from ..dialects.reporting import diagnose
+from ..passes.analysis.lifetimes import surviving_arrays
 from . import status
 from .backend import Backend, Context
 from .chains import Chains

@@ -8,15 +8,15 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import i1, i32
 from xdsl.ir import Block, Operation, SSAValue
 
-from ..core import status as words
-from ..core.geometry import Axis, Coordinate
-from ..core.memory_model import Ordering, Scope, Update
-from ..core.types import UINT32, UINT64, Space
-from ..dialects.threads import GridBarrierOp
+from ..core.abi import status as words
+from ..core.targets.geometry import Axis, Coordinate
+from ..core.targets.memory_model import Ordering, Scope, Update
+from ..core.types.value_types import UINT32, UINT64, Space
+from ..dialects.ops.threads import GridBarrierOp
 from . import status
 from .backend import Access
-from .control import require_inlined
 from .function import Function, rule
+from .rules.control import require_inlined
 
 _FIELD_BITS = 24
 _ARRIVED, _LEFT, _OPENED = 1, 1 << _FIELD_BITS, 1 << 2 * _FIELD_BITS

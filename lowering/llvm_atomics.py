@@ -7,7 +7,7 @@ from typing import ClassVar
 from xdsl.dialects.builtin import IntegerType, StringAttr, i1
 from xdsl.ir import Operation, SSAValue
 
-from ..core.memory_model import Ordering, Scope, Update
+from ..core.targets.memory_model import Ordering, Scope, Update
 from ..dialects import llvm_ext
 from ..dialects.attributes import ir_type
 from .backend import Access, Backend

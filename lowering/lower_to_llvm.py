@@ -8,24 +8,24 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from ..core import limits
+from ..core.abi.layout import Layout, slot_codes
 from ..core.errors import CompileError
-from ..core.layout import Layout, slot_codes
-from ..core.types import ArrayType, Space
+from ..core.types.value_types import ArrayType, Space
 from ..dialects.attributes import ir_type
 from ..dialects.call_graph import CallGraph
-from ..dialects.functions import FuncOp
-from ..dialects.memory_limits import memory_faults
-from ..dialects.messages import PrintOp
 from ..dialects.module import layout_of, options_of, rank_of, target_of, walk_of
+from ..dialects.ops.functions import FuncOp
+from ..dialects.ops.messages import PrintOp
+from ..dialects.ops.threads import Cooperates, GridBarrierOp, StackRoomOp
 from ..dialects.reporting import diagnose
-from ..dialects.threads import Cooperates, GridBarrierOp, StackRoomOp
-from . import arithmetic, control, externs, memory, vectors, warps
+from ..passes.analysis.memory_limits import memory_faults
 from .emitter import Emitter
 from .facts import record_facts
 from .families import FAMILIES
 from .function import Function, Unit
 from .grid import GridBarrier
 from .outlining import Outlining
+from .rules import arithmetic, control, externs, memory, vectors, warps
 
 _REGISTER_THEIR_RULES = (arithmetic, control, externs, memory, vectors, warps)
 

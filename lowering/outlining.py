@@ -10,17 +10,17 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import i64
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from ..core.types import Space
-from ..dialects.arrays import AllocOp
+from ..core.types.value_types import Space
 from ..dialects.attributes import KernelArrayType, array_type
 from ..dialects.builder import Builder
 from ..dialects.call_graph import CallGraph, ops_in
-from ..dialects.control import BlockOp, ExitOp, ForOp, IfOp, LeaveOp, LoopOp, UndefinedOp
-from ..dialects.functions import CallOp, FuncOp, ReturnOp
-from ..dialects.lifetimes import surviving_arrays
-from ..dialects.messages import is_check
-from ..dialects.over import OverOp
-from ..dialects.threads import Cooperates
+from ..dialects.ops.arrays import AllocOp
+from ..dialects.ops.control import BlockOp, ExitOp, ForOp, IfOp, LeaveOp, LoopOp, UndefinedOp
+from ..dialects.ops.functions import CallOp, FuncOp, ReturnOp
+from ..dialects.ops.messages import is_check
+from ..dialects.ops.over import OverOp
+from ..dialects.ops.threads import Cooperates
+from ..passes.analysis.lifetimes import surviving_arrays
 
 _BRANCH = 8
 """The weight of a check, a branch or a loop. Other ops weigh 1."""

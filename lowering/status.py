@@ -1,4 +1,4 @@
-"""The device's half of `core.status`: small functions that record an exception or some output.
+"""The device's half of `core.abi.status`: small functions that record an exception or some output.
 
 A function that can raise returns a code. A failing thread never traps, which would poison a GPU's
 context: it returns through its callers, and the kernel ends it.
@@ -10,10 +10,10 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import i32, i64
 from xdsl.ir import Attribute, SSAValue
 
-from ..core import status
-from ..core.geometry import Axis, Coordinate
-from ..core.memory_model import Ordering, Scope, Update
-from ..core.types import UINT64, Space
+from ..core.abi import status
+from ..core.targets.geometry import Axis, Coordinate
+from ..core.targets.memory_model import Ordering, Scope, Update
+from ..core.types.value_types import UINT64, Space
 from .backend import Access, Backend, Context
 from .emitter import Emitter
 

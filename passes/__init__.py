@@ -2,7 +2,8 @@
 
 from .arguments import Argument, add_argument
 from .atomics.legalize import LegalizeAtomics
-from .group_checks import GroupChecks
+from .checks.group_checks import GroupChecks
+from .checks.remove_checks import RemoveChecks
 from .inline import Inline
 from .limit_recursion import LimitRecursion
 from .loops.batch_loads import BatchLoads
@@ -10,8 +11,7 @@ from .lower_builtins import LowerBuiltins
 from .mark_spins import MarkSpins
 from .merge_accesses import MergeAccesses
 from .over.coarsen import Coarsen
-from .remove_checks import RemoveChecks
-from .trace_accesses import TraceAccesses
+from .tracing.trace_accesses import TraceAccesses
 from .validate import Validate
 
 __all__ = [

@@ -7,13 +7,19 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from ..core.layout import Parameter
-from ..core.signatures import Known, parse_signature
-from ..core.types import PYTHON_TYPES, ArrayType, ParameterType, ScalarType, scalar_of_dtype
+from ..core.abi.layout import Parameter
+from ..core.types.signatures import Known, parse_signature
+from ..core.types.value_types import (
+    PYTHON_TYPES,
+    ArrayType,
+    ParameterType,
+    ScalarType,
+    scalar_of_dtype,
+)
 from ..dialects import module as header
 from ..dialects.attributes import ir_type
 from ..dialects.builder import Builder, name_value
-from ..dialects.functions import ArgumentOp
+from ..dialects.ops.functions import ArgumentOp
 
 
 @dataclass(frozen=True)

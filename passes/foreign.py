@@ -18,13 +18,13 @@ from xdsl.dialects.builtin import ModuleOp, UnknownLoc
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from ..core.diagnostics import Diagnostic, Span
 from ..core.errors import CompileError
+from ..core.messages.diagnostics import Diagnostic, Span
 from ..dialects import module as header
 from ..dialects.builtin_ops import DEFINED
 from ..dialects.call_graph import ops_in
+from ..dialects.io.verification import Fault, find_fault, is_kernel
 from ..dialects.locations import frames_of
-from ..dialects.verification import Fault, find_fault, is_kernel
 from .options import text_of_pass
 
 _LIBRARIES = ("xdsl", __name__.partition(".")[0])

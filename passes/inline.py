@@ -11,16 +11,16 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..core import limits
 from ..core.errors import CompileError
-from ..dialects.arrays import AccessOp, AllocOp
 from ..dialects.builder import Builder
 from ..dialects.call_graph import CallGraph, ops_in
-from ..dialects.control import BlockOp, LeaveOp
-from ..dialects.functions import CallOp, FuncOp, ReturnOp
 from ..dialects.locations import inlined_location
-from ..dialects.messages import CheckOp
-from ..dialects.over import OverOp
+from ..dialects.ops.arrays import AccessOp, AllocOp
+from ..dialects.ops.control import BlockOp, LeaveOp
+from ..dialects.ops.functions import CallOp, FuncOp, ReturnOp
+from ..dialects.ops.messages import CheckOp
+from ..dialects.ops.over import OverOp
+from ..dialects.ops.threads import Cooperates
 from ..dialects.reporting import diagnose
-from ..dialects.threads import Cooperates
 
 _SMALL = 200
 """Ops, with those of its own inlined callees, of a helper that is inlined at every call."""

@@ -10,10 +10,10 @@ from xdsl.passes import ModulePass
 
 from ..dialects.builder import Builder
 from ..dialects.call_graph import CallGraph
-from ..dialects.functions import CallOp
-from ..dialects.messages import CheckOp
 from ..dialects.module import options_of
-from ..dialects.threads import StackRoomOp
+from ..dialects.ops.functions import CallOp
+from ..dialects.ops.messages import CheckOp
+from ..dialects.ops.threads import StackRoomOp
 
 
 @dataclass(frozen=True)

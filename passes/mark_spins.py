@@ -8,8 +8,8 @@ from xdsl.passes import ModulePass
 
 from ..dialects.builder import Builder
 from ..dialects.call_graph import CallGraph
-from ..dialects.threads import SpinOp
-from ..dialects.waiting import repeats, waiting_loops
+from ..dialects.ops.threads import SpinOp
+from .analysis.waiting import repeats, waiting_loops
 
 
 @dataclass(frozen=True)

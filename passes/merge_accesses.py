@@ -12,14 +12,14 @@ from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ..core.types import UINT8, VECTOR_BYTES, ScalarType
-from ..dialects.arrays import FieldOp, LoadOp, StoreOp, field_type
+from ..core.types.value_types import UINT8, VECTOR_BYTES, ScalarType
 from ..dialects.attributes import array_type, ir_type
 from ..dialects.builder import Builder
 from ..dialects.call_graph import ops_in
 from ..dialects.cleanup import is_pure, remove_unused
 from ..dialects.module import target_of
-from ..dialects.vectors import LoadVectorOp, StoreVectorOp
+from ..dialects.ops.arrays import FieldOp, LoadOp, StoreOp, field_type
+from ..dialects.ops.vectors import LoadVectorOp, StoreVectorOp
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from xdsl.passes import ModulePass
 from xdsl.transforms import get_all_passes
 from xdsl.utils.hints import isa, type_repr
 
-from ..core.diagnostics import listing, suggestion
+from ..core.messages.diagnostics import listing, suggestion
 from ..core.pipeline_text import PassText, Unspelled, is_pass_name, spell_pass
 
 Pass = ModulePass

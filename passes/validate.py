@@ -8,22 +8,22 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from ..core.diagnostics import Diagnostic, Span
 from ..core.errors import CompileError
-from ..core.targets import Target
-from ..core.types import Space
-from ..dialects.arrays import AllocOp, DynamicSharedOp
-from ..dialects.assembly import AsmOp
-from ..dialects.atomics import OrderedOp
+from ..core.messages.diagnostics import Diagnostic, Span
+from ..core.targets.target import Target
+from ..core.types.value_types import Space
 from ..dialects.attributes import KernelArrayType, array_type
 from ..dialects.call_graph import CallGraph
-from ..dialects.memory_limits import memory_faults
 from ..dialects.module import layout_of, rank_of, target_of, walk_of
-from ..dialects.over import OverOp
+from ..dialects.ops.arrays import AllocOp, DynamicSharedOp
+from ..dialects.ops.assembly import AsmOp
+from ..dialects.ops.atomics import OrderedOp
+from ..dialects.ops.over import OverOp
+from ..dialects.ops.threads import Cooperates, CoordinateOp, GridBarrierOp, SpinOp
+from ..dialects.ops.warps import TILE_LANES, ActiveOp, LaneOp, MmaOp
 from ..dialects.reporting import diagnose
-from ..dialects.threads import Cooperates, CoordinateOp, GridBarrierOp, SpinOp
-from ..dialects.waiting import waiting_loops
-from ..dialects.warps import TILE_LANES, ActiveOp, LaneOp, MmaOp
+from .analysis.memory_limits import memory_faults
+from .analysis.waiting import waiting_loops
 from .atomics.rules import atomic_faults
 
 

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ..compiler.job import Artifact
-from ..core import status
+from ..core.abi import status
 from ..core.errors import LaunchError
-from ..core.geometry import MAX_THREADS
-from ..core.targets import Target
+from ..core.targets.geometry import MAX_THREADS
+from ..core.targets.target import Target
 
 Geometry: TypeAlias = tuple[int, int, int, int, int, int]
 """The grid's x, y and z, then the block's."""

@@ -6,9 +6,9 @@ import threading
 from collections.abc import Iterable
 
 from ..core import settings
-from ..core.arrays import CPU, Described
 from ..core.errors import LaunchError
 from ..core.forking import lazy_import
+from ..core.types.arrays import CPU, Described
 from .cuda import driver
 from .device import Device, refuse_to_wait_in_a_graph
 from .warning import warn_the_user

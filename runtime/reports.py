@@ -1,4 +1,4 @@
-"""The host's half of `core.status`: a kernel's output and exception, as Python would give them."""
+"""The host's side of `core.abi.status`: decodes the output and the exception of a kernel."""
 
 import ast
 import builtins
@@ -9,9 +9,9 @@ from types import TracebackType
 from typing import Any
 
 from ..compiler.job import Artifact
-from ..core import status
-from ..core.diagnostics import Frame
-from ..core.templates import fill, word_count
+from ..core.abi import status
+from ..core.abi.templates import fill, word_count
+from ..core.messages.diagnostics import Frame
 
 
 def write_output(words: Sequence[int], wanted: int, artifact_of: Callable[[int], Artifact]) -> None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import threading
 from typing import Any, Self
 
-from ..core.arrays import CPU
 from ..core.errors import LaunchError
+from ..core.types.arrays import CPU
 from .device import Queue, Recording, current, is_recording, queue_on, refuse_to_wait_in_a_graph
 from .devices import get_device
-from .foreign import queue_of
+from .interop.foreign import queue_of
 
 
 class _Outer(threading.local):

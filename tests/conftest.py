@@ -17,11 +17,11 @@ import fencepost as fp
 from fencepost.compiler import driver
 from fencepost.compiler.cache import kernels
 from fencepost.compiler.cache.files import Store
-from fencepost.core.targets import TARGETS, find_target
-from fencepost.core.tracing import STEPPER
+from fencepost.core.abi.tracing import STEPPER
+from fencepost.core.targets.target import TARGETS, find_target
 from fencepost.lowering.nvptx import codegen
-from fencepost.runtime import launching
 from fencepost.runtime.devices import get_device
+from fencepost.runtime.launch import launching
 
 launching.PATIENCE = 1  # so that every second launch on a GPU tests its shortcut
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from fencepost.core import rocm
+from fencepost.core.targets import rocm
 
 AMD = ["gfx90a", "gfx942", "gfx1100"]
 

@@ -9,11 +9,11 @@ from types import FrameType
 from typing import Any, ParamSpec, TypeVar
 
 from fencepost.compiler.pipeline import Pipeline
-from fencepost.core.diagnostics import Diagnostic, Frame, Span
 from fencepost.core.errors import CompileError
-from fencepost.core.results import ResultType
+from fencepost.core.messages.diagnostics import Diagnostic, Frame, Span
 from fencepost.core.settings import Options
-from fencepost.runtime.kernel import Kernel
+from fencepost.core.types.results import ResultType
+from fencepost.runtime.launch.kernel import Kernel
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")

@@ -8,11 +8,11 @@ from fencepost.algorithms import operands
 from fencepost.algorithms.calling import blaming_the_caller, kernel_for
 from fencepost.algorithms.kernels.mapping import map_elements, type_of_map
 from fencepost.algorithms.result_types import dtypes_for
-from fencepost.core.arrays import ArrayInfo
-from fencepost.core.types import ScalarType
-from fencepost.runtime.arrays import allocate
+from fencepost.core.types.arrays import ArrayInfo
+from fencepost.core.types.value_types import ScalarType
+from fencepost.runtime.arrays.array import allocate
+from fencepost.runtime.arrays.strides import broadcast_shape, may_overlap, side_by_side
 from fencepost.runtime.device import Device
-from fencepost.runtime.strides import broadcast_shape, may_overlap, side_by_side
 
 
 @blaming_the_caller

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from fencepost.core.arrays import CPU, ArrayInfo, Described, describe
-from fencepost.core.dtypes import UnsupportedDtypeError
-from fencepost.core.types import ArrayType, ElementType, ScalarType
-from fencepost.runtime.arrays import Array, borrow, duplicate
+from fencepost.core.host.guards import refuse_mixed_devices
+from fencepost.core.types.arrays import CPU, ArrayInfo, Described, describe
+from fencepost.core.types.dtypes import UnsupportedDtypeError
+from fencepost.core.types.value_types import ArrayType, ElementType, ScalarType
+from fencepost.runtime.arrays.array import Array, borrow, duplicate
+from fencepost.runtime.arrays.strides import broadcast_strides, may_overlap, overlaps_itself
 from fencepost.runtime.device import Device
 from fencepost.runtime.devices import get_device, warn_of_cpu
-from fencepost.runtime.guards import refuse_mixed_devices
-from fencepost.runtime.strides import broadcast_strides, may_overlap, overlaps_itself
 
 
 def array_in(name: str, value: Any) -> ArrayInfo | None:

@@ -18,11 +18,11 @@ from fencepost.algorithms.kernels.reducing import (
     reduce_by_warps,
 )
 from fencepost.algorithms.totals import Totals
-from fencepost.core.arrays import ArrayInfo, Described
-from fencepost.core.geometry import WARP_SIZE
-from fencepost.core.types import dense_strides
-from fencepost.runtime.arrays import Array, allocate
-from fencepost.runtime.strides import merged_axes
+from fencepost.core.targets.geometry import WARP_SIZE
+from fencepost.core.types.arrays import ArrayInfo, Described
+from fencepost.core.types.value_types import dense_strides
+from fencepost.runtime.arrays.array import Array, allocate
+from fencepost.runtime.arrays.strides import merged_axes
 
 _SHORT = 128
 """One thread takes a whole line that is no longer."""

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fencepost.core import dtypes
-from fencepost.core.results import Members, ResultType
-from fencepost.core.types import ScalarType
+from fencepost.core.types import dtypes
+from fencepost.core.types.results import Members, ResultType
+from fencepost.core.types.value_types import ScalarType
 
 
 @functools.lru_cache(maxsize=256)

@@ -11,11 +11,11 @@ from fencepost.algorithms.kernels.combining import VECTOR_BYTES
 from fencepost.algorithms.kernels.look_back import Board
 from fencepost.algorithms.kernels.scanning import Tiling, scan_by_threads, scan_by_warps
 from fencepost.algorithms.totals import Totals
-from fencepost.core.arrays import ArrayInfo, Described
-from fencepost.core.geometry import WARP_SIZE
-from fencepost.runtime.arrays import Array, allocate, duplicate
-from fencepost.runtime.creation import zeros
-from fencepost.runtime.strides import merged_axes
+from fencepost.core.targets.geometry import WARP_SIZE
+from fencepost.core.types.arrays import ArrayInfo, Described
+from fencepost.runtime.arrays.array import Array, allocate, duplicate
+from fencepost.runtime.arrays.creation import zeros
+from fencepost.runtime.arrays.strides import merged_axes
 
 _WARPS, _ITEMS, _BLOCKS = 16, 32, 2
 _LARGE = 1 << 17

@@ -12,11 +12,18 @@ import numpy as np
 from fencepost.algorithms import operands
 from fencepost.algorithms.calling import kernel_for
 from fencepost.algorithms.kernels.combining import type_of_total
-from fencepost.core import dtypes
-from fencepost.core.arrays import ArrayInfo, Described
-from fencepost.core.types import FLOAT32, INT64, UINT64, ElementType, RecordType, ScalarType
-from fencepost.runtime.arrays import Array, allocate
-from fencepost.runtime.checking import current_check
+from fencepost.core.types import dtypes
+from fencepost.core.types.arrays import ArrayInfo, Described
+from fencepost.core.types.value_types import (
+    FLOAT32,
+    INT64,
+    UINT64,
+    ElementType,
+    RecordType,
+    ScalarType,
+)
+from fencepost.runtime.arrays.array import Array, allocate
+from fencepost.runtime.launch.checking import current_check
 
 _OPERATORS = {
     getattr(operator, name): ufunc

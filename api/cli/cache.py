@@ -5,7 +5,7 @@ from collections import Counter
 
 from fencepost.cli.loading import UsageError
 from fencepost.compiler.cache.files import File, Store
-from fencepost.core.diagnostics import count
+from fencepost.core.messages.diagnostics import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

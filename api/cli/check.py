@@ -9,7 +9,7 @@ import tempfile
 
 from fencepost.cli.loading import UsageError
 from fencepost.core import settings
-from fencepost.core.diagnostics import count
+from fencepost.core.messages.diagnostics import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from fencepost.core.codes import EXPLANATIONS
+from fencepost.core.messages.codes import EXPLANATIONS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -42,7 +42,7 @@ def make_app(options: argparse.Namespace) -> Any:
     from xdsl.universe import XDSL_UNIVERSE  # noqa: PLC0415
 
     from fencepost import dialects  # noqa: PLC0415
-    from fencepost.compiler.registry import PASSES, instance_of  # noqa: PLC0415
+    from fencepost.compiler.pass_lookup import PASSES, instance_of  # noqa: PLC0415
     from fencepost.dialects.builtin_ops import DEFINED  # noqa: PLC0415
 
     try:

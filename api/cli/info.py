@@ -63,12 +63,12 @@ def _facts() -> Iterator[tuple[str, Callable[[], object]]]:
     yield (
         "LLVM",
         lambda: ".".join(
-            map(str, _module("fencepost.lowering.llvm_api").binding.llvm_version_info)
+            map(str, _module("fencepost.lowering.llvm.api").binding.llvm_version_info)
         ),
     )
     yield "libdevice", lambda: _module("fencepost.lowering.nvptx.libdevice").LIBDEVICE.find().path
     yield "ROCm's ocml", lambda: _module("fencepost.lowering.amdgcn.rocm").OCML.find().path
-    yield "ld.lld", lambda: _module("fencepost.core.rocm").linker()
+    yield "ld.lld", lambda: _module("fencepost.core.targets.rocm").linker()
     yield "nvJitLink", _nvjitlink
     yield "driver", lambda: _module("fencepost.runtime.cuda.driver").description()
     for name in fp.devices():

@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import Any
 
 import fencepost as fp
-from fencepost.core.diagnostics import listing, suggestion
+from fencepost.core.messages.diagnostics import listing, suggestion
 
 
 class UsageError(Exception):
@@ -152,7 +152,7 @@ def load_extensions(options: argparse.Namespace, *modules: ModuleType) -> Extens
 
 def read_text(name: str) -> tuple[str, str]:
     """The text of a file, or of standard input for `-`, and the name that errors give it."""
-    from fencepost.runtime.saved import decode_text  # noqa: PLC0415
+    from fencepost.runtime.launch.saved import decode_text  # noqa: PLC0415
 
     shown = "<stdin>" if name == "-" else name
     data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()

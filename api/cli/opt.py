@@ -15,7 +15,7 @@ from fencepost.cli.loading import (
 )
 from fencepost.cli.output import Output, add_output_arguments
 from fencepost.compiler.pipeline import entries_of
-from fencepost.core.targets import find_target
+from fencepost.core.targets.target import find_target
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from fencepost.compiler import driver  # noqa: PLC0415 (other commands start faster without it)
-    from fencepost.runtime.saved import SavedKernel, remaining_passes  # noqa: PLC0415
+    from fencepost.runtime.launch.saved import SavedKernel, remaining_passes  # noqa: PLC0415
 
     if re.search(r"\.py(:|$)", options.file):
         raise UsageError(

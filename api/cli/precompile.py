@@ -6,7 +6,7 @@ import fencepost as fp
 from fencepost.cli.compile import NEEDS_TYPES, examples_of
 from fencepost.cli.loading import UsageError, find_kernel
 from fencepost.core import settings
-from fencepost.core.diagnostics import count
+from fencepost.core.messages.diagnostics import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

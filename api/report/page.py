@@ -10,8 +10,8 @@ from importlib import resources
 from typing import Any
 
 from fencepost.compiler.job import Artifact
-from fencepost.core.diagnostics import path_in_assembly
-from fencepost.core.resources import resources_in
+from fencepost.core.messages.diagnostics import path_in_assembly
+from fencepost.core.targets.resources import resources_in
 from fencepost.report.diff import changes
 from fencepost.report.listing import (
     Line,

@@ -6,13 +6,13 @@ import linecache
 import zlib
 from typing import Any, NamedTuple
 
-from ...core.diagnostics import Diagnostic, Frame, Label, Span
-from ...core.domain import Walk
-from ...core.layout import Layout, Parameter
-from ...core.reads import Check
-from ...core.signatures import parse_type
-from ...core.status import Site
-from ...core.targets import find_target
+from ...core.abi.domain import Walk
+from ...core.abi.layout import Layout, Parameter
+from ...core.abi.status import Site
+from ...core.host.reads import Check
+from ...core.messages.diagnostics import Diagnostic, Frame, Label, Span
+from ...core.targets.target import find_target
+from ...core.types.signatures import parse_type
 from ..job import Artifact, Job, Stage
 from .plans import Plan, Replay
 

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from ...core.annotations import annotations_of
-from ...core.call_signature import marked_parameters
-from ...core.dtypes import UnsupportedDtypeError, element_type, hints_of, struct_fields
-from ...core.enums import BUILT_IN, has_own_special_methods, special_methods
-from ...core.libraries import is_known_by_name, is_library
-from ...core.reads import MISSING, value_key
-from ...core.steps import cell
-from ...core.types import ElementType, RecordType
+from ...core.abi.call_signature import marked_parameters
+from ...core.host.annotations import annotations_of
+from ...core.host.enums import BUILT_IN, has_own_special_methods, special_methods
+from ...core.host.libraries import is_known_by_name, is_library
+from ...core.host.reads import MISSING, value_key
+from ...core.host.steps import cell
+from ...core.types.dtypes import UnsupportedDtypeError, element_type, hints_of, struct_fields
+from ...core.types.value_types import ElementType, RecordType
 from ...language.compile_time import KNOWN_AT_COMPILE_TIME
 from ...language.threads import Dim3
 

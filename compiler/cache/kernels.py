@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ...core.forking import lazy_import
-from ...core.signatures import Known
-from ...core.targets import CPU_TARGET, TARGETS, Target
+from ...core.targets.target import CPU_TARGET, TARGETS, Target
+from ...core.types.signatures import Known
 from ..job import Artifact, Job
 from .entries import Entry, artifact_of, decode, encode, layouts_of
 from .files import Store, digest

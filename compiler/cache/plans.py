@@ -8,11 +8,11 @@ import types
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from ...core.arrays import describe_if_supported
-from ...core.reads import Check, Interface, Read, Step, value_key
-from ...core.results import as_data, from_data
-from ...core.signatures import Known, parse_type
-from ...core.steps import function_for
+from ...core.host.reads import Check, Interface, Read, Step, value_key
+from ...core.host.steps import function_for
+from ...core.types.arrays import describe_if_supported
+from ...core.types.results import as_data, from_data
+from ...core.types.signatures import Known, parse_type
 from ..job import Job
 from ..pipeline import entries_of
 from .files import digest

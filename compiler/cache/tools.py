@@ -6,8 +6,8 @@ import os
 import sys
 from contextlib import suppress
 
-from ...core import nvjitlink
 from ...core.forking import lazy_import
+from ...core.targets import nvjitlink
 
 _DISTRIBUTIONS = ("xdsl", "llvmlite", "numpy", "ml_dtypes", "nvidia_nvvm")
 _PACKAGES = (
@@ -60,7 +60,7 @@ def _toolkit() -> str:
 
 def _rocm() -> dict[str, str]:
     """Its libraries have no version, and the environment chooses among them."""
-    rocm = lazy_import("...core.rocm", __package__)  # no launch needs it
+    rocm = lazy_import("...core.targets.rocm", __package__)  # no launch needs it
     hashed = hashlib.sha256()
     for path in rocm.library_copies():
         for name in ("ocml.bc", "ockl.bc"):

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ...core import dtypes
-from ...core.types import INT, ArrayType, ElementType, Field, ScalarType, Space
-from ...dialects.arrays import AllocOp, DynamicSharedOp, dynamic_shared_type
+from ...core.types import dtypes
+from ...core.types.value_types import INT, ArrayType, ElementType, Field, ScalarType, Space
+from ...dialects.ops.arrays import AllocOp, DynamicSharedOp, dynamic_shared_type
 from ...language import memory
-from ..calls import known
-from ..elements import extent, field_view, stride, view
-from ..indexing import python_int, set_item
-from ..operators import MUL, binary
-from ..questions import note_dtype
+from ..evaluate.calls import known
+from ..evaluate.operators import MUL, binary
+from ..objects.class_queries import note_dtype
+from ..objects.elements import extent, field_view, stride, view
+from ..objects.indexing import python_int, set_item
 from ..registry import attribute, builtin
 from ..tracer import Tracer
 from ..values import NONE, Array, Constant, Intrinsic, Partial, Scalar, Tuple, Value, tuple_items

@@ -6,10 +6,11 @@ from typing import TypeVar
 
 from xdsl.ir import Block
 
-from ...core.diagnostics import listing, suggestion
-from ...core.memory_model import Ordering, Scope, Update
-from ...core.types import BOOL
-from ...dialects.atomics import (
+from ...core.messages.diagnostics import listing, suggestion
+from ...core.targets.memory_model import Ordering, Scope, Update
+from ...core.types.value_types import BOOL
+from ...dialects.attributes import ir_type
+from ...dialects.ops.atomics import (
     AtomicCmpxchgOp,
     AtomicLoadOp,
     AtomicRmwOp,
@@ -17,11 +18,10 @@ from ...dialects.atomics import (
     AtomicUpdateOp,
     FenceOp,
 )
-from ...dialects.attributes import ir_type
-from ...dialects.control import YieldOp
+from ...dialects.ops.control import YieldOp
 from ...language import atomic
-from ..atomic_cells import Cell
-from ..calls import call, known
+from ..evaluate.calls import call, known
+from ..objects.atomic_cells import Cell
 from ..registry import builtin
 from ..tracer import Tracer
 from ..values import NONE, Constant, Scalar, Struct, Value

@@ -7,13 +7,13 @@ from xdsl.dialects.builtin import i64
 from xdsl.ir import Operation
 from xdsl.utils.exceptions import VerifyException
 
-from ...core.types import INT
-from ...dialects.assembly import AsmOp
+from ...core.types.value_types import INT
 from ...dialects.attributes import ir_type
+from ...dialects.ops.assembly import AsmOp
 from ...language import bits
-from ..calls import known
-from ..conversions import materialise, type_of_number
-from ..operators import FALSE, refuse_operands
+from ..evaluate.calls import known
+from ..evaluate.operators import FALSE, refuse_operands
+from ..numeric.conversions import materialise, type_of_number
 from ..registry import builtin
 from ..tracer import Tracer
 from ..values import NONE, Array, Scalar, Tuple, Value, tuple_items

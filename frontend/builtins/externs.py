@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
-from ...core.diagnostics import count
-from ...core.externs import digest_of, parse_declaration
-from ...core.types import ArrayType, ParameterType
+from ...core.messages.diagnostics import count
+from ...core.types.externs import digest_of, parse_declaration
+from ...core.types.value_types import ArrayType, ParameterType
 from ...dialects.attributes import ir_type
-from ...dialects.externs import ExternCallOp
+from ...dialects.ops.externs import ExternCallOp
 from ...language.externs import Extern
-from ..calls import known
-from ..conversions import materialise, type_of_number
+from ..evaluate.calls import known
+from ..numeric.conversions import materialise, type_of_number
 from ..registry import builtin
 from ..tracer import Tracer
 from ..values import NONE, Array, Scalar, Struct, Value

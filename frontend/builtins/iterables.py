@@ -5,17 +5,17 @@ import math
 import operator
 
 from ...language.compile_time import static_range
-from ..calls import call, known
-from ..choices import either
-from ..comprehensions import collect, fold, search
-from ..functions import call_library
-from ..indexing import python_int
-from ..iteration import items_of
+from ..evaluate.calls import call, known
+from ..evaluate.choices import either
+from ..evaluate.comprehensions import collect, fold, search
+from ..evaluate.functions import call_library
+from ..evaluate.operators import ADD, FALSE, GT, LT, MUL, NE, Operator, binary, negate, truth
 from ..library import sequences
-from ..operators import ADD, FALSE, GT, LT, MUL, NE, Operator, binary, negate, truth
+from ..objects.indexing import python_int
+from ..objects.iteration import items_of
+from ..objects.structs import method
 from ..registry import builtin
 from ..remarks import note_narrow_sum
-from ..structs import method
 from ..tracer import Tracer
 from ..values import (
     NONE,

@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from ...core.types import BOOL, COMPLEX, FLOAT, FLOAT32, INT, ScalarType
-from ..arithmetic import apply_ufunc
-from ..choices import as_number
-from ..conversions import convert, materialise, run_time, type_of_number
-from ..functions import call_library
-from ..indexing import python_int
-from ..iteration import fixed_items
+from ...core.types.value_types import BOOL, COMPLEX, FLOAT, FLOAT32, INT, ScalarType
+from ..evaluate.choices import as_number
+from ..evaluate.functions import call_library
+from ..evaluate.operators import OPERATORS, SUB, binary, refuse_operands
 from ..library import reals
-from ..operators import OPERATORS, SUB, binary, refuse_operands
-from ..promotion import promote
+from ..numeric.arithmetic import apply_ufunc
+from ..numeric.conversions import convert, materialise, run_time, type_of_number
+from ..numeric.promotion import promote
+from ..numeric.ufuncs import c_function
+from ..objects.indexing import python_int
+from ..objects.iteration import fixed_items
+from ..objects.structs import method
 from ..registry import builtin
 from ..remarks import note_float64
-from ..structs import method
 from ..tracer import Tracer
-from ..ufuncs import c_function
 from ..values import Constant, Scalar, Tuple, Value, from_python, to_python
 from .numbers import to_python_number, to_whole
 

@@ -10,19 +10,28 @@ from xdsl.dialects import arith
 from xdsl.dialects import math as math_dialect
 
 from ...core import limits
-from ...core.types import BOOL, COMPLEX, FLOAT, INT, UINT64, ScalarType, sized
+from ...core.types.value_types import BOOL, COMPLEX, FLOAT, INT, UINT64, ScalarType, sized
 from ...dialects.attributes import ir_type
-from ..arithmetic import apply_ufunc, can_fold
-from ..calls import at_compile_time, call, known
-from ..choices import as_number
-from ..conversions import complex_parts, convert, make_complex, materialise, type_of_number
-from ..functions import call_library
-from ..indexing import get_item
+from ..evaluate.calls import at_compile_time, call, known
+from ..evaluate.choices import as_number
+from ..evaluate.functions import call_library
+from ..evaluate.operators import (
+    ABS,
+    OPERATORS,
+    Operator,
+    binary,
+    negate,
+    refuse_operands,
+    truth,
+    unary,
+)
 from ..library import primitives, reals
-from ..operators import ABS, OPERATORS, Operator, binary, negate, refuse_operands, truth, unary
-from ..promotion import python_counterpart
+from ..numeric.arithmetic import apply_ufunc, can_fold
+from ..numeric.conversions import complex_parts, convert, make_complex, materialise, type_of_number
+from ..numeric.promotion import python_counterpart
+from ..objects.indexing import get_item
+from ..objects.structs import method
 from ..registry import attribute, builtin
-from ..structs import method
 from ..tracer import Tracer
 from ..values import NONE, Constant, Intrinsic, Partial, Scalar, Tuple, Value, known_int
 from .arrays import element_named

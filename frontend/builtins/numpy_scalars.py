@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from ...core.types import BFLOAT16, INT32, ScalarType, scalar_of_dtype, sized
-from ..arithmetic import apply_ufunc, can_fold
-from ..attributes import get_attribute
-from ..calls import at_compile_time, call
-from ..choices import as_number, as_numpy_operand, either
-from ..conversions import convert, run_time, type_of_number
-from ..functions import call_library
+from ...core.types.value_types import BFLOAT16, INT32, ScalarType, scalar_of_dtype, sized
+from ..evaluate.calls import at_compile_time, call
+from ..evaluate.choices import as_number, as_numpy_operand, either
+from ..evaluate.functions import call_library
+from ..evaluate.operators import refuse_operands, truth
 from ..library import reals
-from ..operators import refuse_operands, truth
-from ..promotion import promote
-from ..questions import note_dtype
+from ..numeric.arithmetic import apply_ufunc, can_fold
+from ..numeric.conversions import convert, run_time, type_of_number
+from ..numeric.promotion import promote
+from ..numeric.ufuncs import IMPLEMENTATIONS
+from ..objects.attributes import get_attribute
+from ..objects.class_queries import note_dtype
+from ..objects.structs import method
 from ..registry import builtin, once_imported
-from ..structs import method
 from ..tracer import Tracer
-from ..ufuncs import IMPLEMENTATIONS
 from ..values import NONE, Constant, Tuple, Value, number_type
 from .numbers import round_to_digits
 

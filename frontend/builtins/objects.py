@@ -6,15 +6,15 @@ import typing
 from types import FunctionType
 from typing import Any
 
-from ...dialects.messages import PrintOp
-from ..attributes import find_attribute, get_attribute
-from ..calls import at_compile_time, call, known
-from ..functions import is_foreign
-from ..questions import defines, note_subclass
+from ...dialects.ops.messages import PrintOp
+from ..evaluate.calls import at_compile_time, call, known
+from ..evaluate.functions import is_foreign
+from ..objects.attributes import find_attribute, get_attribute
+from ..objects.class_queries import defines, note_subclass
+from ..objects.structs import replaced
+from ..objects.text import concatenate, formatted, message, separated
 from ..registry import builtin
-from ..structs import replaced
-from ..syntax_tree import parameters_of
-from ..text import concatenate, formatted, message, separated
+from ..source.syntax_tree import parameters_of
 from ..tracer import Tracer
 from ..values import (
     NONE,

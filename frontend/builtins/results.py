@@ -3,17 +3,17 @@
 import numpy as np
 from xdsl.ir import Block
 
-from ...core.results import Members, ResultType
-from ...core.types import ElementType, ScalarType
+from ...core.types.results import Members, ResultType
+from ...core.types.value_types import ElementType, ScalarType
 from ...dialects.attributes import text_of
 from ...dialects.call_graph import ops_in
-from ...dialects.messages import RaiseOp
-from ..calls import call
-from ..choices import as_number
-from ..conversions import run_time, type_of_number
-from ..elements import field_names, fields_of_value, record_fields
-from ..indexing import row
+from ...dialects.ops.messages import RaiseOp
+from ..evaluate.calls import call
+from ..evaluate.choices import as_number
 from ..library import primitives
+from ..numeric.conversions import run_time, type_of_number
+from ..objects.elements import field_names, fields_of_value, record_fields
+from ..objects.indexing import row
 from ..registry import builtin
 from ..tracer import Tracer
 from ..values import NONE, Array, Record, Struct, Tuple, Value, number_type

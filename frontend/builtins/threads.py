@@ -10,7 +10,7 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import IntegerType, i32, i64
 from xdsl.ir import SSAValue
 
-from ...core.types import (
+from ...core.types.value_types import (
     BFLOAT16,
     BOOL,
     FLOAT16,
@@ -21,23 +21,23 @@ from ...core.types import (
     ScalarType,
     Space,
 )
-from ...dialects import threads, warps
-from ...dialects.arrays import AllocOp, LoadOp, StoreOp
 from ...dialects.attributes import bits_of, ir_type
-from ...dialects.over import OverIndexOp
+from ...dialects.ops import threads, warps
+from ...dialects.ops.arrays import AllocOp, LoadOp, StoreOp
+from ...dialects.ops.over import OverIndexOp
 from ...language import block, grid, warp
 from ...language.threads import index
-from ..calls import known
-from ..conversions import complex_parts, make_complex, materialise, run_time
-from ..functions import call_library
-from ..host import is_ours
-from ..indexing import python_int
+from ..evaluate.calls import known
+from ..evaluate.functions import call_library
+from ..evaluate.operators import FALSE, OPERATORS, binary, negate, truth
+from ..evaluate.unification import coerce, generalised
 from ..library import collectives, primitives
-from ..operators import FALSE, OPERATORS, binary, negate, truth
-from ..promotion import promote
+from ..numeric.conversions import complex_parts, make_complex, materialise, run_time
+from ..numeric.promotion import promote
+from ..objects.host import is_ours
+from ..objects.indexing import python_int
 from ..registry import builtin
 from ..tracer import Tracer
-from ..unification import coerce, generalised
 from ..values import (
     NONE,
     Array,

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from xdsl.dialects import arith
 
-from ...core.templates import literal
-from ...core.types import INT, VECTOR_BYTES, ScalarType, Space
-from ...dialects import vectors
-from ...dialects.arrays import IndexOp, ViewOp, field_type
+from ...core.abi.templates import literal
+from ...core.types.value_types import INT, VECTOR_BYTES, ScalarType, Space
+from ...dialects.ops import vectors
+from ...dialects.ops.arrays import IndexOp, ViewOp, field_type
 from ...language import memory
-from ..calls import known
-from ..conversions import materialise
-from ..elements import extent, reinterpret, require_writable, stored_number, stride, view
-from ..indexing import element_positions, python_int
+from ..evaluate.calls import known
+from ..numeric.conversions import materialise
+from ..objects.elements import extent, reinterpret, require_writable, stored_number, stride, view
+from ..objects.indexing import element_positions, python_int
 from ..registry import attribute, builtin
 from ..tracer import Tracer
 from ..values import NONE, Array, Constant, Intrinsic, Partial, Scalar, Tuple, Value, tuple_items

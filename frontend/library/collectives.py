@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.geometry import MAX_THREADS
+from ...core.targets.geometry import MAX_THREADS
 from ...language import atomic, block, warp
 from ...language.bits import leading_zeros, trailing_zeros
 from ...language.compile_time import static_range

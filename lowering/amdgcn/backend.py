@@ -7,13 +7,13 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import IntegerType, StringAttr, i1, i16, i32, i64
 from xdsl.ir import Attribute, SSAValue
 
-from ...core.geometry import MAX_THREADS, Axis, Coordinate
-from ...core.layout import Layout
-from ...core.memory_model import Ordering, Scope, Update
-from ...core.types import UINT32, Space
+from ...core.abi.layout import Layout
+from ...core.targets.geometry import MAX_THREADS, Axis, Coordinate
+from ...core.targets.memory_model import Ordering, Scope, Update
+from ...core.types.value_types import UINT32, Space
 from ..backend import Access, Context, Meeting, match_by_ballots
 from ..emitter import Emitter, pointer_to
-from ..export import CALLING_CONVENTION
+from ..llvm.export import CALLING_CONVENTION
 from ..llvm_atomics import LlvmAtomics
 from .rocm import OCML
 

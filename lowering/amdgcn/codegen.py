@@ -6,14 +6,14 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ...core import rocm
 from ...core.errors import refusal
-from ...core.targets import Target
+from ...core.targets import rocm
+from ...core.targets.target import Target
 from ..backend import LibraryCache, Machine
 from ..bitcode.linking import link
 from ..facts import Facts
-from ..llvm_api import binding, option
-from ..optimise import load, optimise
+from ..llvm.api import binding, option
+from ..llvm.optimise import load, optimise
 from .rocm import linkage_for
 
 _INSTALL = "install LLVM's `lld`, or set ROCM_PATH to a ROCm that has it"

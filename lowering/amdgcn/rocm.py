@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from ...core import rocm
-from ...core.targets import Target
+from ...core.targets import rocm
+from ...core.targets.target import Target
 from ..bitcode.libraries import DeviceLibrary
 from ..bitcode.linking import Linkage
 from ..bitcode.trial import Processor

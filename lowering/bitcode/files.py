@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...core.diagnostics import Diagnostic
 from ...core.errors import CompileError
-from ..llvm_api import binding, parsing
+from ...core.messages.diagnostics import Diagnostic
+from ..llvm.api import binding, parsing
 from .container import look_into
 
 _READER: tuple[int, ...] = binding.llvm_version_info

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...core.errors import refusal
 from ..backend import LibraryCache
-from ..llvm_api import binding
+from ..llvm.api import binding
 from .files import Bitcode, newest, open_bitcode, with_version
 
 _pruned: dict[tuple[str, str], bytes] = {}

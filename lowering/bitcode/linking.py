@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 
 from ..backend import LibraryCache
-from ..llvm_api import binding, ir, parsing
+from ..llvm.api import binding, ir, parsing
 from . import users
 from .files import Bitcode
 from .libraries import DeviceLibrary, definitions

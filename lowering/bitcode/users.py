@@ -8,11 +8,11 @@ from typing import Any
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ModuleOp
 
-from ...core.diagnostics import suggestion
 from ...core.errors import refusal
+from ...core.messages.diagnostics import suggestion
 from ...dialects.attributes import text_of
-from ..arithmetic import LIBRARY_FUNCTIONS
 from ..emitter import BITCODE
+from ..rules.arithmetic import LIBRARY_FUNCTIONS
 from .files import Bitcode, open_bitcode
 from .libraries import DeviceLibrary, definitions, prune
 from .trial import Processor, try_reading

@@ -7,12 +7,12 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import i1, i8, i32, i64
 from xdsl.ir import Attribute, Block, SSAValue
 
-from ...core import cpu_launch
-from ...core.geometry import Axis, Coordinate
-from ...core.layout import Layout
+from ...core.abi import cpu_launch
+from ...core.abi.layout import Layout
+from ...core.abi.tracing import Kind
 from ...core.settings import Options
-from ...core.targets import Target
-from ...core.tracing import Kind
+from ...core.targets.geometry import Axis, Coordinate
+from ...core.targets.target import Target
 from ...dialects import llvm_ext
 from ..backend import Context, Meeting
 from ..emitter import POINTER, Emitter

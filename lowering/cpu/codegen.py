@@ -7,13 +7,13 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from ...core.errors import refusal
-from ...core.targets import CPU_TARGET, Target
+from ...core.targets.target import CPU_TARGET, Target
 from ..backend import LibraryCache, Machine
 from ..bitcode.linking import Linkage, link
 from ..bitcode.trial import Processor
 from ..facts import Facts
-from ..llvm_api import binding
-from ..optimise import load, optimise
+from ..llvm.api import binding
+from ..llvm.optimise import load, optimise
 from . import host
 
 

@@ -4,7 +4,7 @@ import functools
 import importlib
 from typing import Any
 
-from ...core.targets import Target
+from ...core.targets.target import Target
 
 _binding: Any = importlib.import_module("llvmlite.binding")
 

@@ -6,8 +6,8 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import i1, i8, i32, i64
 from xdsl.ir import SSAValue
 
-from ...core import cpu_launch
-from ...core.cpu_launch import (
+from ...core.abi import cpu_launch
+from ...core.abi.cpu_launch import (
     AT_BARRIER,
     BOARD_WORDS,
     COUNT,
@@ -25,8 +25,8 @@ from ...core.cpu_launch import (
     VALUES,
     VOTES,
 )
-from ...core.memory_model import Ordering, Scope, Update
-from ...core.types import UINT64, Space
+from ...core.targets.memory_model import Ordering, Scope, Update
+from ...core.types.value_types import UINT64, Space
 from ..backend import Access, Backend, Context
 from ..emitter import POINTER, Emitter
 from ..status import launch_failed

@@ -1,4 +1,4 @@
-"""The code's half of `core.tracing`: what runs a block by steps, and what logs its events."""
+"""The code's half of `core.abi.tracing`: what runs a block by steps, and what logs its events."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,9 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import i1, i8, i64
 from xdsl.ir import Attribute, SSAValue
 
-from ...core import tracing
-from ...core.layout import Layout
-from ...core.tracing import Kind, Step
+from ...core.abi import tracing
+from ...core.abi.layout import Layout
+from ...core.abi.tracing import Kind, Step
 from ..backend import Backend
 from ..emitter import POINTER, Emitter
 from .scheduler import Scheduler

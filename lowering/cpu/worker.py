@@ -7,11 +7,11 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import i32, i64
 from xdsl.ir import Attribute, SSAValue
 
-from ...core import cpu_launch
-from ...core.geometry import MAX_THREADS, Coordinate
-from ...core.layout import Layout
-from ...core.memory_model import Ordering, Scope, Update
-from ...core.types import UINT64, Space
+from ...core.abi import cpu_launch
+from ...core.abi.layout import Layout
+from ...core.targets.geometry import MAX_THREADS, Coordinate
+from ...core.targets.memory_model import Ordering, Scope, Update
+from ...core.types.value_types import UINT64, Space
 from ..backend import Access, Backend, Context
 from ..emitter import POINTER, Emitter
 from ..status import launch_failed

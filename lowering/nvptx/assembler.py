@@ -7,8 +7,8 @@ import ctypes
 import functools
 from typing import Any
 
-from ...core import nvjitlink
 from ...core.errors import refusal
+from ...core.targets import nvjitlink
 
 _INPUT_PTX = 2
 _OPTIONS = ("-lineinfo", "-Xptxas=-v", "-verbose", "-no-cache")

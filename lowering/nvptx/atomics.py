@@ -6,8 +6,8 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import IntegerType, i16, i64
 from xdsl.ir import SSAValue
 
-from ...core.memory_model import Ordering, Scope, Update
-from ...core.types import BFLOAT16, FLOAT16, Space
+from ...core.targets.memory_model import Ordering, Scope, Update
+from ...core.types.value_types import BFLOAT16, FLOAT16, Space
 from ..backend import Access, Backend
 from ..emitter import Emitter, struct_of
 

@@ -7,13 +7,13 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import StringAttr, bf16, f16, i1, i16, i32, i64
 from xdsl.ir import Attribute, SSAValue
 
-from ...core.geometry import Axis, Coordinate
-from ...core.layout import Layout
-from ...core.types import Space
-from ...dialects.assembly import PLACEHOLDER
+from ...core.abi.layout import Layout
+from ...core.targets.geometry import Axis, Coordinate
+from ...core.types.value_types import Space
+from ...dialects.ops.assembly import PLACEHOLDER
 from ..backend import Context
 from ..emitter import Emitter, struct_of
-from ..export import CALLING_CONVENTION, REGISTER_CLASSES
+from ..llvm.export import CALLING_CONVENTION, REGISTER_CLASSES
 from .libdevice import LIBDEVICE
 from .text import without_markers
 from .warps import PtxWarps

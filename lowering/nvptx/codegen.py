@@ -6,15 +6,15 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from ...core.errors import CompileError, refusal
-from ...core.ptx_versions import OLDEST_RELEASE, version_of, with_version
-from ...core.resources import resources_in
-from ...core.targets import Target
+from ...core.targets.ptx_versions import OLDEST_RELEASE, version_of, with_version
+from ...core.targets.resources import resources_in
+from ...core.targets.target import Target
 from ..backend import LibraryCache, Machine
 from ..bitcode.linking import Linkage, link
 from ..bitcode.trial import Processor
 from ..facts import Facts
-from ..llvm_api import binding
-from ..optimise import load, optimise
+from ..llvm.api import binding
+from ..llvm.optimise import load, optimise
 from .assembler import NoAssemblerError, assembler
 from .libdevice import LIBDEVICE
 from .ptxas_faults import avoid_ptxas_faults, spare_a_predicate

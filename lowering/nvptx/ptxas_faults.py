@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...core.ptx_versions import Release
+from ...core.targets.ptx_versions import Release
 from .miscounted_loops import keep_rolled
 from .text import functions, inline_assembly, rewrite
 

@@ -7,8 +7,8 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import f32, i32, i64
 from xdsl.ir import SSAValue
 
-from ...core.geometry import WARP_SIZE
-from ...core.types import BFLOAT16, ScalarType
+from ...core.targets.geometry import WARP_SIZE
+from ...core.types.value_types import BFLOAT16, ScalarType
 from ..backend import Context, Meeting, match_by_ballots
 from ..emitter import Emitter, struct_of
 from .atomics import PtxAtomics

@@ -8,14 +8,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import GreedyRewritePatternApplier, PatternRewriteWalker, RewritePattern
 
-from ...core.diagnostics import listing
 from ...core.errors import CompileError
-from ...core.memory_model import Ordering
-from ...dialects.atomics import AtomicLoadOp, AtomicStoreOp, OrderedOp
+from ...core.messages.diagnostics import listing
+from ...core.targets.memory_model import Ordering
 from ...dialects.call_graph import CallGraph
 from ...dialects.module import fix_target, target_of
+from ...dialects.ops.atomics import AtomicLoadOp, AtomicStoreOp, OrderedOp
+from ...dialects.ops.tracing import atomics_for
 from ...dialects.reporting import diagnose
-from ...dialects.tracing import atomics_for
 from .operations import BoolAsByte, SpellOutUpdate, SubtractByAdding, UpdateByLoop, UseSynonym
 from .orderings import LoadByCompareExchange, OrderByFences, StoreByExchange, WidenScope
 from .pattern import AtomicPattern

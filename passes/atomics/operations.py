@@ -6,19 +6,19 @@ from xdsl.dialects.builtin import f32
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 
-from ...core.memory_model import Ordering, Update
-from ...core.types import ScalarType
-from ...dialects.atomics import (
+from ...core.targets.memory_model import Ordering, Update
+from ...core.types.value_types import ScalarType
+from ...dialects.attributes import ir_type
+from ...dialects.builder import Builder
+from ...dialects.ops.atomics import (
     AtomicCmpxchgOp,
     AtomicLoadOp,
     AtomicOp,
     AtomicRmwOp,
     AtomicUpdateOp,
 )
-from ...dialects.attributes import ir_type
-from ...dialects.builder import Builder
-from ...dialects.control import YieldOp
-from ...dialects.native import has_instruction
+from ...dialects.ops.control import YieldOp
+from ..analysis.native_atomics import has_instruction
 from .pattern import AtomicPattern, bits_type, bits_view, from_bits, retry, to_bits
 from .words import Word
 

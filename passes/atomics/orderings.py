@@ -3,8 +3,10 @@
 from xdsl.dialects import complex as complex_dialect
 from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 
-from ...core.memory_model import Ordering, Update
-from ...dialects.atomics import (
+from ...core.targets.memory_model import Ordering, Update
+from ...dialects.attributes import ir_type
+from ...dialects.builder import Builder
+from ...dialects.ops.atomics import (
     AtomicCmpxchgOp,
     AtomicLoadOp,
     AtomicOp,
@@ -13,9 +15,7 @@ from ...dialects.atomics import (
     FenceOp,
     OrderedOp,
 )
-from ...dialects.attributes import ir_type
-from ...dialects.builder import Builder
-from ...dialects.native import recipes_for, scopes_for
+from ..analysis.native_atomics import recipes_for, scopes_for
 from .pattern import AtomicPattern
 
 

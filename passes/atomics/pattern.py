@@ -7,12 +7,12 @@ from xdsl.dialects.builtin import i1
 from xdsl.ir import Block, SSAValue
 from xdsl.pattern_rewriter import RewritePattern
 
-from ...core.atomic_support import AtomicSupport
-from ...core.types import ScalarType, sized
-from ...dialects.arrays import FieldOp, field_type
+from ...core.targets.atomic_support import AtomicSupport
+from ...core.types.value_types import ScalarType, sized
 from ...dialects.attributes import array_type, ir_type, scalar_element
 from ...dialects.builder import Builder
-from ...dialects.control import BreakOp, ContinueOp, IfOp, LoopOp, YieldOp
+from ...dialects.ops.arrays import FieldOp, field_type
+from ...dialects.ops.control import BreakOp, ContinueOp, IfOp, LoopOp, YieldOp
 
 
 @dataclass

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...core.diagnostics import listing
-from ...core.memory_model import LOAD_ORDERINGS, STORE_ORDERINGS, Ordering, Update
-from ...core.targets import Target
-from ...core.types import Space
-from ...dialects.atomics import (
+from ...core.messages.diagnostics import listing
+from ...core.targets.memory_model import LOAD_ORDERINGS, STORE_ORDERINGS, Ordering, Update
+from ...core.targets.target import Target
+from ...core.types.value_types import Space
+from ...dialects.attributes import array_type
+from ...dialects.ops.atomics import (
     AtomicCmpxchgOp,
     AtomicLoadOp,
     AtomicOp,
@@ -15,7 +16,6 @@ from ...dialects.atomics import (
     AtomicStoreOp,
     OrderedOp,
 )
-from ...dialects.attributes import array_type
 
 _KINDS = {
     **dict.fromkeys((Update.AND, Update.OR, Update.XOR, Update.NAND), "biu"),

@@ -9,11 +9,11 @@ from xdsl.dialects.builtin import IntegerType, i32
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 
-from ...core.memory_model import Ordering, Update
-from ...dialects.arrays import WordOp
-from ...dialects.atomics import AtomicCmpxchgOp, AtomicLoadOp, AtomicOp, AtomicRmwOp
+from ...core.targets.memory_model import Ordering, Update
 from ...dialects.builder import Builder
-from ...dialects.native import has_instruction
+from ...dialects.ops.arrays import WordOp
+from ...dialects.ops.atomics import AtomicCmpxchgOp, AtomicLoadOp, AtomicOp, AtomicRmwOp
+from ..analysis.native_atomics import has_instruction
 from .pattern import AtomicPattern, from_bits, retry, to_bits
 
 

@@ -9,19 +9,19 @@ from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 
 from ...core import limits
-from ...dialects.arrays import AllocOp, IndexOp
 from ...dialects.builder import Builder, constant_value
 from ...dialects.call_graph import CallGraph, ops_in
 from ...dialects.cleanup import remove_unused
-from ...dialects.control import ContinueOp, ExitOp, ForOp, IfOp, LoopOp, YieldOp
-from ...dialects.functions import ReturnOp
-from ...dialects.messages import is_check
 from ...dialects.module import options_of, target_of
-from ...dialects.threads import Cooperates
-from ..guard import Guard
-from ..lines import Lines
-from .early import NOTHING, Early, find_early
-from .effects import Effects, are_apart
+from ...dialects.ops.arrays import AllocOp, IndexOp
+from ...dialects.ops.control import ContinueOp, ExitOp, ForOp, IfOp, LoopOp, YieldOp
+from ...dialects.ops.functions import ReturnOp
+from ...dialects.ops.messages import is_check
+from ...dialects.ops.threads import Cooperates
+from ..analysis.affine import Lines
+from ..analysis.effects import Effects, are_apart
+from ..checks.guard import Guard
+from .early_loads import NOTHING, Early, find_early
 
 _MOST_OPS = 400
 """In the copies of one body."""

@@ -8,16 +8,16 @@ from xdsl.ir import Block
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ...core.domain import Walk
+from ...core.abi.domain import Walk
 from ...dialects import module as header
-from ...dialects.arrays import AllocOp
 from ...dialects.builder import Builder
 from ...dialects.call_graph import CallGraph, ops_in
 from ...dialects.cleanup import remove_unused
-from ...dialects.control import ForOp, LoopOp
-from ...dialects.functions import FuncOp, ReturnOp
-from ...dialects.over import OverIndexOp
-from ..lines import Lines
+from ...dialects.ops.arrays import AllocOp
+from ...dialects.ops.control import ForOp, LoopOp
+from ...dialects.ops.functions import FuncOp, ReturnOp
+from ...dialects.ops.over import OverIndexOp
+from ..analysis.affine import Lines
 from .thread import Thread
 
 _MOST_COPIED_OPS = 2000

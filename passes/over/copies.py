@@ -7,14 +7,14 @@ from itertools import takewhile
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
-from ...core.types import VECTOR_BYTES, ArrayType, RecordType
-from ...dialects.arrays import FieldOp, LoadOp, StoreOp, ViewOp, field_type
+from ...core.types.value_types import VECTOR_BYTES, ArrayType, RecordType
 from ...dialects.attributes import array_type
 from ...dialects.builder import Builder
 from ...dialects.call_graph import ops_in
-from ...dialects.control import BlockOp, LeaveOp
-from ...dialects.functions import ReturnOp
-from ..lines import Stream
+from ...dialects.ops.arrays import FieldOp, LoadOp, StoreOp, ViewOp, field_type
+from ...dialects.ops.control import BlockOp, LeaveOp
+from ...dialects.ops.functions import ReturnOp
+from ..analysis.affine import Stream
 
 Values = dict[SSAValue, SSAValue]
 _LABEL = "over.body"

@@ -1,4 +1,4 @@
-"""Builds what one thread does out of copies of the body. `core.domain.Walk` is the contract."""
+"""Builds what one thread does out of copies of the body. `core.abi.domain.Walk` is the contract."""
 
 import math
 from collections.abc import Generator
@@ -8,15 +8,15 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import UnitAttr, i1, i64
 from xdsl.ir import Block, SSAValue
 
-from ...core.geometry import Axis, Coordinate
+from ...core.targets.geometry import Axis, Coordinate
 from ...dialects.builder import Builder
-from ...dialects.control import ContinueOp, ForOp
-from ...dialects.functions import ReturnOp
-from ...dialects.over import OverExtentOp
-from ...dialects.threads import CoordinateOp
-from ...dialects.vectors import AddressOp
-from ..guard import Guard
-from ..lines import Lines, Stream
+from ...dialects.ops.control import ContinueOp, ForOp
+from ...dialects.ops.functions import ReturnOp
+from ...dialects.ops.over import OverExtentOp
+from ...dialects.ops.threads import CoordinateOp
+from ...dialects.ops.vectors import AddressOp
+from ..analysis.affine import Lines, Stream
+from ..checks.guard import Guard
 from .copies import Values, add_copy, add_lockstep, alignment_for, straight_part
 
 

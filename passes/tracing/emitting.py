@@ -7,13 +7,13 @@ from xdsl.dialects import complex as complex_dialect
 from xdsl.dialects.builtin import ComplexType, IntegerType, i1, i64
 from xdsl.ir import Attribute, SSAValue
 
-from ...core.tracing import Kind, Traced
-from ...dialects.arrays import ExtentOp, StrideOp
+from ...core.abi.tracing import Kind, Traced
 from ...dialects.attributes import KernelArrayType, array_type, bits_of
 from ...dialects.builder import Builder
-from ...dialects.threads import SpinOp
-from ...dialects.tracing import TraceOp
-from ...dialects.vectors import AddressOp
+from ...dialects.ops.arrays import ExtentOp, StrideOp
+from ...dialects.ops.threads import SpinOp
+from ...dialects.ops.tracing import TraceOp
+from ...dialects.ops.vectors import AddressOp
 
 _MIXER = 0x2545F4914F6CDD1D
 """An odd number with well-spread bits, from Vigna's xorshift*."""

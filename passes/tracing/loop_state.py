@@ -11,17 +11,17 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import i64
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
-from ...dialects.arrays import AllocOp, IndexOp, LoadOp
-from ...dialects.atomics import AtomicLoadOp, AtomicOp, FenceOp
 from ...dialects.builder import constant_value
 from ...dialects.call_graph import CallGraph, ops_in
 from ...dialects.cleanup import is_pure
-from ...dialects.control import BlockOp, ContinueOp, ExitOp, ForOp, IfOp, LoopOp, UnreachableOp
-from ...dialects.functions import CallOp, FuncOp, ReturnOp
-from ...dialects.messages import CheckOp, RaiseOp
-from ...dialects.threads import SpinOp, StackRoomOp
-from ...dialects.vectors import LoadVectorOp
-from ...dialects.waiting import repeats
+from ...dialects.ops.arrays import AllocOp, IndexOp, LoadOp
+from ...dialects.ops.atomics import AtomicLoadOp, AtomicOp, FenceOp
+from ...dialects.ops.control import BlockOp, ContinueOp, ExitOp, ForOp, IfOp, LoopOp, UnreachableOp
+from ...dialects.ops.functions import CallOp, FuncOp, ReturnOp
+from ...dialects.ops.messages import CheckOp, RaiseOp
+from ...dialects.ops.threads import SpinOp, StackRoomOp
+from ...dialects.ops.vectors import LoadVectorOp
+from ..analysis.waiting import repeats
 
 _WITHOUT_EFFECT = (
     *(LoadOp, LoadVectorOp, AtomicLoadOp, FenceOp, IndexOp, AllocOp, CheckOp, RaiseOp, CallOp),

@@ -9,13 +9,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from ...core.tracing import Kind, SourceAtomic, Traced
+from ...core.abi.tracing import Kind, SourceAtomic, Traced
 from ...dialects import module as header
-from ...dialects.atomics import AtomicCmpxchgOp, AtomicLoadOp, AtomicStoreOp, FenceOp, OrderedOp
 from ...dialects.call_graph import CallGraph
 from ...dialects.locations import frames_of
-from ...dialects.tracing import SOURCE_ATOMICS
-from ...dialects.waiting import may_be_a_poll
+from ...dialects.ops.atomics import AtomicCmpxchgOp, AtomicLoadOp, AtomicStoreOp, FenceOp, OrderedOp
+from ...dialects.ops.tracing import SOURCE_ATOMICS
+from ..analysis.waiting import may_be_a_poll
 
 
 @dataclass(frozen=True)

@@ -7,19 +7,19 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import i64
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from ...core import tracing
-from ...core.tracing import Kind
-from ...core.types import INT64, ArrayType, Space
-from ...dialects.arrays import AccessOp, AllocOp
-from ...dialects.atomics import AtomicRmwOp
+from ...core.abi import tracing
+from ...core.abi.tracing import Kind
+from ...core.types.value_types import INT64, ArrayType, Space
 from ...dialects.builder import Builder, constant_value
 from ...dialects.call_graph import CallGraph, ops_in
 from ...dialects.cleanup import is_pure
-from ...dialects.control import BreakOp, ContinueOp, ExitOp, ForOp, LoopOp
-from ...dialects.functions import CallOp, FuncOp
-from ...dialects.messages import ExceptionOp
-from ...dialects.vectors import AddressOp
-from ...dialects.waiting import leaves, may_be_a_poll, waiting_loops
+from ...dialects.ops.arrays import AccessOp, AllocOp
+from ...dialects.ops.atomics import AtomicRmwOp
+from ...dialects.ops.control import BreakOp, ContinueOp, ExitOp, ForOp, LoopOp
+from ...dialects.ops.functions import CallOp, FuncOp
+from ...dialects.ops.messages import ExceptionOp
+from ...dialects.ops.vectors import AddressOp
+from ..analysis.waiting import leaves, may_be_a_poll, waiting_loops
 from .emitting import differ, hashed, note
 from .loop_state import Slice, carried, counters_of, has_effect
 

@@ -11,17 +11,17 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.ir import Operation
 
+from ...core.abi.tracing import Kind
 from ...core.errors import CompileError
-from ...core.tracing import Kind
-from ...dialects.arrays import LoadOp
-from ...dialects.atomics import AtomicOp
 from ...dialects.builder import Builder
 from ...dialects.call_graph import CallGraph, ops_in
-from ...dialects.control import ForOp, LoopOp
-from ...dialects.functions import CallOp, FuncOp
-from ...dialects.messages import RaiseOp
-from ...dialects.threads import Cooperates, SpinOp
-from ...dialects.waiting import leaves, repeats, waiting_loops
+from ...dialects.ops.arrays import LoadOp
+from ...dialects.ops.atomics import AtomicOp
+from ...dialects.ops.control import ForOp, LoopOp
+from ...dialects.ops.functions import CallOp, FuncOp
+from ...dialects.ops.messages import RaiseOp
+from ...dialects.ops.threads import Cooperates, SpinOp
+from ..analysis.waiting import leaves, repeats, waiting_loops
 from ..inline import Inline
 from .emitting import is_turn, note, take_turns
 from .progress import LoopWatch, functions_with_effects

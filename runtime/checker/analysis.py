@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core import limits
+from ...core.abi.tracing import Traced
 from ...core.errors import LaunchError
-from ...core.memory_model import Scope
-from ...core.tracing import Traced
-from ...core.types import Space
-from ..array_kernels import RuntimeKernel
+from ...core.targets.memory_model import Scope
+from ...core.types.value_types import Space
+from ..arrays.kernels import RuntimeKernel
 from .kernels import history
 from .kernels.events import HEADROOM, KINDS, analyse
 from .kernels.history import History

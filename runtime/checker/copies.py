@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core import limits
-from ...core.arrays import CPU, ArrayInfo
-from ...core.layout import Layout, slot_codes
-from ...core.types import ArrayType
+from ...core.abi.layout import Layout, slot_codes
+from ...core.types.arrays import CPU, ArrayInfo
+from ...core.types.value_types import ArrayType
+from ..arrays.strides import byte_range
 from ..device import Device, Memory
-from ..strides import byte_range
 from .analysis import too_large
 
 _ALIGNMENT = 256

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import tracing
+from ...core.abi import tracing
 from .blocks import RUNNABLE, Block
 
 TRIES = 256

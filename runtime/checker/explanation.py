@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from ...compiler.job import Artifact
-from ...core.cpu_launch import RESIDENT_BLOCKS
-from ...core.diagnostics import Diagnostic, Frame, Label, Span, count, listing
+from ...core.abi.cpu_launch import RESIDENT_BLOCKS
+from ...core.abi.tracing import Kind, Traced
 from ...core.errors import RaceError
-from ...core.geometry import WARP_SIZE
-from ...core.memory_model import Ordering, Scope
-from ...core.tracing import Kind, Traced
-from ...core.types import Space
+from ...core.messages.diagnostics import Diagnostic, Frame, Label, Span, count, listing
+from ...core.targets.geometry import WARP_SIZE
+from ...core.targets.memory_model import Ordering, Scope
+from ...core.types.value_types import Space
+from ..arrays.strides import index_at
 from ..device import Geometry
-from ..strides import index_at
 from .analysis import Analysis, Event, Race, Setting
 from .blocks import Stuck
 from .copies import Argument

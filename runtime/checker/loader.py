@@ -9,13 +9,14 @@ import numpy as np
 
 from ...compiler.job import Artifact
 from ...compiler.pipeline import Pipeline
-from ...core import limits, tracing
-from ...core.tracing import Kind, Traced
-from ...core.types import Space
-from ..checking import count_fault, count_launch, current_check, foreign_passes
+from ...core import limits
+from ...core.abi import tracing
+from ...core.abi.tracing import Kind, Traced
+from ...core.types.value_types import Space
 from ..cpu.loader import CpuKernel, Running
 from ..device import Config, Device
-from ..foreign import require_unmoved
+from ..interop.foreign import require_unmoved
+from ..launch.checking import count_fault, count_launch, current_check, foreign_passes
 from .analysis import Analysis, Setting, too_large
 from .copies import Argument, arrays_in, on_the_host, overlapping
 from .explanation import Explanation

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core import tracing
-from ...core.tracing import Kind, Traced
+from ...core.abi import tracing
+from ...core.abi.tracing import Kind, Traced
 from ..cpu.loader import Running
 from .analysis import Analysis
 from .blocks import Stuck

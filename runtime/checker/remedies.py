@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.memory_model import Ordering, Scope
-from ...core.tracing import Kind, Traced
+from ...core.abi.tracing import Kind, Traced
+from ...core.targets.memory_model import Ordering, Scope
 from .analysis import Analysis, Setting
 
 _READING = (Kind.LOAD, Kind.UPDATE, Kind.EXCHANGE, Kind.FENCE)

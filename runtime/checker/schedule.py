@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ...core import cpu_launch, tracing
-from ...core.cpu_launch import AT_BARRIER, DONE, IN_WARP, SPINNING
-from ...core.tracing import Step
+from ...core.abi import cpu_launch, tracing
+from ...core.abi.cpu_launch import AT_BARRIER, DONE, IN_WARP, SPINNING
+from ...core.abi.tracing import Step
 from ..device import Geometry
 from .blocks import RUNNABLE, Block, Stuck, waiters_in
 from .deadlocks import TRIES, DeadlockDetector

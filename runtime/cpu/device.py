@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ...compiler.job import Artifact
-from ...core.arrays import CPU
 from ...core.forking import lazy_import
-from ...core.targets import CPU_TARGET, Target
+from ...core.targets.target import CPU_TARGET, Target
+from ...core.types.arrays import CPU
 from ..device import Device, HostBytes, Loaded, Marker, Memory, Queue, Recording
-from ..foreign import require_unmoved
+from ..interop.foreign import require_unmoved
 from .loader import CpuKernel
 from .streams import CpuMarker, CpuRecording, submit
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from ...compiler.job import Artifact
-from ...core import cpu_launch, status
+from ...core.abi import cpu_launch, status
 from ...core.errors import LaunchError
 from ..device import Config, Loaded
-from ..foreign import require_unmoved
+from ..interop.foreign import require_unmoved
 from ..reports import exception_from, write_output
 from .jit import link
 from .pool import Pool, Task, core_count

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 
-from ...core.cpu_launch import STACK_BYTES
+from ...core.abi.cpu_launch import STACK_BYTES
 
 
 def core_count() -> int:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from ...core.arrays import CPU
+from ...core.types.arrays import CPU
 from ..device import Marker, Queue, Recording, queue_on
 
 

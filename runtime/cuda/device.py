@@ -8,7 +8,7 @@ from typing import Any
 from ...compiler.building import getting_ready
 from ...compiler.job import Artifact
 from ...core.errors import LaunchError
-from ...core.targets import Target, nvidia_target
+from ...core.targets.target import Target, nvidia_target
 from ..device import Device, HostBytes, Loaded, Marker, Memory, Queue, Recording, queue_on
 from . import driver
 from .context import Context

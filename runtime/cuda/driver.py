@@ -11,7 +11,7 @@ from typing import Any
 
 from ...core.errors import LaunchError
 from ...core.forking import lazy_import
-from ...core.ptx_versions import OLDEST_RELEASE, Release
+from ...core.targets.ptx_versions import OLDEST_RELEASE, Release
 
 OLDEST_DRIVER = 525
 _CUDA_VERSION = 1000 * OLDEST_RELEASE[0] + 10 * OLDEST_RELEASE[1]

@@ -8,11 +8,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...compiler.job import Artifact
-from ...core import nvjitlink, status
+from ...core.abi import status
 from ...core.errors import LaunchError
-from ...core.ptx_versions import newest_read_by, version_of, with_version
+from ...core.targets import nvjitlink
+from ...core.targets.ptx_versions import newest_read_by, version_of, with_version
 from ..device import Config, Geometry, Loaded, Shortcut
-from ..foreign import require_unmoved
+from ..interop.foreign import require_unmoved
 from . import driver
 from .context import Context
 from .mailbox import Mailbox

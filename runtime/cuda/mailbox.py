@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import status
+from ...core.abi import status
 from ..device import Loaded
 from ..reports import exception_from, write_output
 from . import driver

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 
 from ...core.errors import LaunchError
 from ..device import Queue, current, queue_on
-from ..foreign import PER_THREAD, Borrowed, require_unmoved
+from ..interop.foreign import PER_THREAD, Borrowed, require_unmoved
 from . import driver
 from .context import Context
 from .foreign_graphs import Capture, ForeignGraphs, is_capturing, is_legacy_barred, legacy_probe

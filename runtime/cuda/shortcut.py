@@ -11,15 +11,15 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ...core.arrays import ArrayInfo, describe_if_supported
-from ...core.layout import STATUS_SLOTS, slot_codes
-from ...core.types import ArrayType
-from ..arrays import Array
-from ..checking import checks
+from ...core.abi.layout import STATUS_SLOTS, slot_codes
+from ...core.host.guards import number_slots, read_lines, scope_for
+from ...core.types.arrays import ArrayInfo, describe_if_supported
+from ...core.types.value_types import ArrayType
+from ..arrays.array import Array
+from ..arrays.strides import byte_range
 from ..device import Config, Launch, Shortcut, current
-from ..foreign import is_plain_tensor
-from ..guards import number_slots, read_lines, scope_for
-from ..strides import byte_range
+from ..interop.foreign import is_plain_tensor
+from ..launch.checking import checks
 from ..warning import GENERATED
 from .foreign_graphs import legacy_probe
 from .ordering import Owner, common_bookmark, plain_stream

@@ -1,12 +1,12 @@
 import pytest
 
 from fencepost.algorithms import calling
-from fencepost.runtime import array_kernels
+from fencepost.runtime.arrays import kernels
 
 
 def forget_our_kernels():
     calling._kernel.cache_clear()
-    array_kernels.copy_element._over.clear()
+    kernels.copy_element._over.clear()
 
 
 @pytest.fixture

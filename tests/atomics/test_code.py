@@ -15,10 +15,10 @@ from support import ROOT, instructions, legalizing, quickly, refused
 
 import fencepost as fp
 from fencepost.core.settings import Options
-from fencepost.core.targets import find_target
-from fencepost.core.types import SCALAR_TYPES
+from fencepost.core.targets.target import find_target
+from fencepost.core.types.value_types import SCALAR_TYPES
+from fencepost.dialects.io.text import new_context
 from fencepost.dialects.module import set_target
-from fencepost.dialects.text import new_context
 from fencepost.frontend.capture import capture
 from fencepost.passes import LegalizeAtomics
 

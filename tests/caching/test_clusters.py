@@ -11,7 +11,7 @@ import pytest
 from support import ROOT, command, counting, run_python
 
 import fencepost as fp
-from fencepost.core.targets import TARGETS
+from fencepost.core.targets.target import TARGETS
 from fencepost.lowering.cpu import host
 
 pytestmark = pytest.mark.compiles_once

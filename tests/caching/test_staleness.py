@@ -11,7 +11,7 @@ import pytest
 from support import codes, counting, load, printed_by
 
 import fencepost as fp
-from fencepost.core.reads import Step
+from fencepost.core.host.reads import Step
 from fencepost.core.settings import Options
 from fencepost.frontend.capture import capture
 

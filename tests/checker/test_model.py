@@ -6,8 +6,8 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from fencepost.core.memory_model import Ordering, Scope
-from fencepost.core.tracing import Kind, Traced
+from fencepost.core.abi.tracing import Kind, Traced
+from fencepost.core.targets.memory_model import Ordering, Scope
 from fencepost.runtime.checker.analysis import Analysis, Setting
 
 pytestmark = pytest.mark.compiles_once

@@ -14,7 +14,7 @@ import pytest
 from support import ROOT, run_python
 
 import fencepost as fp
-from fencepost.core.codes import EXPLANATIONS
+from fencepost.core.messages.codes import EXPLANATIONS
 
 RULE = "-" * 40 + "\n"
 

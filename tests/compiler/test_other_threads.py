@@ -12,8 +12,8 @@ from support import load, run_python, use_cache
 from xdsl.passes import ModulePass
 
 import fencepost as fp
-from fencepost.frontend import source
-from fencepost.runtime.guards import arrays_read
+from fencepost.core.host.guards import arrays_read
+from fencepost.frontend.source import lookup
 
 pytestmark = pytest.mark.compiles_once
 
@@ -68,7 +68,7 @@ def test_other_threads_see_no_change_of_state():
 def test_reading_source_silences_only_its_own_warnings(tmp_path, monkeypatch):
     with pytest.warns(SyntaxWarning):
         function = load(tmp_path, "def kernel(a): a[0] = 1\ndef other(x): return x is 1")["kernel"]
-    parse, raised = source.ast.parse, []
+    parse, raised = lookup.ast.parse, []
 
     def warns():
         with pytest.raises(UserWarning) as error:  # the suite makes warnings errors
@@ -79,7 +79,7 @@ def test_reading_source_silences_only_its_own_warnings(tmp_path, monkeypatch):
         raised.append(in_another_thread(warns))
         return parse(*arguments)
 
-    monkeypatch.setattr(source.ast, "parse", parse_while_another_warns)
+    monkeypatch.setattr(lookup.ast, "parse", parse_while_another_warns)
     fp.kernel(function).compile(np.zeros(1), target="cpu")
     assert set(raised) == {UserWarning}
 
@@ -205,13 +205,13 @@ def test_a_global_that_is_rebound_meanwhile_has_its_old_value(
 def test_a_global_has_one_value_in_the_whole_kernel(device, tmp_path, monkeypatch):
     text = "SCALE = 2\ndef late(): return SCALE\ndef kernel(a): a[:] = SCALE, late()"
     module, a = load(tmp_path, text), fp.zeros(2)
-    find = source.find_definition
+    find = lookup.find_definition
 
     def rebinds(function):
         module.update({"SCALE": 3} if function.__name__ == "late" else {})
         return find(function)
 
-    monkeypatch.setattr("fencepost.frontend.functions.find_definition", rebinds)
+    monkeypatch.setattr("fencepost.frontend.evaluate.functions.find_definition", rebinds)
     fp.kernel(module["kernel"])[1, 1](a)
     assert a.numpy().tolist() == [2, 2]
 

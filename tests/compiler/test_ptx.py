@@ -7,7 +7,7 @@ import pytest
 from support import assemble, example, instructions, load
 
 import fencepost as fp
-from fencepost.core.targets import TARGETS
+from fencepost.core.targets.target import TARGETS
 
 F32 = np.zeros(4, np.float32)
 NVIDIA = [name for name in TARGETS if name.startswith("sm_")]

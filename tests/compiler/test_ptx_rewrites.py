@@ -16,8 +16,8 @@ from support import agrees, assemblers, instructions, run_python, use_cache
 
 import fencepost as fp
 from fencepost.compiler.cache.tools import tool_versions
-from fencepost.core.ptx_versions import OLDEST_RELEASE
-from fencepost.lowering.llvm_api import binding
+from fencepost.core.targets.ptx_versions import OLDEST_RELEASE
+from fencepost.lowering.llvm.api import binding
 from fencepost.lowering.nvptx import codegen, signed_zeros
 from fencepost.lowering.nvptx.assembler import assembler
 from fencepost.lowering.nvptx.ptxas_faults import FAULTS, avoid_ptxas_faults, spare_a_predicate

@@ -21,7 +21,7 @@ from support import (
 )
 
 import fencepost as fp
-from fencepost.frontend.ufuncs import IMPLEMENTATIONS
+from fencepost.frontend.numeric.ufuncs import IMPLEMENTATIONS
 
 pytestmark = pytest.mark.usefixtures("device")
 

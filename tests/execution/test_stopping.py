@@ -9,7 +9,7 @@ import pytest
 from support import run_python
 
 import fencepost as fp
-from fencepost.core import cpu_launch
+from fencepost.core.abi import cpu_launch
 
 pytestmark = pytest.mark.filterwarnings("ignore:this launch runs on the CPU")
 

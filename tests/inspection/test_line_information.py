@@ -12,7 +12,7 @@ import pytest
 from support import assemblers, example, load
 
 import fencepost as fp
-from fencepost.lowering import optimise
+from fencepost.lowering.llvm import optimise
 from fencepost.lowering.nvptx import codegen
 from fencepost.report.listing import assembly_lines, llvm_lines
 

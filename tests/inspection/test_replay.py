@@ -21,9 +21,9 @@ from xdsl.dialects.builtin import IntegerAttr
 
 import fencepost as fp
 from fencepost.compiler import driver
-from fencepost.core.targets import find_target
-from fencepost.dialects.parsing import parse_module
-from fencepost.dialects.text import print_module
+from fencepost.core.targets.target import find_target
+from fencepost.dialects.io.parsing import parse_module
+from fencepost.dialects.io.text import print_module
 
 pytestmark = pytest.mark.compiles_once
 

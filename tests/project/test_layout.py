@@ -14,7 +14,9 @@ import fencepost as fp
 LAYERS = [
     ["core"],
     ["dialects", "language"],
-    ["frontend", "passes", "lowering"],
+    ["frontend"],
+    ["passes"],
+    ["lowering"],
     ["compiler"],
     ["runtime"],
     ["api"],

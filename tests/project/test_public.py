@@ -16,7 +16,7 @@ import pytest
 
 import fencepost as fp
 from fencepost.cli.main import make_parser
-from fencepost.compiler.registry import PASSES
+from fencepost.compiler.pass_lookup import PASSES
 
 HERE = Path(__file__).parent
 SPECIAL = ("__init__", "__call__", "__getitem__", "__setitem__", "__enter__", "__len__")

@@ -8,7 +8,7 @@ import pytest
 from ordering_kernels import LONG, add, slowly_add
 
 import fencepost as fp
-from fencepost.runtime import dlpack
+from fencepost.runtime.interop import dlpack
 
 pytestmark = [
     pytest.mark.usefixtures("device"),

@@ -10,7 +10,7 @@ import pytest
 from support import assemblers
 
 import fencepost as fp
-from fencepost.core.ptx_versions import newest_read_by
+from fencepost.core.targets.ptx_versions import newest_read_by
 from fencepost.runtime.cuda import driver
 
 EVERYTHING = """

@@ -12,7 +12,7 @@ import pytest
 from ordering_kernels import LONG, slowly_add
 
 import fencepost as fp
-from fencepost.runtime.launching import Launchable
+from fencepost.runtime.launch.launching import Launchable
 
 pytestmark = [
     pytest.mark.usefixtures("device"),

@@ -11,9 +11,9 @@ from llvm_tools import AMD, check, need_rocm, run_tool
 from support import ROOT, command, quickly, refused
 
 import fencepost as fp
-from fencepost.core import rocm
-from fencepost.core.targets import TARGETS
-from fencepost.runtime.array_kernels import copy_element
+from fencepost.core.targets import rocm
+from fencepost.core.targets.target import TARGETS
+from fencepost.runtime.arrays.kernels import copy_element
 
 pytestmark = pytest.mark.compiles_once
 FLOATS = np.zeros(8, np.float32)

@@ -10,7 +10,7 @@ from llvm_tools import AMD, check, producer_of, rocm_folder
 from support import refused, use_cache
 
 import fencepost as fp
-from fencepost.core import rocm
+from fencepost.core.targets import rocm
 from fencepost.lowering.amdgcn.rocm import OCML
 from fencepost.lowering.bitcode.container import look_into
 from fencepost.lowering.nvptx.libdevice import LIBDEVICE

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fencepost as fp
-from fencepost.core.targets import TARGETS
+from fencepost.core.targets.target import TARGETS
 
 pytestmark = pytest.mark.compiles_once
 WIDE = dataclasses.replace(TARGETS["cpu:nehalem"], warp_size=64)

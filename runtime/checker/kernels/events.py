@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ....core.geometry import MAX_THREADS
-from ....core.tracing import Kind
+from ....core.abi.tracing import Kind
+from ....core.targets.geometry import MAX_THREADS
 from . import shadow, synchronising
 from .history import LISTS, History, rehash
 from .shadow import NARROW_LOADS, NARROW_STORES, PAGE_BYTES, READS, WIDE_LOADS, WIDE_STORES, WRITE

@@ -6,7 +6,7 @@ those that are *far*. So a location has a row for all blocks, and one for each t
 
 from typing import Any
 
-from ....core.geometry import WARP_SIZE
+from ....core.targets.geometry import WARP_SIZE
 from .history import History, find, find_or_add
 from .knowledge import NO_FACT, fact_of_block, join, new_node
 

@@ -1,0 +1,87 @@
+"""How a kernel's parameters are laid out, derived from their kernel types alone."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..forking import cached_property
+from ..types.value_types import ArrayType, ParameterType
+
+STATUS_SLOTS = "QQ"
+"""The parameters before the user's: the address of the status block, and the launch's token."""
+
+_INTEGER_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
+_FLOAT_CODES = {2: "H", 4: "f", 8: "d"}  # 16-bit floats travel as their bits
+
+
+def slot_codes(type: ParameterType) -> str:
+    """The `struct` code of each machine-level parameter that a value of `type` becomes."""
+    if isinstance(type, ArrayType):
+        return "Q" + "q" * (2 * type.ndim)
+    match type.kind:
+        case "b":
+            return "?"
+        case "i":
+            return _INTEGER_CODES[type.size]
+        case "u":
+            return _INTEGER_CODES[type.size].upper()
+        case "f":
+            return _FLOAT_CODES[type.size]
+        case "c":
+            return 2 * _FLOAT_CODES[type.size // 2]
+
+
+class Parameter(NamedTuple):
+    """One number or array that a launch passes."""
+
+    name: str
+    type: ParameterType
+
+
+class Slot(NamedTuple):
+    """One machine-level parameter of a compiled kernel. `code` is its type, as for `struct`."""
+
+    name: str
+    offset: int
+    code: str
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A kernel's parameters. Their slots lie in order, each at its natural alignment."""
+
+    parameters: Sequence[Parameter]
+    rank: int | None = None
+    """Of the shape that it is launched over, if any. The extents are the last slots."""
+
+    @cached_property
+    def codes(self) -> str:
+        """The `struct` code of every slot."""
+        own = "".join(slot_codes(p.type) for p in self.parameters)
+        return STATUS_SLOTS + own + "q" * (self.rank or 0)
+
+    @cached_property
+    def offsets(self) -> tuple[int, ...]:
+        """Where each slot starts."""
+        offsets: list[int] = []
+        end = 0
+        for size in map(struct.calcsize, self.codes):
+            offsets.append(end + -end % size)
+            end = offsets[-1] + size
+        return tuple(offsets)
+
+    @property
+    def size(self) -> int:
+        return struct.calcsize(self.codes)
+
+    def slots(self) -> list[Slot]:
+        names = ["status", "token"]
+        for name, type in self.parameters:
+            if isinstance(type, ArrayType):
+                axes = range(type.ndim)
+                names += [name, *(f"{name}.{of}[{i}]" for of in ("shape", "strides") for i in axes)]
+            else:
+                names += [f"{name}.real", f"{name}.imag"] if type.kind == "c" else [name]
+        names += [f"shape[{axis}]" for axis in range(self.rank or 0)]
+        return [Slot(*each) for each in zip(names, self.offsets, self.codes, strict=True)]

@@ -1,0 +1,54 @@
+"""How a running kernel tells the host that it raised or printed. All units are 64-bit words.
+
+A launch gets the address of a *status block* in its device's memory, and a *token* that no other
+launch has. The block points to a *record* and an *output buffer*, which the host can read.
+"""
+
+from dataclasses import dataclass
+
+from .. import limits
+from ..messages.diagnostics import Frame
+
+# The status block.
+CLAIM = 0
+"""Zero until a failing thread claims the record."""
+RECORD_ADDRESS = 1
+OUTPUT_CURSOR = 2
+OUTPUT_ADDRESS = 3
+GRID_BARRIER = 4
+"""Zero at the start of a launch that has such a barrier."""
+FLAGS = 5
+"""A failed launch's token is at `FLAGS + token % FLAG_COUNT`, so that it stops no other launch."""
+FLAG_COUNT = 256
+STATUS_WORDS = FLAGS + FLAG_COUNT
+
+# The record of the first exception.
+RECORD_TOKEN = 0
+RECORD_SITE = 1
+RECORD_THREAD = 2
+RECORD_BLOCK = 5
+RECORD_VALUES = 8
+RECORD_CALL_COUNT = RECORD_VALUES + limits.MESSAGE_WORDS
+RECORD_CALLS = RECORD_CALL_COUNT + 1
+"""The call sites that the exception passed, innermost first. Beyond `CALLS_KEPT`, the second half
+of the space is a ring that keeps the outermost ones."""
+CALLS_KEPT = 128
+RECORD_WORDS = RECORD_CALLS + CALLS_KEPT
+
+OUTPUT_WORDS = 1 << 21
+"""The output buffer holds entries of a token, a site and that site's values."""
+
+LAUNCH_BITS = 40
+"""A token's low bits count launches; the rest identify the loaded kernel."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """A place where a kernel raises, prints, or calls something that can raise."""
+
+    frames: tuple[Frame, ...]
+    """Innermost first."""
+    exception: str = ""
+    templates: tuple[str, ...] = ()
+    """For the exception's arguments, or for the text to print. See `templates`."""
+    help: str = ""

@@ -1,0 +1,187 @@
+"""Generates the function that checks whether compiled code applies, and fetches its parameters."""
+
+import functools
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import replace
+from types import FunctionType
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from ..errors import LaunchError
+from ..types.arrays import CPU, ArrayInfo, Described, describe, describe_if_supported
+from ..types.dtypes import UnsupportedDtypeError
+from ..types.value_types import ArrayType, ParameterType, RecordType, ScalarType, scalar_of_value
+from . import steps
+from .reads import MISSING, Check, Interface, Read, Step, value_key
+
+Bound: TypeAlias = tuple[str | None, tuple[Any, ...], tuple[Any, ...]]
+"""The device that the arrays are on, if any; the parameters' slots; and the arrays' owners."""
+
+Guard: TypeAlias = Callable[[FunctionType, Sequence[Any], Mapping[str, Any]], Bound | Read]
+"""Takes the kernel's function, its arguments and the launch's keywords. On a mismatch it gives the
+read that differs."""
+
+_ARRAY = "a{n} := v{n}._info if isinstance(v{n}, Described) else array(v{n})"
+_MISMATCHES = {
+    Check.IDENTITY: "v{n} is not e{n}",
+    Check.TYPE: "type(v{n}) is not e{n}",
+    Check.VALUE: "v{n} is not e{n} and value_key(v{n}) != value_key(e{n})",
+    Check.ALIAS: "v{n} is not v{expected}",
+    Check.ARRAY: f"not ({_ARRAY}) or a{{n}}[0] is not e{{n}} and not fits(a{{n}}[0], e{{n}})",
+    Check.UNSUPPORTED_ARRAY: "not is_unsupported(v{n})",
+    Check.DECLARED: "(v{n} := number(v{n}, e{n})) is MISSING",
+    Check.REPR: "v{n} is not ... and repr(v{n}) != e{n}",
+}
+_DECLARED_ARRAY = "(a{n} := array(v{n})) is None or not is_declared(a{n}[0], e{n})"
+_OF_A_FUNCTION = {name: "{parent}." + name for name in ("__code__", "__globals__")}
+
+
+def _number(value: Any, declared: ScalarType) -> Any:
+    """`value` as a number of the declared type, if NumPy would take it for one unasked."""
+    given = scalar_of_value(value)
+    if given is None or given is declared:
+        return MISSING if given is None else value
+    if given.python:
+        kinds = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+        fits = kinds[given.kind] <= kinds[declared.kind]
+    else:
+        fits = np.can_cast(given.dtype, declared.dtype)
+    try:
+        with np.errstate(over="raise"):
+            converted = declared.dtype.type(value) if fits else MISSING
+    except ArithmeticError:
+        return MISSING
+    return converted.item() if fits and declared.python else converted
+
+
+def _is_unsupported(value: object) -> bool:
+    try:
+        describe(value)
+    except UnsupportedDtypeError:
+        return True
+    return False
+
+
+def _is_special_case(actual: ArrayType, compiled: ArrayType) -> bool:
+    return compiled.widened_to_hold(actual) == compiled
+
+
+@functools.lru_cache(maxsize=256)
+def _is_declared(actual: ArrayType, declared: ArrayType) -> bool:
+    if isinstance(actual.element, RecordType):  # the IR knows only the size of a record
+        actual = replace(actual, element=RecordType(actual.element.size, 1))
+    return _is_special_case(actual, declared)
+
+
+def refuse_mixed_devices(names: Sequence[str], arrays: Sequence[ArrayInfo]) -> NoReturn:
+    places = ", ".join(f"`{n}` is on {a.device}" for n, a in zip(names, arrays, strict=True))
+    gpu = next(array.device for array in arrays if array.device != CPU)
+    raise LaunchError(
+        f"a launch runs where its arrays live, but {places}\n"
+        f'help: nothing is copied implicitly; move an array with `fp.asarray(a, device="{gpu}")`'
+    )
+
+
+def number_slots(n: int, type: ScalarType) -> str:
+    if type.kind == "c":
+        return f"v{n}.real, v{n}.imag"
+    return f"v{n}.view('u2')" if type.kind == "f" and type.size == 2 else f"v{n}"
+
+
+def scope_for(interface: Interface, *, exact: bool) -> dict[str, Any]:
+    """What `read_lines` refer to."""
+    scope: dict[str, Any] = {
+        **steps.NAMES,
+        "array": describe_if_supported,
+        "Described": Described,
+        "is_declared": _is_declared,
+        "number": _number,
+        "fits": ArrayType.__eq__ if exact else _is_special_case,
+        "is_unsupported": _is_unsupported,
+        "mixed": refuse_mixed_devices,
+        "reads": interface.reads,
+        "value_key": value_key,
+    }
+    for read in interface.reads:
+        scope |= {f"k{read.index}": read.key, f"e{read.index}": read.expected}
+    return scope
+
+
+def read_lines(
+    interface: Interface,
+    otherwise: str,
+    checks: Mapping[int, Sequence[str]] | None = None,
+    argument: str = steps.SOURCE[Step.ARGUMENT],
+    found: Container[int] = (),
+) -> list[str]:
+    """Source that makes each read `n` into `v{n}`, and checks it as usual or by its `checks`."""
+    lines: list[str] = []
+    for read in interface.reads:
+        if read.step is Step.ORIGINAL:  # or every `range` and `np.sin` would slow a launch
+            continue
+        n, step = read.index, steps.SOURCE[read.step]
+        if n in found:
+            step = f"found[{n}]"
+        elif read.step is Step.ARGUMENT:
+            step = argument.replace("{position}", f"{read.key:d}")
+        elif read.step is Step.ATTRIBUTE and interface.reads[read.parent or 0].step is Step.KERNEL:
+            step = _OF_A_FUNCTION.get(read.key, step)
+        lines.append(f"v{n} = " + step.format(key=f"k{n}", parent=f"v{read.parent}"))
+        if checks and n in checks:
+            lines += [line.format(n=n) for line in checks[n]]
+        elif read.check is not Check.NOTHING:
+            alias = read.expected if read.check is Check.ALIAS else None
+            is_array = read.check is Check.DECLARED and isinstance(read.expected, ArrayType)
+            template = _DECLARED_ARRAY if is_array else _MISMATCHES[read.check]
+            lines.append(f"if {template}: {otherwise}".format(n=n, expected=alias))
+    return lines
+
+
+def arrays_read(
+    interface: Interface, function: FunctionType, arguments: Any, device: str | None
+) -> dict[int, Any] | None:
+    """The array that each read finds. None if the code no longer applies, on that device."""
+    arrays = [read.index for read in interface.reads if isinstance(read.expected, ArrayType)]
+    lines = ["def read(kernel, arguments, keywords, device):", *read_lines(interface, "return")]
+    lines += [f"if a{n}[1] != device: return" for n in arrays]
+    lines.append(f"return {{{', '.join(f'{n}: v{n}' for n in arrays)}}}")
+    read = _define(lines, "read", scope_for(interface, exact=False))
+    return read(function, arguments, {}, device)
+
+
+def _define(lines: Sequence[str], name: str, scope: dict[str, Any]) -> Any:
+    exec(compile("\n    ".join(lines), "<fencepost launch guard>", "exec"), scope)
+    return scope.pop(name)  # with no cycle, what it holds is freed as soon as it is dropped
+
+
+def make_guard(
+    interface: Interface,
+    parameters: Sequence[tuple[str, ParameterType]],
+    *,
+    exact: bool,
+    found: Mapping[int, Any] = {},
+) -> Guard:
+    """Unless `exact`, an array may be more special than the code needs: contiguous, or writable.
+
+    A read that is in `found` gives that object, and does not look at the host again.
+    """
+    scope = scope_for(interface, exact=exact)
+    scope["found"] = found
+    lines = ["def guard(kernel, arguments, keywords):"]
+    lines += read_lines(interface, "return reads[{n}]", found=found)
+    supplied = [(name, interface.parameters[name], type) for name, type in parameters]
+    arrays = {name: f"a{n}" for name, n, type in supplied if not isinstance(type, ScalarType)}
+    scope["names"] = list(arrays)
+    devices = [f"{array}[1]" for array in arrays.values()]
+    if len(devices) > 1:
+        lines.append(
+            f"if not ({' is '.join(devices)}): mixed(names, [{', '.join(arrays.values())}])"
+        )
+    slots = "".join(
+        f"{number_slots(n, type) if isinstance(type, ScalarType) else f'*a{n}[2]'}, "
+        for _, n, type in supplied
+    )
+    owners = "".join(f"{array}[3], " for array in arrays.values())
+    lines.append(f"return {devices[0] if devices else None}, ({slots}), ({owners})")
+    return _define(lines, "guard", scope)

@@ -1,0 +1,1 @@
+"""Diagnostics: their codes, their text and how they are shown."""

@@ -1,0 +1,134 @@
+"""Targets as data. Passes ask a target what it can do, never what it is called."""
+
+from dataclasses import dataclass
+
+from ..errors import refusal
+from ..messages.diagnostics import listing, suggestion
+from .atomic_support import AMD_ATOMICS, CPU_ATOMICS, AtomicSupport, ptx_atomics
+from .geometry import WARP_SIZE
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """Something to compile for. The CPU takes a GPU's limits, so that kernels stay portable."""
+
+    name: str
+    family: str
+    """Which back end lowers for it."""
+    atomics: AtomicSupport
+    capability: int = 0
+    """An NVIDIA GPU's compute capability times ten, or a CPU model's level of x86-64."""
+    isa_version: int = 0
+    """The lowest PTX version that knows this target, times ten."""
+    assembly: str = ""
+    """The language of its inline assembly, if it takes any."""
+    vector_bytes: int = 0
+    """The widest access of one thread. It is 0 where vectors run across the steps of a loop."""
+    warp_size: int = WARP_SIZE
+    can_launch: bool = True
+    """If not, its code is for another program to load."""
+    can_trace: bool = False
+    """Whether the race checker can run its code."""
+    has_tensor_cores: bool = False
+    has_async_copies: bool = False
+    has_grid_barrier: bool = True
+    max_shared_bytes: int = 48 * 1024
+    max_local_bytes: int = 256 * 1024
+    max_parameter_bytes: int = 4096
+
+
+_FIRST_PTX_VERSION = {
+    50: 40,
+    52: 41,
+    53: 42,
+    60: 50,
+    61: 50,
+    62: 50,
+    70: 60,
+    72: 61,
+    75: 63,
+    80: 70,
+    86: 71,
+    87: 74,
+    88: 90,
+    89: 78,
+    90: 78,
+    100: 86,
+    101: 86,
+    103: 88,
+    110: 90,
+    120: 87,
+    121: 88,
+}
+
+_AMD_MODELS = {
+    64: "gfx900 gfx906 gfx908 gfx90a gfx942 gfx950",
+    32: "gfx1030 gfx1031 gfx1032 gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1200 gfx1201",
+}
+"""By the lanes in a wave."""
+
+_X86_MODELS = {
+    2: "x86-64-v2 nehalem westmere sandybridge ivybridge",
+    3: "x86-64-v3 haswell broadwell skylake alderlake raptorlake meteorlake arrowlake sierraforest "
+    "znver1 znver2 znver3",
+    4: "x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-client icelake-server tigerlake "
+    "rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
+}
+"""LLVM's names, by level."""
+
+CPU_TARGET = Target("cpu", "cpu", CPU_ATOMICS, can_trace=True)
+_NVIDIA = [
+    Target(
+        f"sm_{capability}",
+        "nvptx",
+        ptx_atomics(capability),
+        capability,
+        version,
+        "ptx",
+        vector_bytes=16,
+        has_tensor_cores=capability >= 80,
+        has_async_copies=capability >= 80,
+        has_grid_barrier=capability >= 60,
+    )
+    for capability, version in _FIRST_PTX_VERSION.items()
+]
+_AMD = [
+    Target(
+        model,
+        "amdgcn",
+        AMD_ATOMICS,
+        vector_bytes=16,
+        warp_size=lanes,
+        can_launch=False,
+        max_local_bytes=48 * 1024,  # LLVM exits if a call chain's frames pass 128 KiB
+    )
+    for lanes, models in _AMD_MODELS.items()
+    for model in models.split()
+]
+_CPU_MODELS = [
+    Target(f"cpu:{model}", "cpu", CPU_ATOMICS, level)
+    for level, models in _X86_MODELS.items()
+    for model in models.split()
+]
+TARGETS = {target.name: target for target in (CPU_TARGET, *_NVIDIA, *_AMD, *_CPU_MODELS)}
+
+
+def find_target(name: str) -> Target:
+    """The target called `name`."""
+    if name in TARGETS:
+        return TARGETS[name]
+    is_model = str(name).startswith("cpu:") or f"cpu:{name}" in TARGETS
+    shown = _CPU_MODELS if is_model else [CPU_TARGET, *_NVIDIA, *_AMD]
+    names = [target.name for target in shown]
+    raise refusal(
+        "E0501",
+        f"there is no target `{name}`",
+        suggestion(f"cpu:{name}" if f"cpu:{name}" in TARGETS else str(name), names)
+        or 'name a GPU, such as "sm_90" or "gfx90a", or "cpu"',
+        f"the {'CPU models' if is_model else 'targets'} are {listing(names, 'and')}",
+    )
+
+
+def nvidia_target(capability: int) -> Target | None:
+    """The newest target whose PTX runs on a GPU of this compute capability."""
+    return next((t for t in reversed(_NVIDIA) if t.capability <= capability), None)

@@ -1,0 +1,137 @@
+"""The description of an array argument, whoever owns its memory."""
+
+from __future__ import annotations
+
+import functools
+import math
+import struct
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import hooks, limits
+from .dtypes import UnsupportedDtypeError, element_type
+from .value_types import ArrayType, ElementType, alignment_of
+
+CPU = "cpu"
+_INTERFACE = "__cuda_array_interface__"
+
+
+class ArrayInfo(NamedTuple):
+    """An array as a launch sees it. Equal types are usually identical, and devices always."""
+
+    type: ArrayType
+    device: str
+    words: tuple[int, ...]
+    """The address, then the extents, then the strides in bytes."""
+    owner: Any = None
+    """What keeps the memory alive, and tells the runtime which streams use it."""
+
+    @property
+    def address(self) -> int:
+        return self.words[0]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.words[1 : 1 + len(self.words) // 2]
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return self.words[1 + len(self.words) // 2 :]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def packed(self) -> bytes:
+        """The words, as a kernel takes them."""
+        return struct.pack("Q" + "q" * (len(self.words) - 1), *self.words)
+
+    def restrided(self, shape: tuple[int, ...], strides: tuple[int, ...]) -> ArrayInfo:
+        """A view that starts at the same element."""
+        type, device, (address, *_), owner = self
+        type = _type_at(address & 15, shape, strides, type.element, type.readonly)
+        return ArrayInfo(type, device, (address, *shape, *strides), owner)
+
+
+class Described:
+    """An array that keeps its own description."""
+
+    __slots__ = ("_info",)
+
+    def __init__(self, info: ArrayInfo) -> None:
+        self._info = info
+
+
+@functools.lru_cache(maxsize=1024)
+def _array_type(
+    element: ElementType, ndim: int, unit_axis: int | None, alignment: int, readonly: bool
+) -> ArrayType:
+    return ArrayType(element, (None,) * ndim, unit_axis, alignment, readonly)
+
+
+def describe_memory(
+    address: int,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    dtype: np.dtype[Any],
+    readonly: bool,
+    device: str,
+    owner: object,
+) -> ArrayInfo:
+    """Describes strided memory. Raises `UnsupportedDtypeError` if no kernel could read it."""
+    type = _type_at(address & 15, tuple(shape), tuple(strides), element_type(dtype), readonly)
+    return ArrayInfo(type, sys.intern(device), (address, *shape, *strides), owner)
+
+
+@functools.lru_cache(maxsize=1024)
+def _type_at(
+    address: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    element: ElementType,
+    readonly: bool,
+) -> ArrayType:
+    if max(shape, default=0) > limits.EXTENT or math.prod(shape) * element.size >= 2**63:
+        raise UnsupportedDtypeError(
+            f"an array of shape {shape} is too large",
+            "a kernel takes at most 2**62 elements along an axis, and fewer than 2**63 bytes",
+        )
+    # The stride of an axis with at most one element is never used, so it may be called anything.
+    empty = 0 in shape
+    used = [None if empty or n == 1 else stride for n, stride in zip(shape, strides, strict=True)]
+    unit_axis = None
+    if used and used[-1] in (None, element.size):
+        unit_axis = len(used) - 1
+    elif element.size in used:
+        unit_axis = used.index(element.size)
+    alignment = alignment_of(0 if empty else address, *filter(None, used), most=element.alignment)
+    return _array_type(element, len(used), unit_axis, alignment, readonly)
+
+
+def describe(value: object) -> ArrayInfo | None:
+    """Describes `value` if it is an array."""
+    if isinstance(value, Described):
+        return value._info  # pyright: ignore[reportPrivateUsage]
+    kind = type(value)
+    if isinstance(value, np.ndarray):
+        array: Any = value  # pyright: ignore[reportUnknownVariableType]
+        if hasattr(kind, "mask"):  # a masked array's elements are not just its data
+            return None
+        layout = array.ctypes.data, array.shape, array.strides, array.dtype
+        return describe_memory(*layout, not array.flags.writeable, CPU, array)
+    if hasattr(kind, "__dlpack__") or hasattr(kind, _INTERFACE):
+        return hooks.describe_foreign(value)
+    has_own = not isinstance(value, type) and _INTERFACE in getattr(value, "__dict__", ())
+    return hooks.describe_foreign(value) if has_own else None
+
+
+def describe_if_supported(value: object) -> ArrayInfo | None:
+    """Describes `value` if it is an array that a kernel could read."""
+    try:
+        return describe(value)
+    except UnsupportedDtypeError:
+        return None

@@ -1,0 +1,1 @@
+"""Prints IR, parses it back and verifies it."""

@@ -1,0 +1,188 @@
+"""Checks a whole module: xDSL's own rules, and those that it leaves out."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import AnyFloat, ModuleOp
+from xdsl.ir import Block, ErasedSSAValue, Operation, SSAValue
+from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator
+from xdsl.utils.hints import isa
+
+from ...core.errors import CompileError
+from ...core.messages.diagnostics import suggestion
+from ...core.types.value_types import ArrayType, Space
+from .. import module as header
+from ..attributes import ir_type
+from ..call_graph import ops_in
+from ..ops.atomics import AtomicUpdateOp
+from ..ops.control import ExitOp
+from ..ops.functions import ArgumentOp, CallOp, FuncOp, ReturnOp
+from ..ops.over import OverOp
+
+
+class Fault(NamedTuple):
+    """What is wrong with an op. For a module, `attribute` is the one at fault."""
+
+    op: Operation
+    message: str
+    attribute: str = ""
+
+
+def is_kernel(module: ModuleOp) -> bool:
+    """Whether the module claims to be one of ours; `fencepost opt` also takes others."""
+    return header.VERSION in module.attributes or any(isinstance(o, FuncOp) for o in module.ops)
+
+
+def find_fault(module: ModuleOp) -> Fault | None:
+    """The first fault. Each check may rely on those before it."""
+    for check in (_structure, _ops, *((_header, _functions) if is_kernel(module) else ())):
+        if fault := next(check(module), None):
+            return fault
+    return None
+
+
+def _structure(module: ModuleOp) -> Iterator[Fault]:
+    """xDSL accepts a use that comes before its definition, or that lies outside its region."""
+    defined: dict[SSAValue, Operation] = {}
+
+    def visit(owner: Operation, scope: Operation) -> Iterator[Fault]:
+        scope = owner if owner.has_trait(IsolatedFromAbove) else scope
+        for region in owner.regions:
+            known = len(defined)
+            for block in region.blocks if len(region.blocks) > 1 else ():
+                # Dominance among blocks is LLVM's to check.
+                defined.update(dict.fromkeys(_values(block), scope))
+            for block in region.blocks:
+                defined.update(dict.fromkeys(block.args, scope))
+                last = block.last_op
+                if not (owner.has_trait(NoTerminator) or (last and last.has_trait(IsTerminator))):
+                    message = f"a region of `{owner.name}` does not end in a terminator"
+                    yield Fault(last or owner, message)
+                for op in block.ops:
+                    for value in op.operands:
+                        if defined.get(value) is not scope:
+                            yield Fault(op, f"`{op.name}` uses a value {_why_unknown(value)}")
+                    if op.regions:
+                        yield from visit(op, scope)
+                    defined.update(dict.fromkeys(op.results, scope))
+            while len(defined) > known:
+                defined.popitem()
+
+    return visit(module, module)
+
+
+def _values(block: Block) -> list[SSAValue]:
+    return [*block.args, *(result for op in block.ops for result in op.results)]
+
+
+def _why_unknown(value: SSAValue) -> str:
+    if isinstance(value, ErasedSSAValue):
+        return "whose op was erased"
+    if value.owner.parent is None:
+        return "whose op is not in the module: it was removed, or never inserted"
+    return "that is not defined before it, in its own region or one around that"
+
+
+def _ops(module: ModuleOp) -> Iterator[Fault]:
+    for op in [module, *(op for block in module.body.blocks for op in ops_in(block))]:
+        try:
+            op.verify(verify_nested_ops=False)
+            if isinstance(op, arith.ExtFOp | arith.TruncFOp):
+                _check_widths(op)
+        except RecursionError:
+            raise
+        except Exception as error:  # a verifier may take for granted what another one checks
+            yield Fault(op, f"`{op.name}` is malformed: {' '.join(str(error).split())[:400]}")
+
+
+def _check_widths(op: arith.ExtFOp | arith.TruncFOp) -> None:
+    """xDSL does so only for integers."""
+    given, result, widens = op.input.type, op.result.type, isinstance(op, arith.ExtFOp)
+    if isa(given, AnyFloat) and isa(result, AnyFloat):
+        narrow, wide = (given, result) if widens else (result, given)
+        if narrow.bitwidth >= wide.bitwidth:
+            raise ValueError(f"{result} is not {'wider' if widens else 'narrower'} than {given}")
+
+
+def _header(module: ModuleOp) -> Iterator[Fault]:
+    for name in module.attributes:
+        if name.startswith("kernel.") and name not in header.MEANINGS:
+            hint = suggestion(name, header.MEANINGS) or "remove it"
+            yield Fault(module, f"there is no attribute `{name}`: {hint}", name)
+    if header.VERSION not in module.attributes:
+        yield Fault(module, f"the module has no `{header.VERSION} = {header.FORMAT_VERSION}`")
+    for name, read in (
+        (header.TARGET, header.target_of),
+        (header.OPTIONS, header.options_of),
+        (header.OVER, header.rank_of),
+        (header.WALK, header.walk_of),
+        (header.PARAMETERS, _check_parameters),
+        (header.SIGNATURE, header.signature_of),
+        (header.SOURCES, header.sources_of),
+        *((name, None) for name in (header.BY_KEYWORD, header.ADDED, header.CONSTANTS)),
+    ):
+        try:
+            read(module) if read else header.texts_of(module, name)
+        except CompileError as error:
+            yield Fault(
+                module, f"{error.diagnostics[0].message}: {error.diagnostics[0].help}", name
+            )
+        except (ValueError, TypeError) as error:
+            yield Fault(module, f"`{name}` is malformed: {error}", name)
+
+
+def _check_parameters(module: ModuleOp) -> None:
+    parameters = header.layout_of(module).parameters
+    for name, count in Counter(parameter.name for parameter in parameters).items():
+        if count > 1:
+            raise ValueError(f"it has `{name}` twice")
+    for parameter in parameters:
+        type = parameter.type
+        if isinstance(type, ArrayType) and (type.space is not Space.GLOBAL or any(type.shape)):
+            raise ValueError(f"`{type}` is not the type of an argument")
+
+
+def _functions(module: ModuleOp) -> Iterator[Fault]:
+    if header.is_lowered(module):
+        return
+    functions = {op.sym_name.data: op for op in module.ops if isinstance(op, FuncOp)}
+    entries = [function for function in functions.values() if function.entry]
+    if len(entries) != 1:
+        message = f"a module needs one `kernel.func entry`, and this has {len(entries)}"
+        yield Fault(entries[1] if entries else module, message)
+    declared = {p.name: ir_type(p.type) for p in header.layout_of(module).parameters}
+    direct = list(entries[0].body.block.arg_types)
+    if direct != list(declared.values())[: len(direct)]:
+        yield Fault(entries[0], f"the kernel's arguments differ from `{header.PARAMETERS}`")
+    for op in ops_in(module.body.block):
+        if isinstance(op, FuncOp) and op.parent_op() is not module:
+            yield Fault(op, "a function cannot be inside another op")
+        elif isinstance(op, ArgumentOp) and declared.get(op.parameter_name) != op.result.type:
+            message = f"`{header.PARAMETERS}` has no `{op.parameter_name}` of type {op.result.type}"
+            yield Fault(op, message)
+        elif isinstance(op, OverOp) and not 0 <= op.axis.value.data < (header.rank_of(module) or 0):
+            yield Fault(op, f"`{header.OVER}` gives the shape no such axis")
+        elif isinstance(op, CallOp):
+            yield from _call(op, functions)
+        elif isinstance(op, AtomicUpdateOp):
+            for inner in ops_in(op.body.block):
+                target = inner.target() if isinstance(inner, ExitOp) else inner
+                if isinstance(inner, ReturnOp) or not (target and op.is_ancestor(target)):
+                    yield Fault(inner, f"`{inner.name}` cannot leave the body of an atomic update")
+
+
+def _call(op: CallOp, functions: dict[str, FuncOp]) -> Iterator[Fault]:
+    name = op.callee_name
+    callee = functions.get(name)
+    if callee is None:
+        hint = suggestion(name, functions)
+        yield Fault(op, f"there is no function `{name}`" + (f": {hint}" if hint else ""))
+    elif callee.entry:
+        yield Fault(op, "the kernel itself cannot be called")
+    elif (tuple(op.operand_types), tuple(op.result_types)) != (
+        callee.function_type.inputs.data,
+        callee.outputs,
+    ):
+        yield Fault(op, f"this call does not fit `{name}`, whose type is {callee.function_type}")

@@ -1,0 +1,1 @@
+"""The ops of the kernel dialect, one file for each family."""

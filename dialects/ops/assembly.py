@@ -1,0 +1,59 @@
+"""Inline assembly."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import ClassVar
+
+from xdsl.dialects.builtin import StringAttr, UnitAttr, bf16, f16, f32, f64, i1, i16, i32, i64
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, var_operand_def, var_result_def
+
+from ..attributes import KernelArrayType
+from ..io.syntax import KernelOp, require
+
+PLACEHOLDER = re.compile(r"%(%|[0-9]+)")
+REGISTER_TYPES = (i1, i16, i32, i64, f16, bf16, f32, f64)
+
+
+@irdl_op_definition
+class AsmOp(KernelOp):
+    """Instructions in the target's assembly language.
+
+    As in CUDA C++, `%0`, `%1` and so on are the results and then the arguments, and `%%` is `%`.
+    An array stands for its address. Unless the op is `pure`, it may read and write any memory.
+    """
+
+    name = "kernel.asm"
+    SYNTAX: ClassVar[str] = "?pure $code(%arguments)"
+
+    code = prop_def(StringAttr)
+    pure = opt_prop_def(UnitAttr)
+    arguments = var_operand_def()
+    outputs = var_result_def()
+
+    def __init__(
+        self,
+        code: str,
+        arguments: Sequence[SSAValue] = (),
+        results: Sequence[Attribute] = (),
+        *,
+        pure: bool = False,
+    ) -> None:
+        self._fill(arguments, results, code=StringAttr(code), pure=pure)
+
+    @property
+    def text(self) -> str:
+        """The assembly."""
+        return self.code.data
+
+    def verify_(self) -> None:
+        numbers = [t for t in self.operand_types if not isinstance(t, KernelArrayType)]
+        for type in (*numbers, *self.result_types):
+            require(type in REGISTER_TYPES, f"no register holds a value of type {type}")
+        require(self.text.isascii() and "\0" not in self.text, "the code must be ASCII text")
+        count = len(self.operands) + len(self.results)
+        for number in PLACEHOLDER.findall(self.text):
+            known = number == "%" or (len(number) < 5 and int(number) < count)
+            require(known, f"there is no %{number}: the results and arguments number {count}")

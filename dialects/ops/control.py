@@ -1,0 +1,376 @@
+"""Structured control flow with early exits.
+
+None of these ops has an effect trait. Stock passes then leave them alone; with one, they would
+delete an `if` that holds only a `break`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import ClassVar, Self
+
+from xdsl.dialects.builtin import StringAttr, UnitAttr, i1, i64
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import IsTerminator, Pure
+
+from ..io.syntax import KernelOp, parse_tail, parse_value, print_tail, require
+
+_LOOP_FLAGS = ("ascending", "no_overflow", "settled")
+
+
+def _ancestors(op: Operation) -> Iterator[Operation]:
+    parent = op.parent_op()
+    while parent is not None:
+        yield parent
+        parent = parent.parent_op()
+
+
+def print_body(printer: Printer, region: Region) -> None:
+    """Prints a region whose arguments the op has already shown."""
+    printer.print_string(" ")
+    printer.print_region(region, print_entry_block_args=False)
+
+
+def _print_carried(printer: Printer, names: Sequence[SSAValue], values: Sequence[SSAValue]) -> None:
+    def print_one(pair: tuple[SSAValue, SSAValue]) -> None:
+        printer.print_ssa_value(pair[0])
+        printer.print_string(" = ")
+        printer.print_ssa_value(pair[1])
+
+    if values:
+        printer.print_string(" carry")
+        with printer.in_parens():
+            printer.print_list(zip(names, values, strict=False), print_one)
+
+
+def _parse_binding(parser: Parser) -> tuple[Parser.Argument, SSAValue]:
+    name = parser.parse_argument(expect_type=False)
+    parser.parse_punctuation("=")
+    value = parse_value(parser)
+    return name.resolve(value.type), value
+
+
+def _parse_carried(parser: Parser) -> list[tuple[Parser.Argument, SSAValue]]:
+    if not parser.parse_optional_keyword("carry"):
+        return []
+    return parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: _parse_binding(parser))
+
+
+@irdl_op_definition
+class IfOp(KernelOp):
+    """Runs one of two regions. A region that ends in `kernel.yield` gives the results."""
+
+    name = "kernel.if"
+    SYNTAX: ClassVar[str] = "%condition {...} else {...}"
+
+    condition = operand_def(i1)
+    outputs = var_result_def()
+    then_region = region_def("single_block")
+    else_region = region_def("single_block")
+
+    def __init__(
+        self, condition: SSAValue, then: Block, otherwise: Block, results: Sequence[Attribute] = ()
+    ) -> None:
+        self._fill([condition], results, [Region(then), Region(otherwise)])
+
+    def verify_(self) -> None:
+        require(not any(r.block.args for r in self.regions), "the regions take no arguments")
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_ssa_value(self.condition)
+        print_tail(printer, self)
+        print_body(printer, self.then_region)
+        first = self.else_region.block.first_op
+        if not isinstance(first, YieldOp) or first.operands or first.attributes:
+            printer.print_string(" else")
+            print_body(printer, self.else_region)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        condition = parse_value(parser)
+        results, attributes = parse_tail(parser)
+        then = parser.parse_region()
+        has_else = parser.parse_optional_keyword("else")
+        otherwise = parser.parse_region() if has_else else Region(Block([YieldOp()]))
+        return cls.create(
+            operands=[condition],
+            result_types=results,
+            attributes=attributes,
+            regions=[then, otherwise],
+        )
+
+
+@irdl_op_definition
+class ForOp(KernelOp):
+    """Python's `for i in range(start, stop, step)`; the step is never zero.
+
+    The results are the carried values, at the end or at a `kernel.break`. `no_overflow` promises
+    that `i + step` always fits in 64 bits, and `ascending` that the step is positive. A `settled`
+    loop is one that `batch-loads` leaves alone.
+    """
+
+    name = "kernel.for"
+    SYNTAX: ClassVar[str] = (
+        "%i = %start to %stop step %step ?ascending ?no_overflow ?settled "
+        "carry(%x = %initial) {...}"
+    )
+
+    start = operand_def(i64)
+    stop = operand_def(i64)
+    step = operand_def(i64)
+    initial = var_operand_def()
+    outputs = var_result_def()
+    ascending = opt_prop_def(UnitAttr)
+    no_overflow = opt_prop_def(UnitAttr)
+    settled = opt_prop_def(UnitAttr)
+    body = region_def("single_block")
+
+    def __init__(
+        self,
+        start: SSAValue,
+        stop: SSAValue,
+        step: SSAValue,
+        initial: Sequence[SSAValue],
+        body: Block,
+    ) -> None:
+        self._fill([start, stop, step, *initial], [v.type for v in initial], [Region(body)])
+
+    def verify_(self) -> None:
+        carried = tuple(self.initial.types)
+        require(tuple(self.result_types) == carried, "the results must be the carried values")
+        require(
+            tuple(self.body.block.arg_types) == (i64, *carried),
+            "the body takes the index and the carried values",
+        )
+
+    def print(self, printer: Printer) -> None:
+        index, *carried = self.body.block.args
+        for word, value in zip(("", " =", " to", " step"), (index, *self.operands), strict=False):
+            printer.print_string(f"{word} ")
+            printer.print_ssa_value(value)
+        for flag in _LOOP_FLAGS:
+            printer.print_string(f" {flag}" * (flag in self.properties))
+        _print_carried(printer, carried, self.initial)
+        print_tail(printer, self)
+        print_body(printer, self.body)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        index, start = _parse_binding(parser)
+        parser.parse_keyword("to")
+        stop = parse_value(parser)
+        parser.parse_keyword("step")
+        step = parse_value(parser)
+        flags = [f for f in _LOOP_FLAGS if parser.parse_optional_keyword(f)]
+        carried = _parse_carried(parser)
+        results, attributes = parse_tail(parser)
+        return cls.create(
+            operands=[start, stop, step, *(value for _, value in carried)],
+            result_types=results,
+            properties=dict.fromkeys(flags, UnitAttr()),
+            attributes=attributes,
+            regions=[parser.parse_region([index, *(name for name, _ in carried)])],
+        )
+
+
+@irdl_op_definition
+class LoopOp(KernelOp):
+    """Python's `while True`. A `kernel.break` gives the results.
+
+    A `retry` loop repeats only because another thread got on, so it never waits for one.
+    """
+
+    name = "kernel.loop"
+    SYNTAX: ClassVar[str] = "?retry carry(%x = %initial) {...}"
+
+    initial = var_operand_def()
+    outputs = var_result_def()
+    retry = opt_prop_def(UnitAttr)
+    body = region_def("single_block")
+
+    def __init__(
+        self,
+        initial: Sequence[SSAValue],
+        body: Block,
+        results: Sequence[Attribute] = (),
+        *,
+        retry: bool = False,
+    ) -> None:
+        self._fill(initial, results, [Region(body)], retry=retry)
+
+    def verify_(self) -> None:
+        require(
+            tuple(self.body.block.arg_types) == tuple(self.operand_types),
+            "the body takes the carried values",
+        )
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" retry" * bool(self.retry))
+        _print_carried(printer, self.body.block.args, self.initial)
+        print_tail(printer, self)
+        print_body(printer, self.body)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        retry = parser.parse_optional_keyword("retry")
+        carried = _parse_carried(parser)
+        results, attributes = parse_tail(parser)
+        return cls.create(
+            operands=[value for _, value in carried],
+            result_types=results,
+            properties={"retry": UnitAttr()} if retry else {},
+            attributes=attributes,
+            regions=[parser.parse_region([name for name, _ in carried])],
+        )
+
+
+@irdl_op_definition
+class BlockOp(KernelOp):
+    """Runs its body once. A `kernel.leave` with its label ends it, from any depth."""
+
+    name = "kernel.block"
+    SYNTAX: ClassVar[str] = "$label {...}"
+
+    label = prop_def(StringAttr)
+    outputs = var_result_def()
+    body = region_def("single_block")
+
+    def __init__(self, label: str, body: Block, results: Sequence[Attribute] = ()) -> None:
+        self._fill((), results, [Region(body)], label=StringAttr(label))
+
+    def verify_(self) -> None:
+        require(not self.body.block.args, "the body takes no arguments")
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_attribute(self.label)
+        print_tail(printer, self)
+        print_body(printer, self.body)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        label = StringAttr(parser.parse_str_literal())
+        results, attributes = parse_tail(parser)
+        return cls.create(
+            result_types=results,
+            properties={"label": label},
+            attributes=attributes,
+            regions=[parser.parse_region()],
+        )
+
+
+class ExitOp(KernelOp):
+    """A terminator that hands values to an op around it."""
+
+    SYNTAX: ClassVar[str] = "%values"
+
+    values = var_operand_def()
+
+    traits = traits_def(IsTerminator())
+
+    def __init__(self, values: Sequence[SSAValue] = ()) -> None:
+        self._fill(values)
+
+    def target(self) -> Operation | None:
+        """The op that receives the values."""
+        return next((op for op in _ancestors(self) if isinstance(op, ForOp | LoopOp)), None)
+
+    def _expected_types(self, target: Operation) -> Sequence[Attribute]:
+        return target.result_types
+
+    def verify_(self) -> None:
+        target = self.target()
+        require(target, "there is nothing around it to hand its values to")
+        require(
+            target and tuple(self._expected_types(target)) == tuple(self.operand_types),
+            f"the values differ from those that `{target and target.name}` expects",
+        )
+
+
+@irdl_op_definition
+class YieldOp(ExitOp):
+    """Ends a region, and gives the op that holds the region its values."""
+
+    name = "kernel.yield"
+
+    def target(self) -> Operation | None:
+        """The op whose region it ends."""
+        parent = self.parent_op()
+        yields = parent and parent.name in (IfOp.name, "kernel.atomic.update")
+        return parent if yields else None
+
+
+@irdl_op_definition
+class BreakOp(ExitOp):
+    """Ends the nearest loop."""
+
+    name = "kernel.break"
+
+
+@irdl_op_definition
+class ContinueOp(ExitOp):
+    """Starts the next iteration of the nearest loop, with new carried values."""
+
+    name = "kernel.continue"
+
+    def _expected_types(self, target: Operation) -> Sequence[Attribute]:
+        assert isinstance(target, ForOp | LoopOp)
+        return target.initial.types
+
+
+@irdl_op_definition
+class LeaveOp(ExitOp):
+    """Ends the nearest `kernel.block` that has its label."""
+
+    name = "kernel.leave"
+    SYNTAX: ClassVar[str] = "$label %values"
+
+    label = prop_def(StringAttr)
+
+    def __init__(self, label: str, values: Sequence[SSAValue] = ()) -> None:
+        self._fill(values, label=StringAttr(label))
+
+    def target(self) -> Operation | None:
+        """The block that has its label."""
+        blocks = (op for op in _ancestors(self) if isinstance(op, BlockOp))
+        return next((block for block in blocks if block.label == self.label), None)
+
+
+@irdl_op_definition
+class UnreachableOp(KernelOp):
+    """Ends a region after an op that never finishes normally."""
+
+    name = "kernel.unreachable"
+
+    traits = traits_def(IsTerminator())
+
+    def __init__(self) -> None:
+        self._fill()
+
+
+@irdl_op_definition
+class UndefinedOp(KernelOp):
+    """A value that is never read: a variable's, before a loop's first iteration assigns it."""
+
+    name = "kernel.undefined"
+
+    result = result_def()
+
+    traits = traits_def(Pure())
+
+    def __init__(self, type: Attribute) -> None:
+        self._fill(results=[type])

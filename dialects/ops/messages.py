@@ -1,0 +1,146 @@
+"""Exceptions and printing. A template's holes name their types: `"x is {float32:.3f}"`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar, cast
+
+from xdsl.dialects.builtin import ArrayAttr, StringAttr, i1
+from xdsl.ir import Operation, SSAValue
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, traits_def, var_operand_def
+from xdsl.traits import IsTerminator, MemoryWriteEffect
+from xdsl.utils.exceptions import VerifyException
+
+from ...core import limits
+from ...core.abi.templates import hole_types, word_count
+from ..attributes import ir_type, text_attribute, text_of
+from ..io.syntax import KernelOp, require
+from .arrays import IndexOp
+
+
+def _name(exception: str | type[BaseException]) -> StringAttr:
+    if isinstance(cast(object, exception), BaseException):
+        raise TypeError('give the exception\'s class, and its message apart: `ValueError, "text"`')
+    if not isinstance(exception, str):
+        exception = f"{exception.__module__}.{exception.__qualname__}".removeprefix("builtins.")
+    return text_attribute(exception)
+
+
+def _texts(templates: Sequence[str]) -> ArrayAttr[StringAttr]:
+    templates = [templates] if isinstance(templates, str) else templates
+    return ArrayAttr([text_attribute(template) for template in templates])
+
+
+class MessageOp(KernelOp):
+    """An op that sends the host templates, and the values for their holes."""
+
+    message = prop_def(ArrayAttr[StringAttr])
+    values = var_operand_def()
+
+    @property
+    def templates(self) -> tuple[str, ...]:
+        """The texts, with their holes."""
+        return tuple(map(text_of, self.message))
+
+    def verify_(self) -> None:
+        try:
+            expected = [ir_type(type) for type in hole_types(self.templates)]
+        except (ValueError, TypeError) as error:
+            raise VerifyException(f"bad template: {error}") from None
+        if list(self.values.types) != expected:
+            wanted, given = (", ".join(map(str, each)) for each in (expected, self.values.types))
+            raise VerifyException(f"the holes take ({wanted}), and the values are ({given})")
+        require(word_count(self.templates) <= limits.MESSAGE_WORDS, "there are too many values")
+
+
+class ExceptionOp(MessageOp):
+    """An op that can abandon the launch with `exception(*message)`; `help` becomes a note."""
+
+    exception = prop_def(StringAttr)
+    help = prop_def(StringAttr)
+
+
+@irdl_op_definition
+class RaiseOp(ExceptionOp):
+    """Raises an exception.
+
+    `exception` is a class or its name. If that is not imported where the kernel is launched, a
+    `RuntimeError` stands in. `templates` give its arguments, and a single string will do. Each hole
+    in one takes the next of `values`, and names its type: `"x is {float32:.3f}"`, `"{int}"`.
+    """
+
+    name = "kernel.raise"
+    SYNTAX: ClassVar[str] = "$exception $message(%values) help $help"
+
+    traits = traits_def(IsTerminator())
+
+    def __init__(
+        self,
+        exception: str | type[BaseException],
+        templates: Sequence[str] = (),
+        values: Sequence[SSAValue] = (),
+        help: str = "",
+    ) -> None:
+        self._fill(
+            values,
+            exception=_name(exception),
+            message=_texts(templates),
+            help=text_attribute(help),
+        )
+
+
+@irdl_op_definition
+class CheckOp(ExceptionOp):
+    """Raises an exception, as `kernel.raise` does, unless the condition holds."""
+
+    name = "kernel.check"
+    SYNTAX: ClassVar[str] = "%condition else $exception $message(%values) help $help"
+
+    condition = operand_def(i1)
+
+    traits = traits_def(MemoryWriteEffect())
+
+    def __init__(
+        self,
+        condition: SSAValue,
+        exception: str | type[BaseException],
+        templates: Sequence[str] = (),
+        values: Sequence[SSAValue] = (),
+        help: str = "",
+    ) -> None:
+        self._fill(
+            [condition, *values],
+            exception=_name(exception),
+            message=_texts(templates),
+            help=text_attribute(help),
+        )
+
+
+@irdl_op_definition
+class PrintOp(MessageOp):
+    """Writes text to the host's `sys.stdout`, when the host next waits for the launch.
+
+    The template is as for `kernel.raise`, and has its own line break.
+    """
+
+    name = "kernel.print"
+    SYNTAX: ClassVar[str] = "$message(%values)"
+
+    traits = traits_def(MemoryWriteEffect())
+
+    def __init__(self, template: str, values: Sequence[SSAValue] = ()) -> None:
+        self._fill(values, message=_texts([template]))
+
+
+CHECKS_TO_A_BRANCH = 8
+"""Each keeps its index in registers until the branch."""
+
+
+def is_check(op: Operation) -> bool:
+    """Whether it does nothing but perhaps raise."""
+    return isinstance(op, CheckOp) or (isinstance(op, IndexOp) and bool(op.check))
+
+
+def can_raise(op: Operation) -> bool:
+    """Whether it may raise by itself, as against passing on a callee's exception."""
+    return isinstance(op, ExceptionOp) or is_check(op)

@@ -1,0 +1,35 @@
+"""The index of a kernel that is launched with `k.over(shape)`."""
+
+from typing import ClassVar
+
+from xdsl.dialects.builtin import I64, IntegerAttr, i64
+from xdsl.irdl import irdl_op_definition, prop_def, result_def, traits_def
+from xdsl.traits import Pure
+
+from ..io.syntax import KernelOp
+
+
+class OverOp(KernelOp):
+    """A fact about one axis of the shape that a kernel is launched over."""
+
+    SYNTAX: ClassVar[str] = "axis #axis"
+    axis = prop_def(IntegerAttr[I64])
+    result = result_def(i64)
+    traits = traits_def(Pure())
+
+    def __init__(self, axis: int) -> None:
+        self._fill(results=[i64], axis=axis)
+
+
+@irdl_op_definition
+class OverIndexOp(OverOp):
+    """One axis of `fp.index()`. `coarsen` computes it from the thread's place."""
+
+    name = "kernel.over.index"
+
+
+@irdl_op_definition
+class OverExtentOp(OverOp):
+    """The number of indices along an axis. Only the kernel itself can hold one."""
+
+    name = "kernel.over.extent"

@@ -1,0 +1,104 @@
+"""A thread's place in the launch, and how it waits for others."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from xdsl.dialects.builtin import StringAttr, i1, i64
+from xdsl.ir import SSAValue
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, traits_def
+from xdsl.traits import MemoryWriteEffect, OpTrait, Pure
+
+from ...core.targets.geometry import Axis, Coordinate
+from ..io.syntax import KernelOp, Keyword
+
+
+class Cooperates(OpTrait):
+    """The op may wait for other threads, so its function is inlined into the kernel."""
+
+
+@irdl_op_definition
+class CoordinateOp(KernelOp):
+    """One axis of `fp.thread_idx` or its kin."""
+
+    name = "kernel.coordinate"
+    SYNTAX: ClassVar[str] = "@coordinate @axis"
+
+    coordinate_name = prop_def(StringAttr, prop_name="coordinate")
+    axis_name = prop_def(StringAttr, prop_name="axis")
+    result = result_def(i64)
+
+    coordinate = Keyword("coordinate", Coordinate)
+    axis = Keyword("axis", Axis)
+
+    traits = traits_def(Pure())
+
+    def __init__(self, coordinate: Coordinate, axis: Axis) -> None:
+        self._fill(results=[i64], coordinate=coordinate, axis=axis)
+
+    def verify_(self) -> None:
+        self._verify_keywords()
+
+
+@irdl_op_definition
+class BarrierOp(KernelOp):
+    """Waits for every live thread of the block."""
+
+    name = "kernel.barrier"
+
+    traits = traits_def(MemoryWriteEffect(), Cooperates())
+
+    def __init__(self) -> None:
+        self._fill()
+
+
+@irdl_op_definition
+class CountOp(KernelOp):
+    """Waits as `kernel.barrier` does, and counts the threads whose value is true."""
+
+    name = "kernel.barrier.count"
+    SYNTAX: ClassVar[str] = "%value"
+
+    value = operand_def(i1)
+    result = result_def(i64)
+
+    traits = traits_def(MemoryWriteEffect(), Cooperates())
+
+    def __init__(self, value: SSAValue) -> None:
+        self._fill([value], [i64])
+
+
+@irdl_op_definition
+class GridBarrierOp(KernelOp):
+    """Waits for every live thread of the launch."""
+
+    name = "kernel.barrier.grid"
+
+    traits = traits_def(MemoryWriteEffect(), Cooperates())
+
+    def __init__(self) -> None:
+        self._fill()
+
+
+@irdl_op_definition
+class SpinOp(KernelOp):
+    """The thread may be waiting for another: lets others run, and ends it if the launch failed."""
+
+    name = "kernel.spin"
+
+    traits = traits_def(MemoryWriteEffect(), Cooperates())
+
+    def __init__(self) -> None:
+        self._fill()
+
+
+@irdl_op_definition
+class StackRoomOp(KernelOp):
+    """Whether the thread's stack has room for another call."""
+
+    name = "kernel.stack_room"
+
+    result = result_def(i1)
+
+    def __init__(self) -> None:
+        self._fill(results=[i1])

@@ -1,0 +1,59 @@
+"""What a kernel tells the race checker."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from xdsl.dialects.builtin import ModuleOp, StringAttr, i1, i64
+from xdsl.ir import SSAValue
+from xdsl.irdl import irdl_op_definition, prop_def, traits_def, var_operand_def, var_result_def
+from xdsl.traits import MemoryWriteEffect
+
+from ...core.abi.tracing import CHECKED_ATOMICS, QUESTIONS, Traced
+from ...core.targets.atomic_support import AtomicSupport
+from ..attributes import text_attribute, text_of
+from ..io.syntax import KernelOp, require
+from ..module import target_of
+
+SOURCE_ATOMICS = "checker.source_atomics"
+"""An attribute that a module has from `prepare-tracing` until `trace-accesses`."""
+
+
+def atomics_for(module: ModuleOp) -> AtomicSupport:
+    """The abilities that the module's atomics are to be legalized for."""
+    return CHECKED_ATOMICS if SOURCE_ATOMICS in module.attributes else target_of(module).atomics
+
+
+@irdl_op_definition
+class TraceOp(KernelOp):
+    """Tells the race checker of an access, an ordering or a wait. `trace-accesses` makes these.
+
+    Its operands are most often an address and a number. A `turn` gives whether to let other threads
+    run, and a `skip_tries` whether to skip the rest of a wait that has a bound.
+    """
+
+    name = "kernel.trace"
+    SYNTAX: ClassVar[str] = "$event(%words)"
+
+    event = prop_def(StringAttr)
+    words = var_operand_def(i64)
+    outputs = var_result_def(i1)
+
+    traits = traits_def(MemoryWriteEffect())
+
+    def __init__(self, event: Traced, words: Sequence[SSAValue]) -> None:
+        self._fill(words, [i1] * (event.kind in QUESTIONS), event=text_attribute(event.text()))
+
+    @property
+    def traced(self) -> Traced:
+        """What it tells the race checker."""
+        return Traced.parse(text_of(self.event))
+
+    def verify_(self) -> None:
+        try:
+            results = int(self.traced.kind in QUESTIONS)
+        except (ValueError, TypeError):
+            results = None
+        require(results == len(self.results), "the event is malformed")
+        require(len(self.words) == 2, "it takes an address and a number")

@@ -1,0 +1,145 @@
+"""Accesses to several neighbouring elements at once. Each takes the 0-d view of the first.
+
+That has to lie at a multiple of the size of them all, which is 4, 8 or 16 bytes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from xdsl.dialects.builtin import I64, IntegerAttr, i64
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
+
+from ...core.types.value_types import VECTOR_BYTES, ScalarType, Space
+from ..attributes import KernelArrayType, array_type, ir_type, scalar_element
+from ..io.syntax import KernelOp, require
+
+
+def _verify_vector(first: SSAValue, types: Sequence[Attribute]) -> None:
+    element = array_type(first).element
+    is_real = isinstance(element, ScalarType) and element.kind in "iuf"
+    require(is_real and not array_type(first).ndim, "it takes a 0-d view of an integer or a float")
+    require(len(types) * element.size in VECTOR_BYTES, "a vector has 4, 8 or 16 bytes")
+    require(
+        {*types} == {ir_type(scalar_element(first))}, "the values must be of the element's type"
+    )
+
+
+@irdl_op_definition
+class AddressOp(KernelOp):
+    """Where an array starts in its own address space. It is good for testing alignment."""
+
+    name = "kernel.address"
+    SYNTAX: ClassVar[str] = "%array"
+
+    array = operand_def(KernelArrayType)
+    result = result_def(i64)
+
+    traits = traits_def(Pure())
+
+    def __init__(self, array: SSAValue) -> None:
+        self._fill([array], [i64])
+
+
+@irdl_op_definition
+class LoadVectorOp(KernelOp):
+    """Reads 4, 8 or 16 aligned bytes as one access, from the element of a 0-d view on."""
+
+    name = "kernel.load_vector"
+    SYNTAX: ClassVar[str] = "%first"
+
+    first = operand_def(KernelArrayType)
+    outputs = var_result_def()
+
+    traits = traits_def(MemoryReadEffect())
+
+    def __init__(self, first: SSAValue, count: int) -> None:
+        self._fill([first], [ir_type(scalar_element(first))] * count)
+
+    def verify_(self) -> None:
+        _verify_vector(self.first, self.result_types)
+
+
+@irdl_op_definition
+class StoreVectorOp(KernelOp):
+    """Writes 4, 8 or 16 aligned bytes as one access, from the element of a 0-d view on."""
+
+    name = "kernel.store_vector"
+    SYNTAX: ClassVar[str] = "%first(%values)"
+
+    first = operand_def(KernelArrayType)
+    values = var_operand_def()
+
+    traits = traits_def(MemoryWriteEffect())
+
+    def __init__(self, first: SSAValue, values: Sequence[SSAValue]) -> None:
+        self._fill([first, *values])
+
+    def verify_(self) -> None:
+        _verify_vector(self.first, self.values.types)
+        require(not array_type(self.first).readonly, "the array is read-only")
+
+
+@irdl_op_definition
+class CopyAsyncOp(KernelOp):
+    """Starts to copy 4, 8 or 16 aligned bytes from global to shared memory, between 0-d views."""
+
+    name = "kernel.copy_async"
+    SYNTAX: ClassVar[str] = "%target from %source bytes #size"
+
+    target = operand_def(KernelArrayType)
+    source = operand_def(KernelArrayType)
+    size = prop_def(IntegerAttr[I64])
+
+    traits = traits_def(MemoryWriteEffect())
+
+    def __init__(self, target: SSAValue, source: SSAValue, size: int) -> None:
+        self._fill([target, source], size=size)
+
+    def verify_(self) -> None:
+        target, source = array_type(self.target), array_type(self.source)
+        require(not (target.ndim or source.ndim), "it takes 0-d views")
+        spaces = (target.space, source.space)
+        require(spaces == (Space.SHARED, Space.GLOBAL), "it copies from global to shared memory")
+        require(self.size.value.data in VECTOR_BYTES, "it copies 4, 8 or 16 bytes")
+
+
+@irdl_op_definition
+class CommitCopiesOp(KernelOp):
+    """Makes a group of the copies that this thread has started since the last group."""
+
+    name = "kernel.commit_copies"
+
+    traits = traits_def(MemoryWriteEffect())
+
+    def __init__(self) -> None:
+        self._fill()
+
+
+@irdl_op_definition
+class WaitCopiesOp(KernelOp):
+    """Waits for all but the newest `pending` groups of this thread's copies."""
+
+    name = "kernel.wait_copies"
+    SYNTAX: ClassVar[str] = "pending #pending"
+
+    pending = prop_def(IntegerAttr[I64])
+
+    traits = traits_def(MemoryWriteEffect())
+
+    def __init__(self, pending: int) -> None:
+        self._fill(pending=pending)
+
+    def verify_(self) -> None:
+        require(0 <= self.pending.value.data < 64, "`pending` is from 0 to 63")

@@ -1,0 +1,275 @@
+"""The value of each kind of expression."""
+
+import ast
+import builtins
+from collections.abc import Sequence
+
+from ...core import limits
+from ...core.messages.diagnostics import suggestion
+from ..objects.attributes import get_attribute
+from ..objects.indexing import get_item
+from ..objects.iteration import fixed_items
+from ..objects.text import concatenate, formatted, is_text
+from ..registry import expression
+from ..source.lookup import FunctionNode
+from ..source.syntax_tree import assigned_names, defaults_of
+from ..tracer import Abandoned, Tracer
+from ..values import (
+    INVALID,
+    NONE,
+    Closure,
+    Constant,
+    Keywords,
+    List,
+    OneShot,
+    Slice,
+    Text,
+    Tuple,
+    Unusable,
+    Value,
+    to_python,
+)
+from .assignment import assign
+from .calls import call, intrinsic_of, known, too_large
+from .closures import unassigned
+from .comprehensions import Generator, collect, search
+from .conditions import condition, decide
+from .joins import branch, report
+from .operators import ADD, OPERATORS, binary, contains, identical, negate, truth, unary
+
+
+@expression(ast.Constant)
+def _constant(t: Tracer, node: ast.Constant) -> Value:
+    return Constant(node.value)
+
+
+@expression(ast.Name)
+def read_name(t: Tracer, node: ast.Name) -> Value:
+    name = node.id
+    if binding := t.variables.get(name):
+        value = binding.value
+    elif name in t.definition.locals:
+        value = unassigned(name)
+    else:
+        value = t.outer.get(name) or t.program.host.variable(
+            t.ir, t.owner, t.definition.mangled(name)
+        )
+    if value is None:
+        names = [*t.definition.locals, *t.outer, *t.owner.function.__globals__, *dir(builtins)]
+        help = suggestion(name, names) or "define it before the launch, or pass it as an argument"
+        t.fail("E0201", f"`{name}` is not defined", help)
+    if isinstance(value, OneShot):
+        # Python would find it exhausted the second time.
+        message = f"`{name}` is an iterator, which can be used only once"
+        spent = Unusable("E0306", message, "pass `tuple(...)` of it, or what it iterates over")
+        if t.loops or not binding:
+            report(t, spent)
+        t.assign(name, spent)
+    return report(t, value) if isinstance(value, Unusable) else value
+
+
+@expression(ast.NamedExpr)
+def _walrus(t: Tracer, node: ast.NamedExpr) -> Value:
+    try:
+        value = t.evaluate(node.value)
+    except Abandoned:
+        t.assign(node.target.id, INVALID)
+        raise
+    assign(t, node.target, value)
+    return value
+
+
+@expression(ast.Attribute)
+def _attribute(t: Tracer, node: ast.Attribute) -> Value:
+    return get_attribute(t, t.evaluate(node.value), t.definition.mangled(node.attr))
+
+
+@expression(ast.Subscript)
+def _subscript(t: Tracer, node: ast.Subscript) -> Value:
+    base, index = t.evaluate_all([node.value, node.slice])
+    return get_item(t, base, index, t.text(node.value))
+
+
+@expression(ast.Slice)
+def _slice(t: Tracer, node: ast.Slice) -> Value:
+    return Slice(tuple([t.evaluate(x) if x else NONE for x in (node.lower, node.upper, node.step)]))
+
+
+def _spread(t: Tracer, nodes: Sequence[ast.expr]) -> list[Value]:
+    """Evaluates a list of expressions, some of which may be starred."""
+    if not any(isinstance(node, ast.Starred) for node in nodes):
+        return t.evaluate_all(nodes)
+    values: list[Value] = []
+    for node in nodes:
+        with t.at(node):
+            starred = isinstance(node, ast.Starred)
+            values += (
+                fixed_items(t, consumed_at_once(t, node.value)) if starred else [t.evaluate(node)]
+            )
+    return values
+
+
+@expression(ast.Tuple, ast.List)
+def _sequence(t: Tracer, node: ast.Tuple | ast.List) -> Value:
+    return (Tuple if isinstance(node, ast.Tuple) else List)(tuple(_spread(t, node.elts)))
+
+
+@expression(ast.ListComp)
+def _comprehension(t: Tracer, node: ast.ListComp) -> Value:
+    return List(tuple(collect(t, Generator(node))))
+
+
+@expression(ast.GeneratorExp)
+def _generator(t: Tracer, node: ast.GeneratorExp) -> Value:
+    """A generator whose consumer is not known yet. It is a `map`, which is as lazy."""
+    clause, *more = node.generators
+    if more or clause.ifs or clause.is_async or assigned_names([node]):
+        t.fail(
+            "E0306",
+            "a generator with a filter, a walrus or several clauses has to be consumed on the spot",
+            "use a list comprehension; `sum`, `any`, `all`, `min`, `max`, `tuple` and `in` take it",
+        )
+    function = Closure((), t.definition.item_function(node), t.owner)
+    return OneShot((function, t.evaluate(clause.iter)), "map")
+
+
+def consumed_at_once(t: Tracer, node: ast.expr) -> Value:
+    """The value of an expression all of whose items are about to be taken."""
+    is_generator = isinstance(node, ast.GeneratorExp) and any(
+        clause.ifs or clause is not node.generators[0] for clause in node.generators
+    )
+    with t.at(node):
+        return List(tuple(collect(t, Generator(node)))) if is_generator else t.evaluate(node)  # pyright: ignore[reportArgumentType]
+
+
+@expression(ast.Lambda)
+def make_closure(t: Tracer, node: FunctionNode) -> Value:
+    defaults = t.evaluate_all(defaults_of(node).values())
+    return Closure(tuple(defaults), t.definition.nested(node), t.owner)
+
+
+@expression(ast.Call)
+def _call(t: Tracer, node: ast.Call) -> Value:
+    try:
+        callee = t.evaluate(node.func)
+    except Abandoned:
+        t.evaluate_all(x for x in node.args if not isinstance(x, ast.Starred | ast.GeneratorExp))
+        raise
+    intrinsic = intrinsic_of(callee)
+    first = node.args[0] if node.args and intrinsic and intrinsic.takes_generators else None
+    if isinstance(first, ast.GeneratorExp):
+        arguments = [Generator(first), *_spread(t, node.args[1:])]
+    else:
+        arguments = _spread(t, node.args)
+    keywords: dict[str, Value] = {}
+    values = t.evaluate_all(keyword.value for keyword in node.keywords)
+    for keyword, value in zip(node.keywords, values, strict=True):
+        if keyword.arg:
+            named = {keyword.arg: value}
+        elif isinstance(value, Keywords):
+            named = dict(zip(value.names, value.items, strict=True))
+        else:
+            help = "name each argument; only a function's own `**kwargs` can be passed on"
+            t.fail("E0302", f"`**` cannot spread a `{value}`", help, about=[value])
+        if twice := named.keys() & keywords.keys():
+            t.fail("E0302", f"the argument `{min(twice)}` is given twice", "give it once")
+        keywords |= named
+    return call(t, callee, arguments, keywords)
+
+
+@expression(ast.UnaryOp)
+def _unary(t: Tracer, node: ast.UnaryOp) -> Value:
+    if isinstance(node.op, ast.Not):
+        return condition(t, node)
+    return unary(t, OPERATORS[type(node.op)], t.evaluate(node.operand))
+
+
+@expression(ast.BinOp)
+def _binary(t: Tracer, node: ast.BinOp) -> Value:
+    left, right = t.evaluate_all([node.left, node.right])
+    return operate(t, node.op, left, right)
+
+
+def operate(
+    t: Tracer, op: ast.operator, left: Value, right: Value, in_place: bool = False
+) -> Value:
+    operator = OPERATORS[type(op)]
+    if operator is ADD and Text in (type(left), type(right)) and is_text(left) and is_text(right):
+        return _joined(t, [left, right])
+    return binary(t, operator, left, right, in_place=in_place)
+
+
+@expression(ast.BoolOp)
+def _short_circuit(t: Tracer, node: ast.BoolOp, start: int = 0) -> Value:
+    first = node.values[start]
+    value = t.evaluate(first)
+    if first is node.values[-1]:
+        return value
+    with t.at(first):
+        test = truth(t, value)
+    sides = [(lambda: value, first), (lambda: _short_circuit(t, node, start + 1), node.values[-1])]
+    (then, a), (otherwise, b) = sides if isinstance(node.op, ast.Or) else sides[::-1]
+    return branch(t, test, then, otherwise, nodes=(a, b))
+
+
+@expression(ast.Compare)
+def _comparison(t: Tracer, node: ast.Compare) -> Value:
+    def from_pair(left: Value, right: Value, i: int) -> Value:
+        result = _compare(t, node.ops[i], left, right)
+        if i + 1 == len(node.ops):
+            return result
+
+        def rest() -> Value:
+            return from_pair(right, t.evaluate(node.comparators[i + 1]), i + 1)
+
+        return branch(t, truth(t, result), rest, lambda: result)
+
+    first, *others = node.comparators
+    if (
+        isinstance(first, ast.GeneratorExp)
+        and isinstance(node.ops[0], ast.In | ast.NotIn)
+        and not others
+    ):
+        return from_pair(t.evaluate(node.left), Generator(first), 0)
+    left, right = t.evaluate_all([node.left, first])
+    return from_pair(left, right, 0)
+
+
+def _compare(t: Tracer, op: ast.cmpop, left: Value, right: Value) -> Value:
+    if isinstance(op, ast.Is | ast.IsNot):
+        result = identical(t, left, right)
+    elif isinstance(op, ast.In | ast.NotIn):
+        result = contains(t, right, left, search)
+    else:
+        return binary(t, OPERATORS[type(op)], left, right)
+    return negate(t, result) if isinstance(op, ast.IsNot | ast.NotIn) else result
+
+
+@expression(ast.IfExp)
+def _conditional(t: Tracer, node: ast.IfExp) -> Value:
+    return decide(
+        t,
+        node.test,
+        lambda: t.evaluate(node.body),
+        lambda: t.evaluate(node.orelse),
+        nodes=(node.body, node.orelse),
+    )
+
+
+def _joined(t: Tracer, parts: Sequence[Value]) -> Value:
+    text = concatenate(parts)
+    if len(text.template if isinstance(text, Text) else to_python(text)) > limits.CONSTANT_SIZE:
+        too_large(t)
+    return text
+
+
+@expression(ast.JoinedStr)
+def _f_string(t: Tracer, node: ast.JoinedStr) -> Value:
+    return _joined(t, t.evaluate_all(node.values))
+
+
+@expression(ast.FormattedValue)
+def _formatted_value(t: Tracer, node: ast.FormattedValue) -> Value:
+    value = t.evaluate(node.value)
+    spec = known(t, t.evaluate(node.format_spec), "a format") if node.format_spec else ""
+    return formatted(t, value, chr(node.conversion) if node.conversion >= 0 else "", spec)

@@ -1,0 +1,392 @@
+"""Calls a Python function: specialises it once for its arguments, and emits a `kernel.call`."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+import sys
+import sysconfig
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import compress, islice, pairwise
+from types import FunctionType
+from typing import Any
+
+from xdsl.ir import Block
+
+from ...core import limits
+from ...core.abi.call_signature import marked_parameters
+from ...core.host.libraries import OURS
+from ...core.host.reads import Step
+from ...core.host.received_sources import NO_FILE
+from ...core.messages.diagnostics import Diagnostic, Span
+from ...core.stack import deep_stack
+from ...dialects.builder import name_value
+from ...dialects.cleanup import remove_unused
+from ...dialects.ops.control import UnreachableOp
+from ...dialects.ops.functions import CallOp, FuncOp, ReturnOp
+from ...language import random
+from ...language.compile_time import KNOWN_AT_COMPILE_TIME
+from .. import library
+from ..library.primitives import IN_BOUNDS
+from ..objects.host import Numbers, is_frozen
+from ..program import Program, Specialisation
+from ..remarks import is_draw, note_draw
+from ..source.definitions import Definition
+from ..source.lookup import (
+    ChangedSourceError,
+    FunctionNode,
+    NoSourceError,
+    find_definition,
+    first_line,
+)
+from ..source.shadowing import unshadowed
+from ..source.syntax_tree import defaults_of, parameters_of
+from ..tracer import Abandoned, Binding, PathEnded, Tracer
+from ..values import (
+    INVALID,
+    NONE,
+    Array,
+    Closure,
+    Function,
+    Group,
+    Keywords,
+    Tuple,
+    Unusable,
+    Value,
+    leaves,
+    number_type,
+    with_leaves,
+)
+from .closures import captured_variables, default_count, seal, sealed_closures
+from .joins import RESULT, Join, Merge, merge_variable, report
+from .unification import MismatchError, coerce, generalised, ir_types, unify
+
+_LIBRARY = (library.__name__, random.__name__)
+_OUR_KERNELS = (f"{OURS}.algorithms.kernels", f"{OURS}.runtime.checker")
+"""Compiled as a user's code is, lines and all."""
+
+
+def definition_of(program: Program, function: FunctionType) -> Definition | Diagnostic:
+    """The source of a live function, or why it cannot be compiled."""
+    code = function.__code__
+    if known := program.definitions.get(id(code)):
+        return known[1]
+    name = f"`{function.__name__}`"
+    span = Span(code.co_filename, code.co_firstlineno, 1, 2)
+    try:
+        node, file = find_definition(function)
+    except NoSourceError:
+        return Diagnostic(
+            "E0101",
+            f"the source of {name} is not available",
+            "define it in a file, a notebook, or the prompt of Python 3.13 or later",
+            notes=(f"it was compiled from {code.co_filename}",),
+        )
+    except ChangedSourceError:
+        return Diagnostic(
+            "E0102",
+            f"the source of {name} has changed since it was imported",
+            "reload the module with `importlib.reload`, or restart Python",
+            span,
+            notes=(
+                "an import hook that rewrites functions has the same effect, and so has a stale "
+                "`__pycache__` after an edit that kept the file's size and time",
+            ),
+        )
+    # If it has moved in its file, then its code no longer says which lines errors will give.
+    program.host.portable &= first_line(node) == code.co_firstlineno
+    scopes = code.co_qualname.split(".")
+    classes = [a for a, b in pairwise(scopes) if "<locals>" not in (a, b)]
+    definition = Definition(
+        unshadowed(node),
+        file,
+        internal=function.__globals__.get("__name__", "").startswith(_LIBRARY),
+        owner=classes[-1] if classes else "",
+    )
+    if isinstance(node, ast.AsyncFunctionDef) or definition.is_generator:
+        kind = "an `async` function" if isinstance(node, ast.AsyncFunctionDef) else "a generator"
+        help = "write a plain function that returns a tuple or fills an array"
+        return Diagnostic(
+            "E0103", f"{name} is {kind}, which a kernel cannot run", help, definition.span(node)
+        )
+    definition.in_bounds = IN_BOUNDS in vars(function)
+    aliased = marked_parameters(function, KNOWN_AT_COMPILE_TIME)
+    definition.compile_time_parameters |= frozenset(aliased)
+    program.definitions[id(code)] = code, definition
+    return definition
+
+
+def is_foreign(function: FunctionType) -> bool:
+    """Whether a function is Python's, NumPy's or our own, whose insides would only confuse."""
+    module = function.__globals__.get("__name__", "")
+    if is_frozen(module):
+        return not module.startswith((*_LIBRARY, *_OUR_KERNELS))
+    file = function.__code__.co_filename
+    if file == NO_FILE:
+        return module.partition(".")[0] in sys.stdlib_module_names
+    standard = file.startswith((sysconfig.get_path("stdlib"), "<frozen "))
+    return standard and "-packages" not in file
+
+
+@functools.lru_cache(maxsize=1024)
+def _signature(node: FunctionNode, optional: frozenset[str]) -> inspect.Signature:
+    kind, a = inspect.Parameter, node.args
+    kinds: list[Any] = [kind.POSITIONAL_ONLY] * len(a.posonlyargs)
+    kinds += [kind.POSITIONAL_OR_KEYWORD] * len(a.args) + [kind.VAR_POSITIONAL] * bool(a.vararg)
+    kinds += [kind.KEYWORD_ONLY] * len(a.kwonlyargs) + [kind.VAR_KEYWORD] * bool(a.kwarg)
+    return inspect.Signature(
+        [
+            kind(p.arg, k, default=... if p.arg in optional else kind.empty)
+            for p, k in zip(parameters_of(node), kinds, strict=True)
+        ]
+    )
+
+
+def bind(
+    t: Tracer,
+    name: str,
+    signature: inspect.Signature,
+    arguments: Sequence[Value],
+    keywords: Mapping[str, Value],
+) -> dict[str, Any]:
+    """Matches a call to a signature, as Python would."""
+    try:
+        return dict(signature.bind(*arguments, **keywords).arguments)
+    except TypeError as error:
+        shown = ", ".join(
+            "*" * (p.kind is p.VAR_POSITIONAL) + p.name + "=..." * (p.default is not p.empty)
+            for p in signature.parameters.values()
+        )
+        t.fail("E0302", f"bad call of `{name}`: {error}", f"in a kernel it is `{name}({shown})`")
+
+
+def _live_defaults(function: FunctionType) -> dict[str, tuple[str, int | str]]:
+    code, given = function.__code__, function.__defaults__ or ()
+    names = code.co_varnames[: code.co_argcount]
+    places: dict[str, tuple[str, int | str]] = {
+        name: ("__defaults__", -1 - i) for i, name in enumerate(names[::-1][: len(given)])
+    }
+    return places | {name: ("__kwdefaults__", name) for name in function.__kwdefaults__ or ()}
+
+
+def default_of(t: Tracer, callee: Function | Closure, name: str) -> Value:
+    if isinstance(callee, Closure):
+        return callee.items[list(defaults_of(callee.definition.node)).index(name)]
+    host = t.program.host
+    where, key = _live_defaults(callee.function)[name]
+    path = f"{callee.read.path if callee.read else callee.function.__name__}.{name}"
+    table = getattr(callee.function, where)
+    read = host.follow(callee.read, Step.ATTRIBUTE, where, path, table)
+    read = host.follow(read, Step.ITEM, key, path, table[key])
+    numbers = Numbers.RUN_TIME_UNLESS_NEEDED if callee.passed else Numbers.COMPILE_TIME
+    return host.adopt(t.ir, table[key], read, numbers, path)
+
+
+def _inputs(
+    t: Tracer,
+    callee: Function | Closure,
+    definition: Definition,
+    arguments: Sequence[Value],
+    keywords: Mapping[str, Value],
+) -> list[Value]:
+    """A value for each parameter."""
+    node = definition.node
+    optional = (
+        _live_defaults(callee.function) if isinstance(callee, Function) else defaults_of(node)
+    )
+    bound = bind(t, definition.name, _signature(node, frozenset(optional)), arguments, keywords)
+    inputs: list[Value] = []
+    for parameter in parameters_of(node):
+        name = parameter.arg
+        if parameter is node.args.vararg:
+            value = Tuple(bound.get(name, ()))
+        elif parameter is node.args.kwarg:
+            value = Keywords(tuple(bound.get(name, {}).values()), tuple(bound.get(name, {})))
+        else:
+            value = bound[name] if name in bound else default_of(t, callee, name)
+        if name in definition.compile_time_parameters and next(leaves(value), None):
+            t.fail(
+                "E0205",
+                f"`{name}` of `{definition.name}` must be known at compile time",
+                "pass a constant, or a kernel parameter that is annotated `fp.Const`",
+            )
+        inputs.append(value := seal(t, value))
+        if isinstance(value, Group):
+            t.check_size(value)
+    return inputs
+
+
+def _outline(value: Value) -> Hashable:
+    """Equal for values that differ only in their constants and extents."""
+    if isinstance(value, Array):
+        return value.type.element, value.type.ndim
+    if isinstance(value, Group):
+        return value.tag, *map(_outline, value.items)
+    return number_type(value) or value.key
+
+
+def call_function(
+    t: Tracer,
+    callee: Function | Closure,
+    arguments: Sequence[Value],
+    keywords: Mapping[str, Value],
+) -> Value:
+    program = t.program
+    if isinstance(callee, Closure):
+        definition, owner = callee.definition, callee.owner
+    else:
+        definition, owner = definition_of(program, callee.function), callee
+    if isinstance(definition, Diagnostic):
+        t.fail(definition.code, definition.message, definition.help, notes=definition.notes)
+    inputs = _inputs(t, callee, definition, arguments, keywords)
+    if isinstance(callee, Closure):
+        sealed = seal(t, callee)
+        assert isinstance(sealed, Closure)
+        # Defaults have been applied, so the body has no use for them.
+        items = (*[NONE] * default_count(sealed), *sealed.items[default_count(sealed) :])
+        inputs.append(replace(sealed, items=items))
+
+    names = [parameter.arg for parameter in parameters_of(definition.node)] + [""]
+    fixed = definition.compile_time_parameters
+    outline = (
+        definition,
+        owner.key,
+        *(v.key if name in fixed else _outline(v) for name, v in zip(names, inputs, strict=False)),
+    )
+    templates = inputs
+    if active := program.in_progress.get(outline):
+        # A recursive call: constants that change from one level to the next become run-time values.
+        templates = [_unify_or_keep(a, b) for a, b in zip(inputs, active, strict=True)]
+    key = (definition, owner.key, *(template.key for template in templates))
+    target = program.specialisations.get(key)
+    if target is None:
+        target = program.specialisations[key] = Specialisation(program.unique(definition.name))
+        program.in_progress[outline] = templates
+        try:
+            with deep_stack():
+                _capture(t, target, definition, owner, templates)
+        finally:
+            program.in_progress[outline] = active or []
+    elif target.op is None:
+        target.recursive = True
+    result = _emit_call(t, target, inputs, templates)
+    if is_draw(t, callee):
+        note_draw(t, inputs)
+    return result
+
+
+def _unify_or_keep(value: Value, other: Value) -> Value:
+    try:
+        return unify([value, other])
+    except MismatchError:
+        return value
+
+
+def _emit_call(
+    t: Tracer, target: Specialisation, inputs: Sequence[Value], templates: Sequence[Value]
+) -> Value:
+    result = target.result
+    if isinstance(result, Unusable):
+        t.abandon()
+    body = target.op.body.block if target.op else None
+    if result and body and isinstance(body.first_op, ReturnOp) and not body.first_op.operands:
+        return result  # it all happened at compile time
+    operands = coerce(t, Tuple(tuple(inputs)), Tuple(tuple(templates)))
+    if target.used is not None:
+        operands = list(compress(operands, target.used))
+    call = t.ir.add(CallOp(target.name, operands, ir_types(result or NONE)))
+    if result is None:
+        t.end_path(UnreachableOp())
+    return with_leaves(result, iter(call.results))
+
+
+def _capture(
+    caller: Tracer,
+    target: Specialisation,
+    definition: Definition,
+    owner: Function,
+    templates: Sequence[Value],
+) -> None:
+    """Traces the body; again if it is recursive, until its result type stands still."""
+    program = caller.program
+    if caller.call_depth >= limits.CALL_DEPTH:
+        caller.limit(
+            f"helpers are specialised more than {limits.CALL_DEPTH} calls deep",
+            "flatten the chain of calls, or keep the types and `fp.Const` arguments of a "
+            "recursive function the same at each level",
+        )
+    while True:
+        known, failures = len(program.specialisations), program.failures
+        block = Block(arg_types=ir_types(Tuple(tuple(templates))))
+        t = Tracer(program, definition, owner, block, caller)
+        fresh = iter(block.args)
+        returns = run_body(t, [with_leaves(template, fresh) for template in templates])
+        assumed = target.result
+        results = [edge.variables[RESULT] for edge in returns.edges]
+        if assumed and results:
+            results.append(Binding(assumed, results[0].node))
+        result = merge_variable(t, RESULT, results) if results else None
+        if result and isinstance(result.value, Unusable):
+            result = _report_result(t, result.value, results)
+        if not target.recursive or result is None or program.failures > failures:
+            break
+        if assumed and assumed.key == result.value.key:
+            break
+        target.result = generalised(result.value)
+        # Whatever was captured meanwhile may rest on the old assumption.
+        for key in list(islice(program.specialisations, known, None)):
+            del program.specialisations[key]
+
+    merge = Merge({RESULT: result})
+    merge.close(t, returns.edges, ReturnOp)
+    remove_unused(block)
+    if not target.recursive:
+        target.used = [argument.first_use is not None for argument in block.args]
+        for argument in reversed(block.args):
+            if argument.first_use is None:
+                block.erase_arg(argument)
+    failed = result is None and program.failures > failures
+    target.result = INVALID if failed else result.value if result else None
+    target.remarks = t.remarks
+    target.op = FuncOp(target.name, block, merge.types, python_name=definition.name)
+    target.op.location = t.ir.location
+
+
+def _report_result(t: Tracer, fault: Unusable, results: Sequence[Binding]) -> Binding:
+    with t.at(t.definition.node):
+        try:
+            if fault is INVALID:
+                report(t, fault)
+            message = fault.message.replace("the result", f"the result of `{t.definition.name}`")
+            t.fail(fault.code, message, fault.help, labels=fault.labels)
+        except Abandoned:
+            return Binding(INVALID, results[0].node)
+
+
+def run_body(t: Tracer, inputs: Iterable[Value]) -> Join:
+    """Runs a function's body, and gives the paths that return."""
+    returns = Join(t, frozenset())
+    t.joins.append(returns)
+    values = list(inputs)
+    t.inherited = {c.definition for c in sealed_closures(Tuple(tuple(values)))}
+    parameters = parameters_of(t.definition.node)
+    for parameter, value in zip(parameters, values, strict=False):
+        t.variables[parameter.arg] = Binding(value, parameter)
+        for leaf in leaves(value):
+            name_value(leaf.ir, parameter.arg)
+    for closure in values[len(parameters) :]:
+        assert isinstance(closure, Closure)
+        t.outer = captured_variables(closure)
+    try:
+        t.run(t.definition.body)
+        returns.add(t, NONE, t.definition.body[-1])
+    except PathEnded:
+        pass
+    return returns
+
+
+def call_library(t: Tracer, function: Any, *arguments: Value) -> Value:
+    """Calls one of the functions in `library`."""
+    return call_function(t, Function(function, None), arguments, {})

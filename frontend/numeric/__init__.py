@@ -1,0 +1,1 @@
+"""Arithmetic on numbers, with Python's and NumPy's types and results."""

@@ -1,0 +1,72 @@
+"""Which type an operation computes in. NumPy itself is asked, so the answers are NumPy's."""
+
+import functools
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from ...core.types import value_types as t
+from ...core.types.value_types import ScalarType, scalar_of_dtype
+
+_WEAK = {t.INT: int, t.FLOAT: float, t.COMPLEX: complex}
+_PYTHON = {"b": t.BOOL, "i": t.INT, "u": t.INT, "f": t.FLOAT, "c": t.COMPLEX}
+
+
+def python_counterpart(type: ScalarType) -> ScalarType:
+    """The Python number type of the same kind."""
+    return _PYTHON[type.kind]
+
+
+@functools.cache
+def resolve(ufunc: np.ufunc, *types: ScalarType) -> tuple[ScalarType, ...] | None:
+    """The types of a ufunc's inputs, then of its outputs. None if it does not take these."""
+    # bfloat16 promotes like float16, except that the two together need float32.
+    stand_in = t.FLOAT32 if t.FLOAT16 in types else t.FLOAT16
+    if all(type.python for type in types):
+        types = tuple(type.strong for type in types)
+    given: list[Any] = [_WEAK.get(x) or (stand_in if x is t.BFLOAT16 else x).dtype for x in types]
+    try:
+        dtypes = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))
+    except TypeError:
+        return None
+    found = [scalar_of_dtype(dtype) for dtype in dtypes]
+    if None in found:
+        return None
+    brain = t.BFLOAT16 in types
+    return tuple(t.BFLOAT16 if brain and x is t.FLOAT16 else x for x in found if x)
+
+
+def promote(a: ScalarType, b: ScalarType) -> ScalarType:
+    """The type of `a + b`, except that two bools stay one."""
+    types = resolve(np.add, a, b)
+    assert types is not None
+    return python_counterpart(types[-1]) if a.python and b.python else types[-1]
+
+
+def precision(type: ScalarType) -> int:
+    """The bits of the integers that a float or complex type holds exactly."""
+    size = type.part.size if type.kind == "c" else type.size
+    return 8 if type is t.BFLOAT16 else {2: 11, 4: 24, 8: 53}[size]
+
+
+def holds(wide: ScalarType, narrow: ScalarType) -> bool:
+    """Whether every value of `narrow` is one of `wide`."""
+    if wide is narrow or narrow.kind == "b":
+        return True
+    if narrow.is_integer and wide.kind in "fc":
+        return narrow.bits - (narrow.kind == "i") <= precision(wide)
+    return promote(wide.strong, narrow.strong) is wide.strong
+
+
+def common_type(types: Collection[ScalarType]) -> ScalarType | None:
+    """The one type that a variable has where paths with these types meet, if there is one."""
+    strong = [type for type in types if not type.python]
+    weak = [type for type in types if type.python]
+    if not strong:
+        return functools.reduce(promote, weak)
+    widest = next((a for a in strong if all(holds(a, b) for b in strong)), None)
+    if widest is None:
+        return None
+    common = functools.reduce(promote, weak, widest)
+    return common if holds(common, widest) else None

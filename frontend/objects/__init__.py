@@ -1,0 +1,1 @@
+"""Values that are not numbers: arrays, structs, strings, iterables and host objects."""

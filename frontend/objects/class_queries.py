@@ -1,0 +1,105 @@
+"""What Python or NumPy answers about a user's class at compile time, noted for each launch."""
+
+import ast
+import sys
+import types
+import typing
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from ...core.host.annotations import annotations_of
+from ...core.host.reads import MISSING, Check, Read, Step
+from ...core.host.steps import is_subclass
+from ...core.types.dtypes import struct_fields
+from .host import Host, is_frozen
+
+
+def _parts(found: Any) -> Iterator[Any]:
+    """The leaves of tuples, lists, unions and generic types."""
+    if (origin := typing.get_origin(found)) and origin is not found:
+        found = origin, *typing.get_args(found)
+    if found.__class__ in (tuple, list):
+        for part in found:
+            yield from _parts(part)
+    else:
+        yield found
+
+
+def defines(host: Host, cls: type, name: str) -> bool:
+    """Whether the class or one of its bases has the attribute."""
+    found, read = host.class_attribute(cls, name)
+    if found is not MISSING:
+        host.expect(read, Check.TYPE, type(found))  # pyright: ignore[reportUnknownArgumentType]
+    return found is not MISSING
+
+
+def note_subclass(host: Host, cls: type, classes: Any) -> None:
+    """An abstract class or a protocol answers `issubclass` by more than the bases."""
+    for other in _parts(classes):
+        if isinstance(other, type) and type(other).__subclasscheck__ is not type.__subclasscheck__:
+            answer, path = is_subclass(cls, other), f"issubclass({cls.__name__}, {other.__name__})"
+            start = host.read(None, Step.OBJECT, cls, cls.__name__, cls)
+            host.expect(host.read(start, Step.SUBCLASS, other, path, answer), Check.VALUE, answer)
+
+
+def note_printed(host: Host, found: Any) -> None:
+    """A class prints its module's name, and a module its path."""
+    for part in _parts(found):
+        host.portable &= not isinstance(part, types.ModuleType)
+        if isinstance(part, type):
+            for name in ("__module__", "__qualname__"):
+                _attribute(host, host.locate(part), part, name, f"{part.__name__}.{name}")
+
+
+def note_dtype(host: Host, spec: Any) -> None:
+    """A class names a dtype by its `dtype`, or by annotations, which may be evaluated only now."""
+    pending, seen = [spec], set[type]()
+    while pending:
+        for cls in _parts(pending.pop()):
+            if not isinstance(cls, type) or cls in seen or is_frozen(cls.__module__):
+                continue
+            seen.add(cls)
+            if struct_fields(cls) is None:
+                _attribute(host, host.locate(cls), cls, "dtype", f"{cls.__name__}.dtype")
+                continue
+            for base in cls.__mro__:
+                hints = [*annotations_of(base).values()]
+                pending += [hints, vars(base).get("__orig_bases__"), *_named_in(host, base, hints)]
+
+
+def _named_in(host: Host, cls: type, hints: list[Any]) -> Iterator[Any]:
+    """Reads the globals that the annotations which are strings name."""
+    module = sys.modules.get(cls.__module__)
+
+    def resolve(node: ast.AST) -> tuple[Any, Read | None]:
+        if isinstance(node, ast.Name):
+            read = host.follow(host.locate(cls), Step.MODULE, None, cls.__module__, module)
+            return _attribute(host, read, module, node.id, node.id)
+        if isinstance(node, ast.Attribute):
+            owner, read = resolve(node.value)
+            is_ours = isinstance(owner, types.ModuleType) and is_frozen(owner.__name__)
+            if not is_ours and owner is not MISSING:
+                return _attribute(host, read, owner, node.attr, ast.unparse(node))
+        return MISSING, None
+
+    pending, seen = list(hints), set[str]()
+    while pending:
+        for hint in _parts(pending.pop()):
+            text = hint.__forward_arg__ if isinstance(hint, typing.ForwardRef) else hint
+            if isinstance(text, str) and text not in seen:
+                seen.add(text)
+                with suppress(SyntaxError, ValueError):
+                    for node in ast.walk(ast.parse(text, mode="eval")):
+                        found = node.value if isinstance(node, ast.Constant) else resolve(node)[0]
+                        pending.append(found)
+                        yield found
+
+
+def _attribute(
+    host: Host, parent: Read | None, owner: Any, name: str, path: str
+) -> tuple[Any, Read | None]:
+    found = getattr(owner, name, MISSING)
+    read = host.follow(parent, Step.ATTRIBUTE, name, path, found)
+    host.expect(read, Check.VALUE, found)
+    return found, read

@@ -1,0 +1,193 @@
+"""Reads and writes one element of an array, be it a number, a record or a struct."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from xdsl.dialects import arith
+from xdsl.ir import SSAValue
+
+from ...core import limits
+from ...core.messages.diagnostics import count, listing, suggestion
+from ...core.types.value_types import INT, ArrayType, Field, RecordType, ScalarType, dense_strides
+from ...dialects.ops.arrays import ExtentOp, FieldOp, LoadOp, StoreOp, StrideOp, ViewOp, field_type
+from ..evaluate.choices import as_number
+from ..numeric.conversions import materialise, type_of_number
+from ..tracer import Tracer
+from ..values import Array, Constant, Record, Scalar, Struct, Value, tuple_items
+
+
+def extent(t: Tracer, array: Array, axis: int) -> Constant | Scalar:
+    known = array.type.shape[axis]
+    return Scalar(INT, t.ir.value(ExtentOp(array.ir, axis))) if known is None else Constant(known)
+
+
+def stride(t: Tracer, array: Array, axis: int) -> SSAValue:
+    return t.ir.value(StrideOp(array.ir, axis))
+
+
+def view(
+    t: Tracer,
+    array: Array,
+    starts: Sequence[tuple[int, SSAValue]],
+    axes: Sequence[tuple[Value, SSAValue]],
+    unit_axis: int | None,
+) -> Array:
+    """A view that starts at a position along some axes, and has these extents and strides."""
+    ir = t.ir
+    offset = ir.constant(0)
+    for i, (axis, position) in enumerate(starts):
+        term = ir.apply(arith.MuliOp, position, stride(t, array, axis))
+        offset = ir.apply(arith.AddiOp, offset, term) if i else term
+    shape = tuple(n.value if isinstance(n, Constant) else None for n, _ in axes)
+    type = replace(array.type, shape=shape, unit_axis=unit_axis)
+    layout = [*(materialise(t, n) for n, _ in axes), *(step for _, step in axes)]
+    return Array(type, ir.value(ViewOp(array.ir, offset, layout, type)), array.origin)
+
+
+def reinterpret(t: Tracer, array: Array, type: ArrayType, offset: int = 0) -> Array:
+    return Array(type, t.ir.value(FieldOp(array.ir, offset, type)), array.origin)
+
+
+def field_view(t: Tracer, array: Array, field: Field) -> Array:
+    """`array[field.name]`."""
+    part = reinterpret(t, array, field_type(array.type, field.type, field.offset), field.offset)
+    if not field.shape:
+        return part
+    axes = [(extent(t, array, i), stride(t, array, i)) for i in range(array.type.ndim)]
+    strides = dense_strides(field.shape, field.type.size)
+    axes += [(Constant(n), t.ir.constant(s)) for n, s in zip(field.shape, strides, strict=True)]
+    return view(t, part, (), axes, len(axes) - 1)
+
+
+def find_field(t: Tracer, array: Array, name: str) -> Field:
+    element = array.type.element
+    fields = element.fields if isinstance(element, RecordType) else ()
+    names = [field.name for field in fields]
+    if name not in names:
+        known = f"the fields are {listing(names, 'and')}" if names else "index it with integers"
+        t.fail("E0304", f"`{array.origin}` has no field `{name}`", suggestion(name, names) or known)
+    return fields[names.index(name)]
+
+
+def record_array(record: Record) -> Array:
+    """The 0-d array that a record refers to."""
+    array = record.items[0]
+    assert isinstance(array, Array)
+    return array
+
+
+def field_names(record: Record) -> list[str]:
+    element = record_array(record).type.element
+    assert isinstance(element, RecordType)
+    return [field.name for field in element.fields]
+
+
+def record_fields(t: Tracer, record: Record) -> list[Value]:
+    array = record_array(record)
+    assert isinstance(array.type.element, RecordType)
+    return [field_value(t, array, field) for field in array.type.element.fields]
+
+
+def field_value(t: Tracer, array: Array, field: Field) -> Value:
+    """One field of a 0-d structured array."""
+    part = field_view(t, array, field)
+    return part if field.shape else load(t, part, ())
+
+
+def _element_view(t: Tracer, array: Array, positions: Sequence[SSAValue]) -> Array:
+    return view(t, array, list(enumerate(positions)), (), None) if positions else array
+
+
+def load(t: Tracer, array: Array, positions: Sequence[SSAValue]) -> Value:
+    """The element at positions that are in range."""
+    element = array.type.element
+    if isinstance(element, ScalarType):
+        return Scalar(element, t.ir.value(LoadOp(array.ir, positions)))
+    record = Record((_element_view(t, array, positions),))
+    if element.cls is None:
+        return record
+    names = tuple(field.name for field in element.fields)
+    return Struct(tuple(record_fields(t, record)), element.cls, names)
+
+
+def require_writable(t: Tracer, array: Array) -> None:
+    if array.type.readonly:
+        t.fail(
+            "E0305",
+            f"`{array.origin}` is read-only",
+            "pass an array that can be written, such as a copy of this one",
+            label="written here",
+        )
+
+
+def stored_number(t: Tracer, array: Array, value: Value) -> SSAValue:
+    """`value`, converted for an array of numbers."""
+    assert isinstance(array.type.element, ScalarType)
+    value = as_number(t, value)
+    type_of_number(t, value, f"an element of `{array.origin}`")
+    return materialise(t, value, array.type.element)
+
+
+def store(t: Tracer, array: Array, positions: Sequence[SSAValue], value: Value) -> None:
+    """Writes the element at positions that are in range."""
+    require_writable(t, array)
+    writes: list[StoreOp] = []
+    # Every field is read and converted before any is written, since they may overlap.
+    _prepare(t, array, positions, value, writes)
+    for write in writes:
+        t.ir.add(write)
+
+
+def fields_of_value(t: Tracer, element: RecordType, value: Value, subject: str) -> Sequence[Value]:
+    """What each field gets when `value` is stored to an element of `subject`."""
+    if isinstance(value, Record):
+        parts = record_fields(t, value)
+    elif isinstance(value, Struct):
+        if element.cls not in (None, value.cls) and value.cls is not np.void:
+            t.fail(
+                "E0303",
+                f"{subject} holds `{element.name}`, not `{value}`",
+                f"store a `{element.name}`, or a tuple of its fields",
+            )
+        names = [field.name for field in element.fields]
+        by_name = sorted(names) == sorted(value.names) and value.cls is not np.void
+        parts = [value.items[value.names.index(n)] for n in names] if by_name else value.items
+    else:
+        parts = tuple_items(value) or [value] * len(element.fields)
+    if len(parts) != len(element.fields):
+        t.fail(
+            "E0303",
+            f"an element of {subject} has {count(len(element.fields), 'field')}, "
+            f"and this has {len(parts)}",
+            "give one value for each field",
+        )
+    return parts
+
+
+def _prepare(
+    t: Tracer, array: Array, positions: Sequence[SSAValue], value: Value, writes: list[StoreOp]
+) -> None:
+    element = array.type.element
+    if isinstance(element, ScalarType):
+        writes.append(StoreOp(array.ir, positions, stored_number(t, array, value)))
+        return
+    parts = fields_of_value(t, element, value, f"`{array.origin}`")
+    target = _element_view(t, array, positions)
+    for field, part in zip(element.fields, parts, strict=True):
+        destination = field_view(t, target, field)
+        if np.prod(field.shape) > limits.UNROLL:
+            t.limit(f"field `{field.name}` is too large to assign at once", "copy it in a loop")
+        for index in np.ndindex(field.shape):
+            where = [t.ir.constant(i) for i in index]
+            _prepare(t, destination, where, _part_at(t, part, field, index), writes)
+
+
+def _part_at(t: Tracer, value: Value, field: Field, index: tuple[int, ...]) -> Value:
+    for axis, i in enumerate(index):
+        if isinstance(value, Array) and value.type.shape == field.shape[axis:]:
+            return load(t, value, [t.ir.constant(j) for j in index[axis:]])
+        items = tuple_items(value)
+        if items is not None and len(items) == field.shape[axis]:
+            value = items[i]
+    return value

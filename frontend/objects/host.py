@@ -1,0 +1,383 @@
+"""Turns the host objects that a kernel reaches into values, noting each read for the launch."""
+
+from __future__ import annotations
+
+import builtins
+import enum
+import functools
+import io
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, cast
+
+import numpy as np
+
+from ...core import limits
+from ...core.abi.layout import Parameter
+from ...core.host.enums import has_own_special_methods
+from ...core.host.libraries import OURS, is_known_by_name, is_library, original
+from ...core.host.pass_reads import Watch
+from ...core.host.reads import MISSING, Check, Read, ReadLog, Step, class_attribute
+from ...core.types.arrays import describe
+from ...core.types.dtypes import UnsupportedDtypeError, struct_fields
+from ...core.types.value_types import INT, ArrayType, ParameterType, scalar_of_value
+from ...dialects.attributes import ir_type
+from ...dialects.builder import Builder, name_value
+from ...dialects.ops.functions import ArgumentOp
+from ...language.threads import Dim3
+from ..registry import builtin_for
+from ..values import (
+    Array,
+    Constant,
+    Function,
+    Opaque,
+    Partial,
+    Scalar,
+    Slice,
+    Struct,
+    Tuple,
+    Value,
+    from_python,
+)
+
+_FROZEN_MODULES = {
+    *(OURS, "builtins", "cmath", "dataclasses", "functools"),
+    *("math", "ml_dtypes", "numpy", "operator", "typing"),
+}
+_IMMUTABLE = (
+    *(type, types.ModuleType, enum.Enum, types.NoneType, types.EllipsisType, types.UnionType),
+    *(types.NotImplementedType, np.dtype, np.ufunc, np.iinfo, np.finfo, Dim3),
+)
+_INERT = (int, float, complex, str, bytes, type, types.NoneType, np.generic, np.dtype)
+
+
+def is_frozen(module: str) -> bool:
+    """Whether nobody redefines what this module came with, so that no launch need check it."""
+    return module.partition(".")[0] in _FROZEN_MODULES and is_library(module)
+
+
+def is_ours(function: Any) -> bool:
+    """Whether a function is not a user's: it is fencepost's, or another frozen module's."""
+    return is_frozen(function.__globals__.get("__name__", ""))
+
+
+class Numbers(enum.Enum):
+    """When the numbers found in a host object are known."""
+
+    COMPILE_TIME = enum.auto()
+    RUN_TIME = enum.auto()
+    RUN_TIME_UNLESS_NEEDED = enum.auto()
+
+
+class Host(ReadLog):
+    """The reads of one capture, and the kernel parameters that they supply."""
+
+    def __init__(self, needed: frozenset[str], array_types: Mapping[str, ArrayType]) -> None:
+        super().__init__()
+        self.parameters: dict[str, tuple[Parameter, Read]] = {}
+        self.undecided: dict[str, None] = {}
+        """The paths of the numbers that were left to run time, but could be known now."""
+        self.array_types = array_types
+        self._needed = needed
+        self._names: dict[Read, str] = {}
+        self._enums: dict[type, Watch | None] = {}
+
+    def finish(self) -> None:
+        """Adds the reads for the user's code that ran on the host."""
+        for watch in filter(None, self._enums.values()):
+            watch.record(self)
+
+    def meet_enum(self, cls: type[enum.Enum]) -> None:
+        """Its special methods and those of its values are run and not traced, so watch them."""
+        if cls in self._enums or is_known_by_name(cls):
+            return
+        self._enums[cls] = None
+
+        def is_inert(value: Any) -> bool:
+            if isinstance(value, enum.Enum):
+                self.meet_enum(type(value))
+                return True
+            if value.__class__ is tuple:
+                return all([is_inert(part) for part in value])  # noqa: C419
+            return isinstance(value, _INERT)
+
+        values = tuple(member.value for member in cls.__members__.values())
+        own_metaclass = [] if is_known_by_name(type(cls)) else [type(cls)]
+        if not is_inert(values) or own_metaclass or has_own_special_methods(cls):
+            self._enums[cls] = Watch([cls, *own_metaclass])
+
+    def member_attribute(self, ir: Builder, member: enum.Enum, name: str) -> Value | None:
+        """What an enum's member itself holds under `name`."""
+        cls, read = type(member), None
+        path = f"{cls.__name__}.{member._name_}"
+        if cls.__members__.get(member._name_) is member:  # a combination of flags is not there
+            read = self.follow(self.locate(cls), Step.ITEM, member._name_, path, member)
+        read = self.follow(read, Step.ATTRIBUTE, "__dict__", path, vars(member))
+        found, path = vars(member).get(name, MISSING), f"{path}.{name}"
+        return self._if_present(ir, found, self.follow(read, Step.ENTRY, name, path, found), path)
+
+    def module_attribute(self, ir: Builder, module: types.ModuleType, name: str) -> Value | None:
+        """`module.name`, if there is one."""
+        found, path = getattr(module, name, MISSING), f"{module.__name__}.{name}"
+        read = None
+        if not self._is_original(module, name, found):
+            start = self.read(None, Step.OBJECT, module, module.__name__, module)
+            read = self.read(start, Step.ATTRIBUTE, name, path, found)
+        return self._if_present(ir, found, read, path)
+
+    def function_attribute(self, ir: Builder, owner: Function, name: str) -> Value | None:
+        """`function.name`, if there is one."""
+        found, path = getattr(owner.function, name, MISSING), f"{owner.function.__name__}.{name}"
+        read = self.follow(owner.read, Step.ATTRIBUTE, name, path, found)
+        return self._if_present(ir, found, read, path)
+
+    def _is_original(self, module: types.ModuleType, name: str, found: Any) -> bool:
+        """Whether a frozen module came with it. Another process may have put something else."""
+        home = module.__name__
+        if not is_frozen(home):
+            return False
+        if home.partition(".")[0] == OURS:
+            return isinstance(found, Dim3) or original(module, name) is not None
+        if text := original(module, name):
+            path = f"{home}.{name}"
+            self.expect(self.read(None, Step.ORIGINAL, path, path, text), Check.VALUE, text)
+        return text is not None
+
+    def _if_present(self, ir: Builder, found: Any, read: Read | None, path: str) -> Value | None:
+        if (found := self.first_found(read, found)) is MISSING:
+            self.expect(read, Check.IDENTITY, MISSING)
+            return None
+        return self.adopt(ir, found, read, Numbers.COMPILE_TIME, path)
+
+    def locate(self, found: type) -> Read | None:
+        """A read to go on from, for a class; None if it never changes."""
+        if is_frozen(found.__module__):
+            return None
+        return self.read(None, Step.OBJECT, found, found.__name__, found)
+
+    def class_attribute(self, cls: type, name: str) -> tuple[Any, Read | None]:
+        """An attribute as the class defines it, or `MISSING`. The caller says what to check."""
+        found = class_attribute(cls, name)
+        path = f"{cls.__name__}.{name}"
+        read = self.follow(self.locate(cls), Step.CLASS_ATTRIBUTE, name, path, found)
+        if found is MISSING:
+            self.expect(read, Check.IDENTITY, MISSING)
+        return found, read
+
+    def variable(self, ir: Builder, owner: Function, name: str) -> Value | None:
+        """A variable of a function's closure, of its module or of `builtins`."""
+        function, parent = owner.function, owner.read
+        path = f"{parent.path}.{name}" if owner.passed and parent else name
+        numbers = Numbers.RUN_TIME_UNLESS_NEEDED if owner.passed else Numbers.COMPILE_TIME
+        if name in function.__code__.co_freevars:
+            position = function.__code__.co_freevars.index(name)
+            try:
+                found = function.__closure__[position].cell_contents
+            except ValueError:
+                return None
+            read = self.follow(parent, Step.CELL, position, path, found)
+            return self.adopt(ir, found, read, numbers, path)
+        namespace = function.__globals__
+        module = self.follow(parent, Step.ATTRIBUTE, "__globals__", "globals", namespace)
+        found = namespace.get(name, MISSING)
+        read = self.follow(self.first_read(module, namespace), Step.ENTRY, name, path, found)
+        if (found := self.first_found(read, found)) is MISSING:
+            self.expect(read, Check.IDENTITY, MISSING)
+            table = function.__builtins__
+            found, read = table.get(name, MISSING), None
+            if table is not vars(builtins) or not self._is_original(builtins, name, found):
+                read = self.follow(parent, Step.ATTRIBUTE, "__builtins__", "builtins", table)
+                read = self.follow(read, Step.ENTRY, name, path, found)
+        if isinstance(found, types.FunctionType):
+            numbers = Numbers.COMPILE_TIME  # a helper is not itself passed as an argument
+        return None if found is MISSING else self.adopt(ir, found, read, numbers, path)
+
+    def adopt(
+        self, ir: Builder, found: Any, read: Read | None, numbers: Numbers, path: str
+    ) -> Value:
+        """The value for a host object."""
+        return _Adoption(self, ir, numbers).value(found, read, path, 0)
+
+    def adopt_keywords(
+        self, ir: Builder, found: dict[str, Any], read: Read | None, numbers: Numbers, path: str
+    ) -> list[Value]:
+        """The values of a dict of keyword arguments."""
+        return _Adoption(self, ir, numbers).keywords(found, read, path, 0)
+
+    def is_run_time(self, found: Any, numbers: Numbers, path: str) -> bool:
+        if numbers is not Numbers.RUN_TIME_UNLESS_NEEDED:
+            return numbers is Numbers.RUN_TIME
+        low, high = INT.bounds
+        if path in self._needed or (type(found) is int and not low <= found <= high):
+            return False
+        self.undecided[path] = None
+        return True
+
+    def parameter(self, read: Read, type: ParameterType) -> str:
+        """The name of the kernel parameter that `read` supplies."""
+        if read not in self._names:
+            name = read.path.replace(":", ";")  # in the IR, a colon ends the name
+            while name in self.parameters:
+                name += "'"
+            self._names[read] = name
+            self.parameters[name] = Parameter(name, type), read
+        return self._names[read]
+
+
+class _Adoption:
+    def __init__(self, host: Host, ir: Builder, numbers: Numbers) -> None:
+        self.host = host
+        self.ir = ir
+        self.numbers = numbers
+        self.size = 0
+        self.open: set[int] = set()
+
+    def value(self, found: Any, read: Read | None, path: str, depth: int) -> Value:
+        host = self.host
+        found = host.first_found(read, found)
+        cls: type = type(found)  # pyright: ignore[reportUnknownVariableType]
+        if number := scalar_of_value(found):
+            if read and host.is_run_time(found, self.numbers, path):
+                host.expect(read, Check.TYPE, cls)
+                return Scalar(number, self._argument(read, number))
+            host.expect(read, Check.VALUE, found)
+            return Constant(found)
+        if cls in (str, range):
+            host.expect(read, Check.VALUE, found)
+            return from_python(found)
+        if isinstance(found, np.dtype) and found.names is None:
+            host.expect(read, Check.VALUE, found)
+            return Constant(found)
+        found = cast(Any, found)
+        if builtin_for(found) or isinstance(found, _IMMUTABLE) or typing.get_origin(found):
+            host.expect(read, Check.IDENTITY, found)
+            if isinstance(found, enum.Enum | enum.EnumType):
+                host.meet_enum(cast(Any, found if isinstance(found, type) else cls))
+            return Constant(found)
+        if isinstance(found, types.FunctionType):
+            return self._function(found, read, path)
+        try:
+            info = describe(cast(object, found))
+        except UnsupportedDtypeError as error:
+            host.expect(read, Check.UNSUPPORTED_ARRAY, None)
+            return Opaque(path, cls, error.reason, error.help)
+        if info and read:
+            given = host.array_types.get(read.path)  # perhaps of another array with this path
+            general = (given and info.type.widened_to_hold(given)) or info.type
+            host.expect(read, Check.ARRAY, general)
+            return Array(general, self._argument(read, general), path)
+        host.expect(read, Check.TYPE, cls)
+        if id(found) in self.open:
+            return Opaque(path, cls, "it holds itself", "refer to other objects by an array index")
+        if depth >= limits.VALUE_DEPTH:
+            reason = f"it lies more than {limits.VALUE_DEPTH} objects deep"
+            return Opaque(path, cls, reason, "keep such data in an array")
+        self.open.add(id(found))
+        group = self._group(found, read, path, depth)
+        self.open.remove(id(found))
+        return group or Opaque(path, cls, *_why_not(found))
+
+    def _argument(self, read: Read, type: ParameterType) -> Any:
+        name = self.host.parameter(read, type)
+        value = self.ir.value(ArgumentOp(name, ir_type(type)))
+        name_value(value, name)
+        return value
+
+    def _function(self, found: types.FunctionType, read: Read | None, path: str) -> Function:
+        host = self.host
+        if is_ours(found) and not found.__closure__:
+            host.expect(read, Check.IDENTITY, found)
+            return Function(found, None)
+        first = host.first_read(read, found)
+        host.expect(first, Check.TYPE, types.FunctionType)
+        code = host.follow(first, Step.ATTRIBUTE, "__code__", path, found.__code__)
+        host.expect(code, Check.IDENTITY, found.__code__)
+        return Function(found, first, self.numbers is not Numbers.COMPILE_TIME)
+
+    def _group(self, found: Any, read: Read | None, path: str, depth: int) -> Value | None:
+        host = self.host
+
+        def attribute(name: str) -> Value:
+            inner, where = getattr(found, name, MISSING), f"{path}.{name}"
+            step = host.follow(read, Step.ATTRIBUTE, name, where, inner)
+            return self.value(inner, step, where, depth + 1)
+
+        cls: type = type(found)  # pyright: ignore[reportUnknownVariableType]
+        if (names := struct_fields(cls)) is not None:
+            self.size += len(names)
+            if self.size > limits.VALUE_SIZE:
+                return Opaque(path, cls, *_TOO_LARGE)
+            items = tuple([attribute(name) for name in names])
+            return Struct(items, cls, names, self._extras(found, read, path, names))
+        if isinstance(found, tuple):
+            length = len(found := cast(Any, found))
+            host.expect(host.follow(read, Step.LENGTH, None, path, length), Check.VALUE, length)
+            if self.size + length > limits.VALUE_SIZE:
+                return Opaque(path, cls, *_TOO_LARGE)
+            self.size += length
+            return Tuple(tuple([self._item(found, read, path, i, depth) for i in range(length)]))
+        if cls is slice:
+            return Slice(tuple([attribute(name) for name in ("start", "stop", "step")]))
+        if cls is types.MethodType:
+            return Partial((attribute("__func__"), attribute("__self__")))
+        if cls is functools.partial:
+            function, arguments = attribute("func"), attribute("args")
+            where, keywords = f"{path}.keywords", found.keywords
+            step = host.follow(read, Step.ATTRIBUTE, "keywords", where, keywords)
+            named = self.keywords(keywords, step, where, depth)
+            if isinstance(arguments, Tuple):
+                return Partial((function, *arguments.items, *named), tuple(keywords))
+        return None
+
+    def _extras(
+        self, found: Any, read: Read | None, path: str, fields: tuple[str, ...]
+    ) -> tuple[tuple[str, Read, Numbers], ...]:
+        host, own = self.host, getattr(found, "__dict__", None)
+        if own is None or read is None:
+            return ()
+        table = host.read(read, Step.ATTRIBUTE, "__dict__", path, own)
+        host.expect(host.read(table, Step.LENGTH, None, path, len(own)), Check.VALUE, len(own))
+        extras: list[tuple[str, Read, Numbers]] = []
+        for name in sorted(own.keys() - {*fields, "__orig_class__"}):
+            entry = host.read(table, Step.ENTRY, name, f"{path}.{name}", own[name])
+            present = host.read(entry, Step.ITSELF, None, entry.path, own[name])
+            host.expect(present, Check.TYPE, type(own[name]))
+            extras.append((name, entry, self.numbers))
+        return tuple(extras)
+
+    def keywords(self, found: Any, read: Read | None, path: str, depth: int) -> list[Value]:
+        size = len(found)
+        self.host.expect(self.host.follow(read, Step.LENGTH, None, path, size), Check.VALUE, size)
+        return [self._item(found, read, path, name, depth) for name in found]
+
+    def _item(self, found: Any, read: Read | None, path: str, key: int | str, depth: int) -> Value:
+        where = f"{path}[{key!r}]"
+        step = self.host.follow(read, Step.ITEM, key, where, found[key])
+        return self.value(found[key], step, where, depth + 1)
+
+
+_TOO_LARGE = (
+    f"with it, the argument has more than {limits.VALUE_SIZE} members",
+    "use `fp.asarray(...)` for many numbers",
+)
+
+
+def _why_not(found: Any) -> tuple[str, str]:
+    name = type(found).__name__
+    reason = f"it is a `{name}`, which lives in Python's memory, where the device cannot read it"
+    if found is MISSING:
+        return "it has not been set", "give the field a value"
+    if isinstance(found, list | set | frozenset):
+        return reason, "use a tuple for a few numbers, or `fp.asarray(...)` for many"
+    if isinstance(found, dict):
+        return reason, "use a dataclass or a named tuple for named values"
+    if isinstance(found, bytes | bytearray | memoryview):
+        return reason, "pass `fp.asarray(np.frombuffer(data, np.uint8))`"
+    if isinstance(found, io.IOBase):
+        return reason, "read the file on the host, and pass its contents as an array"
+    if hasattr(found, "__array__") or hasattr(found, "__dlpack__"):
+        return reason, "make it a plain array with `fp.asarray(...)`"
+    if callable(found):
+        return reason, "a kernel can call plain Python functions; pass one without its decorator"
+    return reason, f"pass the numbers and arrays that it holds, or make `{name}` a dataclass"

@@ -1,0 +1,166 @@
+"""Sees anything iterable as a length and a way to get each item."""
+
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ...core import limits
+from ...core.messages.diagnostics import count
+from ..evaluate.calls import call
+from ..evaluate.choices import either
+from ..evaluate.operators import ADD, LT, SUB, binary, truth
+from ..numeric import ranges
+from ..numeric.conversions import materialise
+from ..tracer import Tracer
+from ..values import (
+    Array,
+    Constant,
+    Keywords,
+    OneShot,
+    Range,
+    Record,
+    Scalar,
+    Tuple,
+    Value,
+    known_int,
+    tuple_items,
+)
+from .elements import extent, record_fields
+from .indexing import row
+from .structs import method
+
+SHORT = 64
+"""A generator this short is unrolled, so that its variable can index a tuple of mixed types."""
+
+
+@dataclass(frozen=True)
+class Items:
+    """`item(i)` for each `i` below `length`.
+
+    If `unrolled` is set, `i` has to be a constant, and the length is at most that.
+    """
+
+    length: Value
+    item: Callable[[Value], Value]
+    unrolled: int | None = None
+
+
+def _listed(values: Sequence[Value]) -> Items:
+    return Items(Constant(len(values)), lambda i: values[known_int(i) or 0], len(values))
+
+
+def items_of(t: Tracer, value: Value) -> Items:
+    if bound := method(t, value, "__iter__"):
+        return items_of(t, call(t, bound, []))
+    if (values := tuple_items(value)) is not None:
+        return _listed(values)
+    if isinstance(value, Array) and value.type.ndim:
+        return Items(extent(t, value, 0), lambda i: row(t, value, materialise(t, i)))
+    if isinstance(value, Range):
+        length = ranges.iterations(t, value)
+        unrolled = known_int(length) if value.static else None
+        return Items(length, lambda i: ranges.item_from_start(t, value, i), unrolled)
+    if isinstance(value, OneShot):
+        return _one_shot(t, value)
+    if isinstance(value, Record):
+        return _listed(record_fields(t, value))
+    if isinstance(value, Keywords):
+        return _listed([Constant(name) for name in value.names])
+    if isinstance(value, Constant) and isinstance(value.value, str | enum.EnumType):
+        return _listed([Constant(each) for each in value.value])  # pyright: ignore
+    t.fail(
+        "E0306",
+        f"a `{value}` cannot be iterated",
+        "iterate over a range, a tuple, or an array that has an axis",
+        about=[value],
+    )
+
+
+def _one_shot(t: Tracer, value: OneShot) -> Items:
+    if value.kind == "map":
+        function, *sources = value.items
+        rows = _zipped(t, [items_of(t, source) for source in sources])
+        # If it is short, the function may use the item as a compile-time value.
+        length = known_int(rows.length)
+        unrolled = length if length is not None and length <= SHORT else rows.unrolled
+        return Items(
+            rows.length, lambda i: call(t, function, tuple_items(rows.item(i)) or ()), unrolled
+        )
+    if value.kind == "zip":
+        return _zipped(t, [items_of(t, each) for each in value.items])
+    inner = items_of(t, value.items[0])
+    if value.kind == "iter":
+        return inner
+    if value.kind == "enumerate":
+        start = value.items[1]
+        return Items(
+            inner.length, lambda i: Tuple((_count(t, start, i), inner.item(i))), inner.unrolled
+        )
+    if isinstance(source := value.items[0], Range):
+        return Items(inner.length, lambda i: ranges.item_from_end(t, source, i), inner.unrolled)
+    last = binary(t, SUB, inner.length, Constant(1))
+    return Items(inner.length, lambda i: inner.item(binary(t, SUB, last, i)), inner.unrolled)
+
+
+def _count(t: Tracer, start: Value, position: Value) -> Value:
+    """The number that `enumerate` gives an item. Only a large start lets a loop reach the end."""
+    number, known = binary(t, ADD, position, start), known_int(start)
+    if t.checked and isinstance(number, Scalar) and (known is None or known > 2**62):
+        message = "the count of `enumerate` does not fit in 64 signed bits"
+        t.check(t.ir.compare("sge", number.ir, materialise(t, start)), OverflowError, message)
+    return number
+
+
+def _zipped(t: Tracer, columns: Sequence[Items]) -> Items:
+    if not columns:
+        return _listed(())
+    length = columns[0].length
+    for column in columns[1:]:
+        length = either(t, truth(t, binary(t, LT, column.length, length)), column.length, length)
+    bounds = [column.unrolled for column in columns if column.unrolled is not None]
+    return Items(
+        length,
+        lambda i: Tuple(tuple([column.item(i) for column in columns])),
+        min(bounds, default=None),
+    )
+
+
+def check_unrolling(t: Tracer, length: int) -> None:
+    if length > limits.UNROLL:
+        t.fail(
+            "E0105",
+            f"this would unroll {length:,} iterations, and the limit is {limits.UNROLL:,}",
+            "use a `for` loop over `range`, with `fp.local` for its results",
+        )
+
+
+def fixed_items(t: Tracer, value: Value) -> list[Value]:
+    """All the items of something whose length has to be known at compile time."""
+    items = items_of(t, value)
+    length = known_int(items.length)
+    if length is None:
+        t.fail(
+            "E0205",
+            "the length of this sequence must be known at compile time",
+            "use a `for` loop, or take the length from a constant or an `fp.Const` parameter",
+        )
+    check_unrolling(t, length)
+    return [items.item(Constant(i)) for i in range(length)]
+
+
+def unpack(t: Tracer, value: Value, wanted: int) -> list[Value]:
+    """Exactly `wanted` items."""
+    items = items_of(t, value)
+    length = known_int(items.length)
+    if length is None and (items.unrolled is None or items.unrolled >= wanted):
+        found = materialise(t, items.length)
+        message = f"expected {wanted} values to unpack, and got {{int}}"
+        t.check(t.ir.compare("eq", found, wanted), ValueError, message, found)
+    elif length != wanted:
+        t.fail(
+            "E0306",
+            f"this unpacks {count(wanted, 'value')} from a `{value}`, which has "
+            f"{items.unrolled if length is None else length}",
+            "give one name for each value, or collect the rest with `*rest`",
+        )
+    return [items.item(Constant(i)) for i in range(wanted)]

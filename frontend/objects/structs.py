@@ -1,0 +1,156 @@
+"""Dataclasses and named tuples: making them, and finding their methods."""
+
+import collections
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType, MemberDescriptorType
+from typing import Any
+
+from ...core.host.annotations import signature_of
+from ...core.host.reads import MISSING, Check, Read, Step, class_attribute
+from ...core.types.dtypes import is_generated, struct_fields
+from ..evaluate.choices import is_member
+from ..evaluate.functions import bind, is_foreign
+from ..registry import builtin_for
+from ..tracer import Tracer
+from ..values import Constant, Member, Partial, Struct, Value
+from .class_queries import defines
+from .host import Numbers
+
+Call = Callable[[Tracer, Value, Sequence[Value]], Value]
+
+_NoDefault = type(dataclasses.MISSING)
+"""A class that has been through a pickle has its own instance of this."""
+_PLAIN_FIELDS = (MemberDescriptorType, type(collections.namedtuple("Any", "field").field))  # pyright: ignore
+
+
+def class_member(t: Tracer, cls: type, name: str, instance: Value | None) -> Value | None:
+    """`instance.name` or `cls.name`, for what the class defines. A property is not yet called."""
+    host = t.program.host
+    found, read = host.class_attribute(cls, name)
+    path = f"{cls.__name__}.{name}"
+
+    def adopt(value: Any, read: Read | None) -> Value:
+        return host.adopt(t.ir, value, read, Numbers.COMPILE_TIME, path)
+
+    def unwrap(attribute: str) -> Value:
+        host.expect(read, Check.TYPE, type(found))  # pyright: ignore[reportUnknownArgumentType]
+        inner = getattr(found, attribute)
+        return adopt(inner, host.follow(read, Step.ATTRIBUTE, attribute, path, inner))
+
+    if found is MISSING:
+        return None
+    if isinstance(found, staticmethod):
+        return unwrap("__func__")
+    if isinstance(found, classmethod):
+        # Under `super()`, `cls` is a base of the instance's class.
+        return Partial((unwrap("__func__"), Constant(instance.python_type if instance else cls)))
+    if isinstance(found, property) and instance:
+        return Getter((unwrap("fget"), instance))
+    if isinstance(found, functools.cached_property) and instance:
+        return Getter((unwrap("func"), instance))
+    if isinstance(found, FunctionType) and instance:
+        return Partial((adopt(found, read), instance))
+    return adopt(found, read)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Getter(Partial):
+    """A property's function, bound to an instance."""
+
+
+def method(t: Tracer, value: Value, name: str) -> Value | None:
+    """A method that the user wrote for a struct or a run-time member, or a builtin, bound to it."""
+    return operator_method(t, value, name) if isinstance(value, Struct | Member) else None
+
+
+def operator_method(t: Tracer, value: Value, name: str) -> Value | None:
+    """Also of a constant member, which the host cannot apply to a run-time operand."""
+    if not (isinstance(value, Struct) or is_member(value)):
+        return None
+    host, cls = t.program.host, value.python_type
+    found, read = host.class_attribute(cls, name)
+    is_written = isinstance(found, FunctionType) and not (is_generated(found) or is_foreign(found))
+    if is_written or builtin_for(found):
+        return class_member(t, cls, name, value)
+    host.expect(read, Check.IDENTITY, found)
+    return None
+
+
+def generated_fields(cls: type, name: str) -> tuple[dataclasses.Field[Any], ...]:
+    """The fields that a dataclass's method of this name knows, which may be only a base's."""
+    owner: Any = next(base for base in cls.__mro__ if name in vars(base))
+    return dataclasses.fields(owner if dataclasses.is_dataclass(owner) else cls)  # pyright: ignore[reportArgumentType]
+
+
+def _require_plain_fields(t: Tracer, cls: type, names: Sequence[str]) -> None:
+    for name in names:
+        found = class_attribute(cls, name) if defines(t.program.host, cls, name) else None
+        if inspect.isdatadescriptor(found) and not isinstance(found, _PLAIN_FIELDS):
+            message = f"a property or a descriptor hides the field `{cls.__name__}.{name}`"
+            t.fail("E0301", message, "a kernel stores a field as it is given: rename one of them")
+
+
+def construct(
+    t: Tracer, cls: type, arguments: Sequence[Value], keywords: Mapping[str, Value], call: Call
+) -> Struct:
+    """`cls(*arguments, **keywords)`."""
+    host = t.program.host
+    names = struct_fields(cls) or ()
+    is_dataclass = dataclasses.is_dataclass(cls)
+    special = "__init__" if is_dataclass else "__new__"
+    constructor, read = host.class_attribute(cls, special)
+    host.expect(read, Check.IDENTITY, constructor)
+    function = getattr(constructor, "__func__", constructor)
+    signature = signature_of(cls)
+    if not is_generated(function) or not set(signature.parameters) <= set(names):
+        t.fail(
+            "E0301",
+            f"`{cls.__name__}` has a `{special}` of its own, or an `InitVar`",
+            "instances are immutable in a kernel: compute the fields in a classmethod instead",
+        )
+    _require_plain_fields(t, cls, names)
+    given = bind(t, cls.__name__, signature, arguments, keywords)
+    fields: Any = getattr(cls, "__dataclass_fields__", {})
+
+    def default(name: str) -> Value:
+        path = f"{cls.__name__}.{name}"
+        is_made = is_dataclass and not isinstance(fields[name].default_factory, _NoDefault)
+        steps: list[Any] = [name, "default_factory" if is_made else "default"]
+        if not is_dataclass:
+            steps = ["__func__", "__defaults__", names.index(name) - len(names)]
+        found, read = host.class_attribute(cls, "__dataclass_fields__" if is_dataclass else special)
+        for key in steps:
+            is_item = type(found) in (dict, tuple)
+            found = found[key] if is_item else getattr(found, key)
+            read = host.follow(read, Step.ITEM if is_item else Step.ATTRIBUTE, key, path, found)
+        if isinstance(found, _NoDefault):
+            t.fail(
+                "E0301",
+                f"`{path}` is left for `__post_init__` to assign",
+                "instances are immutable in a kernel: make it a property",
+            )
+        value = host.adopt(t.ir, found, read, Numbers.COMPILE_TIME, path)
+        return call(t, value, []) if is_made else value
+
+    items = [given[name] if name in given else default(name) for name in names]
+    instance = Struct(tuple(items), cls, names)
+    if method(t, instance, "__setattr__"):
+        message = f"`{cls.__name__}` has a `__setattr__`, which a kernel cannot run"
+        t.fail("E0301", message, "compute the fields in a classmethod instead")
+    if is_dataclass and (hook := method(t, instance, "__post_init__")):
+        call(t, hook, [])
+    return instance
+
+
+def replaced(t: Tracer, struct: Struct, changes: Mapping[str, Value], call: Call) -> Struct:
+    """A copy with some fields changed."""
+    fields: Any = getattr(struct.cls, "__dataclass_fields__", None)
+    kept = {
+        name: value
+        for name, value in zip(struct.names, struct.items, strict=True)
+        if not fields or fields[name].init
+    }
+    return construct(t, struct.cls, [], kept | dict(changes), call)

@@ -1,0 +1,135 @@
+"""What the front end works out once for each `def` or `lambda`: its names, and where they live."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import re
+from functools import cached_property
+from typing import Any
+
+from ...core.messages.diagnostics import Span
+from .liveness import Liveness
+from .lookup import FunctionNode
+from .syntax_tree import assigned_names, body_of, parameters_of, read_names, walk_scope
+
+_CONST = re.compile(r"'?(\w+\.)?Const\b")
+
+
+class Definition:
+    """The source of one function. An `internal` one is fencepost's own, and is never shown."""
+
+    def __init__(
+        self, node: FunctionNode, file: str, *, internal: bool = False, owner: str = ""
+    ) -> None:
+        self.node = node
+        self.file = file
+        self.internal = internal
+        self.in_bounds = False
+        """Whether it is one of our own that needs no checks."""
+        self.owner = owner
+        self.name = "<lambda>" if isinstance(node, ast.Lambda) else node.name
+        self.body = body_of(node)
+        self._nested: dict[FunctionNode, Definition] = {}
+        self._generators: dict[ast.GeneratorExp, Definition] = {}
+
+    def nested(self, node: FunctionNode) -> Definition:
+        """The definition of a function inside this one."""
+        if node not in self._nested:
+            self._nested[node] = Definition(
+                node, self.file, internal=self.internal, owner=self.owner
+            )
+        return self._nested[node]
+
+    def item_function(self, node: ast.GeneratorExp) -> Definition:
+        """The function from an item to the element, for a generator with one plain clause."""
+        if node not in self._generators:
+            function: Any = ast.parse("def f(_item_): _ = _item_; return _").body[0]
+            for part in ast.walk(function):
+                ast.copy_location(part, node)
+            function.name = "<genexpr>"
+            function.body[0].targets = [node.generators[0].target]
+            function.body[1].value = node.elt
+            self._generators[node] = self.nested(function)
+        return self._generators[node]
+
+    @cached_property
+    def _nodes(self) -> list[ast.AST]:
+        return list(walk_scope(self.body))
+
+    @cached_property
+    def locals(self) -> frozenset[str]:
+        parameters = {parameter.arg for parameter in parameters_of(self.node)}
+        return frozenset((parameters | assigned_names(self.body)) - self.shared_names)
+
+    @cached_property
+    def shared_names(self) -> frozenset[str]:
+        """The names that a `global` or a `nonlocal` statement declares."""
+        nodes = (n for n in self._nodes if isinstance(n, ast.Global | ast.Nonlocal))
+        return frozenset(name for node in nodes for name in node.names)
+
+    @cached_property
+    def globals(self) -> frozenset[str]:
+        """The names that a `global` statement declares."""
+        nodes = self._nodes
+        return frozenset(name for n in nodes if isinstance(n, ast.Global) for name in n.names)
+
+    @cached_property
+    def free(self) -> tuple[str, ...]:
+        """The names that it takes from the functions around it, or else from its module."""
+        used = {node.id for node in self._nodes if isinstance(node, ast.Name)}
+        return tuple(sorted((used | self.captured) - self.locals - self.globals))
+
+    @cached_property
+    def captured(self) -> frozenset[str]:
+        """The names that functions inside it read."""
+        loops = (node.iter for node in self._nodes if isinstance(node, ast.For))
+        # A `for` statement runs its generator's code between the iterations of its own.
+        lazy = read_names(node for node in walk_scope(loops) if isinstance(node, ast.GeneratorExp))
+        inner = (self.nested(node) for node in self._nodes if isinstance(node, FunctionNode))
+        return frozenset(lazy.union(*(each.free for each in inner)))
+
+    @cached_property
+    def liveness(self) -> Liveness:
+        always = self.captured | {
+            p.arg for p in parameters_of(self.node)[:1] if "super" in self.free
+        }
+        return Liveness(self.body, always)
+
+    @cached_property
+    def compile_time_parameters(self) -> frozenset[str]:
+        """Those annotated `fp.Const`."""
+        return frozenset(
+            parameter.arg
+            for parameter in parameters_of(self.node)
+            if parameter.annotation and _CONST.match(ast.unparse(parameter.annotation))
+        )
+
+    @cached_property
+    def is_generator(self) -> bool:
+        return any(isinstance(n, ast.Yield | ast.YieldFrom) for n in self._nodes)
+
+    def mangled(self, name: str) -> str:
+        """A private name, as Python spells it inside a class."""
+        if self.owner.strip("_") and name.startswith("__") and not name.endswith("__"):
+            return f"_{self.owner.lstrip('_')}{name}"
+        return name
+
+    def span(self, node: ast.AST) -> Span:
+        """Where `node` stands, or its first line does."""
+        line: int = getattr(node, "lineno", self.node.lineno)
+        start: int = getattr(node, "col_offset", 0)
+        text = linecache.getline(self.file, line).rstrip()
+        data = text.encode()
+        on_one_line = getattr(node, "end_lineno", None) == line
+        end: int = getattr(node, "end_col_offset", 0) if on_one_line else len(data)
+        if len(data) != len(text):  # the tree counts bytes
+            start, end = (len(data[:n].decode(errors="ignore")) for n in (start, end))
+        return Span(self.file, line, start + 1, max(start, end) + 1)
+
+    def text(self, node: ast.AST) -> str:
+        """The source of `node`, cut short if it is long."""
+        span = self.span(node)
+        text = span.text[span.column - 1 : span.end - 1]
+        cut = len(text) > 60 or getattr(node, "end_lineno", span.line) != span.line
+        return text[:60] + "..." if cut else text

@@ -1,0 +1,265 @@
+"""Finds the syntax tree of a live function, and proves that it is that function's.
+
+The file may have been edited since it was imported, so a definition is accepted only if compiling
+it gives the function's own bytecode.
+"""
+
+import __future__
+
+import ast
+import copy
+import functools
+import inspect
+import linecache
+import os
+import re
+import sys
+import textwrap
+import unicodedata
+import warnings
+from collections.abc import Generator, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from types import CodeType, FunctionType
+from typing import Any, TypeAlias
+
+from ...core.host import received_sources
+from ...core.host.reads import value_key
+
+FunctionNode: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+_PATCHED_CLASS = "__autoreload_class__"
+_PATCHED_FILE = "<string>"
+"""Autoreload keeps the file's name only where it replaces one plain function with another."""
+_FUTURE_FLAGS = __future__.annotations.compiler_flag
+_QUIET_FILE = "<fencepost source>"
+_QUIET_FILTER = ("ignore", None, Warning, re.compile(_QUIET_FILE), 0)
+
+
+class NoSourceError(Exception):
+    """Python kept no source for the function."""
+
+
+class ChangedSourceError(Exception):
+    """The source no longer holds the function."""
+
+
+def find_definition(function: FunctionType) -> tuple[FunctionNode, str]:
+    """The `def` or `lambda` that made `function`, and the name of its file."""
+    code = function.__code__
+    found_source = False
+    for filename, text in _texts(function):
+        found_source = True
+        if code.co_name.strip("<>") in unicodedata.normalize("NFKC", text) and (
+            parsed := _parse(text, filename)
+        ):
+            node = parsed.find(code, function.__globals__)
+            if not node and _may_be_patched(filename):
+                node = parsed.find_patched(code)
+            if node:
+                return node, filename
+    # Text under a name such as `<string>` may be any other code's that had the same name.
+    is_file = not code.co_filename.startswith("<")
+    raise ChangedSourceError if found_source and is_file else NoSourceError
+
+
+def first_line(node: FunctionNode) -> int:
+    """As `co_firstlineno` counts: from the first decorator."""
+    decorators: list[ast.expr] = getattr(node, "decorator_list", [])
+    return min(part.lineno for part in (node, *decorators))
+
+
+def _texts(function: FunctionType) -> Iterator[tuple[str, str]]:
+    """The text that came in pickles, that Python remembers, and on disk: any may have been run."""
+    filename = function.__code__.co_filename
+    yield from received_sources.each_in_turn(filename)
+    home = function.__globals__.get("__file__")
+    if home and filename == received_sources.NO_FILE:
+        filename = home
+    elif home and filename == _PATCHED_FILE and _may_be_patched(home):
+        yield from received_sources.each_in_turn(home)
+        yield from _texts_of(home, function)
+    yield from _texts_of(filename, function)
+
+
+def _may_be_patched(filename: str) -> bool:
+    return "IPython.extensions.autoreload" in sys.modules or bool(
+        received_sources.versions(filename)
+    )
+
+
+def _texts_of(filename: str, function: FunctionType) -> Iterator[tuple[str, str]]:
+    if remembered := linecache.getlines(filename, function.__globals__):
+        yield filename, "".join(remembered)
+    if os.path.isfile(filename):
+        linecache.cache.pop(filename, None)
+        yield filename, "".join(linecache.getlines(filename))
+    elif not remembered:
+        # Newer prompts keep their input where only `inspect` looks.
+        try:
+            yield filename, "".join(inspect.findsource(function)[0])
+        except OSError:
+            return
+
+
+@contextmanager
+def _without_warnings() -> Generator[None]:
+    """Python has given the warnings about a user's source already, and need not repeat them.
+
+    `warnings.catch_warnings` would silence every thread, and undo their changes to the filters.
+    """
+    filters: Any = warnings.filters
+    filters.insert(0, _QUIET_FILTER)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # another thread has reset the filters
+            filters.remove(_QUIET_FILTER)
+
+
+@functools.lru_cache(maxsize=32)
+def _parse(text: str, filename: str) -> "_File | None":
+    try:
+        with _without_warnings():
+            return _File(text, ast.parse(text, _QUIET_FILE), filename)
+    except (SyntaxError, ValueError):
+        return None
+
+
+class _File:
+    def __init__(self, text: str, tree: ast.Module, filename: str) -> None:
+        self.text = text
+        self.tree = tree
+        self.filename = filename
+        self.nodes: dict[tuple[str, int], list[FunctionNode]] = {}
+        self.compiled: dict[Hashable, dict[Hashable, list[CodeType]]] = {}
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Lambda):
+                self.nodes.setdefault(("<lambda>", node.lineno), []).append(node)
+            elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                self.nodes.setdefault((node.name, first_line(node)), []).append(node)
+
+    def find(self, code: CodeType, namespace: dict[str, Any]) -> FunctionNode | None:
+        wanted = _fingerprint(code)
+        # Python compiles a file whole. Notebooks compile each statement of a cell on its own,
+        # which changes how calls through an imported name are encoded.
+        for piecewise in (False, True):
+            codes = self._compile(code.co_flags & _FUTURE_FLAGS, piecewise, namespace)
+            # An edit elsewhere in the file may have moved the function.
+            if twins := codes.get(wanted):
+                nearest = min(twins, key=lambda c: abs(c.co_firstlineno - code.co_firstlineno))
+                same_line = nearest.co_firstlineno == code.co_firstlineno
+                exact = same_line and any(twin == code for twin in twins)
+                return self._node_of(code if exact else nearest)
+        return None
+
+    def find_patched(self, code: CodeType) -> FunctionNode | None:
+        """IPython's autoreload compiles an edited statement alone, from `ast.unparse`'s text."""
+        for statement in _statements(self.tree):
+            functions = _functions_in(statement)
+            if all(getattr(node, "name", "<lambda>") != code.co_name for node in functions):
+                continue
+            text = ast.unparse(statement)
+            if code.co_qualname.startswith(_PATCHED_CLASS):
+                text = f"class {_PATCHED_CLASS}:\n{textwrap.indent(text, '    ')}"
+            if (alone := _parse(text, self.filename)) and (twin := alone.find(code, {})):
+                return functions[_functions_in(alone.tree).index(twin)]
+        return None
+
+    def _compile(
+        self, flags: int, piecewise: bool, namespace: dict[str, Any]
+    ) -> dict[Hashable, list[CodeType]]:
+        rewritten = "@pytest_ar" in namespace
+        key = (flags, piecewise, rewritten)
+        if key not in self.compiled:
+            codes: dict[Hashable, list[CodeType]] = {}
+            with _without_warnings():
+                tree = self._as_pytest_runs_it(namespace) if rewritten else self.tree
+                for unit in [ast.Module([s], []) for s in tree.body] if piecewise else [tree]:
+                    options = flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+                    try:
+                        whole = compile(unit, _QUIET_FILE, "exec", options, dont_inherit=True)
+                    except SyntaxError:
+                        continue
+                    for code in _codes_in(whole):
+                        codes.setdefault(_fingerprint(code), []).append(code)
+            self.compiled[key] = codes  # only now, since other threads may be looking
+        return self.compiled[key]
+
+    def _as_pytest_runs_it(self, namespace: dict[str, Any]) -> ast.Module:
+        tree = ast.parse(self.text, _QUIET_FILE)
+        config = getattr(namespace.get("__loader__"), "config", None)
+        rewrite = sys.modules["_pytest.assertion.rewrite"].rewrite_asserts
+        rewrite(tree, self.text.encode(), _QUIET_FILE, config)
+        return tree
+
+    def _node_of(self, code: CodeType) -> FunctionNode | None:
+        nodes = self.nodes.get((code.co_name, code.co_firstlineno), [])
+        if len(nodes) < 2:
+            return nodes[0] if nodes else None
+        # Several lambdas start on the line. Take the innermost whose body holds all the code.
+        starts = [
+            (line, a) for line, _, a, b in code.co_positions() if line and a is not None and b
+        ]
+        if starts:
+            holders = [node for node in nodes if all(_holds(node, start) for start in starts)]
+            return max(holders, key=lambda node: node.col_offset, default=None)
+        # A lambda that only returns a constant has no columns.
+        return next((node for node in nodes if _compiles_alone_to(node, code)), None)
+
+
+def _statements(scope: ast.AST) -> Iterator[ast.stmt]:
+    """Those that are outside every function."""
+    for node in ast.iter_child_nodes(scope):
+        if isinstance(node, ast.stmt):
+            yield node
+        if not isinstance(node, FunctionNode | ast.expr):
+            yield from _statements(node)
+
+
+def _functions_in(tree: ast.AST) -> list[FunctionNode]:
+    return [node for node in ast.walk(tree) if isinstance(node, FunctionNode)]
+
+
+def _codes_in(outermost: CodeType) -> list[CodeType]:
+    codes = [outermost]
+    for code in codes:
+        codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+    return codes
+
+
+def _holds(node: FunctionNode, position: tuple[int, int]) -> bool:
+    body = node.body
+    assert isinstance(body, ast.expr)
+    return (body.lineno, body.col_offset) <= position < (body.end_lineno, body.end_col_offset)
+
+
+def _compiles_alone_to(node: FunctionNode, code: CodeType) -> bool:
+    assert isinstance(node, ast.Lambda)
+    with _without_warnings():
+        alone = compile(ast.Expression(copy.deepcopy(node)), _QUIET_FILE, "eval", dont_inherit=True)
+    return any(
+        _behaviour(inner) == _behaviour(code)
+        for inner in alone.co_consts
+        if isinstance(inner, CodeType)
+    )
+
+
+def _behaviour(code: CodeType) -> Hashable:
+    return (
+        code.co_code,
+        tuple(map(_fingerprint, code.co_consts)),
+        (code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars),
+        (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount),
+        code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS),
+    )
+
+
+def _fingerprint(constant: Any) -> Hashable:
+    """Equal for code that does the same under the same name, wherever in a file it stands."""
+    if isinstance(constant, CodeType):
+        return constant.co_qualname, _behaviour(constant)
+    if isinstance(constant, tuple | frozenset):
+        return type(constant)(map(_fingerprint, constant))  # pyright: ignore
+    if isinstance(constant, slice):  # a constant from Python 3.14 on
+        return slice, _fingerprint((constant.start, constant.stop, constant.step))  # pyright: ignore
+    return value_key(constant)

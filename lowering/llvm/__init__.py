@@ -1,0 +1,1 @@
+"""From xDSL's LLVM dialect to an optimised llvmlite module."""

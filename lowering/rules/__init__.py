@@ -1,0 +1,1 @@
+"""The rule that lowers each op of the kernel dialect, one file for each family."""

@@ -1,0 +1,158 @@
+"""Rules for the `arith`, `math` and `complex` ops."""
+
+import functools
+from collections.abc import Sequence
+
+from xdsl.dialects import arith, llvm, math
+from xdsl.dialects import complex as complex_dialect
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, f32, f64, i1
+from xdsl.dialects.utils import FastMathFlag
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from ...dialects import llvm_ext
+from ...dialects.ops.numbers import MATH_OPS, OTHER_FUNCTIONS, MathOp
+from ..function import Function, rule
+
+_INSTRUCTIONS: dict[type[Operation], type[Operation]] = {
+    arith.AddiOp: llvm.AddOp,
+    arith.SubiOp: llvm.SubOp,
+    arith.MuliOp: llvm.MulOp,
+    arith.DivSIOp: llvm.SDivOp,
+    arith.DivUIOp: llvm.UDivOp,
+    arith.RemSIOp: llvm.SRemOp,
+    arith.RemUIOp: llvm.URemOp,
+    arith.AndIOp: llvm.AndOp,
+    arith.OrIOp: llvm.OrOp,
+    arith.XOrIOp: llvm.XOrOp,
+    arith.ShLIOp: llvm.ShlOp,
+    arith.ShRSIOp: llvm.AShrOp,
+    arith.ShRUIOp: llvm.LShrOp,
+    arith.ExtSIOp: llvm.SExtOp,
+    arith.ExtUIOp: llvm.ZExtOp,
+    arith.TruncIOp: llvm.TruncOp,
+    arith.ExtFOp: llvm.FPExtOp,
+    arith.TruncFOp: llvm.FPTruncOp,
+    arith.SIToFPOp: llvm.SIToFPOp,
+    arith.UIToFPOp: llvm_ext.UIToFPOp,
+    arith.BitcastOp: llvm.BitcastOp,
+    arith.NegfOp: llvm.FNegOp,
+}
+_FLOAT_INSTRUCTIONS: dict[type[Operation], type[Operation]] = {
+    arith.AddfOp: llvm.FAddOp,
+    arith.SubfOp: llvm.FSubOp,
+    arith.MulfOp: llvm.FMulOp,
+    arith.DivfOp: llvm.FDivOp,
+}
+_INTRINSICS: dict[type[Operation], str] = {
+    arith.MinSIOp: "smin",
+    arith.MaxSIOp: "smax",
+    arith.MinUIOp: "umin",
+    arith.MaxUIOp: "umax",
+    arith.MinimumfOp: "minimum",
+    arith.MaximumfOp: "maximum",
+    arith.MinnumfOp: "minnum",
+    arith.MaxnumfOp: "maxnum",
+    math.AbsIOp: "abs",
+    math.CtPopOp: "ctpop",
+    math.CountLeadingZerosOp: "ctlz",
+    math.CountTrailingZerosOp: "cttz",
+    **{
+        MATH_OPS[x]: x
+        for x in ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign", "fma")
+    },
+}
+_LIBRARY_FUNCTIONS = {op: name for name, op in MATH_OPS.items() if op not in _INTRINSICS}
+
+_CONTRACT = frozenset([FastMathFlag.ALLOW_CONTRACT])
+# Without `nnan` and `ninf`, which would make a branch on a NaN undefined and not merely imprecise.
+_FAST = frozenset(FastMathFlag(f) for f in ("reassoc", "nsz", "arcp", "contract", "afn"))
+_flags_attribute = functools.cache(llvm.FastMathAttr)
+
+LIBRARY_FUNCTIONS = (*_LIBRARY_FUNCTIONS.values(), *OTHER_FUNCTIONS)
+"""Every function of C's `math.h` that lowering may call."""
+
+
+def _result_type(f: Function, op: Operation) -> Attribute:
+    return f.unit.flat_types(op, op.result_types)[0]
+
+
+def _with_flags(
+    result: SSAValue, op: Operation, allowed: frozenset[FastMathFlag] = frozenset()
+) -> SSAValue:
+    """Gives an instruction the fast-math flags that a pass put on `op`, and those `allowed`."""
+    own = op.properties.get("fastmath")
+    if flags := allowed.union(own.data) if isinstance(own, arith.FastMathFlagsAttr) else allowed:
+        assert isinstance(result.owner, Operation)
+        result.owner.properties["fastmathFlags"] = _flags_attribute(flags)
+    return result
+
+
+@rule(arith.ConstantOp)
+def _constant(f: Function, op: arith.ConstantOp) -> SSAValue:
+    type = _result_type(f, op)
+    assert isinstance(op.value, IntegerAttr | FloatAttr)
+    return f.e.attribute(op.properties["value"], type)
+
+
+@rule(*_INSTRUCTIONS)
+def _instruction(f: Function, op: Operation) -> SSAValue:
+    result = f.e.make(_INSTRUCTIONS[type(op)], _result_type(f, op), *f.flat(op.operands))
+    return _with_flags(result, op) if isinstance(op, arith.NegfOp) else result
+
+
+@rule(*_FLOAT_INSTRUCTIONS)
+def _float_instruction(f: Function, op: Operation) -> SSAValue:
+    options = f.backend.options
+    allowed = (
+        _FAST if options.fastmath else _CONTRACT if options.contract else frozenset[FastMathFlag]()
+    )
+    result = f.e.make(_FLOAT_INSTRUCTIONS[type(op)], _result_type(f, op), *f.flat(op.operands))
+    return _with_flags(result, op, allowed)
+
+
+@rule(*_INTRINSICS)
+def _intrinsic(f: Function, op: Operation) -> SSAValue:
+    name, result = _INTRINSICS[type(op)], _result_type(f, op)
+    never_poison = [f.e.constant(0, i1)] if name in ("abs", "ctlz", "cttz") else []
+    value = f.e.call(f"llvm.{name}.{result}", result, *f.flat(op.operands), *never_poison)
+    return _with_flags(value, op)
+
+
+@rule(MathOp, *_LIBRARY_FUNCTIONS)
+def _library_function(f: Function, op: Operation) -> SSAValue:
+    name = op.function.data if isinstance(op, MathOp) else _LIBRARY_FUNCTIONS[type(op)]
+    result = op.results[0].type
+    if result not in (f32, f64):
+        f.unit.refuse(op, f"`{op.name}` cannot be lowered for `{result}`", "extend it to `f32`")
+    symbol = f.backend.math_symbol(name, 32 if result == f32 else 64)
+    return f.backend.external(f.e, symbol, result, *f.flat(op.operands), pure=True)
+
+
+@rule(arith.FPToSIOp, arith.FPToUIOp)
+def _to_integer(f: Function, op: Operation) -> SSAValue:
+    value, result = f[op.operands[0]], _result_type(f, op)
+    name = op.name.removeprefix("arith.")
+    return f.e.call(f"llvm.{name}.sat.{result}.{value.type}", result, value)
+
+
+@rule(arith.CmpiOp, arith.CmpfOp)
+def _compare(f: Function, op: arith.CmpiOp | arith.CmpfOp) -> SSAValue:
+    # The two dialects number their predicates alike.
+    cls = llvm.ICmpOp if isinstance(op, arith.CmpiOp) else llvm.FCmpOp
+    return _with_flags(f.e.make(cls, i1, f[op.lhs], f[op.rhs], predicate=op.predicate), op)
+
+
+@rule(arith.SelectOp)
+def _select(f: Function, op: arith.SelectOp) -> Sequence[SSAValue]:
+    pairs = zip(f.parts(op.lhs), f.parts(op.rhs), strict=True)
+    return [f.e.select(f[op.cond], a, b) for a, b in pairs]
+
+
+@rule(complex_dialect.CreateOp)
+def _make_complex(f: Function, op: Operation) -> Sequence[SSAValue]:
+    return f.flat(op.operands)
+
+
+@rule(complex_dialect.ReOp, complex_dialect.ImOp)
+def _complex_part(f: Function, op: Operation) -> SSAValue:
+    return f.parts(op.operands[0])[isinstance(op, complex_dialect.ImOp)]

@@ -1,0 +1,36 @@
+"""The rule for a call into users' bitcode."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import ComplexType
+from xdsl.ir import SSAValue
+
+from ...dialects.ops.externs import ExternCallOp
+from ..emitter import BITCODE, POINTER
+from ..function import Function, rule
+
+
+@rule(ExternCallOp)
+def _call(f: Function, op: ExternCallOp) -> Sequence[SSAValue]:
+    e, symbols, name = f.e, f.backend.symbols, op.symbol.data
+    results = f.unit.flat_types(op, op.result_types)
+    if len(results) > 1 or any(isinstance(type, ComplexType) for type in op.operand_types):
+        f.unit.refuse(op, "a function in bitcode takes and gives only real numbers", "use an array")
+    if name == f.unit.graph.entry.sym_name.data:
+        f.unit.refuse(op, f"`{name}` is also the kernel's own name", "rename the kernel")
+    given = [f[argument] for argument in op.arguments]
+    given = [
+        e.cast_pointer(x, POINTER) if isinstance(x.type, llvm.LLVMPointerType) else x for x in given
+    ]
+    result = next(iter(results), None)
+    type = llvm.LLVMFunctionType([value.type for value in given], result)
+    if (earlier := symbols.get(name)) and not (
+        isinstance(earlier, llvm.FuncOp)
+        and (earlier.function_type, earlier.attributes.get(BITCODE)) == (type, op.files)
+    ):
+        message = f"the kernel calls two different functions that are named `{name}`"
+        f.unit.refuse(op, message, "give each its own name in C")
+    value = f.backend.external(e, name, result, *given)
+    symbols[name].attributes[BITCODE] = op.files
+    return [value] if result else []

@@ -1,0 +1,230 @@
+"""Rules for arrays, and for plain and atomic accesses."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import IntegerType, i1, i8, i32, i64
+from xdsl.ir import Attribute, SSAValue
+
+from ...core import limits
+from ...core.abi.templates import literal
+from ...core.errors import CompileError
+from ...core.targets.memory_model import Ordering
+from ...core.types.value_types import ScalarType, Space, alignment_of, dense_strides
+from ...dialects.attributes import KernelArrayType, array_type, bits_of, ir_type, text_of
+from ...dialects.ops import arrays, atomics
+from ...dialects.reporting import diagnose
+from ...passes.analysis.native_atomics import is_native
+from ..backend import Access
+from ..function import Check, Function, rule
+from .control import require_inlined
+
+
+@rule(arrays.AllocOp)
+def _alloc(f: Function, op: arrays.AllocOp) -> Sequence[SSAValue]:
+    type, survivors = array_type(op.result), f.unit.survivors.get(op, ())
+    size = arrays.padded_bytes(type) * (1 + len(survivors)) if survivors else type.nbytes
+    if type.space is Space.SHARED:
+        require_inlined(f, op)
+        # Whole words, for the atomics on narrow elements.
+        address = f.backend.shared_memory(f.e, f.context, max(4, size + -size % 4))
+    else:
+        if any(_is_local(result) for result in f.source.outputs):  # it would outlive the frame
+            require_inlined(f, op)
+        address = f.e.stack(size)
+    if len(survivors) > limits.KEPT_ARRAYS:
+        message = f"a loop keeps more than {limits.KEPT_ARRAYS} earlier arrays from this call"
+        help = "make one array with a row for each"
+        raise CompileError([diagnose(f.unit.graph, op, "E0105", message, help)])
+    if survivors and size:
+        address = _unused_copy(f, address, arrays.padded_bytes(type), survivors)
+    shape = tuple(extent or 0 for extent in type.shape)
+    return [address, *map(f.e.constant, (*shape, *dense_strides(shape, type.element.size)))]
+
+
+def _is_local(type: Attribute) -> bool:
+    return isinstance(type, KernelArrayType) and type.data.space is Space.LOCAL
+
+
+def _unused_copy(f: Function, first: SSAValue, size: int, taken: Sequence[SSAValue]) -> SSAValue:
+    """The first copy that none of the `taken` arrays points into. Each has `size` bytes."""
+    e = f.e
+    free = e.constant(-1)
+    for address in (f.parts(array)[0] for array in taken):
+        start = e.as_integer(e.cast_pointer(first, address.type))
+        copy = e.binary(llvm.UDivOp, e.binary(llvm.SubOp, e.as_integer(address), start), size)
+        # An array from elsewhere clears a bit that no copy has.
+        position = e.call("llvm.umin.i64", i64, copy, e.constant(63))
+        bit = e.binary(llvm.ShlOp, e.constant(1), position)
+        free = e.binary(llvm.AndOp, free, e.binary(llvm.XOrOp, bit, -1))
+    return e.offset(first, e.times(e.call("llvm.cttz.i64", i64, free, e.constant(0, i1)), size))
+
+
+@rule(arrays.DynamicSharedOp)
+def _dynamic_shared(f: Function, op: arrays.DynamicSharedOp) -> Sequence[SSAValue]:
+    address, size = f.backend.dynamic_shared_memory(f.e, f.context)
+    each = array_type(op.result).element.size
+    return [address, f.e.binary(llvm.UDivOp, size, each), f.e.constant(each)]
+
+
+@rule(arrays.ExtentOp)
+def _extent(f: Function, op: arrays.ExtentOp) -> SSAValue:
+    known = array_type(op.array).shape[op.axis.value.data]
+    return f.parts(op.array)[1 + op.axis.value.data] if known is None else f.e.constant(known)
+
+
+def _strides(f: Function, array: SSAValue) -> list[SSAValue]:
+    type = array_type(array)
+    strides = list(f.parts(array)[1 + type.ndim :])
+    if type.unit_axis is not None:
+        strides[type.unit_axis] = f.e.constant(type.element.size)
+    return strides
+
+
+@rule(arrays.StrideOp)
+def _stride(f: Function, op: arrays.StrideOp) -> SSAValue:
+    return _strides(f, op.array)[op.axis.value.data]
+
+
+def _moved(f: Function, array: SSAValue, offset: SSAValue | int, result: SSAValue) -> SSAValue:
+    address = f.parts(array)[0] if offset == 0 else f.e.offset(f.parts(array)[0], offset)
+    return f.e.cast_pointer(address, f.backend.pointer(array_type(result).space))
+
+
+@rule(arrays.ViewOp)
+def _view(f: Function, op: arrays.ViewOp) -> Sequence[SSAValue]:
+    return [_moved(f, op.array, f[op.offset], op.result), *f.flat(op.layout)]
+
+
+@rule(arrays.FieldOp)
+def _field(f: Function, op: arrays.FieldOp) -> Sequence[SSAValue]:
+    extents = f.parts(op.array)[1 : 1 + array_type(op.array).ndim]
+    return [_moved(f, op.array, op.offset.value.data, op.result), *extents, *_strides(f, op.array)]
+
+
+@rule(arrays.IndexOp)
+def _index(f: Function, op: arrays.IndexOp) -> SSAValue:
+    e = f.e
+    position = index = f[op.index]
+    extent = f[op.extent]
+    if op.wrap:
+        position = e.select(e.compare("slt", index, 0), e.plus(index, extent), index)
+    if op.check:
+        hole = "{uint64}" if op.unsigned else "{int}"
+        subject = literal(text_of(op.subject))
+        template = f"index {hole} is out of bounds for {subject} with size {{int}}"
+        site = f.site(op, "IndexError", (template,))
+        f.checks.append(
+            Check(e.compare("uge", position, extent), site, [index, extent], op.location)
+        )
+    return position
+
+
+def _address(f: Function, op: arrays.AccessOp) -> SSAValue:
+    e, type = f.e, array_type(op.array)
+    address = f.parts(op.array)[0]
+    strides = f.parts(op.array)[1 + type.ndim :]
+    for axis, (index, stride) in enumerate(zip(f.flat(op.indices), strides, strict=True)):
+        # Not `inbounds` on the way: with a negative stride, only the whole sum is inside the array.
+        if axis == type.unit_axis:
+            unit = llvm.LLVMArrayType(type.element.size, i8)
+            address = e.offset(address, index, unit, inbounds=type.ndim == 1)
+        else:
+            address = e.offset(address, e.times(index, stride, nsw=True))
+    return address
+
+
+def _cells(f: Function, op: arrays.AccessOp) -> list[tuple[SSAValue, Attribute, int]]:
+    """The address, type and alignment of each number in the element."""
+    element, alignment, address = op.element, array_type(op.array).alignment, _address(f, op)
+    if element.kind != "c":
+        return [(address, i8 if element.kind == "b" else ir_type(element), alignment)]
+    part, size = ir_type(element.part), element.part.size
+    imag = f.e.offset(address, size)
+    return [(address, part, alignment), (imag, part, alignment_of(size, most=alignment))]
+
+
+@rule(arrays.LoadOp)
+def _load(f: Function, op: arrays.LoadOp) -> Sequence[SSAValue]:
+    values = [f.e.load(*cell) for cell in _cells(f, op)]
+    return [f.e.compare("ne", values[0], 0)] if op.element.kind == "b" else values
+
+
+@rule(arrays.StoreOp)
+def _store(f: Function, op: arrays.StoreOp) -> None:
+    for (address, _, alignment), value in zip(_cells(f, op), f.parts(op.value), strict=True):
+        f.e.store(address, f.e.resize(value, i8) if value.type == i1 else value, alignment)
+
+
+@rule(arrays.WordOp)
+def _word(f: Function, op: arrays.WordOp) -> Sequence[SSAValue]:
+    e, address = f.e, _address(f, op)
+    into = e.binary(llvm.AndOp, e.as_integer(address), 3)
+    word = e.offset(address, e.binary(llvm.SubOp, e.constant(0), into))
+    return [word, e.times(e.resize(into, i32), 8)]  # every target is little-endian
+
+
+def _require_native(f: Function, op: atomics.OrderedOp) -> None:
+    """LLVM would abort on some of the rest, and silently drop the ordering of others."""
+    target = f.backend.target
+    if not is_native(op, target.atomics):
+        f.unit.refuse(
+            op,
+            f"{target.name} has no instruction for this `{op.name}` ({op.order}, {op.scope} scope)",
+            "keep `validate` and `legalize-atomics` in the pipeline, after any pass that adds or "
+            "changes atomics",
+        )
+
+
+def _access(f: Function, op: atomics.AtomicOp) -> Access:
+    _require_native(f, op)
+    return Access(_address(f, op), op.element, array_type(op.array).space, op.order, op.scope)
+
+
+def _to_bits(f: Function, value: SSAValue) -> SSAValue:
+    e = f.e
+    low, *high = map(e.as_integer, f.parts(value))
+    if high:
+        half = bits_of(low.type)
+        low, top = (e.resize(part, IntegerType(2 * half)) for part in (low, *high))
+        return e.binary(llvm.OrOp, low, e.binary(llvm.ShlOp, top, half))
+    return low
+
+
+def _from_bits(f: Function, bits: SSAValue, element: ScalarType) -> list[SSAValue]:
+    e = f.e
+    if element.kind != "c":
+        return [e.bitcast(bits, ir_type(element))]
+    half = element.part.bits
+    halves = (bits, e.binary(llvm.LShrOp, bits, half))
+    return [e.bitcast(e.resize(x, IntegerType(half)), ir_type(element.part)) for x in halves]
+
+
+@rule(atomics.AtomicLoadOp)
+def _atomic_load(f: Function, op: atomics.AtomicLoadOp) -> Sequence[SSAValue]:
+    return _from_bits(f, f.backend.atomic_load(f.e, _access(f, op)), op.element)
+
+
+@rule(atomics.AtomicStoreOp)
+def _atomic_store(f: Function, op: atomics.AtomicStoreOp) -> None:
+    f.backend.atomic_store(f.e, _access(f, op), _to_bits(f, op.value))
+
+
+@rule(atomics.AtomicRmwOp)
+def _atomic_rmw(f: Function, op: atomics.AtomicRmwOp) -> Sequence[SSAValue]:
+    old = f.backend.atomic_rmw(f.e, _access(f, op), op.kind, _to_bits(f, op.value))
+    return _from_bits(f, old, op.element)
+
+
+@rule(atomics.AtomicCmpxchgOp)
+def _atomic_cmpxchg(f: Function, op: atomics.AtomicCmpxchgOp) -> Sequence[SSAValue]:
+    access, expected, desired = _access(f, op), _to_bits(f, op.expected), _to_bits(f, op.desired)
+    old, succeeded = f.backend.atomic_cmpxchg(f.e, access, expected, desired, op.failure_order)
+    return [*_from_bits(f, old, op.element), succeeded]
+
+
+@rule(atomics.FenceOp, atomics.AtomicUpdateOp)
+def _fence(f: Function, op: atomics.OrderedOp) -> None:
+    _require_native(f, op)  # which an update never is
+    if op.order is not Ordering.RELAXED:
+        f.backend.fence(f.e, op.order, op.scope)

@@ -1,0 +1,50 @@
+"""Rules for wide and asynchronous accesses."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import IntegerType
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects.attributes import scalar_element
+from ...dialects.ops import vectors
+from ..function import Function, rule
+
+
+@rule(vectors.AddressOp)
+def _address(f: Function, op: vectors.AddressOp) -> SSAValue:
+    return f.e.as_integer(f[op.array])
+
+
+@rule(vectors.LoadVectorOp)
+def _load(f: Function, op: vectors.LoadVectorOp) -> Sequence[SSAValue]:
+    e, bits = f.e, scalar_element(op.first).bits
+    whole = e.load(f[op.first], IntegerType(bits * len(op.results)))
+    parts = [e.binary(llvm.LShrOp, whole, i * bits) for i in range(len(op.results))]
+    return [e.bitcast(e.resize(part, IntegerType(bits)), op.result_types[0]) for part in parts]
+
+
+@rule(vectors.StoreVectorOp)
+def _store(f: Function, op: vectors.StoreVectorOp) -> None:
+    e, bits = f.e, scalar_element(op.first).bits
+    whole = e.constant(0, IntegerType(bits * len(op.values)))
+    for i, value in enumerate(f.flat(op.values)):
+        part = e.binary(llvm.ShlOp, e.resize(e.as_integer(value), whole.type), i * bits)
+        whole = e.binary(llvm.OrOp, whole, part)
+    e.store(f[op.first], whole)
+
+
+@rule(vectors.CopyAsyncOp)
+def _copy(f: Function, op: vectors.CopyAsyncOp) -> None:
+    size = op.size.value.data
+    if f.backend.target.has_async_copies:
+        f.backend.copy_async(f.e, f[op.target], f[op.source], size)
+    else:
+        f.e.store(f[op.target], f.e.load(f[op.source], IntegerType(8 * size)))
+
+
+@rule(vectors.CommitCopiesOp, vectors.WaitCopiesOp)
+def _group(f: Function, op: Operation) -> None:
+    if f.backend.target.has_async_copies:
+        pending = op.pending.value.data if isinstance(op, vectors.WaitCopiesOp) else None
+        f.backend.group_copies(f.e, pending)

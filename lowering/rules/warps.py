@@ -1,0 +1,82 @@
+"""Rules for what the lanes of a warp and the threads of a block do together."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import IntegerType, f32, i32, i64
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects.attributes import array_type, ir_type, scalar_element
+from ...dialects.ops import threads, warps
+from ..backend import Meeting
+from ..function import Function, rule
+from .control import report_deadlock, require_inlined
+
+_KINDS = {
+    warps.WarpSyncOp: Meeting.SYNC,
+    warps.BallotOp: Meeting.BALLOT,
+    warps.MatchOp: Meeting.MATCH,
+    warps.ShuffleOp: Meeting.SHUFFLE,
+    warps.ActiveOp: Meeting.ACTIVE,
+}
+_STUCK = "this waits for lanes of its warp that are waiting somewhere else"
+_STUCK_HELP = "every live lane has to reach the call; if only some do, name them in `mask=`"
+
+
+@rule(warps.LaneOp)
+def _lane(f: Function, op: Operation) -> SSAValue:
+    return f.backend.lane(f.e, f.context)
+
+
+@rule(*_KINDS)
+def _meet(f: Function, op: Operation) -> SSAValue | None:
+    require_inlined(f, op)
+    e, kind = f.e, _KINDS[type(op)]  # pyright: ignore[reportArgumentType]
+    operands = f.flat(op.operands)
+    mask = [e.resize(value, IntegerType(f.backend.target.warp_size)) for value in operands[:1]]
+    lane = [e.resize(value, i32) for value in operands[2:]]
+    result = f.backend.meet(e, f.context, kind, *mask, *operands[1:2], *lane)
+    report_deadlock(f, op, _STUCK, _STUCK_HELP)
+    return result and e.resize(result, op.results[0].type)
+
+
+@rule(threads.CountOp)
+def _count(f: Function, op: threads.CountOp) -> SSAValue:
+    require_inlined(f, op)
+    return f.e.resize(f.backend.barrier_count(f.e, f.context, f[op.value]), i64)
+
+
+@rule(warps.MmaOp)
+def _mma(f: Function, op: warps.MmaOp) -> Sequence[SSAValue]:
+    require_inlined(f, op)
+    if f.backend.target.warp_size != warps.TILE_LANES:
+        f.unit.refuse(op, "this target's warps are too wide for `mma`", "multiply in a loop")
+    e, element, lane = f.e, scalar_element(op.a), f.backend.lane(f.e, f.context)
+    row, column = e.binary(llvm.LShrOp, lane, 2), e.times(e.binary(llvm.AndOp, lane, 3), 2)
+
+    def at(array: SSAValue, i: SSAValue, j: SSAValue) -> SSAValue:
+        type, (address, _, _, *strides) = array_type(array), f.parts(array)
+        for axis, (index, stride) in enumerate(zip((i, j), strides, strict=True)):
+            address = e.offset(address, e.times(index, 2 if axis == type.unit_axis else stride))
+        return e.load(address, ir_type(element), type.alignment)
+
+    if f.backend.target.has_tensor_cores:
+        a = [
+            at(op.a, e.plus(row, r), e.plus(column, k + i))
+            for k in (0, 8)
+            for r in (0, 8)
+            for i in (0, 1)
+        ]
+        b = [at(op.b, e.plus(column, k + i), row) for k in (0, 8) for i in (0, 1)]
+        return f.backend.multiply_tiles(e, element, a, b, f.flat(op.tile))
+
+    sums = [e.stack(4, 4) for _ in op.tile]
+    for cell, value in zip(sums, f.flat(op.tile), strict=True):
+        e.store(cell, value)
+    with e.counting(e.constant(16)) as k:
+        lefts = [e.make(llvm.FPExtOp, f32, at(op.a, e.plus(row, r), k)) for r in (0, 8)]
+        rights = [e.make(llvm.FPExtOp, f32, at(op.b, k, e.plus(column, i))) for i in (0, 1)]
+        products = [e.binary(llvm.FMulOp, left, right) for left in lefts for right in rights]
+        for cell, product in zip(sums, products, strict=True):
+            e.store(cell, e.binary(llvm.FAddOp, e.load(cell, f32), product))
+    return [e.load(cell, f32) for cell in sums]

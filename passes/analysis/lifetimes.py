@@ -1,0 +1,119 @@
+"""Finds the arrays that are still in use when the `kernel.alloc` that made them runs again.
+
+Each run of that op gives a new array. It can have the same memory as the last one, unless a loop
+has carried an earlier array round and will still use it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects.attributes import KernelArrayType
+from ...dialects.ops.arrays import AllocOp
+from ...dialects.ops.control import ContinueOp, ExitOp, ForOp, IfOp, LoopOp
+
+
+def surviving_arrays(ops: Sequence[Operation]) -> dict[AllocOp, list[SSAValue]]:
+    """For each allocation among a function's `ops`, the loop variables that it must not overwrite.
+
+    `ops` are in program order. Allocations that can always reuse their memory are left out.
+    """
+    loops = [op for op in ops if isinstance(op, ForOp | LoopOp) and _arrays(op.initial)]
+    if not loops or not any(isinstance(op, AllocOp) for op in ops):
+        return {}
+    flow = _Flow(ops)
+    found = {op: flow.survivors(op) for op in ops if isinstance(op, AllocOp)}
+    return {op: survivors for op, survivors in found.items() if survivors}
+
+
+def _arrays(values: Sequence[SSAValue]) -> list[SSAValue]:
+    return [value for value in values if isinstance(value.type, KernelArrayType)]
+
+
+def _carried(loop: ForOp | LoopOp) -> Sequence[SSAValue]:
+    arguments = loop.body.block.args
+    return arguments[len(arguments) - len(loop.initial) :]
+
+
+def _moves(op: Operation) -> Iterator[tuple[SSAValue, SSAValue]]:
+    """Each array that `op` uses, with each value that may then refer to the same memory."""
+    target = op.target() if isinstance(op, ExitOp) else op
+    repeats = target is op or isinstance(op, ContinueOp)
+    if repeats and isinstance(target, ForOp | LoopOp):
+        given = target.initial if target is op else op.operands
+        yield from zip(given, _carried(target), strict=True)
+        if isinstance(target, ForOp):  # it may end after any iteration, or before the first
+            yield from zip(given, target.results, strict=True)
+    elif target is not None and target is not op:
+        yield from zip(op.operands, target.results, strict=True)
+    else:  # a view, a selection, or a call that may return any array that it is given
+        yield from ((a, b) for a in _arrays(op.operands) for b in _arrays(op.results))
+
+
+def _enclosing(op: Operation) -> Iterator[Operation]:
+    while parent := op.parent_op():
+        yield parent
+        op = parent
+
+
+class _Flow:
+    """Which arrays of a function may refer to the memory of which others."""
+
+    def __init__(self, ops: Sequence[Operation]) -> None:
+        self._position = {op: i for i, op in enumerate(ops)}
+        self._next = defaultdict[SSAValue, list[SSAValue]](list)
+        for op in ops:
+            for source, target in _moves(op) if _arrays(op.operands) else ():
+                self._next[source].append(target)
+
+    def survivors(self, alloc: AllocOp) -> list[SSAValue]:
+        loops = [op for op in _enclosing(alloc) if isinstance(op, ForOp | LoopOp)]
+        if not (carried := [value for loop in loops for value in _arrays(_carried(loop))]):
+            return []
+        aliases = self._reached(alloc.result)
+        return [value for value in carried if value in aliases and self._outlives(value, alloc)]
+
+    def _reached(self, start: SSAValue) -> set[SSAValue]:
+        found, pending = {start}, [start]
+        while pending:
+            fresh = set(self._next.get(pending.pop(), ())) - found
+            found |= fresh
+            pending += fresh
+        return found
+
+    def _outlives(self, variable: SSAValue, alloc: AllocOp) -> bool:
+        """Whether the variable, or a view taken of it before `alloc`, is used after `alloc`."""
+        around = set(_enclosing(alloc))
+        seen, pending = {variable}, [variable]
+        while pending:
+            value = pending.pop()
+            for user in (use.operation for use in value.uses):
+                if self._may_follow(alloc, around, user, value):
+                    return True
+            for view in self._next.get(value, ()):
+                maker = view.owner if isinstance(view.owner, Operation) else view.owner.parent_op()
+                is_earlier = maker and self._position[maker] < self._position[alloc]
+                # What an enclosing loop carries is judged by itself.
+                if is_earlier and maker not in around and view not in seen:
+                    seen.add(view)
+                    pending.append(view)
+        return False
+
+    def _may_follow(
+        self, alloc: AllocOp, around: set[Operation], user: Operation, value: SSAValue
+    ) -> bool:
+        """Whether `user` may run after `alloc` while `value` is still the same array."""
+        home = value.owner if isinstance(value.owner, Operation) else value.owner.parent_op()
+        assert home is not None
+        shared = [op for op in _enclosing(user) if op in around]
+        if any(
+            isinstance(op, ForOp | LoopOp) and self._position[op] > self._position[home]
+            for op in shared
+        ):
+            return True  # an inner loop repeats both
+        if isinstance(shared[0], IfOp):
+            then = shared[0].then_region
+            if then.is_ancestor(user) != then.is_ancestor(alloc):
+                return False
+        return self._position[user] > self._position[alloc]

@@ -1,0 +1,85 @@
+"""Finds the loops in which a thread may be waiting for another."""
+
+from xdsl.ir import Operation
+
+from ...core.targets.memory_model import Update
+from ...dialects.builder import constant_value
+from ...dialects.call_graph import CallGraph, ops_in
+from ...dialects.cleanup import is_pure
+from ...dialects.ops.arrays import IndexOp, LoadOp
+from ...dialects.ops.atomics import AtomicCmpxchgOp, AtomicLoadOp, AtomicOp, AtomicRmwOp, FenceOp
+from ...dialects.ops.control import (
+    BlockOp,
+    BreakOp,
+    ContinueOp,
+    ExitOp,
+    ForOp,
+    IfOp,
+    LeaveOp,
+    LoopOp,
+)
+from ...dialects.ops.functions import CallOp, ReturnOp
+from ...dialects.ops.messages import CheckOp, RaiseOp
+from ...dialects.ops.threads import SpinOp
+from ...dialects.ops.tracing import TraceOp
+
+
+def _observes(op: Operation) -> bool:
+    return isinstance(op, AtomicOp) and any(result.first_use for result in op.results)
+
+
+def waiting_loops(graph: CallGraph) -> list[ForOp | LoopOp]:
+    """The loops that read an atomic, and that what they read could end."""
+    observers = graph.reaching(_observes)
+    found: list[ForOp | LoopOp] = []
+    for function in graph.ops:
+        for loop in graph.ops[function] if function in observers else ():
+            if not isinstance(loop, ForOp | LoopOp) or "retry" in loop.properties:
+                continue
+            body = ops_in(loop.body.block)
+            observes = any(
+                _observes(op) or (isinstance(op, CallOp) and graph.callee(op) in observers)
+                for op in body
+            )
+            if observes and (isinstance(loop, LoopOp) or any(leaves(op, loop) for op in body)):
+                found.append(loop)
+    return found
+
+
+def leaves(op: Operation, loop: Operation) -> bool:
+    """Whether `op`, which is inside `loop`, ends it."""
+    if isinstance(op, BreakOp | LeaveOp):
+        target = op.target()
+        return target is not None and target.is_ancestor(loop)
+    return isinstance(op, ReturnOp | RaiseOp)
+
+
+def repeats(loop: ForOp | LoopOp) -> list[ExitOp]:
+    """The terminators that start another iteration of `loop`."""
+    body = ops_in(loop.body.block)
+    return [op for op in body if isinstance(op, ContinueOp) and op.target() is loop]
+
+
+def may_be_a_poll(op: Operation) -> bool:
+    """Whether it is an update that changes nothing when it is repeated, such as adding 0."""
+    if not isinstance(op, AtomicRmwOp):
+        return False
+    has_zero_as_identity = op.kind in (Update.ADD, Update.SUB, Update.OR, Update.XOR)
+    return op.kind is Update.EXCHANGE or (has_zero_as_identity and constant_value(op.value) == 0)
+
+
+def is_idle(loop: Operation) -> bool:
+    """Whether a loop only waits: it has no state, and changes no memory until it has its way."""
+    if not isinstance(loop, LoopOp) or loop.initial:
+        return False
+    body = ops_in(loop.body.block)
+    tries = (op for op in body if not may_be_a_poll(op))
+    return any(isinstance(op, SpinOp) for op in body) and all(
+        isinstance(op, _WITHOUT_EFFECT) or is_pure(type(op)) for op in tries
+    )
+
+
+_WITHOUT_EFFECT = (
+    *(AtomicLoadOp, AtomicCmpxchgOp, FenceOp, LoadOp, IndexOp, CheckOp, RaiseOp),
+    *(IfOp, BlockOp, ExitOp, ReturnOp, SpinOp, TraceOp),
+)

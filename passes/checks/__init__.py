@@ -1,0 +1,1 @@
+"""Removes the bounds checks that can be proved, and makes the others cheaper."""

@@ -1,0 +1,1 @@
+"""Passes that replace one high-level op or convention by simpler ops of the kernel dialect."""

@@ -1,0 +1,184 @@
+"""`trace-accesses`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import ModuleOp, UnitAttr, i64
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ...core.abi.tracing import Kind, Traced
+from ...dialects import module as header
+from ...dialects.attributes import KernelArrayType, array_type
+from ...dialects.builder import Builder
+from ...dialects.call_graph import CallGraph
+from ...dialects.ops import arrays, atomics, threads, vectors, warps
+from ...dialects.ops.control import ContinueOp, ForOp
+from ...dialects.ops.externs import ExternCallOp
+from ...dialects.ops.functions import ArgumentOp
+from ...dialects.ops.over import OverExtentOp, OverIndexOp
+from ...dialects.ops.tracing import TraceOp
+from .emitting import differ, note, take_turns
+from .prepare import SourceAtomics, kind_of
+from .progress import polling_exchanges
+from .turns import add_turns, inline_for_turns
+
+
+@dataclass(frozen=True)
+class TraceAccesses(ModulePass):
+    """Makes a kernel tell the race checker of its accesses, orderings and waits.
+
+    `fp.check` puts it after all of a user's passes, and before the CPU's `legalize-atomics`, which
+    may strengthen what they leave. It also checks every index, and adds the points at which the
+    checker may switch threads.
+    """
+
+    name = "trace-accesses"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        sources, graph = SourceAtomics.take_from(op), CallGraph(op)
+        if not any(isinstance(each, TraceOp) for each in graph.ops[graph.entry]):
+            inline_for_turns(ctx, graph)
+            _Tracing(CallGraph(op), sources).run()
+            header.fix_target(op)
+
+
+class _Tracing:
+    def __init__(self, graph: CallGraph, sources: SourceAtomics) -> None:
+        self._graph, self._sources = graph, sources
+        self._parameters = [p.name for p in header.layout_of(graph.module).parameters]
+        self._polls = polling_exchanges(graph)
+
+    def run(self) -> None:
+        graph, entry = self._graph, self._graph.entry
+        add_turns(graph)
+        for op in graph.all_ops():  # as they were before that
+            self._trace(op)
+        assert entry.body.block.first_op
+        ir = Builder.before(entry.body.block.first_op)
+        ir.location = entry.location
+        if header.rank_of(graph.module) is not None and not header.walk_of(graph.module):
+            index = ir.constant(0)
+            for axis in range(header.rank_of(graph.module) or 0):
+                index = ir.apply(arith.MuliOp, index, ir.value(OverExtentOp(axis)))
+                index = ir.apply(arith.AddiOp, index, ir.value(OverIndexOp(axis)))
+            note(ir, Kind.INDEX, 0, index)
+        take_turns(ir, interval=0)
+
+    def _trace(self, op: Operation) -> None:
+        before, after = Builder.before(op), Builder.after(op)
+        match op:
+            case arrays.LoadOp() | arrays.StoreOp() | atomics.AtomicOp():
+                _check_bounds(before, op)
+                self._note_change(before, after, op)
+                self._trace_access(after, op)
+            case vectors.LoadVectorOp() | vectors.StoreVectorOp():
+                kind, values = (
+                    (Kind.READ, op.results) if op.results else (Kind.WRITE, op.operands[1:])
+                )
+                size = len(values) * array_type(op.first).element.size
+                self._access(after, Traced(kind, size=size), op.first, ())
+            case vectors.CopyAsyncOp():
+                self._access(after, Traced(Kind.READ, size=op.size.value.data), op.source, ())
+                self._access(after, Traced(Kind.COPY, size=op.size.value.data), op.target, ())
+            case vectors.CommitCopiesOp():
+                note(after, Kind.COMMIT)
+            case vectors.WaitCopiesOp():
+                note(after, Kind.AWAIT_COPIES, 0, op.pending.value.data)
+            case atomics.FenceOp():
+                event = self._sources.compared(op, Traced(Kind.FENCE, op.order, op.scope))
+                after.add(TraceOp(event, [after.constant(0)] * 2))
+            case threads.BarrierOp() | threads.CountOp():
+                note(before, Kind.BARRIER)
+            case threads.GridBarrierOp():  # the checker opens it, and needs none of its atomics
+                note(before, Kind.GRID_BARRIER)
+                before.add(threads.BarrierOp())
+                Rewriter.erase_op(op)
+            case warps.MmaOp():
+                self._trace_tiles(after, op)
+            case threads.SpinOp() | warps.WarpOp():
+                note(before, Kind.WAIT)
+                if isinstance(op, warps.WarpSyncOp):
+                    note(after, Kind.WARP_SYNC, 0, op.mask)
+            case ExternCallOp():  # an access to no bytes, so that its arrays count as written
+                for array in (x for x in op.arguments if isinstance(x.type, KernelArrayType)):
+                    self._access(after, Traced(Kind.WRITE), array, ())
+                note(after, Kind.CHANGE, 0, 1)  # it may have state of its own, such as a clock
+            case _:
+                pass
+
+    def _note_change(self, before: Builder, after: Builder, op: arrays.AccessOp) -> None:
+        """An atomic that writes the bits which were there, as on a lock that is held, is a poll."""
+        if isinstance(op, atomics.AtomicOp) and not isinstance(op, atomics.AtomicLoadOp):
+            old, new = (ir.value(arrays.LoadOp(op.array, op.indices)) for ir in (before, after))
+            has_changed = after.resize(differ(after, [old], [new]), i64)
+            note(after, Kind.CHANGE, int(op in self._polls), has_changed)
+
+    def _trace_access(self, ir: Builder, op: arrays.AccessOp) -> None:
+        def trace(event: Traced) -> None:
+            event = self._sources.compared(op, event._replace(size=op.element.size))
+            self._access(ir, event, op.array, op.indices)
+
+        if not isinstance(op, atomics.AtomicOp):
+            trace(Traced(Kind.WRITE if isinstance(op, arrays.StoreOp) else Kind.READ))
+        elif isinstance(op, atomics.AtomicCmpxchgOp):
+            kind = Kind.LOAD if self._sources.stands_for_a_load(op) else Kind.UPDATE
+            with ir.when(op.succeeded):
+                trace(Traced(kind, op.order, op.scope))
+            with ir.when(ir.invert(op.succeeded)):
+                trace(Traced(Kind.LOAD, op.failure_order, op.scope))
+        else:
+            trace(Traced(kind_of(op), op.order, op.scope))
+
+    def _trace_tiles(self, ir: Builder, op: warps.MmaOp) -> None:
+        """A lane reads the rows and the columns of its own four numbers."""
+        lane, event = ir.value(warps.LaneOp()), Traced(Kind.READ, size=2)
+        row = ir.apply(arith.ShRSIOp, lane, ir.constant(2))
+        column = ir.apply(
+            arith.ShLIOp, ir.apply(arith.AndIOp, lane, ir.constant(3)), ir.constant(1)
+        )
+        with ir.inside(Block(arg_types=[i64])) as body:
+            for i in (0, 1):
+                below = ir.apply(arith.AddiOp, row, ir.constant(8 * i))
+                beside = ir.apply(arith.AddiOp, column, ir.constant(i))
+                self._access(ir, event, op.a, (below, body.args[0]))
+                self._access(ir, event, op.b, (body.args[0], beside))
+            ir.add(ContinueOp())
+        ir.add(
+            ForOp(ir.constant(0), ir.constant(16), ir.constant(1), [], body)
+        ).ascending = UnitAttr()
+
+    def _access(
+        self, ir: Builder, event: Traced, array: SSAValue, indices: Sequence[SSAValue]
+    ) -> None:
+        address, whole = ir.value(vectors.AddressOp(array)), array
+        for axis, index in enumerate(indices):
+            step = ir.apply(arith.MuliOp, index, ir.value(arrays.StrideOp(array, axis)))
+            address = ir.apply(arith.AddiOp, address, step)
+        while isinstance(whole.owner, arrays.ViewOp | arrays.FieldOp):
+            whole = whole.owner.array
+        event, offset = event._replace(space=array_type(whole).space), ir.constant(0)
+        if isinstance(whole.owner, ArgumentOp):
+            event = event._replace(array=whole.owner.parameter_name)
+        elif isinstance(whole, BlockArgument) and whole.block is self._graph.entry.body.block:
+            event = event._replace(array=self._parameters[whole.index])
+        elif isinstance(whole.owner, arrays.AllocOp | arrays.DynamicSharedOp):
+            type = array_type(whole)
+            shape = tuple(extent or 0 for extent in type.shape)
+            event = event._replace(
+                array=whole.name_hint or "", shape=shape, itemsize=type.element.size
+            )
+            offset = ir.apply(arith.SubiOp, address, ir.value(vectors.AddressOp(whole)))
+        ir.add(TraceOp(event, [address, offset]))
+
+
+def _check_bounds(ir: Builder, op: arrays.AccessOp) -> None:
+    """With `checked=False`, a bad index would end the process that is looking for it."""
+    for axis, index in enumerate(op.indices):
+        if not (isinstance(index.owner, arrays.IndexOp) and index.owner.check):
+            subject = f"axis {axis} of `{op.array.name_hint or 'the array'}`"
+            extent = ir.value(arrays.ExtentOp(op.array, axis))
+            ir.add(arrays.IndexOp(index, extent, subject, wrap=False, check=True))

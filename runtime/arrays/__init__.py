@@ -1,0 +1,1 @@
+"""`fp.Array`, and the functions that make and copy one."""

@@ -1,0 +1,415 @@
+"""`fp.Array`: strided memory on one device."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from ...core.messages import equivalents
+from ...core.types import dtypes
+from ...core.types.arrays import CPU, Described, describe, describe_memory
+from ...core.types.value_types import dense_strides
+from ..device import Device, Memory, is_recording, refuse_to_wait_in_a_graph
+from ..devices import get_device
+from ..interop import dlpack
+from ..interop.foreign import require_unmoved
+from .kernels import copy_elements
+from .strides import byte_range, is_in_c_order, may_overlap
+
+_WORTH_A_KERNEL = 8 << 20
+"""Below this many bytes a fill does without one, so that a precompiled program compiles none."""
+_NOWHERE = 256
+"""For an array with no elements and no address, for which NumPy would allocate."""
+
+
+class Array(Described):
+    """An array on the CPU or on a GPU. Make one with `fp.asarray`, `fp.zeros` and their kin.
+
+    It holds data for kernels and does no arithmetic. Slices are views.
+    """
+
+    __slots__ = ("__weakref__", "_device", "_dtype", "_memory", "_packed", "_type", "_usage")
+    __module__ = "fencepost"
+
+    def __init__(
+        self,
+        device: Device,
+        memory: Memory,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        dtype: np.dtype[Any],
+        readonly: bool = False,
+    ) -> None:
+        super().__init__(
+            describe_memory(
+                memory.address, shape, strides, dtype, readonly, device.name, memory.owner
+            )
+        )
+        self._device = device
+        self._memory = memory
+        self._dtype = dtype
+        # For a launch's shortcut, to which each further step is a few percent.
+        self._type, self._packed = self._info.type, self._info.packed
+        self._usage = getattr(memory.owner, "usage", None)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The extent of each axis."""
+        return self._info.shape
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The bytes between neighbours along each axis."""
+        return self._info.strides
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self._info.type.ndim
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of its elements."""
+        return self.size * self._dtype.itemsize
+
+    @property
+    def T(self) -> Array:
+        """A view with the axes in reverse."""
+        return self._derive(np.transpose)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the elements."""
+        return self._dtype
+
+    @property
+    def device(self) -> str:
+        """`"cpu"` or `"cuda:N"`."""
+        return self._device.name
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("len() of a 0-d array")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d array")
+        return map(self.__getitem__, range(len(self)))
+
+    def _with_numpy_layout(self, work: Callable[[Any], Any]) -> Any:
+        """Lets NumPy compute on this array's addresses. Only on the CPU may `work` touch them."""
+        require_unmoved([self._memory.owner])
+        interface = {
+            "version": 3,
+            "data": (self._memory.address or _NOWHERE, False),
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": f"|V{self._dtype.itemsize}",
+        }
+        try:
+            holder = SimpleNamespace(__array_interface__=interface, owner=self._memory.owner)
+            return work(np.asarray(holder).view(self._dtype))
+        except (ValueError, TypeError, LookupError, BufferError) as error:
+            # A debugger that showed the frames of `work` would read device memory from the host.
+            raise error.with_traceback(None) from None
+
+    def _derive(self, change: Callable[[Any], Any]) -> Array:
+        def layout(array: Any) -> tuple[Any, ...]:
+            view = change(array)
+            return view.ctypes.data, view.shape, view.strides, view.dtype
+
+        address, shape, strides, dtype = self._with_numpy_layout(layout)
+        memory = Memory(address, self._memory.owner)
+        return Array(self._device, memory, shape, strides, dtype, self._info.type.readonly)
+
+    def __getitem__(self, index: Any) -> Array:
+        """A view. Integers, slices, `None`, `...` and field names apply as in NumPy."""
+        if isinstance(index, str):
+            return self._derive(lambda array: array[index])
+        parts: list[Any] = list(index) if isinstance(index, tuple) else [index]  # pyright: ignore[reportUnknownArgumentType]
+        for i, part in enumerate(parts):
+            if isinstance(part, int | np.integer) and not isinstance(part, bool):
+                parts[i] = operator.index(part)  # pyright: ignore[reportUnknownArgumentType]
+            elif not (part is None or part is ... or isinstance(part, slice)):
+                raise TypeError(
+                    f"an fp.Array cannot be indexed by `{type(part).__name__}`; "
+                    "for fancy indexing, index `a.numpy()` or write a kernel"
+                )
+        # With an ellipsis NumPy gives a 0-d view, where it would otherwise read the element.
+        parts += [...] * (... not in parts)
+        return self._derive(lambda array: array[tuple(parts)])
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        """Assigns a number or an array, which is broadcast as in NumPy."""
+        if self._info.type.readonly:
+            raise ValueError("the array is read-only")
+        target, value = self[index], adopted(value)
+        if not (isinstance(value, Array) and value.device == self.device):
+            value = host_array(value, target.dtype)
+        owners = [each._memory.owner for each in (target, value) if isinstance(each, Array)]
+        with self._device.as_one_piece(owners):
+            target._assign(value)
+
+    def _assign(self, value: Array | np.ndarray[Any, Any]) -> None:
+        if isinstance(value, Array):
+            overlaps = self.size and value.size and may_overlap(self._info, value._info)
+            source = duplicate(value) if overlaps else value
+        elif not value.ndim and self._fill(value.tobytes()):
+            return
+        else:
+            source = upload(self._device, value)
+        while source.ndim > self.ndim and source.shape[0] == 1:
+            source = source[0]
+        shape = self.shape
+        try:
+            source = source._derive(lambda array: np.broadcast_to(array, shape))
+        except ValueError:
+            raise ValueError(f"the shape {source.shape} cannot be broadcast to {shape}") from None
+        self._copy_from(source)
+
+    def _fill(self, element: bytes) -> bool:
+        size = self.size * len(element)
+        return not size or (self._is_dense() and self._device.fill(self._memory, size, element))
+
+    def _copy_from(self, source: Array) -> None:
+        """Copies an array of the same shape, on the same device, that does not overlap this one."""
+        if source.dtype.kind == "c" and self._dtype.kind in "iuf":
+            raise TypeError(
+                f"{source.dtype} cannot become {self._dtype}: take `fp.map(np.real, a)` or "
+                "`fp.map(abs, a)` first"
+            )
+        if not self.size:
+            return
+        size, memory = self._dtype.itemsize, self._memory
+        total, is_alike = self.size * size, source.dtype == self._dtype
+        is_plain, is_small = is_alike and self._is_dense(), total < _WORTH_A_KERNEL
+        if is_plain and source._is_dense():
+            self._device.copy(memory, source._memory, total)
+        elif is_plain and is_small and not any(source.strides):
+            self._device.copy(memory, source._memory, size)
+            while size < total:
+                rest = Memory(memory.address + size, memory.owner)
+                self._device.copy(rest, memory, min(size, total - size))
+                size *= 2
+        elif is_alike and is_small and self.device == CPU and not is_recording():
+            self._with_numpy_layout(lambda a: source._with_numpy_layout(partial(np.copyto, a)))
+        else:
+            copy_elements(self._info, source._info)
+
+    def _is_dense(self) -> bool:
+        """Whether it is in C order, with no bytes but its own among its elements."""
+        in_order = is_in_c_order(self.shape, self.strides, self._dtype.itemsize)
+        return in_order and not _has_gaps(self._dtype)
+
+    def reshape(self, *shape: Any) -> Array:
+        """A view with another shape. Raises `ValueError` if the strides allow none."""
+        return self._derive(lambda array: array.reshape(*shape, copy=False))
+
+    def view(self, dtype: Any) -> Array:
+        """The same bytes, as elements of another type."""
+        wanted = dtypes.dtype(dtype)
+        return self._derive(lambda array: array.view(wanted))
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """A copy on the host. It waits for the device, and raises what a kernel raised."""
+        refuse_to_wait_in_a_graph()
+        require_unmoved([self._memory.owner])
+        start, end = byte_range(self._info) if self.size else (0, 0)
+        if self.device != CPU and end - start > 2 * self.size * self._dtype.itemsize + 4096:
+            return duplicate(self).numpy()
+        data = np.empty(end - start, np.uint8)
+        self._device.read(start, data)
+        if not self.size:
+            return np.empty(self.shape, self._dtype)
+        offset = self._memory.address - start
+        copy = np.ndarray[Any, Any](self.shape, self._dtype, data, offset, self.strides)
+        return copy if copy.flags.c_contiguous else copy.copy()
+
+    def item(self) -> Any:
+        """The one element, as a Python number."""
+        if self.size != 1:
+            raise ValueError(f"an array of {self.size} elements is not one number")
+        return self.numpy().item()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False:
+            raise ValueError("NumPy gets a copy of an fp.Array, so `copy=False` cannot be met")
+        return np.asarray(self.numpy(), dtype)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.device == CPU:
+            raise AttributeError("the array is on the CPU")
+        require_unmoved([self._memory.owner])
+        self._device.share(self._memory, 1)
+        return {
+            "version": 3,
+            "data": (self._memory.address if self.size else 0, self._info.type.readonly),
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": self._dtype.str,
+            "descr": self._dtype.descr,
+            "stream": 1,  # the legacy default stream
+        }
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.device_of(self.device)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            if copy is False or dl_device[0] != dlpack.HOST:
+                raise BufferError(f"the array is on {self.device}: move it with `fp.asarray`")
+            return dlpack.give(self.numpy(), CPU, max_version, is_copy=True)
+        given = duplicate(self) if copy else self
+
+        def export(layout: Any) -> object:
+            layout.flags.writeable = not given._info.type.readonly
+            return dlpack.give(layout, self.device, max_version, is_copy=bool(copy))
+
+        capsule = given._with_numpy_layout(export)
+        self._device.share(given._memory, None if stream == -1 else stream or 1)
+        return capsule
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its values. One from a GPU goes to the default device of the process that gets it."""
+        return _unpickle, (self.numpy(), CPU if self.device == CPU else None)
+
+    def __repr__(self) -> str:
+        values = np.array2string(self.numpy(), separator=", ", prefix="fp.Array(")
+        return f"fp.Array({values}, dtype={self._dtype}, device={self.device!r})"
+
+    if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise equivalents.missing("an fp.Array", "fp.Array", name)
+
+    def _no_arithmetic(self, *_: Any) -> NoReturn:
+        raise TypeError(
+            "an fp.Array does no arithmetic: write `fp.map(lambda x, y: x + y, a, b)`, or compute "
+            "on `a.numpy()`, or on `a.item()` for one number"
+        )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = _no_arithmetic
+    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _no_arithmetic
+    __pow__ = __rpow__ = __matmul__ = __rmatmul__ = __abs__ = _no_arithmetic
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _no_arithmetic  # pyright: ignore[reportAssignmentType]
+    __hash__ = object.__hash__
+    __array_priority__ = 1000  # so that `ndarray + a` comes here, and makes no hidden copy
+
+
+def _has_gaps(dtype: Any) -> bool:
+    """A view of some fields of a record has the other fields in its gaps."""
+    fields = [dtype[name] for name in dtype.names or ()]
+    own = sum(field.itemsize for field in fields)
+    return bool(fields) and (own != dtype.itemsize or any(_has_gaps(f.base) for f in fields))
+
+
+def _unpickle(host: Any, device: str | None) -> Array:
+    return upload(get_device(device), host)
+
+
+def borrow(value: Any) -> Array | None:
+    """Any library's array as an `fp.Array` on the same memory. None if it is not an array."""
+    if isinstance(value, Array):
+        return value
+    if (info := describe(value)) is None:
+        return None
+    memory, device = Memory(info.address, info.owner), get_device(info.device)
+    return Array(device, memory, info.shape, info.strides, info.owner.dtype, info.type.readonly)
+
+
+def adopted(value: Any) -> Any:
+    """An array of a library other than NumPy as an `fp.Array`; anything else as it is."""
+    array = None if issubclass(value.__class__, np.ndarray) else borrow(value)
+    return value if array is None else array
+
+
+def allocate(
+    device: Device,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    strides: tuple[int, ...] | None = None,
+    *,
+    ipc: bool = False,
+) -> Array:
+    """`strides` are those of C order by default. Any others must leave no gaps either."""
+    dtypes.element_type(dtype)  # before any memory is taken
+    size = math.prod(shape) * dtype.itemsize
+    if size >= 2**63:
+        raise MemoryError(f"an array of shape {shape} and dtype {dtype} is too large")
+    memory = device.allocate_for_ipc(size) if ipc else device.allocate(size)
+    return Array(device, memory, shape, strides or dense_strides(shape, dtype.itemsize), dtype)
+
+
+def duplicate(array: Array, dtype: np.dtype[Any] | None = None) -> Array:
+    """A copy in C order, on the same device."""
+    device, owner = array._device, array._memory.owner  # pyright: ignore[reportPrivateUsage]
+    with device.as_one_piece([owner]):
+        copy = allocate(device, array.shape, array.dtype if dtype is None else dtype)
+        copy._copy_from(array)  # pyright: ignore[reportPrivateUsage]
+    return copy
+
+
+def upload(device: Device, host: np.ndarray[Any, Any]) -> Array:
+    array = allocate(device, host.shape, host.dtype)
+    device.write(array._memory, np.ascontiguousarray(host).reshape(-1).view(np.uint8))  # pyright: ignore[reportPrivateUsage]
+    return array
+
+
+def host_array(value: Any, dtype: np.dtype[Any] | None) -> np.ndarray[Any, Any]:
+    """`np.asarray`, which also takes instances of the class of a struct dtype."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError("a device has no masked arrays: pass `a.filled(...)`")
+    first: Any = value
+    while isinstance(first, list) and first:
+        first = first[0]  # pyright: ignore[reportUnknownVariableType]
+    cls: type = type(first)  # pyright: ignore
+    if dtypes.struct_fields(cls) is None:
+        return np.asarray(value, dtype)
+    dtype = dtypes.dtype(cls) if dtype is None else dtype
+    return np.asarray(_as_tuples(value, dtype), dtype)
+
+
+def _as_tuples(value: Any, dtype: Any) -> Any:
+    if isinstance(value, list):
+        return [_as_tuples(item, dtype) for item in value]  # pyright: ignore[reportUnknownVariableType]
+    names = dtypes.struct_fields(value.__class__)
+    if names is None:
+        return value
+    if sorted(names) != sorted(dtype.names or ()):
+        raise TypeError(f"the fields of `{value.__class__.__name__}` are not those of {dtype}")
+    return tuple(_as_tuples(getattr(value, name), dtype[name]) for name in dtype.names)

@@ -1,0 +1,64 @@
+"""Copies that the host does not wait for."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...core.types import dtypes
+from ...core.types.arrays import CPU
+from ..devices import get_device
+from ..interop.foreign import require_unmoved
+from ..streams import as_queue
+from .array import Array, borrow
+from .creation import Shape, extents_of
+
+
+def pinned(shape: Shape, dtype: Any = np.float64, *, device: str | None = None) -> Any:
+    """An uninitialised NumPy array that `fp.copy` can read and write while the host goes on."""
+    extents, element = extents_of(shape), dtypes.dtype(dtype)
+    data = get_device(device).allocate_pinned(math.prod(extents) * element.itemsize)
+    return np.ndarray[Any, Any](extents, element, data)
+
+
+def copy(target: Any, source: Any, stream: Any = None) -> None:
+    """Starts to copy between contiguous arrays of one shape and dtype; one may be on the host.
+
+    Wait for the stream before you read or change a pinned array that takes part.
+    """
+    to, origin = _array("target", target), _array("source", source)
+    if (to.shape, to.dtype) != (origin.shape, origin.dtype):
+        raise ValueError(
+            f"the target is {to.dtype} of shape {to.shape}, and the source {origin.dtype} of shape "
+            f"{origin.shape}; to convert or broadcast, write `target[...] = source`"
+        )
+    # Two arrays in Fortran order, as from `fp.empty_like`, are as good as two in C order.
+    if not (to._is_dense() or origin._is_dense()):  # pyright: ignore[reportPrivateUsage]
+        to, origin = to.T, origin.T
+    for role, array in (("target", to), ("source", origin)):
+        if array.size and not array._is_dense():  # pyright: ignore[reportPrivateUsage]
+            raise ValueError(
+                f"the {role} is not contiguous, in the order of the other array: "
+                "write `target[...] = source`"
+            )
+    if to._info.type.readonly:  # pyright: ignore[reportPrivateUsage]
+        raise ValueError("the target is read-only")
+    gpus = {to.device, origin.device} - {CPU}
+    if len(gpus) > 1:
+        raise ValueError(
+            f"the target is on {to.device} and the source on {origin.device}: use `fp.asarray`"
+        )
+    size, ends = to.size * to.dtype.itemsize, (to._memory, origin._memory)  # pyright: ignore[reportPrivateUsage]
+    if abs(ends[0].address - ends[1].address) < size:
+        raise ValueError("the target overlaps the source: write `target[...] = source`")
+    queue = as_queue(stream)
+    if size:
+        get_device(gpus.pop() if gpus else CPU).copy(*ends, size, queue)
+
+
+def _array(role: str, given: Any) -> Array:
+    array = borrow(given)
+    if array is None:
+        raise TypeError(f"the {role} must be an array, not a `{type(given).__name__}`")
+    require_unmoved([array._memory.owner])  # pyright: ignore[reportPrivateUsage]
+    return array

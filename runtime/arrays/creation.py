@@ -1,0 +1,118 @@
+"""The functions that make an `fp.Array`."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any, SupportsIndex, TypeAlias
+
+import numpy as np
+
+from ...core import limits
+from ...core.types import dtypes
+from ...core.types.arrays import CPU
+from ..device import Memory
+from ..devices import get_device
+from .array import Array, adopted, allocate, duplicate, host_array, upload
+from .strides import strides_like
+
+Shape: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
+
+
+def asarray(
+    x: Any, dtype: Any = None, *, device: str | None = None, copy: bool | None = None
+) -> Array:
+    """`x` as an `fp.Array`.
+
+    With no `device`, an array that is on a GPU stays there, and anything else goes to the default
+    device. A GPU array or an `fp.Array` that needs no change is not copied, unless `copy=True`.
+    Host data is copied, so that a program means the same with and without a GPU; on the CPU,
+    `copy=False` shares its memory instead.
+    """
+    wanted = None if dtype is None else dtypes.dtype(dtype)
+    given, x = x, adopted(x)
+    if x is not given and x.device == CPU and copy is None:
+        copy = True
+    stays = device is None and isinstance(x, Array) and x.device != CPU
+    place = get_device(x.device if stays else device)
+    same_type = wanted is None or bool(hasattr(x, "dtype") and x.dtype == wanted)
+    if isinstance(x, Array) and x.device == place.name:
+        if same_type and not copy:
+            return x if wanted is None else x.view(wanted)
+        if copy is not False:
+            return duplicate(x, wanted)
+    if copy is not False:
+        return upload(place, host_array(x, wanted))
+    if not (isinstance(x, np.ndarray) and same_type and place.name == CPU):
+        raise ValueError(
+            f"this cannot become an array of that dtype on {place.name} without a copy"
+        )
+    host = host_array(x, wanted)
+    memory = Memory(host.ctypes.data, host)
+    return Array(place, memory, host.shape, host.strides, host.dtype, not host.flags.writeable)
+
+
+def empty(
+    shape: Shape, dtype: Any = np.float64, *, device: str | None = None, ipc: bool = False
+) -> Array:
+    """An uninitialised array. `dtype` may also be a dataclass or a named tuple.
+
+    With `ipc`, a GPU's memory comes from outside the pool, so that CUDA can map it into another
+    process, as CUDA-aware MPI does.
+    """
+    return allocate(get_device(device), extents_of(shape), dtypes.dtype(dtype), ipc=ipc)
+
+
+def extents_of(shape: Shape) -> tuple[int, ...]:
+    is_several = isinstance(shape, Iterable) and getattr(shape, "ndim", 1) != 0  # pyright: ignore
+    extents = tuple(map(operator.index, shape if is_several else [shape]))  # pyright: ignore
+    if any(extent < 0 for extent in extents):
+        raise ValueError(f"the shape {extents} has a negative extent")
+    if len(extents) > limits.RANK:
+        raise ValueError(f"the shape has {len(extents)} axes, and the limit is {limits.RANK}")
+    return extents
+
+
+def zeros(
+    shape: Shape, dtype: Any = np.float64, *, device: str | None = None, ipc: bool = False
+) -> Array:
+    """An array of zeros."""
+    return _cleared(empty(shape, dtype, device=device, ipc=ipc))
+
+
+def _cleared(array: Array) -> Array:
+    get_device(array.device).fill(array._memory, array.size * array.dtype.itemsize, b"\0")  # pyright: ignore[reportPrivateUsage]
+    return array
+
+
+def full(
+    shape: Shape,
+    fill_value: Any,
+    dtype: Any = None,
+    *,
+    device: str | None = None,
+    ipc: bool = False,
+) -> Array:
+    """An array of one value, by default of that value's type."""
+    value = host_array(fill_value, None if dtype is None else dtypes.dtype(dtype))
+    array = empty(shape, value.dtype, device=device, ipc=ipc)
+    array[...] = value
+    return array
+
+
+def empty_like(a: Any, dtype: Any = None, *, device: str | None = None, ipc: bool = False) -> Array:
+    """An uninitialised array of the shape of `a`, with its axes in the same order in memory.
+
+    It is on the device of `a`, unless that is host data.
+    """
+    model = adopted(a)
+    if not isinstance(model, Array):
+        model = host_array(a, None)
+    elif device is None and (model is a or model.device != CPU):
+        device = model.device
+    element = dtypes.dtype(model.dtype if dtype is None else dtype)
+    strides = strides_like(model.shape, model.strides, model.dtype.itemsize, element.itemsize)
+    return allocate(get_device(device), model.shape, element, strides, ipc=ipc)
+
+
+def zeros_like(a: Any, dtype: Any = None, *, device: str | None = None, ipc: bool = False) -> Array:
+    """As `empty_like`, but filled with zeros."""
+    return _cleared(empty_like(a, dtype, device=device, ipc=ipc))

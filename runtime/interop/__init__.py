@@ -1,0 +1,1 @@
+"""Exchanges arrays and streams with other libraries."""

@@ -1,0 +1,1 @@
+"""Kernels on the host: matching arguments to compiled code, and launching it."""

@@ -1,0 +1,172 @@
+"""What `k.compile(...)` returns."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FunctionType
+from typing import Any, NoReturn
+
+from ...compiler.job import Artifact, Stage
+from ...compiler.pipeline import position_of
+from ...core import hooks
+from ...core.abi.layout import Slot
+from ...core.errors import LaunchError, refusal
+from ...core.forking import lazy_import
+from ...core.host.guards import Bound
+from ...core.host.reads import Read
+from ...core.messages.diagnostics import Diagnostic
+from ...core.targets.resources import Resources, resources_in
+from ...core.types.arrays import CPU
+from ..device import Loaded
+from ..devices import get_device
+from .launching import Launchable
+from .specialisation import (
+    added_keywords,
+    guard_for,
+    match_arguments,
+    mismatch,
+    require_known,
+    split_keywords,
+)
+
+
+@dataclass(frozen=True)
+class Report:
+    """The page that `c.report` made, and the file that it went to, if any."""
+
+    html: str = field(repr=False)
+    path: Path | None
+
+    def _repr_html_(self) -> str:
+        # In a frame, so that the page's style and script keep apart from the notebook's.
+        style = "width: 100%; height: 640px; border: 0"
+        page = lazy_import("html").escape(self.html)  # few programs need it
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
+
+
+class CompiledKernel(Launchable):
+    """A kernel compiled for one target and one set of types. It launches as a kernel does."""
+
+    def __init__(self, function: FunctionType, artifact: Artifact, origin: Launchable) -> None:
+        super().__init__(function)
+        self._origin = origin
+        self._artifact = artifact
+        self._added = added_keywords(artifact)
+        self._guard = guard_for(artifact, exact=False)
+        self._loaded: dict[str | None, Loaded] = {}
+
+    def __repr__(self) -> str:
+        return f"<fencepost kernel {self._artifact.name}, compiled for {self.target}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a compiled kernel cannot be pickled; pickle the kernel itself")
+
+    @property
+    def target(self) -> str:
+        """The target's name."""
+        return self._artifact.target.name
+
+    @property
+    def asm(self) -> str:
+        """The PTX, or the assembly for an AMD GPU or the host."""
+        return self._artifact.asm
+
+    @property
+    def llvm_ir(self) -> str:
+        """The LLVM IR, after optimisation."""
+        return self._artifact.llvm_ir
+
+    @property
+    def binary(self) -> bytes:
+        """The cubin, the code object, or the host's object file."""
+        if self._artifact.binary is None:
+            message = f"there is no binary for {self.target}: {self._artifact.no_binary_reason}"
+            is_ptx = self._artifact.target.assembly == "ptx"
+            help = "use the PTX in `.asm`, which the driver can load"
+            raise refusal("E0504", message, help if is_ptx else "`.asm` is there without it")
+        return self._artifact.binary
+
+    @property
+    def symbol(self) -> str:
+        """The kernel's name in the binary."""
+        return self._artifact.symbol
+
+    @property
+    def layout(self) -> list[Slot]:
+        """Its machine-level parameters, in order, for another program that launches it."""
+        return self._artifact.layout.slots()
+
+    @property
+    def header(self) -> str:
+        """A C header with those parameters as a struct, and the places where the kernel raises."""
+        return lazy_import(".header", __package__).header_for(self._artifact)
+
+    @property
+    def stages(self) -> list[Stage]:
+        """The IR after capture, and after each pass."""
+        return list(self._artifact.stages)
+
+    @property
+    def remarks(self) -> list[Diagnostic]:
+        """What is legal but probably not meant, by source line."""
+        return list(self._artifact.remarks)
+
+    @property
+    def resources(self) -> Resources | None:
+        """The registers and memory that the assembler gave it. None if none did."""
+        return resources_in(self._artifact.assembler_log)
+
+    def stage(self, name: str, *, occurrence: int | None = None) -> Stage:
+        """The stage called `"capture"`, or that which follows the pass of this name.
+
+        If the pass ran more than once, `occurrence` counts from 0, or back from -1.
+        """
+        stages = self._artifact.stages
+        try:
+            return stages[position_of(name, [stage.name for stage in stages], occurrence, "stage")]
+        except ValueError as error:
+            raise ValueError("; ".join(error.args)) from None
+
+    def report(self, path: str | os.PathLike[str] | None = None) -> Report:
+        """One HTML page with each pass's diff, and the source beside all that it became.
+
+        It is written to `path` if there is one. A notebook shows the result inline.
+        """
+        report = Report(hooks.render_report(self._artifact), None if path is None else Path(path))
+        if report.path:
+            report.path.write_text(report.html, encoding="utf-8")
+        return report
+
+    def _repr_html_(self) -> str:
+        return self.report()._repr_html_()  # pyright: ignore[reportPrivateUsage]
+
+    def _for_checking(self) -> Launchable:
+        return self._origin._for_checking()
+
+    def _bind(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Loaded, Bound]:
+        if not self._artifact.target.can_launch:
+            raise LaunchError(
+                f"fencepost compiles for {self.target}, but cannot launch there\n"
+                "help: load `.binary` in a HIP program, which `.header` gives the arguments"
+            )
+        if len(arguments) != self._arity or keywords.keys() != self._added:
+            own, others = split_keywords(self._function, keywords)
+            require_known(self._artifact, others)
+            arguments = tuple(match_arguments(self._function, arguments, own).values())
+        bound = self._guard(self._function, arguments, keywords)
+        if isinstance(bound, Read):
+            help = "compile it again, or launch the kernel itself, which compiles as needed"
+            raise mismatch(self._artifact, bound, keywords, help)
+        place = bound[0]
+        if place not in self._loaded:
+            device = get_device(place or (CPU if self._artifact.target.family == CPU else "cuda"))
+            if not device.can_run(self._artifact.target):
+                raise LaunchError(
+                    f"`{self._artifact.name}` was compiled for {self.target}, but its arrays "
+                    f"are on {device.name}, which needs {device.target.name}\n"
+                    "help: compile it for that target, or move the arrays with `fp.asarray`"
+                )
+            self._loaded[place] = device.load(self._artifact)
+        return self._loaded[place], bound

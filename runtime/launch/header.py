@@ -1,0 +1,74 @@
+"""The C header by which a host program of HIP's or CUDA's launches a compiled kernel."""
+
+import re
+import struct
+from collections import Counter
+
+from ...compiler.job import Artifact
+from ...core.abi import status
+from ...core.abi.status import Site
+from ...core.types.value_types import ArrayType
+
+_TYPES = {"?": "bool", "f": "float", "d": "double"}
+_WORDS = (
+    *("STATUS_WORDS", "RECORD_ADDRESS", "OUTPUT_ADDRESS", "OUTPUT_CURSOR", "OUTPUT_WORDS"),
+    *("RECORD_WORDS", "RECORD_TOKEN", "RECORD_SITE", "RECORD_THREAD", "RECORD_BLOCK"),
+    *("RECORD_VALUES", "GRID_BARRIER"),
+)
+
+
+def _string(text: str) -> str:
+    data = text.encode(errors="backslashreplace")
+    safe = (chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in data)
+    return f'"{"".join(safe)}"'
+
+
+def _describe(site: Site) -> str:
+    place = "".join(f"{frame.span.file}:{frame.span.line}: " for frame in site.frames[:1])
+    return place + ": ".join(filter(None, (site.exception, *site.templates)))
+
+
+def header_for(artifact: Artifact) -> str:
+    name, layout = artifact.symbol, artifact.layout
+    arrays = {p.name for p in layout.parameters if isinstance(p.type, ArrayType)}
+    fields, taken = list[str](), Counter[str]()
+    for position, (path, offset, code) in enumerate(layout.slots()):
+        integer = f"{'u' * code.isupper()}int{8 * struct.calcsize(code)}_t"
+        is_pointer = position == 0 or (position > 1 and path in arrays and code == "Q")
+        # The prefix keeps a parameter apart from C's keywords and macros.
+        field = "arg_" * (position > 1) + "_".join(re.findall(r"[A-Za-z0-9]+", path))
+        taken[field] += 1
+        field += f"__{taken[field]}" * (taken[field] > 1)
+        type = "void *" if is_pointer else _TYPES.get(code, integer) + " "
+        fields.append(f"    {type}{field}; /* at {offset} */")
+    walk = artifact.walk
+    facts = {
+        "arguments_size": layout.size,
+        "is_cooperative": artifact.cooperative,
+        "is_recursive": artifact.recursive,
+        "prints": artifact.prints,
+        **({"walk_axis": walk.axis, "walk_width": walk.width} if walk else {}),
+    }
+    lines = [
+        f"/* The kernel `{name}`, compiled by fencepost for {artifact.target.name}. */",
+        "#pragma once",
+        "#include <stdbool.h>",
+        "#include <stdint.h>",
+        "",
+        "#ifndef FENCEPOST_STATUS_WORDS",
+        *(f"#define FENCEPOST_{word} {getattr(status, word)}" for word in _WORDS),
+        "#endif",
+        "",
+        f"#define {name}_symbol {_string(name)}",
+        *(f"#define {name}_{fact} {int(value)}" for fact, value in facts.items()),
+        "",
+        f"struct {name}_arguments {{",
+        *fields,
+        "};",
+        "",
+        f"static const char *const {name}_sites[] = {{",
+        *(f"    {_string(_describe(site))}," for site in artifact.sites),
+        "    0,",
+        "};",
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,119 @@
+"""`fp.load_ir`."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ...compiler.building import driver
+from ...compiler.job import Job, SavedIr, Stage
+from ...compiler.pipeline import Pipeline
+from ...core.errors import CompileError, LaunchError, refusal
+from ...core.host.annotations import signature_of
+from ...core.settings import Options
+from ...core.targets.target import Target
+from ..device import Device
+from .compiled import CompiledKernel
+from .kernel import Kernel
+
+
+class SavedKernel(Kernel[...]):
+    """A kernel whose source is IR. Its function is a stand-in, which only has the signature."""
+
+    def __init__(self, saved: SavedIr, pipeline: Pipeline) -> None:
+        def stand_in(*arguments: Any, **keywords: Any) -> None: ...
+
+        stand_in.__name__ = stand_in.__qualname__ = saved.name
+        stand_in.__signature__ = saved.signature  # pyright: ignore[reportFunctionMemberAccess]
+        super().__init__(stand_in, saved.options, pipeline)
+        self._saved = saved
+
+    def _copy(self, options: Options, pipeline: Pipeline) -> SavedKernel:
+        if options != self._options:
+            raise TypeError("saved IR holds its own options: edit `kernel.options` in the text")
+        return SavedKernel(self._saved, pipeline)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        saved = self._saved
+        load = functools.partial(load_ir, pipeline=self._pipeline, dialects=saved.dialects)
+        return load, (saved.text,)
+
+    def _may_gain_parameters(self) -> bool:
+        return True
+
+    def _inspect(
+        self,
+        arguments: tuple[Any, ...],
+        keywords: Mapping[str, Any],
+        target: str | None,
+        signature: str | None,
+        observer: Callable[[Stage], None] | None,
+    ) -> CompiledKernel:
+        if not (arguments or keywords or signature):  # the IR has the types, and a target
+            parameters = signature_of(self._function).parameters.values()
+            needed = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+            arguments = tuple(None for p in needed if p.kind is not p.KEYWORD_ONLY)
+            keywords = {p.name: None for p in needed if p.kind is p.KEYWORD_ONLY}
+            target = target or self._saved.target.name
+        elif self._saved.target_is_fixed:
+            target = target or self._saved.target.name
+        return super()._inspect(arguments, keywords, target, signature, observer)
+
+    def _job(
+        self, examples: Mapping[str, Any], keywords: Mapping[str, Any], target: Target | None
+    ) -> Job:
+        return dataclasses.replace(super()._job(examples, keywords, target), source=self._saved)
+
+    def _target_on(self, device: Device) -> Target:
+        saved = self._saved
+        if saved.target_is_fixed and not device.can_run(saved.target):
+            raise LaunchError(
+                f"the IR of `{saved.name}` has been legalized or lowered for {saved.target.name}, "
+                f"but its arrays are on {device.name}, which needs {device.target.name}\n"
+                "help: load an earlier stage, or one that was compiled for that target"
+            )
+        return saved.target if saved.target_is_fixed else device.target
+
+
+def decode_text(data: bytes, name: str) -> str:
+    """The text of a file of IR or of a pipeline."""
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise refusal("E0507", f"{name}:{line} is not UTF-8 text", "save it as UTF-8") from None
+
+
+def load_ir(
+    text: str | os.PathLike[str], *, pipeline: Pipeline | None = None, dialects: Iterable[Any] = ()
+) -> Kernel[...]:
+    """A kernel made of the IR of any stage, which may have been edited; `text` may be a `Path`.
+
+    It takes the arguments that the original kernel took. The IR goes through `pipeline`, by default
+    the default one, whose passes leave alone what they have done before. `dialects` are any xDSL
+    dialects of your own that the IR uses.
+    """
+    if isinstance(text, os.PathLike):
+        file = os.fspath(text)
+        text = decode_text(Path(file).read_bytes(), file)
+    elif isinstance(text, str):  # pyright: ignore[reportUnnecessaryIsInstance]
+        file = "<ir>"
+        if "{" not in text and os.path.isfile(text):
+            raise TypeError(f"`load_ir` takes a string for IR; for a file, pass `Path({text!r})`")
+    else:
+        raise TypeError(
+            f"`load_ir` needs text, such as `c.stage(name).ir`, not {type(text).__name__}"
+        )
+    try:
+        saved = driver().read_ir(text, file, dialects)
+    except CompileError as error:
+        raise error.with_traceback(None) from None
+    return SavedKernel(saved, remaining_passes(saved.is_lowered) if pipeline is None else pipeline)
+
+
+def remaining_passes(is_lowered: bool) -> Pipeline:
+    return Pipeline() if is_lowered else Pipeline.default()

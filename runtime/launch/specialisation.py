@@ -1,0 +1,98 @@
+"""What `Kernel` and `CompiledKernel` share: matching a launch's arguments to compiled code."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from types import FunctionType
+from typing import Any
+
+from ...compiler.job import Artifact
+from ...core.abi.layout import slot_codes
+from ...core.errors import LaunchError
+from ...core.host.annotations import signature_of
+from ...core.host.guards import Guard, make_guard
+from ...core.host.reads import Check, Read, Step
+from ...core.messages.diagnostics import suggestion
+from ...core.types.value_types import INT, ScalarType
+
+
+def plain_arity(function: FunctionType) -> int:
+    """How many positional arguments match the parameters one for one; -1 if no number does."""
+    kinds = [parameter.kind for parameter in signature_of(function).parameters.values()]
+    is_plain = all(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
+    return len(kinds) if is_plain else -1
+
+
+def match_arguments(
+    function: FunctionType, arguments: Sequence[Any], keywords: Mapping[str, Any]
+) -> dict[str, Any]:
+    """One value for each parameter, in order."""
+    try:
+        bound = signature_of(function).bind(*arguments, **keywords)
+    except TypeError as error:
+        raise TypeError(f"{function.__name__}(): {error}") from None
+    bound.apply_defaults()
+    return dict(bound.arguments)
+
+
+def split_keywords(
+    function: FunctionType, keywords: Mapping[str, Any]
+) -> tuple[Mapping[str, Any], frozenset[str]]:
+    """The keywords that the function takes, and the names of the rest, which may be for a pass."""
+    parameters = signature_of(function).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return keywords, frozenset()
+    own = {name: value for name, value in keywords.items() if name in parameters}
+    return own, frozenset(keywords.keys() - own.keys())
+
+
+def added_keywords(artifact: Artifact) -> frozenset[str]:
+    """The parameters that a launch gives by keyword, though the function does not have them."""
+    return frozenset(read.key for read in artifact.interface.reads if read.step is Step.KEYWORD)
+
+
+def require_known(artifact: Artifact, keywords: frozenset[str]) -> None:
+    known = added_keywords(artifact)
+    if unknown := sorted(keywords - known):
+        hint = suggestion(unknown[0], known)
+        message = f"{artifact.name}(): got an unexpected keyword argument {unknown[0]!r}"
+        raise TypeError(message + (f"; {hint}" if hint else ""))
+
+
+def mismatch(artifact: Artifact, read: Read, keywords: Mapping[str, Any], help: str) -> Exception:
+    """The error for a launch whose arguments do not suit the compiled code."""
+    if read.step is Step.KEYWORD and read.key not in keywords:
+        return TypeError(
+            f"{artifact.name}(): missing the keyword argument {read.key!r}, of type "
+            f"`{read.expected}`, which a pass added or which saved IR cannot find by itself"
+        )
+    if read.check in (Check.ARRAY, Check.TYPE, Check.DECLARED):
+        name = read.expected.__name__ if read.check is Check.TYPE else read.expected
+        wanted = f"`{read.path}` of type `{name}`, and this is not one"
+    else:
+        shown = {Check.VALUE: f" ({read.expected!r})", Check.REPR: f" ({read.expected})"}
+        wanted = f"another value of `{read.path}`{shown.get(read.check, '')}"
+    if read.check is Check.REPR:
+        help = "pass that value, or save the IR again for this one"
+    elif read.check is Check.DECLARED and isinstance(read.expected, ScalarType):
+        help = "pass a number of the type that the IR declares, or save the IR again for this one"
+    elif read.check is Check.DECLARED:
+        help = "pass what the IR declares: `::1` is unit stride, and only `const` is read-only"
+    return LaunchError(f"`{artifact.name}` was compiled for {wanted}\nhelp: {help}")
+
+
+def guard_for(artifact: Artifact, *, exact: bool, found: Mapping[int, Any] = {}) -> Guard:
+    parameters = [(parameter.name, parameter.type) for parameter in artifact.layout.parameters]
+    return make_guard(artifact.interface, parameters, exact=exact, found=found)
+
+
+def overflow_in(artifact: Artifact, slots: Sequence[Any]) -> OverflowError | None:
+    """Why the slots could not be packed."""
+    at = 0
+    for parameter in artifact.layout.parameters:
+        if parameter.type is INT and not INT.bounds[0] <= slots[at] <= INT.bounds[1]:
+            return OverflowError(
+                f"`{parameter.name}` does not fit in 64 signed bits, which a kernel's Python "
+                "ints have; pass it as `np.uint64` or as a float"
+            )
+        at += len(slot_codes(parameter.type))
+    return None
