@@ -5,7 +5,6 @@ import itertools
 import os
 import re
 import shlex
-import sys
 import tempfile
 import traceback
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ..core.errors import CompileError
+from ..core.host.libraries import is_versioned
 from ..core.messages.diagnostics import Diagnostic, Span
 from ..dialects import module as header
 from ..dialects.builtin_ops import DEFINED
@@ -26,8 +26,6 @@ from ..dialects.call_graph import ops_in
 from ..dialects.io.verification import Fault, find_fault, is_kernel
 from ..dialects.locations import frames_of
 from .options import text_of_pass
-
-_LIBRARIES = ("xdsl", __name__.partition(".")[0])
 
 
 def apply_checked(instance: ModulePass, context: Context, module: ModuleOp, before: str) -> None:
@@ -62,8 +60,7 @@ def _shown(op: Operation | None) -> list[str]:
 
 def _users_line(error: BaseException) -> Span | None:
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-        home = frame.f_globals.get("__name__", "").partition(".")[0]
-        if home not in _LIBRARIES and home not in sys.stdlib_module_names and home != "numpy":
+        if not is_versioned(frame.f_globals.get("__name__", "")):
             span = Span(frame.f_code.co_filename, line, 1, 1)
             indent = len(span.text) - len(span.text.lstrip())
             return replace(span, column=indent + 1, end=len(span.text) + 1)
@@ -141,7 +138,7 @@ def _homes(methods: list[Any]) -> Iterator[tuple[str, str]]:
     """The file that `--load` needs for each user's method, and what the user must do first."""
     for method in map(inspect.unwrap, methods):
         namespace = getattr(method, "__globals__", {})
-        if namespace and namespace.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+        if namespace and not is_versioned(namespace.get("__name__", "")):
             file = method.__code__.co_filename
             if not os.path.isfile(file):
                 yield "my_passes.py", "first save the class, with its imports, as my_passes.py"

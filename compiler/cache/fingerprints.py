@@ -15,7 +15,7 @@ import numpy as np
 from ...core.abi.call_signature import marked_parameters
 from ...core.host.annotations import annotations_of
 from ...core.host.enums import BUILT_IN, has_own_special_methods, special_methods
-from ...core.host.libraries import is_known_by_name, is_library
+from ...core.host.libraries import is_known_by_name, is_versioned
 from ...core.host.reads import MISSING, value_key
 from ...core.host.steps import cell
 from ...core.types.dtypes import UnsupportedDtypeError, element_type, hints_of, struct_fields
@@ -80,7 +80,7 @@ class Fingerprints:
         """How `find` gets to this object in another process."""
         if id(found) in self.numbers:
             return self.numbers[id(found)]
-        if isinstance(found, types.ModuleType) and is_library(found.__name__):
+        if isinstance(found, types.ModuleType) and is_versioned(found.__name__):
             return [found.__name__]
         if is_known_by_name(found):
             return [found.__module__, found.__name__]
@@ -92,7 +92,7 @@ class Fingerprints:
     def find(self, reference: Any) -> Any:
         if isinstance(reference, int):
             return self.met[reference]
-        if not is_library(reference[0]):
+        if not is_versioned(reference[0]):
             raise UnportableError
         return functools.reduce(getattr, reference[1:], sys.modules[reference[0]])
 
@@ -171,7 +171,7 @@ class Fingerprints:
         self.numbers[id(found)] = len(self.met)
         self.met.append(found)
         if isinstance(found, types.ModuleType):  # what is taken from a user's is read
-            return "module", is_library(found.__name__) and found.__name__
+            return "module", is_versioned(found.__name__) and found.__name__
         if isinstance(found, types.FunctionType):
             return self._of_unread_function(found)
         if is_known_by_name(found) or not found.__flags__ & _HEAP_TYPE:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .annotations import ANNOTATE
-from .libraries import is_known_by_name, is_library
+from .libraries import is_known_by_name, is_versioned, module_of
 
 BUILT_IN = (
     *(types.BuiltinFunctionType, types.WrapperDescriptorType, types.MethodDescriptorType),
@@ -37,4 +37,4 @@ def _depends_only_on_members(method: Any) -> bool:
         return isinstance(method, BUILT_IN)
     wraps = set(method.__code__.co_freevars) - {"__class__"}
     prints_module = method.__name__.startswith("global_")  # those of `enum.global_enum`
-    return is_library(method.__globals__.get("__name__")) and not wraps and not prints_module
+    return is_versioned(module_of(method)) and not wraps and not prints_module

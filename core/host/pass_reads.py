@@ -22,12 +22,12 @@ from .. import limits
 from ..types.dtypes import is_generated
 from .annotations import ANNOTATE
 from .class_snapshots import held
-from .libraries import is_library
+from .libraries import OURS, Origin, is_versioned, module_of, origin_of_module, package_of
 from .reads import MISSING, Check, Read, ReadLog, Step, contents, value_key
 from .steps import cell, length
 
 _PURE_MODULES = {
-    *(__name__.partition(".")[0], "xdsl", "numpy", "ml_dtypes", "abc", "builtins", "cmath"),
+    *(OURS, "xdsl", "numpy", "ml_dtypes", "abc", "builtins", "cmath"),
     *("collections", "copy", "dataclasses", "enum", "fractions", "functools", "itertools", "math"),
     *("operator", "re", "string", "struct", "types", "typing", "_collections"),
 }
@@ -73,8 +73,7 @@ class _Walk:
         self.states: dict[Hashable, Hashable] = {}
         """Of each step's value. The log keeps the objects alive, so that no `id` here is reused."""
         self._log, self._before = log, before
-        # `__main__` is the user's even if `python -m` runs their code through an installed tool.
-        self._homes = {"__main__", *(_home(root) for root in roots)}
+        self._homes = {_home(root) for root in roots}
         self._pending = deque[tuple[Read, Any]]()
         self._seen: set[int] = set()
         self._places: dict[Read, int] = {}
@@ -96,10 +95,9 @@ class _Walk:
 
     def _is_library(self, found: Any) -> bool:
         home = _home(found)
-        if is_library(home):
+        if is_versioned(home):
             return True
-        file = getattr(sys.modules.get(home), "__file__", None) or ""
-        return "-packages" in file and home not in self._homes
+        return origin_of_module(home) is Origin.INSTALLED and home not in self._homes
 
     def _step(self, parent: Read, step: Step, key: Any, found: Any) -> None:
         is_container = isinstance(found, _CONTAINERS)
@@ -182,7 +180,7 @@ class _Walk:
         for name in _named_by(instructions, "LOAD_GLOBAL", "LOAD_NAME"):
             self._step(namespace, Step.ENTRY, name, function.__globals__.get(name, MISSING))
         for name in _named_by(instructions, "IMPORT_NAME"):
-            self._log.portable &= name.partition(".")[0] in _PURE_MODULES and _is_real(name)
+            self._log.portable &= package_of(name) in _PURE_MODULES and _is_real(name)
             if (module := sys.modules.get(name)) and not self._is_library(module):
                 self._pending.append(
                     (self._log.read(None, Step.OBJECT, module, name, module), module)
@@ -221,24 +219,12 @@ class _Walk:
 
 
 def _home(found: Any) -> str:
-    """The top-level package that a module, a function, a class or an instance comes from."""
-    if isinstance(found, types.ModuleType):
-        name = found.__name__
-    elif isinstance(found, types.FunctionType):
-        name = found.__globals__.get("__name__")
-    elif isinstance(found, type | types.BuiltinFunctionType):
-        name = found.__module__ or "builtins"
-    else:
-        return _home(found.__class__)
-    if name in ("abc", "types") and isinstance(found, type):
-        # A class that was made by a call claims the module of its metaclass.
-        return name if hasattr(sys.modules[name], found.__name__) else ""
-    return str(name).partition(".")[0]
+    return package_of(module_of(found))
 
 
 def _is_real(module: str) -> bool:
     """False for a user's module under a library's name. One that never ran has changed nothing."""
-    return is_library(module) or module.partition(".")[0] not in sys.modules
+    return is_versioned(module) or package_of(module) not in sys.modules
 
 
 def _named_by(instructions: list[dis.Instruction], *operations: str) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence, Sized
 from types import MappingProxyType
 from typing import Any
 
-from .libraries import original
+from .libraries import describe_original
 from .reads import MISSING, Step, class_attribute, contents
 
 # What the user wrote reaches this code as an object, in `{key}` or `{parent}`, and never as text.
@@ -67,7 +67,7 @@ def is_subclass(cls: type, other: type) -> Any:
 
 def _original(path: str) -> str | None:
     module, _, name = path.rpartition(".")
-    return original(sys.modules.get(module), name)
+    return describe_original(sys.modules.get(module), name)
 
 
 NAMES: Mapping[str, Any] = {

@@ -5,8 +5,6 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
-import sys
-import sysconfig
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress, islice, pairwise
@@ -17,9 +15,8 @@ from xdsl.ir import Block
 
 from ...core import limits
 from ...core.abi.call_signature import marked_parameters
-from ...core.host.libraries import OURS
+from ...core.host.libraries import Origin, is_frozen, module_of, origin_of
 from ...core.host.reads import Step
-from ...core.host.received_sources import NO_FILE
 from ...core.messages.diagnostics import Diagnostic, Span
 from ...core.stack import deep_stack
 from ...dialects.builder import name_value
@@ -30,7 +27,7 @@ from ...language import random
 from ...language.compile_time import KNOWN_AT_COMPILE_TIME
 from .. import library
 from ..library.primitives import IN_BOUNDS
-from ..objects.host import Numbers, is_frozen
+from ..objects.host import Numbers
 from ..program import Program, Specialisation
 from ..remarks import is_draw, note_draw
 from ..source.definitions import Definition
@@ -64,8 +61,7 @@ from .joins import RESULT, Join, Merge, merge_variable, report
 from .unification import MismatchError, coerce, generalised, ir_types, unify
 
 _LIBRARY = (library.__name__, random.__name__)
-_OUR_KERNELS = (f"{OURS}.algorithms.kernels", f"{OURS}.runtime.checker")
-"""Compiled as a user's code is, lines and all."""
+"""The modules whose functions implement builtins. Errors in them point at the user's call."""
 
 
 def definition_of(program: Program, function: FunctionType) -> Definition | Diagnostic:
@@ -102,7 +98,7 @@ def definition_of(program: Program, function: FunctionType) -> Definition | Diag
     definition = Definition(
         unshadowed(node),
         file,
-        internal=function.__globals__.get("__name__", "").startswith(_LIBRARY),
+        internal=module_of(function).startswith(_LIBRARY),
         owner=classes[-1] if classes else "",
     )
     if isinstance(node, ast.AsyncFunctionDef) or definition.is_generator:
@@ -119,15 +115,15 @@ def definition_of(program: Program, function: FunctionType) -> Definition | Diag
 
 
 def is_foreign(function: FunctionType) -> bool:
-    """Whether a function is Python's, NumPy's or our own, whose insides would only confuse."""
-    module = function.__globals__.get("__name__", "")
-    if is_frozen(module):
-        return not module.startswith((*_LIBRARY, *_OUR_KERNELS))
-    file = function.__code__.co_filename
-    if file == NO_FILE:
-        return module.partition(".")[0] in sys.stdlib_module_names
-    standard = file.startswith((sysconfig.get_path("stdlib"), "<frozen "))
-    return standard and "-packages" not in file
+    """Whether a function is host code of Python, NumPy or fencepost, which is never traced.
+
+    Errors from inside such a function would only confuse. Our own device code is not foreign: it
+    lies in `_LIBRARY`, or in a package named `kernels`, which is compiled as a user's code is.
+    """
+    module, origin = module_of(function), origin_of(function)
+    if origin is Origin.FENCEPOST:
+        return not (module.startswith(_LIBRARY) or ".kernels." in module)
+    return origin is Origin.STANDARD or is_frozen(module)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -16,7 +16,14 @@ import numpy as np
 from ...core import limits
 from ...core.abi.layout import Parameter
 from ...core.host.enums import has_own_special_methods
-from ...core.host.libraries import OURS, is_known_by_name, is_library, original
+from ...core.host.libraries import (
+    Origin,
+    describe_original,
+    is_frozen,
+    is_known_by_name,
+    module_of,
+    origin_of,
+)
 from ...core.host.pass_reads import Watch
 from ...core.host.reads import MISSING, Check, Read, ReadLog, Step, class_attribute
 from ...core.types.arrays import describe
@@ -41,10 +48,6 @@ from ..values import (
     from_python,
 )
 
-_FROZEN_MODULES = {
-    *(OURS, "builtins", "cmath", "dataclasses", "functools"),
-    *("math", "ml_dtypes", "numpy", "operator", "typing"),
-}
 _IMMUTABLE = (
     *(type, types.ModuleType, enum.Enum, types.NoneType, types.EllipsisType, types.UnionType),
     *(types.NotImplementedType, np.dtype, np.ufunc, np.iinfo, np.finfo, Dim3),
@@ -52,14 +55,9 @@ _IMMUTABLE = (
 _INERT = (int, float, complex, str, bytes, type, types.NoneType, np.generic, np.dtype)
 
 
-def is_frozen(module: str) -> bool:
-    """Whether nobody redefines what this module came with, so that no launch need check it."""
-    return module.partition(".")[0] in _FROZEN_MODULES and is_library(module)
-
-
 def is_ours(function: Any) -> bool:
     """Whether a function is not a user's: it is fencepost's, or another frozen module's."""
-    return is_frozen(function.__globals__.get("__name__", ""))
+    return is_frozen(module_of(function))
 
 
 class Numbers(enum.Enum):
@@ -137,9 +135,9 @@ class Host(ReadLog):
         home = module.__name__
         if not is_frozen(home):
             return False
-        if home.partition(".")[0] == OURS:
-            return isinstance(found, Dim3) or original(module, name) is not None
-        if text := original(module, name):
+        if origin_of(module) is Origin.FENCEPOST:
+            return isinstance(found, Dim3) or describe_original(module, name) is not None
+        if text := describe_original(module, name):
             path = f"{home}.{name}"
             self.expect(self.read(None, Step.ORIGINAL, path, path, text), Check.VALUE, text)
         return text is not None
