@@ -1,6 +1,17 @@
-"""The text of a pipeline: `validate, legalize-atomics{loads=cmpxchg stores=exchange}, cse`.
+r"""Parses and prints pipeline text, such as `validate, legalize-atomics{loads=cmpxchg}, cse`.
 
-It is xDSL's own, but also allows white space and `#` comments, and knows where each part stands.
+The syntax is xDSL's, but xDSL's parser (`xdsl.utils.arg_spec`, tried at 0.75) cannot read it all:
+
+- It refuses white space other than between options, comments, a byte order mark, and names or bare
+  words with a dot or a non-ASCII letter.
+- It cannot read back all that `str(pipeline)` prints. It refuses the escapes `\r`, `\f`, `\b` and
+  `\u0000`, and the placeholder `<dict>`.
+- It silently reads `1e5` and `inf` as strings, and keeps only the last of a repeated option.
+- Its result has no positions, so an unknown pass or a bad option could not be given a column.
+- Importing it adds about 20 ms to a warm start, which otherwise loads nothing of xDSL.
+
+Rewriting the text into the subset that xDSL reads would take a lexer, which is most of this file.
+`test_pipelines.py` pins these differences, and checks that the two parsers agree on that subset.
 """
 
 import enum

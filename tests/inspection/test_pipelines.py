@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import codes
+from support import codes, run_python
 from xdsl.passes import ModulePass
 from xdsl.transforms.canonicalize import CanonicalizePass
 from xdsl.utils.arg_spec import parse_pipeline
+from xdsl.utils.exceptions import ArgSpecParseError, ParseError
 
 import fencepost as fp
+from fencepost.core import pipeline_text
 from fencepost.passes import Inline, LegalizeAtomics
 
 DEFAULT = fp.Pipeline.default()
@@ -97,6 +99,68 @@ def test_xdsl_reads_our_text_and_we_read_its():
     pipeline = fp.Pipeline.parse("cse").replace("cse", instance)
     assert Tuned.from_spec(next(parse_pipeline(str(pipeline)))) == instance
     assert fp.Pipeline.parse(str(instance), passes=[Tuned]) == pipeline
+
+
+def read_by_us(text):
+    found = pipeline_text.parse_pipeline(text)
+    return [(each.name, [(o.name, o.values) for o in each.options]) for each in found]
+
+
+def read_by_xdsl(text):
+    try:
+        return [(spec.name, [*spec.parameters.items()]) for spec in parse_pipeline(text)]
+    except (ArgSpecParseError, ParseError):
+        return None
+
+
+words = st.from_regex(r"[a-h][a-z0-9_-]{0,5}", fullmatch=True)
+values = words | st.from_regex(
+    r'true|false|[-+]?[0-9]{1,20}(\.[0-9]{0,3}(e-?[0-9]{1,2})?)?|"([a-zé #{},=]|\\[nt"\\]){0,6}"',
+    fullmatch=True,
+)
+options = st.dictionaries(words, st.lists(values, max_size=3).map(",".join), max_size=3)
+
+
+@settings(derandomize=True, max_examples=100, deadline=None, database=None)
+@given(st.lists(st.tuples(words, options), max_size=3))
+def test_our_parser_agrees_with_xdsls_on_the_syntax_that_both_have(passes):
+    text = ",".join(
+        name + "{" + " ".join(f"{k}={v}" if v else k for k, v in given.items()) + "}"
+        for name, given in passes
+    )
+    assert repr(read_by_us(text)) == repr(read_by_xdsl(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "expected"),
+    [
+        (" a,\r\n", "a", []),
+        ("\ufeffa", "a", []),
+        ("a# why", "a", []),
+        ("é", "é", []),
+        ("a.b", "a.b", []),
+        ("a{x=1, 2}", "a", [("x", (1, 2))]),
+        *(
+            (pipeline_text.spell_pass("a", {"x": value}), "a", [("x", (value,))])
+            for value in ("\r", "\f", "\b", "\0", float("inf"))
+        ),
+        ("a{x=<dict>}", "a", [("x", ("<dict>",))]),
+        ("a{x=1e5}", "a", [("x", (1e5,))]),
+        ("a{x=1 x=2}", "a", [("x", (1,)), ("x", (2,))]),
+    ],
+)
+def test_xdsls_parser_cannot_replace_ours(text, name, expected):
+    """If xDSL learns to read these, revisit the reasons at the top of `pipeline_text.py`."""
+    assert read_by_us(text) == [(name, expected)] != read_by_xdsl(text)
+
+
+def test_text_of_our_own_plain_names_imports_no_xdsl():
+    program = (
+        "import sys, fencepost as fp\n"
+        "default = fp.Pipeline.default()\n"
+        "print(fp.Pipeline.parse(str(default)) == default, 'xdsl' in sys.modules)"
+    )
+    assert run_python("-c", program).stdout == "True False\n"
 
 
 def test_text_as_people_write_it():
