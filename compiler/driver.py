@@ -13,8 +13,8 @@ from xdsl.dialects.builtin import ModuleOp
 from ..core import settings
 from ..core.errors import CompileError, Error, refusal
 from ..core.forking import COMPILING
-from ..core.host.pass_reads import Watch
 from ..core.host.reads import Interface, ReadLog
+from ..core.host.untraced_code import CodeWatcher
 from ..core.messages.diagnostics import Diagnostic, listing
 from ..core.stack import deep_stack
 from ..core.targets.geometry import WARP_SIZE
@@ -34,7 +34,7 @@ from ..passes.lower_builtins import builtins_in
 from ..passes.validate import find_errors
 from .cache.files import Store
 from .cache.libraries import LibraryCache
-from .declared import read_constants, read_parameters
+from .declared_parameters import read_constants, read_parameters
 from .dump import Dump
 from .job import Artifact, Job, SavedIr, Stage
 from .pass_lookup import instance_of, is_ours
@@ -133,7 +133,7 @@ def _lower(job: Job, observers: list[_Observer]) -> _Input:
     _retarget(module, job.target if isinstance(job.target, Target) else job.target(given.interface))
 
     users = [e.instance for e in entries_of(job.pipeline) if not is_ours(instance_of(e))]
-    watch = Watch([*users, *{type(op): None for op in builtins_in(module)}])
+    watch = CodeWatcher([*users, *{type(op): None for op in builtins_in(module)}])
     _run_passes(module, job.pipeline, saved.dialects if saved else (), observers, started)
     if not header.is_lowered(module):
         raise refusal("E0505", "the pipeline did not lower the kernel", "end it in `lower-to-llvm`")

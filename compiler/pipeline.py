@@ -132,9 +132,14 @@ class Pipeline:
     def __hash__(self) -> int:
         return hash(str(self))
 
+    def __fencepost_entries__(self) -> tuple[Entry, ...]:
+        """Implements `entries_of`. A method with a plain name would become public API."""
+        return self._entries
+
 
 def entries_of(pipeline: Pipeline) -> tuple[Entry, ...]:
-    return pipeline._entries  # pyright: ignore[reportPrivateUsage]
+    """Returns the passes of a pipeline, for fencepost's own use."""
+    return pipeline.__fencepost_entries__()
 
 
 def _pass_lookup() -> Any:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 
 from ..core.errors import CompileError
-from ..core.host.reads import Check
+from ..core.host.reads import Expectation
 from ..core.types.value_types import ArrayType
 from .building import driver, run_compiler
 from .job import Artifact, Job
@@ -19,7 +19,7 @@ def variants(job: Job) -> Iterator[tuple[Job, Artifact]]:
     it accesses atomically keeps the alignment that this needs.
     """
     reads = driver().check(job).reads
-    types: _Types = {read.path: read.expected for read in reads if read.check is Check.ARRAY}
+    types: _Types = {read.path: read.expected for read in reads if read.check is Expectation.ARRAY}
     steps: list[Callable[[ArrayType], ArrayType]] = [
         lambda type: dataclasses.replace(type, readonly=True),
         lambda type: dataclasses.replace(type, unit_axis=None),

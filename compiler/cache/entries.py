@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from ...core.abi.domain import Walk
 from ...core.abi.layout import Layout, Parameter
 from ...core.abi.status import Site
-from ...core.host.reads import Check
+from ...core.host.plans import Plan, Replay
+from ...core.host.reads import Expectation
 from ...core.messages.diagnostics import Diagnostic, Frame, Label, Span
 from ...core.targets.target import find_target
 from ...core.types.signatures import parse_type
 from ..job import Artifact, Job, Stage
-from .plans import Plan, Replay
 
 _RECORDS: dict[str, Any] = {cls.__name__: cls for cls in (Diagnostic, Frame, Label, Site, Span)}
 _AS_THEY_ARE = (
@@ -23,7 +23,7 @@ _AS_THEY_ARE = (
 )
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     """An entry's contents, which mean something once its plan has been replayed."""
 
     fields: dict[str, Any]
@@ -36,7 +36,9 @@ class Entry(NamedTuple):
 
 def layouts_of(artifact_or_replay: Artifact | Replay) -> list[list[Any]]:
     """What is known of each array, beyond its elements and its rank."""
-    arrays = (r.expected for r in artifact_or_replay.interface.reads if r.check is Check.ARRAY)
+    arrays = (
+        r.expected for r in artifact_or_replay.interface.reads if r.check is Expectation.ARRAY
+    )
     return [[type.unit_axis, type.alignment, type.readonly] for type in arrays]
 
 
@@ -77,16 +79,16 @@ def encode(artifact: Artifact, plan: Plan, replay: Replay) -> bytes:
     return len(text).to_bytes(8, "little") + text + (artifact.binary or b"")
 
 
-def decode(payload: bytes) -> Entry:
+def decode(payload: bytes) -> CacheEntry:
     """Raises `ValueError` if the payload is not an entry."""
     end = 8 + int.from_bytes(payload[:8], "little")
     try:
-        return Entry(json.loads(zlib.decompress(payload[8:end])), payload[end:])
+        return CacheEntry(json.loads(zlib.decompress(payload[8:end])), payload[end:])
     except zlib.error as error:
         raise ValueError(str(error)) from None
 
 
-def artifact_of(entry: Entry, replay: Replay, job: Job) -> Artifact:
+def artifact_of(entry: CacheEntry, replay: Replay, job: Job) -> Artifact:
     fields, function = entry.fields, job.source
     sources: dict[str, str] = fields["sources"]
     parameters = tuple(Parameter(name, parse_type(type)) for name, type in fields["parameters"])

@@ -29,10 +29,6 @@ _room: dict[tuple[str, int], int] = {}
 """By folder and limit: the bytes that were free when this process last looked, less its writes."""
 
 
-def digest(*parts: object, length: int = 32) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:length]
-
-
 def _warn_once(subject: str, message: str) -> None:
     if subject not in _warned:
         _warned.add(subject)
@@ -40,10 +36,10 @@ def _warn_once(subject: str, message: str) -> None:
 
 
 def _machine() -> str:
-    return digest(os.uname().nodename, length=8)
+    return hashlib.sha256(os.fsencode(os.uname().nodename)).hexdigest()[:8]
 
 
-def _is_ours(name: str) -> bool:
+def _is_visible(name: str) -> bool:
     """File systems leave hidden files, such as NFS's `.nfs*` for one that is deleted but open."""
     return not name.startswith(".")
 
@@ -81,7 +77,7 @@ class Store:
             found = os.listdir(self.path(group)) if self.mode != "off" else []
         except OSError:
             return []
-        return sorted(name for name in found if _is_ours(name) and not name.endswith(".tmp"))
+        return sorted(name for name in found if _is_visible(name) and not name.endswith(".tmp"))
 
     def check(self, group: str, name: str) -> bytes:
         """A file's payload. Raises `ValueError` if it is damaged."""
@@ -169,7 +165,7 @@ class Store:
     def files(self) -> Iterator[File]:
         for group in self._groups():
             with suppress(OSError), os.scandir(self.path(group)) as entries:
-                for entry in (entry for entry in entries if _is_ours(entry.name)):
+                for entry in (entry for entry in entries if _is_visible(entry.name)):
                     with suppress(OSError):
                         status = entry.stat(follow_symlinks=False)
                         yield File(group, entry.name, status.st_size, status.st_mtime)

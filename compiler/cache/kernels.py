@@ -6,23 +6,26 @@ An entry's own name says what else it was compiled for, so that listing the grou
 
 import dataclasses
 import json
+import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ...core.forking import lazy_import
+from ...core.host.fingerprints import UnportableError, digest, of_function
+from ...core.host.plans import Replay, Roots, make_plan, replay
 from ...core.targets.target import CPU_TARGET, TARGETS, Target
+from ...core.types.arrays import describe_if_supported
 from ...core.types.signatures import Known
 from ..job import Artifact, Job
-from .entries import Entry, artifact_of, decode, encode, layouts_of
-from .files import Store, digest
-from .fingerprints import UnportableError, of_function
-from .plans import Replay, make_plan, outline, replay
+from ..pipeline import entries_of
+from .entries import CacheEntry, artifact_of, decode, encode, layouts_of
+from .files import Store
 from .tools import tool_versions
 
 LAUNCH, READABLE, PRECOMPILED = "launch", "readable", "precompiled"
 
 
-class Name(NamedTuple):
+class _EntryName(NamedTuple):
     plan: str
     found: str
     """The digest of what the plan's reads found."""
@@ -40,19 +43,38 @@ def _host() -> Any:
     return lazy_import("...lowering.cpu.host", __package__)  # a GPU needs no llvmlite
 
 
-def _group(job: Job) -> str:
-    function: Any = job.source
-    tools = tool_versions("cpu")
+def _roots(job: Job) -> Roots:
+    arguments = [x.value if isinstance(x, Known) else x for x in job.arguments.values()]
+    passes = [entry.instance for entry in entries_of(job.pipeline) if entry.instance]
+    return Roots(job.source, arguments, passes)
+
+
+def _outline(argument: Any) -> Any:
+    """Returns a rough description of an argument. It keeps groups small, so few plans are tried."""
+    if isinstance(argument, types.FunctionType):
+        return of_function(argument)
+    if array := describe_if_supported(argument):
+        return array.type.element.name, array.type.ndim
+    if type(argument) is tuple:
+        return [type(item).__name__ for item in argument[:8] if not describe_if_supported(item)]  # pyright: ignore
+    return argument.__class__.__name__
+
+
+def _group_name(job: Job) -> str:
+    roots, tools = _roots(job), tool_versions("cpu")
+    outlines = [_outline(argument) for argument in roots.arguments]
     return digest(
-        of_function(function), outline(job), job.options, job.domain, str(job.pipeline), tools
+        of_function(roots.kernel), outlines, job.options, job.domain, str(job.pipeline), tools
     )
 
 
-def _name(plan: str, found: Replay, job: Job, target: Target, kind: str, layouts: Any) -> Name:
+def _name(
+    plan: str, found: Replay, job: Job, target: Target, kind: str, layouts: Any
+) -> _EntryName:
     if kind == READABLE:  # its text has paths, and shows which values a signature made constants
         layouts = layouts, found.files, [isinstance(x, Known) for x in job.arguments.values()]
     label = target.name.replace(":", "=")
-    return Name(plan, found.digest, label, _tools(target), kind, digest(layouts, length=12))
+    return _EntryName(plan, found.digest, label, _tools(target), kind, digest(layouts, length=12))
 
 
 def _tools(target: Target) -> str:
@@ -69,14 +91,14 @@ def _runs_on(compiled: Target, device: Target) -> bool:
 
 class _Group:
     def __init__(self, store: Store, job: Job) -> None:
-        self.store, self.name = store, _group(job)
-        self._entries: dict[Name, Entry | None] = {}
-        self.plans: dict[str, list[Name]] = {}
+        self.store, self.name = store, _group_name(job)
+        self._entries: dict[_EntryName, CacheEntry | None] = {}
+        self.plans: dict[str, list[_EntryName]] = {}
         for parts in (name.split(".") for name in store.names(self.name)):
-            if len(parts) == len(Name._fields):
-                self.plans.setdefault(parts[0], []).append(Name(*parts))
+            if len(parts) == len(_EntryName._fields):
+                self.plans.setdefault(parts[0], []).append(_EntryName(*parts))
 
-    def entry(self, name: Name) -> Entry | None:
+    def entry(self, name: _EntryName) -> CacheEntry | None:
         if name not in self._entries:
             payload = self.store.read(self.name, str(name))
             self._entries[name] = None if payload is None else decode(payload)
@@ -88,7 +110,7 @@ def find(store: Store, job: Job) -> Artifact | None:
     group = _Group(store, job)
     for plan, names in group.plans.items():
         sample = next(filter(None, map(group.entry, sorted(names, key=lambda n: n.kind))), None)
-        found = sample and replay(sample.plan, job)
+        found = sample and replay(sample.plan, _roots(job))
         if not (found and (names := [name for name in names if name.found == found.digest])):
             continue
         job.found.clear()
@@ -96,7 +118,7 @@ def find(store: Store, job: Job) -> Artifact | None:
         target = job.target if isinstance(job.target, Target) else job.target(found.interface)
         layouts = layouts_of(found)
         exact = _name(plan, found, job, target, READABLE if job.readable else LAUNCH, layouts)
-        others = list[Name]() if job.readable else _precompiled(names, target)
+        others = list[_EntryName]() if job.readable else _precompiled(names, target)
         for name in [exact] * (exact in names) + [*others]:
             entry = group.entry(name)
             if entry and all(map(_covers, entry.fields["layouts"], layouts)):
@@ -105,9 +127,9 @@ def find(store: Store, job: Job) -> Artifact | None:
     return None
 
 
-def _precompiled(names: list[Name], device: Target) -> Iterator[Name]:
+def _precompiled(names: list[_EntryName], device: Target) -> Iterator[_EntryName]:
     """Those that run on the device, best first."""
-    ranked: list[tuple[Any, Name]] = []
+    ranked: list[tuple[Any, _EntryName]] = []
     for name in names:
         target = TARGETS.get(name.target.replace("=", ":"))
         if target and name.kind.startswith(PRECOMPILED) and _runs_on(target, device):
@@ -127,7 +149,7 @@ def files_for(
 ) -> list[tuple[str, str, bytes]]:
     """The group, name and payload of each file for the artifact; none if it is unportable."""
     try:
-        plan, found = make_plan(artifact.interface, job)
+        plan, found = make_plan(artifact.interface, _roots(job))
     except (UnportableError, RecursionError):
         return []
     label, layouts = digest(json.dumps(plan), length=12), layouts_of(artifact)
@@ -137,7 +159,7 @@ def files_for(
     kinds |= {READABLE: artifact} if job.readable else {}
     return [
         (
-            _group(job),
+            _group_name(job),
             str(_name(label, found, job, artifact.target, kind, layouts)),
             encode(each, plan, found),
         )

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from .files import Store, digest
+from ...core.host.fingerprints import digest
+from .files import Store
 from .tools import tool_versions
 
 KIND = "library"

@@ -10,29 +10,20 @@ from ...core.forking import lazy_import
 from ...core.targets import nvjitlink
 
 _DISTRIBUTIONS = ("xdsl", "llvmlite", "numpy", "ml_dtypes", "nvidia_nvvm")
-_PACKAGES = (
-    "compiler",
-    "core",
-    "dialects",
-    "frontend",
-    "language",
-    "lowering",
-    "passes",
-    "runtime",
-)
+_SKIPPED_FOLDERS = ("__pycache__", "cli", "report")
+"""Nothing in these can change the code that is compiled."""
 
 
 @functools.cache
 def _own_source() -> str:
-    """A digest, since a version number stays the same while the source is edited."""
-    folder = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    """Hashes fencepost's source, since its version number stays the same while it is edited."""
+    package = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     hashed = hashlib.sha256()
-    for package in _PACKAGES:
-        for parent, folders, files in os.walk(os.path.join(folder, package)):
-            folders[:] = sorted(name for name in folders if name != "__pycache__")
-            for name in sorted(name for name in files if name.endswith(".py")):
-                with open(os.path.join(parent, name), "rb") as file:
-                    hashed.update(file.read())
+    for parent, folders, files in os.walk(package):
+        folders[:] = sorted(name for name in folders if name not in _SKIPPED_FOLDERS)
+        for name in sorted(name for name in files if name.endswith(".py")):
+            with open(os.path.join(parent, name), "rb") as file:
+                hashed.update(file.read())
     return hashed.hexdigest()[:16]
 
 

@@ -16,6 +16,9 @@ from typing import Any
 from ..host.annotations import annotations_of
 from ..host.reads import Step
 
+KNOWN_AT_COMPILE_TIME = "fencepost.Const"
+"""The metadata in `fp.Const`, which marks a parameter as a compile-time value."""
+
 _PARAMETER = inspect.Parameter
 _STARS: dict[Any, str] = {_PARAMETER.VAR_POSITIONAL: "*", _PARAMETER.VAR_KEYWORD: "**"}
 _STEP = r"\.(\w+)|\[([0-9]{1,9}|'\w*')\]"

@@ -13,7 +13,7 @@ from ..types.arrays import CPU, ArrayInfo, Described, describe, describe_if_supp
 from ..types.dtypes import UnsupportedDtypeError
 from ..types.value_types import ArrayType, ParameterType, RecordType, ScalarType, scalar_of_value
 from . import steps
-from .reads import MISSING, Check, Interface, Read, Step, value_key
+from .reads import MISSING, Expectation, Interface, Read, Step, value_key
 
 Bound: TypeAlias = tuple[str | None, tuple[Any, ...], tuple[Any, ...]]
 """The device that the arrays are on, if any; the parameters' slots; and the arrays' owners."""
@@ -24,14 +24,14 @@ read that differs."""
 
 _ARRAY = "a{n} := v{n}._info if isinstance(v{n}, Described) else array(v{n})"
 _MISMATCHES = {
-    Check.IDENTITY: "v{n} is not e{n}",
-    Check.TYPE: "type(v{n}) is not e{n}",
-    Check.VALUE: "v{n} is not e{n} and value_key(v{n}) != value_key(e{n})",
-    Check.ALIAS: "v{n} is not v{expected}",
-    Check.ARRAY: f"not ({_ARRAY}) or a{{n}}[0] is not e{{n}} and not fits(a{{n}}[0], e{{n}})",
-    Check.UNSUPPORTED_ARRAY: "not is_unsupported(v{n})",
-    Check.DECLARED: "(v{n} := number(v{n}, e{n})) is MISSING",
-    Check.REPR: "v{n} is not ... and repr(v{n}) != e{n}",
+    Expectation.IDENTITY: "v{n} is not e{n}",
+    Expectation.TYPE: "type(v{n}) is not e{n}",
+    Expectation.VALUE: "v{n} is not e{n} and value_key(v{n}) != value_key(e{n})",
+    Expectation.ALIAS: "v{n} is not v{expected}",
+    Expectation.ARRAY: f"not ({_ARRAY}) or a{{n}}[0] is not e{{n}} and not fits(a{{n}}[0], e{{n}})",
+    Expectation.UNSUPPORTED_ARRAY: "not is_unsupported(v{n})",
+    Expectation.DECLARED: "(v{n} := number(v{n}, e{n})) is MISSING",
+    Expectation.REPR: "v{n} is not ... and repr(v{n}) != e{n}",
 }
 _DECLARED_ARRAY = "(a{n} := array(v{n})) is None or not is_declared(a{n}[0], e{n})"
 _OF_A_FUNCTION = {name: "{parent}." + name for name in ("__code__", "__globals__")}
@@ -130,9 +130,9 @@ def read_lines(
         lines.append(f"v{n} = " + step.format(key=f"k{n}", parent=f"v{read.parent}"))
         if checks and n in checks:
             lines += [line.format(n=n) for line in checks[n]]
-        elif read.check is not Check.NOTHING:
-            alias = read.expected if read.check is Check.ALIAS else None
-            is_array = read.check is Check.DECLARED and isinstance(read.expected, ArrayType)
+        elif read.check is not Expectation.NOTHING:
+            alias = read.expected if read.check is Expectation.ALIAS else None
+            is_array = read.check is Expectation.DECLARED and isinstance(read.expected, ArrayType)
             template = _DECLARED_ARRAY if is_array else _MISMATCHES[read.check]
             lines.append(f"if {template}: {otherwise}".format(n=n, expected=alias))
     return lines

@@ -140,6 +140,16 @@ def is_frozen(module: str) -> bool:
     return package_of(module) in _FROZEN_PACKAGES and is_versioned(module)
 
 
+def is_frozen_function(function: Any) -> bool:
+    """Whether a function is fencepost's or another frozen module's, and so not the user's."""
+    return is_frozen(module_of(function))
+
+
+def is_dim3(found: object) -> bool:
+    """Whether it is a coordinate such as `fp.thread_idx`, whose class `core` cannot import."""
+    return type(found).__name__ == "Dim3" and origin_of(found) is Origin.FENCEPOST
+
+
 def is_known_by_name(found: Any) -> bool:
     """Whether a versioned module holds this very object under the object's own name."""
     module, name = str(getattr(found, "__module__", None)), getattr(found, "__name__", "")

@@ -54,7 +54,7 @@ class Step(Enum):
     """No parent: a keyword of the launch that the function itself does not have."""
 
 
-class Check(Enum):
+class Expectation(Enum):
     """What must hold of a read's value for the compiled code to apply."""
 
     NOTHING = auto()
@@ -72,6 +72,9 @@ class Check(Enum):
     """It prints as the value did that saved IR was specialised for."""
 
 
+Check = Expectation
+
+
 @dataclass(eq=False)
 class Read:
     """One host value. `path` is how the user would spell it."""
@@ -81,7 +84,7 @@ class Read:
     step: Step
     key: Any
     path: str
-    check: Check = Check.NOTHING
+    check: Expectation = Expectation.NOTHING
     expected: Any = None
 
 
@@ -116,11 +119,11 @@ class ReadLog:
         """What `read` found when it was first made. A name may have been rebound since then."""
         return self.objects[read.index] if read else found
 
-    def expect(self, read: Read | None, check: Check, expected: Any) -> None:
+    def expect(self, read: Read | None, check: Expectation, expected: Any) -> None:
         """Makes every launch check what `read` finds."""
         if read is None or read.check is check:
             return
-        if read.check is not Check.NOTHING:
+        if read.check is not Expectation.NOTHING:
             read = self.read(read, Step.ITSELF, check, read.path, self.objects[read.index])
         read.check, read.expected = check, expected
 
@@ -130,7 +133,7 @@ class ReadLog:
             return None
         first = self._first.setdefault(id(found), read)
         if first is not read:
-            self.expect(read, Check.ALIAS, first.index)
+            self.expect(read, Expectation.ALIAS, first.index)
         return first
 
 

@@ -14,7 +14,7 @@ from typing import Any
 from xdsl.ir import Block
 
 from ...core import limits
-from ...core.abi.call_signature import marked_parameters
+from ...core.abi.call_signature import KNOWN_AT_COMPILE_TIME, marked_parameters
 from ...core.host.libraries import Origin, is_frozen, module_of, origin_of
 from ...core.host.reads import Step
 from ...core.messages.diagnostics import Diagnostic, Span
@@ -24,7 +24,6 @@ from ...dialects.cleanup import remove_unused
 from ...dialects.ops.control import UnreachableOp
 from ...dialects.ops.functions import CallOp, FuncOp, ReturnOp
 from ...language import random
-from ...language.compile_time import KNOWN_AT_COMPILE_TIME
 from .. import library
 from ..library.primitives import IN_BOUNDS
 from ..objects.host import Numbers

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import enum
 import functools
 import io
@@ -15,17 +14,9 @@ import numpy as np
 
 from ...core import limits
 from ...core.abi.layout import Parameter
-from ...core.host.enums import has_own_special_methods
-from ...core.host.libraries import (
-    Origin,
-    describe_original,
-    is_frozen,
-    is_known_by_name,
-    module_of,
-    origin_of,
-)
-from ...core.host.pass_reads import Watch
-from ...core.host.reads import MISSING, Check, Read, ReadLog, Step, class_attribute
+from ...core.host import libraries
+from ...core.host.reads import MISSING, Expectation, Read, Step
+from ...core.host.recording import Lookup, Recorder
 from ...core.types.arrays import describe
 from ...core.types.dtypes import UnsupportedDtypeError, struct_fields
 from ...core.types.value_types import INT, ArrayType, ParameterType, scalar_of_value
@@ -52,12 +43,9 @@ _IMMUTABLE = (
     *(type, types.ModuleType, enum.Enum, types.NoneType, types.EllipsisType, types.UnionType),
     *(types.NotImplementedType, np.dtype, np.ufunc, np.iinfo, np.finfo, Dim3),
 )
-_INERT = (int, float, complex, str, bytes, type, types.NoneType, np.generic, np.dtype)
 
-
-def is_ours(function: Any) -> bool:
-    """Whether a function is not a user's: it is fencepost's, or another frozen module's."""
-    return is_frozen(module_of(function))
+is_frozen = libraries.is_frozen
+is_ours = libraries.is_frozen_function
 
 
 class Numbers(enum.Enum):
@@ -68,7 +56,7 @@ class Numbers(enum.Enum):
     RUN_TIME_UNLESS_NEEDED = enum.auto()
 
 
-class Host(ReadLog):
+class Host(Recorder):
     """The reads of one capture, and the kernel parameters that they supply."""
 
     def __init__(self, needed: frozenset[str], array_types: Mapping[str, ArrayType]) -> None:
@@ -79,117 +67,36 @@ class Host(ReadLog):
         self.array_types = array_types
         self._needed = needed
         self._names: dict[Read, str] = {}
-        self._enums: dict[type, Watch | None] = {}
-
-    def finish(self) -> None:
-        """Adds the reads for the user's code that ran on the host."""
-        for watch in filter(None, self._enums.values()):
-            watch.record(self)
-
-    def meet_enum(self, cls: type[enum.Enum]) -> None:
-        """Its special methods and those of its values are run and not traced, so watch them."""
-        if cls in self._enums or is_known_by_name(cls):
-            return
-        self._enums[cls] = None
-
-        def is_inert(value: Any) -> bool:
-            if isinstance(value, enum.Enum):
-                self.meet_enum(type(value))
-                return True
-            if value.__class__ is tuple:
-                return all([is_inert(part) for part in value])  # noqa: C419
-            return isinstance(value, _INERT)
-
-        values = tuple(member.value for member in cls.__members__.values())
-        own_metaclass = [] if is_known_by_name(type(cls)) else [type(cls)]
-        if not is_inert(values) or own_metaclass or has_own_special_methods(cls):
-            self._enums[cls] = Watch([cls, *own_metaclass])
 
     def member_attribute(self, ir: Builder, member: enum.Enum, name: str) -> Value | None:
-        """What an enum's member itself holds under `name`."""
-        cls, read = type(member), None
-        path = f"{cls.__name__}.{member._name_}"
-        if cls.__members__.get(member._name_) is member:  # a combination of flags is not there
-            read = self.follow(self.locate(cls), Step.ITEM, member._name_, path, member)
-        read = self.follow(read, Step.ATTRIBUTE, "__dict__", path, vars(member))
-        found, path = vars(member).get(name, MISSING), f"{path}.{name}"
-        return self._if_present(ir, found, self.follow(read, Step.ENTRY, name, path, found), path)
+        """Returns the value that an enum member itself holds under `name`, if any."""
+        return self._value_of(ir, self.read_member_attribute(member, name))
 
     def module_attribute(self, ir: Builder, module: types.ModuleType, name: str) -> Value | None:
-        """`module.name`, if there is one."""
-        found, path = getattr(module, name, MISSING), f"{module.__name__}.{name}"
-        read = None
-        if not self._is_original(module, name, found):
-            start = self.read(None, Step.OBJECT, module, module.__name__, module)
-            read = self.read(start, Step.ATTRIBUTE, name, path, found)
-        return self._if_present(ir, found, read, path)
+        """Returns the value of `module.name`, if there is one."""
+        return self._value_of(ir, self.read_module_attribute(module, name))
 
     def function_attribute(self, ir: Builder, owner: Function, name: str) -> Value | None:
-        """`function.name`, if there is one."""
-        found, path = getattr(owner.function, name, MISSING), f"{owner.function.__name__}.{name}"
-        read = self.follow(owner.read, Step.ATTRIBUTE, name, path, found)
-        return self._if_present(ir, found, read, path)
-
-    def _is_original(self, module: types.ModuleType, name: str, found: Any) -> bool:
-        """Whether a frozen module came with it. Another process may have put something else."""
-        home = module.__name__
-        if not is_frozen(home):
-            return False
-        if origin_of(module) is Origin.FENCEPOST:
-            return isinstance(found, Dim3) or describe_original(module, name) is not None
-        if text := describe_original(module, name):
-            path = f"{home}.{name}"
-            self.expect(self.read(None, Step.ORIGINAL, path, path, text), Check.VALUE, text)
-        return text is not None
-
-    def _if_present(self, ir: Builder, found: Any, read: Read | None, path: str) -> Value | None:
-        if (found := self.first_found(read, found)) is MISSING:
-            self.expect(read, Check.IDENTITY, MISSING)
-            return None
-        return self.adopt(ir, found, read, Numbers.COMPILE_TIME, path)
-
-    def locate(self, found: type) -> Read | None:
-        """A read to go on from, for a class; None if it never changes."""
-        if is_frozen(found.__module__):
-            return None
-        return self.read(None, Step.OBJECT, found, found.__name__, found)
-
-    def class_attribute(self, cls: type, name: str) -> tuple[Any, Read | None]:
-        """An attribute as the class defines it, or `MISSING`. The caller says what to check."""
-        found = class_attribute(cls, name)
-        path = f"{cls.__name__}.{name}"
-        read = self.follow(self.locate(cls), Step.CLASS_ATTRIBUTE, name, path, found)
-        if found is MISSING:
-            self.expect(read, Check.IDENTITY, MISSING)
-        return found, read
+        """Returns the value of `function.name`, if there is one."""
+        return self._value_of(ir, self.read_function_attribute(owner.function, owner.read, name))
 
     def variable(self, ir: Builder, owner: Function, name: str) -> Value | None:
-        """A variable of a function's closure, of its module or of `builtins`."""
+        """Returns the value of a name in a function's closure, its module or `builtins`, if any."""
         function, parent = owner.function, owner.read
         path = f"{parent.path}.{name}" if owner.passed and parent else name
         numbers = Numbers.RUN_TIME_UNLESS_NEEDED if owner.passed else Numbers.COMPILE_TIME
         if name in function.__code__.co_freevars:
-            position = function.__code__.co_freevars.index(name)
-            try:
-                found = function.__closure__[position].cell_contents
-            except ValueError:
-                return None
-            read = self.follow(parent, Step.CELL, position, path, found)
-            return self.adopt(ir, found, read, numbers, path)
-        namespace = function.__globals__
-        module = self.follow(parent, Step.ATTRIBUTE, "__globals__", "globals", namespace)
-        found = namespace.get(name, MISSING)
-        read = self.follow(self.first_read(module, namespace), Step.ENTRY, name, path, found)
-        if (found := self.first_found(read, found)) is MISSING:
-            self.expect(read, Check.IDENTITY, MISSING)
-            table = function.__builtins__
-            found, read = table.get(name, MISSING), None
-            if table is not vars(builtins) or not self._is_original(builtins, name, found):
-                read = self.follow(parent, Step.ATTRIBUTE, "__builtins__", "builtins", table)
-                read = self.follow(read, Step.ENTRY, name, path, found)
-        if isinstance(found, types.FunctionType):
-            numbers = Numbers.COMPILE_TIME  # a helper is not itself passed as an argument
-        return None if found is MISSING else self.adopt(ir, found, read, numbers, path)
+            lookup = self.read_free_variable(function, parent, name, path)
+        else:
+            lookup = self.read_global(function, parent, name, path)
+            if lookup and isinstance(lookup.found, types.FunctionType):
+                numbers = Numbers.COMPILE_TIME  # a helper is not itself passed as an argument
+        return self._value_of(ir, lookup, numbers)
+
+    def _value_of(
+        self, ir: Builder, lookup: Lookup | None, numbers: Numbers = Numbers.COMPILE_TIME
+    ) -> Value | None:
+        return lookup and self.adopt(ir, lookup.found, lookup.read, numbers, lookup.path)
 
     def adopt(
         self, ir: Builder, found: Any, read: Read | None, numbers: Numbers, path: str
@@ -237,19 +144,19 @@ class _Adoption:
         cls: type = type(found)  # pyright: ignore[reportUnknownVariableType]
         if number := scalar_of_value(found):
             if read and host.is_run_time(found, self.numbers, path):
-                host.expect(read, Check.TYPE, cls)
+                host.expect(read, Expectation.TYPE, cls)
                 return Scalar(number, self._argument(read, number))
-            host.expect(read, Check.VALUE, found)
+            host.expect(read, Expectation.VALUE, found)
             return Constant(found)
         if cls in (str, range):
-            host.expect(read, Check.VALUE, found)
+            host.expect(read, Expectation.VALUE, found)
             return from_python(found)
         if isinstance(found, np.dtype) and found.names is None:
-            host.expect(read, Check.VALUE, found)
+            host.expect(read, Expectation.VALUE, found)
             return Constant(found)
         found = cast(Any, found)
         if builtin_for(found) or isinstance(found, _IMMUTABLE) or typing.get_origin(found):
-            host.expect(read, Check.IDENTITY, found)
+            host.expect(read, Expectation.IDENTITY, found)
             if isinstance(found, enum.Enum | enum.EnumType):
                 host.meet_enum(cast(Any, found if isinstance(found, type) else cls))
             return Constant(found)
@@ -258,14 +165,14 @@ class _Adoption:
         try:
             info = describe(cast(object, found))
         except UnsupportedDtypeError as error:
-            host.expect(read, Check.UNSUPPORTED_ARRAY, None)
+            host.expect(read, Expectation.UNSUPPORTED_ARRAY, None)
             return Opaque(path, cls, error.reason, error.help)
         if info and read:
             given = host.array_types.get(read.path)  # perhaps of another array with this path
             general = (given and info.type.widened_to_hold(given)) or info.type
-            host.expect(read, Check.ARRAY, general)
+            host.expect(read, Expectation.ARRAY, general)
             return Array(general, self._argument(read, general), path)
-        host.expect(read, Check.TYPE, cls)
+        host.expect(read, Expectation.TYPE, cls)
         if id(found) in self.open:
             return Opaque(path, cls, "it holds itself", "refer to other objects by an array index")
         if depth >= limits.VALUE_DEPTH:
@@ -284,13 +191,13 @@ class _Adoption:
 
     def _function(self, found: types.FunctionType, read: Read | None, path: str) -> Function:
         host = self.host
-        if is_ours(found) and not found.__closure__:
-            host.expect(read, Check.IDENTITY, found)
+        if libraries.is_frozen_function(found) and not found.__closure__:
+            host.expect(read, Expectation.IDENTITY, found)
             return Function(found, None)
         first = host.first_read(read, found)
-        host.expect(first, Check.TYPE, types.FunctionType)
+        host.expect(first, Expectation.TYPE, types.FunctionType)
         code = host.follow(first, Step.ATTRIBUTE, "__code__", path, found.__code__)
-        host.expect(code, Check.IDENTITY, found.__code__)
+        host.expect(code, Expectation.IDENTITY, found.__code__)
         return Function(found, first, self.numbers is not Numbers.COMPILE_TIME)
 
     def _group(self, found: Any, read: Read | None, path: str, depth: int) -> Value | None:
@@ -310,7 +217,9 @@ class _Adoption:
             return Struct(items, cls, names, self._extras(found, read, path, names))
         if isinstance(found, tuple):
             length = len(found := cast(Any, found))
-            host.expect(host.follow(read, Step.LENGTH, None, path, length), Check.VALUE, length)
+            host.expect(
+                host.follow(read, Step.LENGTH, None, path, length), Expectation.VALUE, length
+            )
             if self.size + length > limits.VALUE_SIZE:
                 return Opaque(path, cls, *_TOO_LARGE)
             self.size += length
@@ -335,18 +244,22 @@ class _Adoption:
         if own is None or read is None:
             return ()
         table = host.read(read, Step.ATTRIBUTE, "__dict__", path, own)
-        host.expect(host.read(table, Step.LENGTH, None, path, len(own)), Check.VALUE, len(own))
+        host.expect(
+            host.read(table, Step.LENGTH, None, path, len(own)), Expectation.VALUE, len(own)
+        )
         extras: list[tuple[str, Read, Numbers]] = []
         for name in sorted(own.keys() - {*fields, "__orig_class__"}):
             entry = host.read(table, Step.ENTRY, name, f"{path}.{name}", own[name])
             present = host.read(entry, Step.ITSELF, None, entry.path, own[name])
-            host.expect(present, Check.TYPE, type(own[name]))
+            host.expect(present, Expectation.TYPE, type(own[name]))
             extras.append((name, entry, self.numbers))
         return tuple(extras)
 
     def keywords(self, found: Any, read: Read | None, path: str, depth: int) -> list[Value]:
         size = len(found)
-        self.host.expect(self.host.follow(read, Step.LENGTH, None, path, size), Check.VALUE, size)
+        self.host.expect(
+            self.host.follow(read, Step.LENGTH, None, path, size), Expectation.VALUE, size
+        )
         return [self._item(found, read, path, name, depth) for name in found]
 
     def _item(self, found: Any, read: Read | None, path: str, key: int | str, depth: int) -> Value:

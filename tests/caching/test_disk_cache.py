@@ -3,6 +3,7 @@
 import builtins
 import errno
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -278,6 +279,23 @@ def test_a_constant_in_a_signature_is_not_mistaken_for_a_type():
     for signature in ("int64[:], Const[7]", "int64[:], int", "int64[:], Const[7]", "int64[:], int"):
         ir = fp.kernel(fill).compile(signature=signature, target="cpu").stages[0].ir
         assert ("arith.constant 7" in ir) == ("Const" in signature)
+
+
+def test_an_edit_to_a_helper_of_our_own_algorithms_misses(tmp_path):
+    """No read covers our own functions, so the digest of our source has to."""
+    copy = tmp_path / "copy" / "fencepost"
+    shutil.copytree(os.path.dirname(fp.__file__), copy, ignore=lambda *_: ["__pycache__"])
+    program = (
+        "import fencepost as fp\nfp.map(abs, fp.asarray([-1]))\nprint(fp.cache_info().compiles > 0)"
+    )
+
+    def compiles():
+        return run_python("-c", program, cwd=copy.parent).stdout
+
+    assert [compiles(), compiles()] == ["True\n", "False\n"]
+    with open(copy / "algorithms" / "kernels" / "combining.py", "a") as file:
+        file.write("EDITED = True\n")
+    assert compiles() == "True\n"
 
 
 def test_a_new_version_of_a_tool_misses(script, tmp_path):

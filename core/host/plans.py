@@ -8,18 +8,24 @@ import types
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from ...core.host.reads import Check, Interface, Read, Step, value_key
-from ...core.host.steps import function_for
-from ...core.types.arrays import describe_if_supported
-from ...core.types.results import as_data, from_data
-from ...core.types.signatures import Known, parse_type
-from ..job import Job
-from ..pipeline import entries_of
-from .files import digest
-from .fingerprints import Fingerprints, UnportableError, of_function
+from ..types.arrays import describe_if_supported
+from ..types.results import as_data, from_data
+from ..types.signatures import parse_type
+from .fingerprints import Fingerprints, UnportableError, digest, of_function
+from .reads import Expectation, Interface, PythonFunction, Read, Step, value_key
+from .steps import function_for
 
 Plan: TypeAlias = dict[str, Any]
 _KEYED_BY_OBJECT = (Step.OBJECT, Step.SUBCLASS)
+
+
+class Roots(NamedTuple):
+    """The objects that a kernel's reads start from."""
+
+    kernel: PythonFunction
+    arguments: Sequence[Any]
+    passes: Sequence[Any]
+    """The pass instances that the user put into the pipeline."""
 
 
 class Replay(NamedTuple):
@@ -32,67 +38,50 @@ class Replay(NamedTuple):
     """What each read found."""
 
 
-def _arguments(job: Job) -> list[Any]:
-    return [given.value if isinstance(given, Known) else given for given in job.arguments.values()]
-
-
-def outline(job: Job) -> list[Any]:
-    """A little about each argument, so that few plans have to be tried."""
-
-    def of(found: Any) -> Any:
-        if isinstance(found, types.FunctionType):
-            return of_function(found)
-        if array := describe_if_supported(found):
-            return array.type.element.name, array.type.ndim
-        if type(found) is tuple:
-            return [type(item).__name__ for item in found[:8] if not describe_if_supported(item)]  # pyright: ignore
-        return found.__class__.__name__
-
-    return [of(found) for found in _arguments(job)]
-
-
 class _Replayer:
-    def __init__(self, job: Job) -> None:
-        self.job, self.arguments = job, _arguments(job)
-        self.objects = Fingerprints([e.instance for e in entries_of(job.pipeline) if e.instance])
+    def __init__(self, roots: Roots) -> None:
+        self.roots = roots
+        self.objects = Fingerprints(roots.passes)
         self.values: list[Any] = []
         self.reads: list[Read] = []
         self.prints: list[Any] = []
         self.files: dict[str, None] = {}
 
     def take(
-        self, parent: int | None, step: Step, key: Any, path: str, check: Check, fact: Any
+        self, parent: int | None, step: Step, key: Any, path: str, check: Expectation, fact: Any
     ) -> bool:
         """Makes one read. False if the plan cannot apply."""
         key = self.objects.find(key) if step in _KEYED_BY_OBJECT else key
         above = None if parent is None else self.values[parent]
-        found = function_for(step)(self.job.source, self.arguments, {}, above, key)
+        found = function_for(step)(self.roots.kernel, self.roots.arguments, {}, above, key)
         expected = found
-        if check is Check.TYPE:
+        if check is Expectation.TYPE:
             expected = type(found)  # pyright: ignore[reportUnknownVariableType]
             if expected.__name__ != fact:  # later steps would be taken from the wrong kind of thing
                 return False
             self.prints.append(self.objects.of(expected))
-        elif check is Check.ALIAS:
+        elif check is Expectation.ALIAS:
             expected = fact
             if found is not self.values[fact]:
                 return False
-        elif check is Check.ARRAY:
+        elif check is Expectation.ARRAY:
             if (array := describe_if_supported(found)) is None:
                 return False
             expected = array.type
             self.prints.append((self.objects.of_element(expected.element), expected.ndim))
-        elif check is Check.DECLARED:
+        elif check is Expectation.DECLARED:
             expected = parse_type(fact)
-        elif check is Check.UNSUPPORTED_ARRAY:
+        elif check is Expectation.UNSUPPORTED_ARRAY:
             self.prints.append((str(found.dtype), describe_if_supported(found) is None))
         elif isinstance(found, types.CodeType):
             self.files[found.co_filename] = None
             self.prints.append(of_function(above))  # pyright: ignore[reportArgumentType]
-        elif check is not Check.NOTHING:
+        elif check is not Expectation.NOTHING:
             self.prints.append(self.objects.of(found))
         self.values.append(found)
-        expected = None if check in (Check.NOTHING, Check.UNSUPPORTED_ARRAY) else expected  # pyright: ignore[reportUnknownVariableType]
+        expected = (
+            None if check in (Expectation.NOTHING, Expectation.UNSUPPORTED_ARRAY) else expected
+        )  # pyright: ignore[reportUnknownVariableType]
         self.reads.append(Read(len(self.reads), parent, step, key, path, check, expected))
         return True
 
@@ -103,21 +92,21 @@ class _Replayer:
         return Replay(interface, digest(self.prints), list(self.files), self.values)
 
 
-def replay(plan: Plan, job: Job) -> Replay | None:
+def replay(plan: Plan, roots: Roots) -> Replay | None:
     """None if the plan was made for other code or other kinds of argument."""
-    replayer = _Replayer(job)
+    replayer = _Replayer(roots)
     try:
         for parent, step, key, path, check, fact in plan["reads"]:
-            if not replayer.take(parent, Step[step], key, path, Check[check], fact):
+            if not replayer.take(parent, Step[step], key, path, Expectation[check], fact):
                 return None
         return replayer.finish(plan)
     except Exception:  # a step from an object that is not what the plan took it for
         return None
 
 
-def make_plan(interface: Interface, job: Job) -> tuple[Plan, Replay]:
+def make_plan(interface: Interface, roots: Roots) -> tuple[Plan, Replay]:
     """Raises `UnportableError` if the reads would not mean the same in another process."""
-    replayer, rows = _Replayer(job), list[Sequence[Any]]()
+    replayer, rows = _Replayer(roots), list[Sequence[Any]]()
     reference = replayer.objects.reference
     for read in interface.reads:
         key = reference(read.key) if read.step in _KEYED_BY_OBJECT else read.key
@@ -138,16 +127,16 @@ def make_plan(interface: Interface, job: Job) -> tuple[Plan, Replay]:
 
 def _fact(read: Read) -> Any:
     """What a plan keeps of the value that a read expects."""
-    if read.check is Check.TYPE:
+    if read.check is Expectation.TYPE:
         return read.expected.__name__
-    if read.check is Check.DECLARED:
+    if read.check is Expectation.DECLARED:
         return str(read.expected)
-    return read.expected if read.check is Check.ALIAS else None
+    return read.expected if read.check is Expectation.ALIAS else None
 
 
 def _is_unchanged(compiled: Read, now: Read) -> bool:
     """Another thread may have rebound a name while the kernel was being compiled."""
-    if compiled.check is Check.ARRAY:
+    if compiled.check is Expectation.ARRAY:
         return compiled.expected.widened_to_hold(now.expected) == compiled.expected
-    is_declared = compiled.check is Check.DECLARED
+    is_declared = compiled.check is Expectation.DECLARED
     return is_declared or value_key(compiled.expected) == value_key(now.expected)

@@ -3,25 +3,25 @@
 import dataclasses
 import enum
 import functools
+import hashlib
 import os
 import re
 import sys
 import types
 import typing
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ...core.abi.call_signature import marked_parameters
-from ...core.host.annotations import annotations_of
-from ...core.host.enums import BUILT_IN, has_own_special_methods, special_methods
-from ...core.host.libraries import is_known_by_name, is_versioned
-from ...core.host.reads import MISSING, value_key
-from ...core.host.steps import cell
-from ...core.types.dtypes import UnsupportedDtypeError, element_type, hints_of, struct_fields
-from ...core.types.value_types import ElementType, RecordType
-from ...language.compile_time import KNOWN_AT_COMPILE_TIME
-from ...language.threads import Dim3
+from ..abi.call_signature import KNOWN_AT_COMPILE_TIME, marked_parameters
+from ..types.dtypes import UnsupportedDtypeError, element_type, hints_of, struct_fields
+from ..types.value_types import ElementType, RecordType
+from .annotations import annotations_of
+from .enums import BUILT_IN, has_own_special_methods, special_methods
+from .libraries import is_dim3, is_known_by_name, is_versioned, package_of
+from .reads import MISSING, value_key
+from .steps import cell
 
 _HEAP_TYPE = 1 << 9
 _PLAIN = (bool, int, float, complex, str, bytes, range)
@@ -31,6 +31,11 @@ _WRAPPERS = {staticmethod: "__func__", classmethod: "__func__", property: "fget"
 
 class UnportableError(Exception):
     """Nothing but its identity says what the object is, so its kernel stays out of the cache."""
+
+
+def digest(*parts: object, length: int = 32) -> str:
+    """Hashes fingerprints, or other plain data, to `length` hexadecimal digits."""
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:length]
 
 
 def of_code(code: types.CodeType) -> Any:
@@ -72,7 +77,7 @@ class Fingerprints:
     A stored read that starts from such an object finds it again by its number.
     """
 
-    def __init__(self, known: list[Any]) -> None:
+    def __init__(self, known: Sequence[Any]) -> None:
         self.met = list(known)
         self.numbers = {id(found): number for number, found in enumerate(known)}
 
@@ -100,8 +105,10 @@ class Fingerprints:
         cls: Any = type(found)  # pyright: ignore[reportUnknownVariableType]
         if cls in _PLAIN or found is None or found is ... or found is NotImplemented:
             return _of_constant(found)
-        if found is MISSING or found is dataclasses.MISSING or cls is Dim3:
-            return "missing" if cls is not Dim3 else repr(found)
+        if found is MISSING or found is dataclasses.MISSING:
+            return "missing"
+        if is_dim3(found):
+            return repr(found)
         if issubclass(cls, type | types.ModuleType | types.FunctionType):
             return self._numbered(found)
         if issubclass(cls, enum.Enum):
@@ -148,7 +155,7 @@ class Fingerprints:
         return of_code(function.__code__), kinds
 
     def _of_library_object(self, found: Any, cls: Any) -> Any:
-        home = cls.__module__.partition(".")[0]
+        home = package_of(cls.__module__)
         if issubclass(cls, (np.iinfo, np.finfo)) or home == "ml_dtypes":
             return cls.__name__, str(found.dtype)
         if cls is np.ufunc or cls is typing.TypeVar or is_known_by_name(found):

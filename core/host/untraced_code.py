@@ -23,7 +23,7 @@ from ..types.dtypes import is_generated
 from .annotations import ANNOTATE
 from .class_snapshots import held
 from .libraries import OURS, Origin, is_versioned, module_of, origin_of_module, package_of
-from .reads import MISSING, Check, Read, ReadLog, Step, contents, value_key
+from .reads import MISSING, Expectation, Read, ReadLog, Step, contents, value_key
 from .steps import cell, length
 
 _PURE_MODULES = {
@@ -49,7 +49,7 @@ _PARTS: dict[Any, tuple[str, ...]] = {
 }
 
 
-class Watch:
+class CodeWatcher:
     """Make one before the code runs, and `record` it afterwards.
 
     Whatever the code changed meanwhile is its output, such as a count, and is left out.
@@ -57,14 +57,14 @@ class Watch:
 
     def __init__(self, roots: Sequence[Any]) -> None:
         self._roots = roots
-        self._before = _Walk(ReadLog(), roots, None)
+        self._before = _Traversal(ReadLog(), roots, None)
 
     def record(self, log: ReadLog) -> None:
         """Adds the reads to `log`, and says there whether they hold in another process."""
-        _Walk(log, self._roots, self._before.states)
+        _Traversal(log, self._roots, self._before.states)
 
 
-class _Walk:
+class _Traversal:
     """Nearest first, so that what the limit cuts off is furthest from the user's own code."""
 
     def __init__(
@@ -121,15 +121,15 @@ class _Walk:
         log = self._log
         cls: Any = found.__class__
         if issubclass(cls, _VALUES) and not issubclass(cls, enum.Enum):
-            log.expect(read, Check.VALUE, found)
+            log.expect(read, Expectation.VALUE, found)
             self._names.update([found] * (cls is str))
             return
         is_plain = issubclass(cls, (*_CONTAINERS, types.SimpleNamespace, argparse.Namespace))
         is_open = is_plain or cls in _PARTS or not self._is_library(found)
         if is_open and not issubclass(cls, (type, types.ModuleType, enum.Enum)):
-            log.expect(read, Check.TYPE, cls)
+            log.expect(read, Expectation.TYPE, cls)
         else:
-            log.expect(read, Check.IDENTITY, found)
+            log.expect(read, Expectation.IDENTITY, found)
             log.portable &= is_open or _home(found) in _PURE_MODULES
         is_shared = is_open and cls is not tuple  # equal tuples may or may not be one object
         first = (log.first_read(read, found) if is_shared else None) or read

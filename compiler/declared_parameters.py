@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from ..core.abi.call_signature import parse_path
 from ..core.abi.layout import Parameter
-from ..core.host.reads import Check, Read, ReadLog, Step
+from ..core.host.reads import Expectation, Read, ReadLog, Step
 
 
 def _follow(log: ReadLog, path: str, signature: inspect.Signature) -> Read | None:
@@ -30,7 +30,7 @@ def read_parameters(
         name = parameter.name
         read = None if name in by_keyword else _follow(log, name, signature)
         read = read or log.read(None, Step.KEYWORD, name, name, None)
-        log.expect(read, Check.DECLARED, parameter.type)
+        log.expect(read, Expectation.DECLARED, parameter.type)
         supplied[name] = read.index
     return supplied
 
@@ -39,4 +39,4 @@ def read_constants(log: ReadLog, constants: Iterable[str], signature: inspect.Si
     """Makes a launch refuse arguments that differ from those which were compiled in."""
     for constant in constants:
         path, _, text = constant.partition(": ")
-        log.expect(_follow(log, path, signature), Check.REPR, text)
+        log.expect(_follow(log, path, signature), Expectation.REPR, text)
