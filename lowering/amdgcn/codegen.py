@@ -14,6 +14,7 @@ from ..bitcode.linking import link
 from ..facts import Facts
 from ..llvm.api import binding, option
 from ..llvm.optimise import load, optimise
+from .export_policy import EXPORT_POLICY
 from .rocm import linkage_for
 
 _INSTALL = "install LLVM's `lld`, or set ROCM_PATH to a ROCm that has it"
@@ -28,7 +29,7 @@ def generate(
     )
     # Version 5 is the first that tells a kernel its grid. LLVM's default would need a newer ROCm.
     version = option("amdhsa-code-object-version", "5", default="6")
-    with version, load(module, machine, lines=True) as loaded:
+    with version, load(module, machine, EXPORT_POLICY, lines=True) as loaded:
         link(module, loaded.module, loaded.context, linkage, cache)
         code = loaded.module
         code.get_function(facts.symbol).visibility = "protected"

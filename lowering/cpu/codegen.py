@@ -15,6 +15,7 @@ from ..facts import Facts
 from ..llvm.api import binding
 from ..llvm.optimise import load, optimise
 from . import host
+from .export_policy import EXPORT_POLICY
 
 
 @functools.cache
@@ -51,7 +52,7 @@ def generate(
     module: ModuleOp, target: Target, facts: Facts, readable: bool, cache: LibraryCache
 ) -> Machine:
     machine = _machine(target)
-    with load(module, machine, lines=readable) as loaded:
+    with load(module, machine, EXPORT_POLICY, lines=readable) as loaded:
         link(module, loaded.module, loaded.context, Linkage(_processor(target)), cache)
         optimise(loaded, machine, vectorise=True)
         code = loaded.module

@@ -1,1 +1,1 @@
-"""From xDSL's LLVM dialect to an optimised llvmlite module."""
+"""Exports xDSL's LLVM dialect to llvmlite and optimises it, in the same way for every family."""

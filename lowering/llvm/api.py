@@ -1,4 +1,4 @@
-"""llvmlite, initialised. It has no type annotations, so its two halves are `Any`."""
+"""Imports and initialises llvmlite. It has no annotations, so `ir` and `binding` are `Any`."""
 
 import importlib
 from collections.abc import Generator
@@ -15,7 +15,10 @@ binding.initialize_native_asmparser()  # for inline assembly in users' bitcode
 
 @contextmanager
 def option(name: str, value: str, default: str) -> Generator[None]:
-    """Sets one of LLVM's options for a moment. They are shared with other users, such as Numba."""
+    """Sets an LLVM command-line option, and resets it to `default` on exit.
+
+    The options are global to the process, and other users of llvmlite, such as Numba, share them.
+    """
     binding.set_option("fencepost", f"-{name}={value}")
     try:
         yield
@@ -24,5 +27,8 @@ def option(name: str, value: str, default: str) -> Generator[None]:
 
 
 def parsing() -> AbstractContextManager[None]:
-    """Without this, an invalid module with line information aborts the process as it is parsed."""
+    """Returns the context manager under which to parse any module.
+
+    It turns off the upgrade of debug information, which aborts the process on an invalid module.
+    """
     return option("disable-auto-upgrade-debug-info", "true", "false")

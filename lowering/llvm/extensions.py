@@ -1,15 +1,11 @@
-"""What `llvmlite.ir` lacks: some types, attributes, and the spelling of some instructions."""
+"""Adds the types, constants, attributes and instructions that `llvmlite.ir` lacks."""
 
 import re
 import struct
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .api import ir
-
-_LAUNCH_BOUNDS = re.compile(
-    r'"nvvm\.(maxntid|minctasm)"="[0-9]{1,4}"|"amdgpu-flat-work-group-size"="1,[0-9]{1,4}"'
-    r'|"uniform-work-group-size"="true"'
-)
 
 
 class _NamedType(ir.Type):
@@ -31,30 +27,33 @@ TOKEN = _NamedType("token")
 
 
 def float_constant(type: Any, value: float) -> Any:
-    """Exact for every float type: LLVM takes the bits of the double that has the same value."""
+    """Returns an exact constant of any float type, written as the bits of the equal double."""
     return ir.FormattedConstant(type, f"0x{struct.pack('>d', value).hex()}")
 
 
 def quoted(text: str) -> str:
-    """A string literal of LLVM's."""
+    """Returns `text` as a string literal of LLVM IR."""
     safe = (chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in text.encode())
     return f'"{"".join(safe)}"'
 
 
 def loop_hint(module: Any, hint: str) -> Any:
-    """A loop's metadata, whose first operand has to be itself."""
-    said = module.add_metadata([hint])
+    """Returns an `llvm.loop` node that holds `hint`. LLVM needs it to be its own first operand."""
+    hint_node = module.add_metadata([hint])
     node = ir.MDValue(module, [], name=str(len(module.metadata)))
-    node.operands = (node, said)
+    node.operands = (node, hint_node)
     return node
 
 
-def typed(value: Any) -> str:
+def _typed(value: Any) -> str:
     return f"{value.type} {value.get_reference()}"
 
 
-class Spelled(ir.Instruction):
-    """An instruction that is given as words and operands, such as `"fence", "seq_cst"`."""
+class RawInstruction(ir.Instruction):
+    """An instruction that is printed word by word, as in `"fence", "seq_cst"`.
+
+    A string is printed as it is, and an llvmlite value as its type and its name.
+    """
 
     def __init__(self, block: Any, type: Any, *words: Any) -> None:
         operands = [word for word in words if not isinstance(word, str)]
@@ -62,18 +61,22 @@ class Spelled(ir.Instruction):
         self.words = words
 
     def descr(self, buf: list[str]) -> None:
-        text = " ".join(word if isinstance(word, str) else typed(word) for word in self.words)
+        text = " ".join(word if isinstance(word, str) else _typed(word) for word in self.words)
         this: Any = self
         buf.append(text + this._stringify_metadata(leading_comma=True))
 
 
 class FunctionAttributes(ir.FunctionAttributes):
-    """llvmlite's, and those that it does not know."""
+    """A set of attributes that also admits those that match one of the `allowed` patterns."""
 
     _known = ir.FunctionAttributes._known | {"presplitcoroutine", "willreturn", "memory(none)"}
 
+    def __init__(self, names: Iterable[str], allowed: Sequence[str]) -> None:
+        self._allowed = allowed
+        ir.FunctionAttributes.__init__(self, names)
+
     def add(self, name: str) -> None:
-        if _LAUNCH_BOUNDS.fullmatch(name):
+        if any(re.fullmatch(pattern, name) for pattern in self._allowed):
             set.add(self, name)  # pyright: ignore
         else:
             ir.FunctionAttributes.add(self, name)

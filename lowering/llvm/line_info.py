@@ -1,4 +1,4 @@
-"""Ops' locations as LLVM's debug metadata, which becomes `.loc` lines in the assembly."""
+"""Turns ops' locations into LLVM debug metadata, which becomes `.loc` lines in the assembly."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,9 +14,12 @@ from ...dialects.module import sources_of
 from .api import ir
 
 
-def _starts(module: ModuleOp, sources: Mapping[str, str]) -> dict[str, Span]:
-    """Where each function starts. One that has no source but calls one that has is at line 0,
-    since LLVM aborts once it has inlined lines into a function that has none."""
+def _function_starts(module: ModuleOp, sources: Mapping[str, str]) -> dict[str, Span]:
+    """Returns the source position of each function that needs debug metadata, by symbol.
+
+    A function that has no source, but calls one that has, is placed at line 0. LLVM aborts after
+    inlining code with line information into a function without it.
+    """
     starts: dict[str, Span] = {}
     callers: dict[str, list[str]] = {}
     for function in module.ops:
@@ -38,91 +41,99 @@ def _starts(module: ModuleOp, sources: Mapping[str, str]) -> dict[str, Span]:
 
 
 class LineInfo:
-    """The metadata of one module. It holds lines alone, so it does not change the code."""
+    """Builds a module's debug metadata. It holds only locations, so the code is not affected."""
 
-    def __init__(self, out: Any, module: ModuleOp) -> None:
-        self._out = out
+    def __init__(self, exported: Any, module: ModuleOp) -> None:
+        self._exported = exported
         self._sources = sources_of(module)
-        self._starts = _starts(module, self._sources)
+        self._function_starts = _function_starts(module, self._sources)
         self._unit: Any = None
         self._inlined: dict[tuple[str, str], Any] = {}
 
     def _file(self, path: str) -> Any:
         name = path_in_assembly(path)
-        return self._out.add_debug_info("DIFile", {"filename": name, "directory": ""})
+        return self._exported.add_debug_info("DIFile", {"filename": name, "directory": ""})
 
-    def _start(self, path: str) -> Any:
+    def _compile_unit(self, path: str) -> Any:
         fields = {
             "language": ir.DIToken("DW_LANG_Python"),
             "file": self._file(path),
             "producer": "fencepost",
             "isOptimized": True,
-            # With more, LLVM would mark the PTX `debug`, and ptxas would not optimise it.
+            # Any fuller kind would mark the PTX `debug`, and ptxas would then not optimise it.
             "emissionKind": ir.DIToken("DebugDirectivesOnly"),
-            # Users' bitcode may ask for DWARF 5, and LLVM would abort on that version's table.
+            # Users' bitcode may ask for DWARF 5, and LLVM would abort on its name table.
             "nameTableKind": ir.DIToken("None"),
         }
-        unit, int32 = self._out.add_debug_info("DICompileUnit", fields, True), ir.IntType(32)
-        self._out.add_named_metadata("llvm.dbg.cu", unit)
-        self._out.add_named_metadata(
+        unit, int32 = self._exported.add_debug_info("DICompileUnit", fields, True), ir.IntType(32)
+        self._exported.add_named_metadata("llvm.dbg.cu", unit)
+        self._exported.add_named_metadata(
             "llvm.module.flags", [int32(2), "Debug Info Version", int32(3)]
         )
         return unit
 
     def _subprogram(self, name: str, path: str, line: int) -> Any:
-        self._unit = self._unit or self._start(path)
+        self._unit = self._unit or self._compile_unit(path)
         fields = {
             "name": name,
             "linkageName": name,
             "file": self._file(path),
             "line": line,
             "scopeLine": line,
-            "type": self._out.add_debug_info(
-                "DISubroutineType", {"types": self._out.add_metadata([])}
+            "type": self._exported.add_debug_info(
+                "DISubroutineType", {"types": self._exported.add_metadata([])}
             ),
             "spFlags": ir.DIToken("DISPFlagDefinition"),
             "unit": self._unit,
         }
-        return self._out.add_debug_info("DISubprogram", fields, True)
+        return self._exported.add_debug_info("DISubprogram", fields, True)
 
     def _location(self, scope: Any, line: int, column: int, caller: Any = None) -> Any:
         fits = 0 <= line < 2**31 and 0 <= column < 2**16
         fields = {"line": line * fits, "column": column * fits, "scope": scope}
-        return self._out.add_debug_info(
+        return self._exported.add_debug_info(
             "DILocation", fields | ({"inlinedAt": caller} if caller else {})
         )
 
-    def of_function(self, op: llvm.FuncOp, function: Any) -> "Lines | None":
-        """None for a function that has no source. Inlined, it takes the line of its call."""
-        start = self._starts.get(op.sym_name.data)
+    def add_function(self, op: llvm.FuncOp, function: Any) -> "FunctionLines | None":
+        """Attaches a `DISubprogram` to the exported `function`, and returns its locations.
+
+        Returns None for a function that has no source. When LLVM inlines such a function, its
+        instructions take the location of the call.
+        """
+        start = self._function_starts.get(op.sym_name.data)
         if start is None:
             return None
         scope = self._subprogram(op.sym_name.data, start.file, start.line % 2**31)
         function.set_metadata("dbg", scope)
-        return Lines(self, scope, start.file, self._location(scope, start.line, 0))
+        return FunctionLines(self, scope, start.file, self._location(scope, start.line, 0))
 
-    def of_op(self, location: Attribute, home: Any, file: str) -> Any:
+    def location_of(self, location: Attribute, subprogram: Any, file: str) -> Any:
+        """Returns an op's `DILocation`, with an `inlinedAt` for each inlined call, or None."""
         found = None
         for frame in reversed(frames_of(location, "", self._sources)):
-            span, scope = frame.span, home
+            span, scope = frame.span, subprogram
             if found is not None:
                 key = (frame.function.encode("ascii", "replace").decode(), span.file)
                 scope = self._inlined.get(key) or self._subprogram(*key, 0)
                 self._inlined[key] = scope
             elif span.file != file:
-                fields = {"scope": home, "file": self._file(span.file), "discriminator": 0}
-                scope = self._out.add_debug_info("DILexicalBlockFile", fields)
+                fields = {"scope": subprogram, "file": self._file(span.file), "discriminator": 0}
+                scope = self._exported.add_debug_info("DILexicalBlockFile", fields)
             found = self._location(scope, span.line, span.column, found)
         return found
 
 
-class Lines(dict[int, Any]):
-    """The metadata for each location in one function."""
+class FunctionLines(dict[int, Any]):
+    """Caches the `DILocation` of each op location in one function."""
 
     def __init__(self, info: LineInfo, scope: Any, file: str, start: Any) -> None:
         self._info, self._scope, self._file, self._start = info, scope, file, start
 
     def at(self, location: Attribute) -> Any:
+        """Returns the metadata for `location`, or for the function's start if it has no source."""
         if id(location) not in self:  # hashing an attribute is slow, and ops share theirs
-            self[id(location)] = self._info.of_op(location, self._scope, self._file) or self._start
+            self[id(location)] = (
+                self._info.location_of(location, self._scope, self._file) or self._start
+            )
         return self[id(location)]

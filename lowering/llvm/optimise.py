@@ -1,4 +1,4 @@
-"""Hands a lowered module to LLVM."""
+"""Parses the export of a lowered module with LLVM, and runs LLVM's optimiser on it."""
 
 from collections.abc import Generator
 from contextlib import ExitStack, contextmanager
@@ -9,24 +9,30 @@ from xdsl.dialects.builtin import ModuleOp
 from ...core.errors import refusal
 from .api import binding, parsing
 from .export import export
+from .policy import ExportPolicy
 
-_LONG = 12_000
-"""Instructions. The time of some passes of `-O3` grows as the square of a function's length."""
+_MAX_INSTRUCTIONS_AT_O3 = 12_000
+"""Some passes of `-O3` take time quadratic in a function's length."""
 
 
-class Loaded(NamedTuple):
+class LoadedModule(NamedTuple):
+    """A module of `llvmlite.binding`, and the LLVM context that owns it."""
+
     module: Any
     context: Any
     is_long: bool
 
 
 @contextmanager
-def load(module: ModuleOp, machine: Any, *, lines: bool) -> Generator[Loaded]:
-    """The verified LLVM module, and its context. Emitting an invalid one would abort the process.
+def load(
+    module: ModuleOp, machine: Any, policy: ExportPolicy, *, lines: bool
+) -> Generator[LoadedModule]:
+    """Exports `module` for a target machine, and yields it parsed and verified.
 
-    They are freed here, since the garbage collector might free the context first, and crash.
+    Emitting code for an invalid module would abort the process. On exit the module is freed before
+    its context, since the garbage collector might free them in the other order, and crash.
     """
-    text = str(export(module, machine.triple, str(machine.target_data), lines=lines))
+    text = str(export(module, machine.triple, str(machine.target_data), policy, lines=lines))
     with binding.create_context() as context, ExitStack() as stack:
         try:
             with parsing():
@@ -36,10 +42,10 @@ def load(module: ModuleOp, machine: Any, *, lines: bool) -> Generator[Loaded]:
             help = "check any passes and edits of your own; without those, please report this"
             note = str(error).strip()[:2000]
             raise refusal("E0503", "LLVM rejects the lowered module", help, note) from None
-        yield Loaded(loaded, context, is_long=text.count("\n  ") > _LONG)
+        yield LoadedModule(loaded, context, is_long=text.count("\n  ") > _MAX_INSTRUCTIONS_AT_O3)
 
 
-def optimise(loaded: Loaded, machine: Any, *, vectorise: bool) -> None:
+def optimise(loaded: LoadedModule, machine: Any, *, vectorise: bool) -> None:
     """Runs LLVM's `-O3` pipeline, or `-O1` on a long module."""
     tuning = binding.create_pipeline_tuning_options(speed_level=1 if loaded.is_long else 3)
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = vectorise
@@ -48,6 +54,6 @@ def optimise(loaded: Loaded, machine: Any, *, vectorise: bool) -> None:
     try:
         manager.run(loaded.module, builder)
     finally:
-        # llvmlite 0.50 never frees a manager, since its base classes are in the wrong order.
+        # llvmlite 0.50 never frees a pass manager, since its base classes are in the wrong order.
         binding.newpassmanagers.NewPassManager._dispose(manager)
         manager.detach()

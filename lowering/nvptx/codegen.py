@@ -16,6 +16,7 @@ from ..facts import Facts
 from ..llvm.api import binding
 from ..llvm.optimise import load, optimise
 from .assembler import NoAssemblerError, assembler
+from .export_policy import EXPORT_POLICY
 from .libdevice import LIBDEVICE
 from .ptxas_faults import avoid_ptxas_faults, spare_a_predicate
 from .signed_zeros import keep_signed_zeros
@@ -41,7 +42,7 @@ def generate(
         raise refusal("E0507", message, "edit a stage before `lower-to-llvm` instead")
     processor = Processor(target.name, f"+ptx{facts.isa_version}")
     machine = _machine(processor)
-    with load(module, machine, lines=True) as loaded:
+    with load(module, machine, EXPORT_POLICY, lines=True) as loaded:
         link(module, loaded.module, loaded.context, Linkage(processor, [LIBDEVICE]), cache)
         optimise(loaded, machine, vectorise=False)
         llvm_ir = str(loaded.module) if readable else ""
