@@ -33,12 +33,12 @@ from ..dialects.ops.functions import ArgumentOp, CallOp, FuncOp, ReturnOp
 from . import builtins
 from .draws import repeated_draws
 from .entry import describe_call
-from .evaluate import expressions, statements
 from .evaluate.functions import definition_of, run_body
 from .evaluate.joins import Merge
 from .objects.host import Host, Numbers, is_ours
 from .program import Program
 from .remarks import worth_showing
+from .syntax import expressions, statements
 from .tracer import LimitReached, Tracer
 from .values import Array, Function, Keywords, Scalar, Value, with_leaves
 

@@ -8,7 +8,6 @@ import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import StringAttr
 
@@ -20,10 +19,7 @@ from ..dialects.ops.functions import CallOp, FuncOp
 from .draws import Draw
 from .objects.host import Host
 from .source.definitions import Definition
-from .values import Value
-
-if TYPE_CHECKING:
-    from .tracer import Binding
+from .values import Binding, Value
 
 
 @dataclass(eq=False)

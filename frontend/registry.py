@@ -1,22 +1,17 @@
 """The tables that give syntax, builtins and attributes their meaning."""
 
-from __future__ import annotations
-
 import ast
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from .values import Intrinsic, Value
 
-if TYPE_CHECKING:
-    from .tracer import Tracer
-
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-EXPRESSIONS: dict[type[ast.expr], Callable[[Tracer, Any], Value]] = {}
-STATEMENTS: dict[type[ast.stmt], Callable[[Tracer, Any], None]] = {}
-ATTRIBUTES: dict[tuple[str, str], Callable[[Tracer, Any], Value]] = {}
+EXPRESSIONS: dict[type[ast.expr], Callable[..., Value]] = {}
+STATEMENTS: dict[type[ast.stmt], Callable[..., None]] = {}
+ATTRIBUTES: dict[tuple[str, str], Callable[..., Value]] = {}
 """By `"number"` or `"array"`, and the attribute's name."""
 
 _builtins: dict[int, Intrinsic] = {}  # by the `id` of the Python object that kernels call

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence, Set
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, FileLineColLoc, IntAttr, LocationAttr
 from xdsl.ir import Block, Operation, SSAValue
@@ -20,10 +20,10 @@ from .registry import EXPRESSIONS, STATEMENTS
 from .source.definitions import Definition
 from .source.syntax_tree import assigned_names, walk_scope
 from .source.unsupported import describe_unsupported
-from .values import INVALID, Array, Function, Group, Opaque, Scalar, Value
+from .values import INVALID, Array, Binding, Function, Group, Opaque, Scalar, Value
 
-if TYPE_CHECKING:
-    from .evaluate.joins import Join
+RESULT = ".result"
+"""The name under which paths carry the value of an expression. No variable can have it."""
 
 
 class PathEnded(Exception):
@@ -38,11 +38,32 @@ class LimitReached(Exception):
     """An error is on record, and the whole capture is given up."""
 
 
-class Binding(NamedTuple):
-    """A variable's value, and the code that gave it."""
+class Edge(NamedTuple):
+    """One path into a join: its last block, which has no terminator yet, and its variables."""
 
-    value: Value
+    block: Block
+    variables: Mapping[str, Binding]
     node: ast.AST
+
+
+class Join:
+    """Collects the paths that reach one point. Only `live` variables matter there; None is all."""
+
+    def __init__(self, t: Tracer, live: Set[str] | None) -> None:
+        self.before = dict(t.variables)
+        self.live = live
+        self.edges: list[Edge] = []
+
+    def add(self, t: Tracer, result: Value | None = None, node: ast.AST | None = None) -> None:
+        """Sends the current path here."""
+        variables = dict(t.variables) if self.live is None or self.live else {}
+        if result is not None:
+            variables[RESULT] = Binding(result, node or t.node)
+        self.edges.append(Edge(t.ir.block, variables, t.node))
+
+    def jump(self, t: Tracer, result: Value | None = None) -> NoReturn:
+        self.add(t, result)
+        raise PathEnded
 
 
 class Loop(NamedTuple):

@@ -7,6 +7,7 @@ therefore reach the device.
 
 from __future__ import annotations
 
+import ast
 import dataclasses
 import enum
 import functools
@@ -14,7 +15,7 @@ import types
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -22,9 +23,7 @@ from xdsl.ir import SSAValue
 from ..core.host.reads import PythonFunction, Read, value_key
 from ..core.messages.diagnostics import Label
 from ..core.types.value_types import PYTHON_TYPES, ArrayType, ScalarType, scalar_of_value
-
-if TYPE_CHECKING:
-    from .source.definitions import Definition
+from .source.definitions import Definition
 
 _PYTHON_CLASSES = {type: cls for cls, type in PYTHON_TYPES.items()}
 
@@ -374,6 +373,13 @@ class Raisable(Group):
     @property
     def python_type(self) -> type:
         return self.cls
+
+
+class Binding(NamedTuple):
+    """A variable's value, and the code that gave it."""
+
+    value: Value
+    node: ast.AST
 
 
 def leaves(value: Value) -> Iterator[Scalar | Array]:

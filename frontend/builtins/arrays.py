@@ -10,7 +10,7 @@ from ...core.types import dtypes
 from ...core.types.value_types import INT, ArrayType, ElementType, Field, ScalarType, Space
 from ...dialects.ops.arrays import AllocOp, DynamicSharedOp, dynamic_shared_type
 from ...language import memory
-from ..evaluate.calls import known
+from ..evaluate.folding import known
 from ..evaluate.operators import MUL, binary
 from ..objects.class_queries import note_dtype
 from ..objects.elements import extent, field_view, stride, view

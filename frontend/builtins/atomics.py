@@ -20,7 +20,8 @@ from ...dialects.ops.atomics import (
 )
 from ...dialects.ops.control import YieldOp
 from ...language import atomic
-from ..evaluate.calls import call, known
+from ..evaluate.calls import call
+from ..evaluate.folding import known
 from ..objects.atomic_cells import Cell
 from ..registry import builtin
 from ..tracer import Tracer

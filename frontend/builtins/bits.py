@@ -11,7 +11,7 @@ from ...core.types.value_types import INT
 from ...dialects.attributes import ir_type
 from ...dialects.ops.assembly import AsmOp
 from ...language import bits
-from ..evaluate.calls import known
+from ..evaluate.folding import known
 from ..evaluate.operators import FALSE, refuse_operands
 from ..numeric.conversions import materialise, type_of_number
 from ..registry import builtin

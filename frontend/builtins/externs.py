@@ -10,7 +10,7 @@ from ...core.types.value_types import ArrayType, ParameterType
 from ...dialects.attributes import ir_type
 from ...dialects.ops.externs import ExternCallOp
 from ...language.externs import Extern
-from ..evaluate.calls import known
+from ..evaluate.folding import known
 from ..numeric.conversions import materialise, type_of_number
 from ..registry import builtin
 from ..tracer import Tracer

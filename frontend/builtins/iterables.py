@@ -5,9 +5,10 @@ import math
 import operator
 
 from ...language.compile_time import static_range
-from ..evaluate.calls import call, known
+from ..evaluate.calls import call
 from ..evaluate.choices import either
-from ..evaluate.comprehensions import collect, fold, search
+from ..evaluate.comparisons import compare
+from ..evaluate.folding import known
 from ..evaluate.functions import call_library
 from ..evaluate.operators import ADD, FALSE, GT, LT, MUL, NE, Operator, binary, negate, truth
 from ..library import sequences
@@ -16,6 +17,7 @@ from ..objects.iteration import items_of
 from ..objects.structs import method
 from ..registry import builtin
 from ..remarks import note_narrow_sum
+from ..syntax.comprehensions import collect, fold, search
 from ..tracer import Tracer
 from ..values import (
     NONE,
@@ -56,7 +58,7 @@ def _require(t: Tracer, condition: Constant | Scalar, message: str) -> None:
 def _bounds(t: Tracer, given: tuple[Value | None, ...]) -> tuple[Value, ...]:
     values = [python_int(t, value, "a bound of `range`") for value in given if value]
     start, stop, step = (_ZERO, *values, _ONE) if len(values) == 1 else (*values, _ONE)[:3]
-    _require(t, truth(t, binary(t, NE, step, _ZERO)), "range() arg 3 must not be zero")
+    _require(t, truth(t, compare(t, NE, step, _ZERO)), "range() arg 3 must not be zero")
     return start, stop, step
 
 
@@ -92,7 +94,7 @@ def _zip(t: Tracer, *iterables: Value, strict: Value = FALSE) -> Value:
     if known(t, strict, "`strict`"):
         lengths = [items_of(t, iterable).length for iterable in iterables]
         for length in lengths[1:]:
-            same = negate(t, binary(t, NE, length, lengths[0]))
+            same = negate(t, compare(t, NE, length, lengths[0]))
             _require(t, same, "zip() arguments have different lengths")
     return OneShot(iterables, "zip")
 
@@ -174,7 +176,7 @@ def _extreme(
     best, best_key = items[0], call(t, key, items[:1])
     for item in items[1:]:
         item_key = call(t, key, [item])
-        wins = truth(t, binary(t, better, item_key, best_key))
+        wins = truth(t, compare(t, better, item_key, best_key))
         same = item_key is item and best_key is best
         best = either(t, wins, item, best)
         best_key = best if same else either(t, wins, item_key, best_key)

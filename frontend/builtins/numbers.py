@@ -12,8 +12,10 @@ from xdsl.dialects import math as math_dialect
 from ...core import limits
 from ...core.types.value_types import BOOL, COMPLEX, FLOAT, INT, UINT64, ScalarType, sized
 from ...dialects.attributes import ir_type
-from ..evaluate.calls import at_compile_time, call, known
+from ..evaluate.calls import call
 from ..evaluate.choices import as_number
+from ..evaluate.comparisons import compare
+from ..evaluate.folding import at_compile_time, known
 from ..evaluate.functions import call_library
 from ..evaluate.operators import (
     ABS,
@@ -39,18 +41,20 @@ from .arrays import element_named
 _ZERO = Constant(0)
 
 
-def _register_operator(op: Operator, arity: int) -> None:
+def _register_operator(node: type[ast.AST], op: Operator) -> None:
+    apply = compare if issubclass(node, ast.cmpop) else binary
+
     def one(t: Tracer, a: Value, /) -> Value:
         return unary(t, op, a)
 
     def two(t: Tracer, a: Value, b: Value, /) -> Value:
-        return binary(t, op, a, b)
+        return apply(t, op, a, b)
 
-    builtin(op.function)(one if arity == 1 else two)
+    builtin(op.function)(one if issubclass(node, ast.unaryop) else two)
 
 
 for _node, _op in OPERATORS.items():
-    _register_operator(_op, 1 if issubclass(_node, ast.unaryop) else 2)
+    _register_operator(_node, _op)
 
 
 @builtin(abs, operator.abs)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ...core.types.value_types import BFLOAT16, INT32, ScalarType, scalar_of_dtype, sized
-from ..evaluate.calls import at_compile_time, call
+from ..evaluate.calls import call
 from ..evaluate.choices import as_number, as_numpy_operand, either
+from ..evaluate.folding import at_compile_time
 from ..evaluate.functions import call_library
 from ..evaluate.operators import refuse_operands, truth
 from ..library import reals

@@ -7,7 +7,8 @@ from types import FunctionType
 from typing import Any
 
 from ...dialects.ops.messages import PrintOp
-from ..evaluate.calls import at_compile_time, call, known
+from ..evaluate.calls import call
+from ..evaluate.folding import at_compile_time, known
 from ..evaluate.functions import is_foreign
 from ..objects.attributes import find_attribute, get_attribute
 from ..objects.class_queries import defines, note_subclass

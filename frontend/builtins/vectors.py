@@ -10,7 +10,7 @@ from ...core.types.value_types import INT, VECTOR_BYTES, ScalarType, Space
 from ...dialects.ops import vectors
 from ...dialects.ops.arrays import IndexOp, ViewOp, field_type
 from ...language import memory
-from ..evaluate.calls import known
+from ..evaluate.folding import known
 from ..numeric.conversions import materialise
 from ..objects.elements import extent, reinterpret, require_writable, stored_number, stride, view
 from ..objects.indexing import element_positions, python_int

@@ -5,26 +5,15 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ...dialects.builder import name_value
 from ...dialects.ops.control import BlockOp, IfOp, LeaveOp, UnreachableOp, YieldOp
-from ..tracer import Binding, PathEnded, Tracer
-from ..values import INVALID, NONE, Constant, Scalar, Unusable, Value, leaves, with_leaves
+from ..tracer import RESULT, Edge, Join, Tracer
+from ..values import INVALID, NONE, Binding, Constant, Scalar, Unusable, Value, leaves, with_leaves
 from .unification import MismatchError, coerce, ir_types, unify
-
-RESULT = ".result"
-"""The name under which paths carry the value of an expression. No variable can have it."""
-
-
-class Edge(NamedTuple):
-    """One path into a join: its last block, which has no terminator yet, and its variables."""
-
-    block: Block
-    variables: Mapping[str, Binding]
-    node: ast.AST
 
 
 @dataclass
@@ -101,54 +90,35 @@ def report(t: Tracer, fault: Unusable) -> NoReturn:
     t.fail(fault.code, fault.message, fault.help, labels=fault.labels, label="used here")
 
 
-class Join:
-    """Collects the paths that reach one point. Only `live` variables matter there; None is all."""
+def _merge_edges(t: Tracer, join: Join) -> Merge:
+    def differs(name: str) -> bool:
+        before = join.before.get(name)
+        return any(edge.variables.get(name) is not before for edge in join.edges)
 
-    def __init__(self, t: Tracer, live: Set[str] | None) -> None:
-        self.before = dict(t.variables)
-        self.live = live
-        self.edges: list[Edge] = []
+    changed: dict[str, Binding | None] = {}
+    names = join.before.keys() | {name for edge in join.edges for name in edge.variables}
+    for name in sorted(filter(differs, names)):
+        bindings = [edge.variables.get(name) for edge in join.edges]
+        matters = join.live is None or name in join.live or name.startswith(".")
+        changed[name] = merge_variable(t, name, bindings) if matters and any(bindings) else None
+    return Merge(changed)
 
-    def add(self, t: Tracer, result: Value | None = None, node: ast.AST | None = None) -> None:
-        """Sends the current path here."""
-        variables = dict(t.variables) if self.live is None or self.live else {}
-        if result is not None:
-            variables[RESULT] = Binding(result, node or t.node)
-        self.edges.append(Edge(t.ir.block, variables, t.node))
 
-    def jump(self, t: Tracer, result: Value | None = None) -> NoReturn:
-        self.add(t, result)
-        raise PathEnded
-
-    def merge(self, t: Tracer) -> Merge:
-        changed: dict[str, Binding | None] = {}
-        names = self.before.keys() | {name for edge in self.edges for name in edge.variables}
-        for name in sorted(name for name in names if self._differs(name)):
-            bindings = [edge.variables.get(name) for edge in self.edges]
-            matters = self.live is None or name in self.live or name.startswith(".")
-            changed[name] = merge_variable(t, name, bindings) if matters and any(bindings) else None
-        return Merge(changed)
-
-    def _differs(self, name: str) -> bool:
-        before = self.before.get(name)
-        return any(edge.variables.get(name) is not before for edge in self.edges)
-
-    def finish(
-        self,
-        t: Tracer,
-        terminator: Callable[[list[SSAValue]], Operation],
-        build: Callable[[list[Attribute]], Operation],
-    ) -> Value:
-        """Ends the paths, adds the op that holds them, and goes on after it."""
-        merge = self.merge(t)
-        merge.close(t, self.edges, terminator)
-        op = t.ir.add(build(merge.types))
-        if not self.edges:
-            t.end_path(UnreachableOp())
-        result = merge.enter(t, op.results)
-        if isinstance(result, Unusable):
-            report(t, result)
-        return result
+def finish_join(
+    t: Tracer,
+    join: Join,
+    terminator: Callable[[list[SSAValue]], Operation],
+    build: Callable[[list[Attribute]], Operation],
+) -> Value:
+    merge = _merge_edges(t, join)
+    merge.close(t, join.edges, terminator)
+    op = t.ir.add(build(merge.types))
+    if not join.edges:
+        t.end_path(UnreachableOp())
+    result = merge.enter(t, op.results)
+    if isinstance(result, Unusable):
+        report(t, result)
+    return result
 
 
 def branch(
@@ -168,7 +138,7 @@ def branch(
     for block, alternative, node in zip(blocks, (then, otherwise), nodes, strict=True):
         with t.inside(block):
             join.add(t, alternative(), node)
-    return join.finish(t, YieldOp, lambda types: IfOp(condition.ir, *blocks, types))
+    return finish_join(t, join, YieldOp, lambda types: IfOp(condition.ir, *blocks, types))
 
 
 def escapable(
@@ -188,6 +158,6 @@ def escapable(
         result = t.variables.pop(RESULT, None)
         return result.value if result else NONE
     name = t.program.unique(label)
-    return join.finish(
-        t, lambda values: LeaveOp(name, values), lambda types: BlockOp(name, block, types)
+    return finish_join(
+        t, join, lambda values: LeaveOp(name, values), lambda types: BlockOp(name, block, types)
     )

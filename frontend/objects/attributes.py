@@ -20,8 +20,9 @@ from ...dialects.ops.threads import CoordinateOp
 from ...dialects.ops.warps import LaneOp
 from ...language import warp
 from ...language.threads import Dim3
-from ..evaluate.calls import at_compile_time, call, require_short_text
+from ..evaluate.calls import call
 from ..evaluate.choices import choose, member_value
+from ..evaluate.folding import at_compile_time, require_short_text
 from ..registry import ATTRIBUTES, builtin_for
 from ..tracer import Tracer
 from ..values import (

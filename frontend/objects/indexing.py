@@ -11,8 +11,9 @@ from ...core.messages.diagnostics import count
 from ...core.types.value_types import INT, INT64, UINT64, RecordType
 from ...dialects.ops.arrays import IndexOp
 from ...language.threads import Dim3
-from ..evaluate.calls import AN_AXIS, at_compile_time, call, known
+from ..evaluate.calls import AN_AXIS, call
 from ..evaluate.choices import as_number, choose
+from ..evaluate.folding import at_compile_time, known
 from ..evaluate.functions import call_library
 from ..library import sequences
 from ..numeric import ranges

@@ -8,6 +8,7 @@ from ...core import limits
 from ...core.messages.diagnostics import count
 from ..evaluate.calls import call
 from ..evaluate.choices import either
+from ..evaluate.comparisons import compare
 from ..evaluate.operators import ADD, LT, SUB, binary, truth
 from ..numeric import ranges
 from ..numeric.conversions import materialise
@@ -116,7 +117,7 @@ def _zipped(t: Tracer, columns: Sequence[Items]) -> Items:
         return _listed(())
     length = columns[0].length
     for column in columns[1:]:
-        length = either(t, truth(t, binary(t, LT, column.length, length)), column.length, length)
+        length = either(t, truth(t, compare(t, LT, column.length, length)), column.length, length)
     bounds = [column.unrolled for column in columns if column.unrolled is not None]
     return Items(
         length,

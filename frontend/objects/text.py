@@ -8,7 +8,8 @@ from xdsl.ir import SSAValue
 
 from ...core import limits
 from ...core.abi.templates import hole, hole_types, literal, word_count
-from ..evaluate.calls import at_compile_time, call
+from ..evaluate.calls import call
+from ..evaluate.folding import at_compile_time
 from ..tracer import Tracer
 from ..values import (
     Constant,

@@ -18,15 +18,16 @@ from ...dialects.ops.control import (
     UndefinedOp,
     UnreachableOp,
 )
+from ..evaluate.comparisons import compare
+from ..evaluate.joins import Merge, branch, escapable, finish_join, merge_variable
+from ..evaluate.operators import LT, truth
+from ..evaluate.unification import generalised, ir_types
 from ..numeric.conversions import materialise
 from ..objects.iteration import Items, check_unrolling, items_of
 from ..source.syntax_tree import assigned_names, read_names, walk_scope
-from ..tracer import Binding, Loop, Tracer
-from ..values import INVALID, Constant, Range, Scalar, Unusable, Value, known_int
+from ..tracer import Join, Loop, Tracer
+from ..values import INVALID, Binding, Constant, Range, Scalar, Unusable, Value, known_int
 from .conditions import decide
-from .joins import Join, Merge, branch, escapable, merge_variable
-from .operators import LT, binary, truth
-from .unification import generalised, ir_types
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,9 @@ def _breakable(t: Tracer, breaks: Join, run: Callable[[], None]) -> None:
         run()
         breaks.add(t)
     label = t.program.unique("loop")
-    breaks.finish(t, lambda values: LeaveOp(label, values), lambda ts: BlockOp(label, block, ts))
+    finish_join(
+        t, breaks, lambda values: LeaveOp(label, values), lambda ts: BlockOp(label, block, ts)
+    )
 
 
 def while_loop(t: Tracer, node: ast.While) -> None:
@@ -149,7 +152,7 @@ def while_loop(t: Tracer, node: ast.While) -> None:
 
     def run() -> None:
         initial = body.carried.values(t, t.variables)
-        ends.finish(t, BreakOp, lambda types: LoopOp(initial, body.block, types))
+        finish_join(t, ends, BreakOp, lambda types: LoopOp(initial, body.block, types))
         t.run(node.orelse)
 
     if node.orelse:
@@ -246,7 +249,7 @@ def _unroll(t: Tracer, plan: Plan, items: Items, each: Callable[[Value], None]) 
         t.step()
         t.loops.append(Loop(breaks, continues))
         try:
-            exists = truth(t, binary(t, LT, Constant(i), items.length))
+            exists = truth(t, compare(t, LT, Constant(i), items.length))
             branch(
                 t, exists, lambda: each(items.item(Constant(i))), lambda: None, live=plan.at_head
             )

@@ -2,13 +2,29 @@
 
 import ast
 import builtins
+import operator
 from collections.abc import Sequence
+
+import numpy as np
 
 from ...core import limits
 from ...core.messages.diagnostics import suggestion
+from ...core.types.value_types import FLOAT
+from ..evaluate.calls import call, intrinsic_of
+from ..evaluate.choices import as_number
+from ..evaluate.closures import unassigned
+from ..evaluate.comparisons import compare, identical
+from ..evaluate.folding import at_compile_time, known, too_large
+from ..evaluate.functions import call_library
+from ..evaluate.joins import branch, report
+from ..evaluate.operators import EQ, OPERATORS, binary, negate, truth, unary
+from ..library import sequences
+from ..numeric.arithmetic import can_fold
+from ..numeric.conversions import convert
 from ..objects.attributes import get_attribute
 from ..objects.indexing import get_item
 from ..objects.iteration import fixed_items
+from ..objects.structs import method
 from ..objects.text import concatenate, formatted, is_text
 from ..registry import expression
 from ..source.lookup import FunctionNode
@@ -22,20 +38,19 @@ from ..values import (
     Keywords,
     List,
     OneShot,
+    Range,
+    Scalar,
     Slice,
     Text,
     Tuple,
     Unusable,
     Value,
+    number_type,
     to_python,
 )
 from .assignment import assign
-from .calls import call, intrinsic_of, known, too_large
-from .closures import unassigned
 from .comprehensions import Generator, collect, search
 from .conditions import condition, decide
-from .joins import branch, report
-from .operators import ADD, OPERATORS, binary, contains, identical, negate, truth, unary
 
 
 @expression(ast.Constant)
@@ -193,10 +208,10 @@ def _binary(t: Tracer, node: ast.BinOp) -> Value:
 def operate(
     t: Tracer, op: ast.operator, left: Value, right: Value, in_place: bool = False
 ) -> Value:
-    operator = OPERATORS[type(op)]
-    if operator is ADD and Text in (type(left), type(right)) and is_text(left) and is_text(right):
+    is_add = isinstance(op, ast.Add)
+    if is_add and Text in (type(left), type(right)) and is_text(left) and is_text(right):
         return _joined(t, [left, right])
-    return binary(t, operator, left, right, in_place=in_place)
+    return binary(t, OPERATORS[type(op)], left, right, in_place=in_place)
 
 
 @expression(ast.BoolOp)
@@ -215,7 +230,7 @@ def _short_circuit(t: Tracer, node: ast.BoolOp, start: int = 0) -> Value:
 @expression(ast.Compare)
 def _comparison(t: Tracer, node: ast.Compare) -> Value:
     def from_pair(left: Value, right: Value, i: int) -> Value:
-        result = _compare(t, node.ops[i], left, right)
+        result = _compare_pair(t, node.ops[i], left, right)
         if i + 1 == len(node.ops):
             return result
 
@@ -235,14 +250,30 @@ def _comparison(t: Tracer, node: ast.Compare) -> Value:
     return from_pair(left, right, 0)
 
 
-def _compare(t: Tracer, op: ast.cmpop, left: Value, right: Value) -> Value:
+def _compare_pair(t: Tracer, op: ast.cmpop, left: Value, right: Value) -> Value:
     if isinstance(op, ast.Is | ast.IsNot):
         result = identical(t, left, right)
     elif isinstance(op, ast.In | ast.NotIn):
-        result = contains(t, right, left, search)
+        result = _contains(t, right, left)
     else:
-        return binary(t, OPERATORS[type(op)], left, right)
+        return compare(t, OPERATORS[type(op)], left, right)
     return negate(t, result) if isinstance(op, ast.IsNot | ast.NotIn) else result
+
+
+def _contains(t: Tracer, container: Value, item: Value) -> Value:
+    if bound := method(t, container, "__contains__"):
+        return truth(t, call(t, bound, [item]))
+    if isinstance(container, Range) and number_type(item := as_number(t, item)):
+        is_float = issubclass(item.python_type, np.floating)  # a narrow one would round the bounds
+        number = convert(t, item, FLOAT) if is_float else item
+        return call_library(t, sequences.in_range, number, *container.items)
+    if can_fold([container, item]):
+        return at_compile_time(t, operator.contains, [container, item])
+
+    def is_item(other: Value) -> Constant | Scalar:
+        return truth(t, compare(t, EQ, other, item))
+
+    return search(t, container, is_item)
 
 
 @expression(ast.IfExp)

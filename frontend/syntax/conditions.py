@@ -6,10 +6,10 @@ from typing import NoReturn
 
 from ...core.types.value_types import BOOL
 from ...dialects.attributes import ir_type
-from ..tracer import Abandoned, PathEnded, Tracer
+from ..evaluate.joins import branch, escapable
+from ..evaluate.operators import negate, truth
+from ..tracer import Abandoned, Join, PathEnded, Tracer
 from ..values import Constant, Scalar, Value
-from .joins import Join, branch, escapable
-from .operators import negate, truth
 
 Alternative = Callable[[], Value | None]
 

@@ -6,6 +6,8 @@ from typing import NoReturn
 
 from ...core.abi.templates import hole
 from ...dialects.ops.messages import RaiseOp
+from ..evaluate.calls import call, intrinsic_of
+from ..evaluate.closures import seal
 from ..numeric.conversions import fits, run_time
 from ..objects.attributes import get_attribute
 from ..objects.indexing import get_item, set_item
@@ -16,8 +18,6 @@ from ..source.syntax_tree import assigned_names
 from ..tracer import Abandoned, Tracer
 from ..values import INVALID, NONE, Constant, Raisable, Range, Scalar, Text, Value, number_type
 from .assignment import assign, set_attribute
-from .calls import call, intrinsic_of
-from .closures import seal
 from .conditions import decide
 from .expressions import consumed_at_once, make_closure, operate, read_name
 from .loops import Plan, for_each, while_loop

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from ..evaluate.closures import end_variables
+from ..evaluate.joins import branch, escapable, report
+from ..evaluate.operators import FALSE, TRUE
 from ..objects.iteration import SHORT, check_unrolling, fixed_items
 from ..source.syntax_tree import Comprehension, assigned_names, bound_names, targets_of
-from ..tracer import Binding, Tracer
-from ..values import Constant, Scalar, Unusable, Value
+from ..tracer import Join, Tracer
+from ..values import Binding, Constant, Scalar, Unusable, Value
 from .assignment import assign
-from .closures import end_variables
 from .conditions import condition, decide
-from .joins import Join, branch, escapable, report
 from .loops import Plan, for_each
-from .operators import FALSE, TRUE
 
 Consumer = Callable[[Value], None]
 

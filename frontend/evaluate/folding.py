@@ -1,0 +1,79 @@
+"""Constant folding."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence, Sized
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ...core import limits
+from ...core.abi.templates import literal
+from ..tracer import Tracer
+from ..values import NotKnownError, Value, from_python, to_python
+
+
+def known(t: Tracer, value: Value, what: str) -> Any:
+    """The Python object for a value that has to be known at compile time."""
+    try:
+        return to_python(value)
+    except NotKnownError:
+        t.fail(
+            "E0205",
+            f"{what} must be known at compile time",
+            "use a constant or a global, or annotate the kernel's parameter with `fp.Const`",
+            label=f"this has a run-time `{value}`",
+            about=[value],
+        )
+
+
+def at_compile_time(
+    t: Tracer,
+    function: Callable[..., Any],
+    arguments: Sequence[Value],
+    keywords: Mapping[str, Value] = {},
+) -> Value:
+    """Runs a pure host function now. Its arithmetic errors are raised when a thread gets here."""
+    what = f"the arguments of `{getattr(function, '__name__', function)}`"
+    given = [known(t, value, what) for value in arguments]
+    named = {name: known(t, value, what) for name, value in keywords.items()}
+    try:
+        with np.errstate(all="ignore"):
+            result = function(*given, **named)
+    except (ArithmeticError, ValueError, IndexError) as error:
+        t.throw(type(error), literal(str(error)))
+    except (TypeError, AttributeError, KeyError) as error:
+        t.fail("E0303", str(error), "Python would raise the same error here")
+    size = result.bit_length() if type(result) is int else len(result) if type(result) is str else 0
+    if size > limits.CONSTANT_SIZE:
+        too_large(t)
+    return from_python(result)
+
+
+def too_large(t: Tracer) -> NoReturn:
+    t.fail(
+        "E0105",
+        f"this constant has more than {limits.CONSTANT_SIZE} bits or characters",
+        "use a float for a large number",
+    )
+
+
+def require_short_text(t: Tracer, method: str, text: str, arguments: Sequence[Value]) -> None:
+    """Refuses a method or an operator of a string before Python spends gigabytes on its result."""
+    given = [known(t, argument, f"the arguments of `{method}`") for argument in arguments]
+    parts = [x for each in given for x in (each if isinstance(each, tuple | list) else [each])]  # pyright: ignore
+    numbers = [abs(int(x)) for x in parts if isinstance(x, int | np.integer)]  # pyright: ignore
+    sizes = [0]
+    if method in ("center", "ljust", "rjust", "zfill"):
+        sizes += numbers
+    elif method == "expandtabs":
+        sizes += [n * text.count("\t") for n in numbers]
+    elif method == "replace" and len(given) > 1 and all(isinstance(x, str) for x in given[:2]):
+        sizes.append(min([text.count(given[0]), *numbers]) * len(given[1]))
+    elif method == "join" and given and isinstance(given[0], Sized):
+        sizes.append(len(text) * (len(given[0]) - 1))
+    elif method in ("format", "%"):
+        fields = "".join(re.findall(r":[^}]*\}" if method == "format" else r"%[^a-zA-Z%]*", text))
+        sizes += [int(digits[:12]) for digits in re.findall(r"[1-9][0-9]*", fields)]
+        sizes += numbers if "*" in fields or "{" in fields else []
+    if max(sizes) > limits.CONSTANT_SIZE:
+        too_large(t)
