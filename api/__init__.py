@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fencepost.core import forking as _forking
 from fencepost.core import hooks as _hooks
+from fencepost.core import settings as _settings
 from fencepost.core.messages import equivalents as _familiar
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from fencepost.algorithms.mapping import map
     from fencepost.algorithms.reducing import reduce
     from fencepost.algorithms.scanning import scan
+    from fencepost.checker.check import Check, check
     from fencepost.compiler.building import CacheInfo, cache_info
     from fencepost.compiler.job import Stage
     from fencepost.compiler.pipeline import Pipeline
@@ -57,7 +59,6 @@ if TYPE_CHECKING:
         zeros_like,
     )
     from fencepost.runtime.devices import devices, synchronize
-    from fencepost.runtime.launch.checking import Check, check
     from fencepost.runtime.launch.compiled import CompiledKernel, Report
     from fencepost.runtime.launch.kernel import Kernel, kernel
     from fencepost.runtime.launch.over import Over
@@ -157,7 +158,7 @@ _EXPORTS = {
     "store_vector wait_copies",
     ".language.threads": "block_dim block_idx global_dim global_idx grid_dim index thread_idx",
     ".runtime.arrays.array": "Array",
-    ".runtime.launch.checking": "Check check",
+    ".checker.check": "Check check",
     ".runtime.launch.compiled": "CompiledKernel Report",
     ".runtime.arrays.copying": "copy pinned",
     ".runtime.arrays.creation": "asarray empty empty_like full zeros zeros_like",
@@ -202,3 +203,7 @@ _hooks.describe_foreign = _describe_foreign
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+if _command := _settings.checking_command():  # this process runs under `fencepost check`
+    _forking.lazy_import(".checker.check", __name__).check_whole_process(_command[0])

@@ -12,6 +12,7 @@ import numpy as np
 from fencepost.algorithms import operands
 from fencepost.algorithms.calling import kernel_for
 from fencepost.algorithms.kernels.combining import type_of_total
+from fencepost.checker.active import current_check
 from fencepost.core.types import dtypes
 from fencepost.core.types.arrays import ArrayInfo, Described
 from fencepost.core.types.value_types import (
@@ -23,7 +24,6 @@ from fencepost.core.types.value_types import (
     ScalarType,
 )
 from fencepost.runtime.arrays.array import Array, allocate
-from fencepost.runtime.launch.checking import current_check
 
 _OPERATORS = {
     getattr(operator, name): ufunc

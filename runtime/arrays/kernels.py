@@ -7,6 +7,7 @@ from ...compiler.pipeline import Pipeline
 from ...core.settings import Options
 from ...core.types.arrays import ArrayInfo
 from ...language.threads import index
+from ..instruments import Instrument
 from ..launch.kernel import Kernel
 from .strides import side_by_side
 
@@ -20,7 +21,7 @@ class RuntimeKernel(Kernel[...]):
     def _copy(self, options: Options, pipeline: Pipeline) -> "RuntimeKernel":
         return RuntimeKernel(self._function)
 
-    def _for_checking(self) -> "RuntimeKernel":
+    def _for_instrument(self, instrument: Instrument) -> "RuntimeKernel":
         return self
 
     def _note_cpu(self, arguments: tuple[Any, ...]) -> None:

@@ -18,8 +18,8 @@ from ...core.types.value_types import ArrayType
 from ..arrays.array import Array
 from ..arrays.strides import byte_range
 from ..device import Config, Launch, Shortcut, current
+from ..instruments import attached
 from ..interop.foreign import is_plain_tensor
-from ..launch.checking import checks
 from ..warning import GENERATED
 from .foreign_graphs import legacy_probe
 from .ordering import Owner, common_bookmark, plain_stream
@@ -38,7 +38,7 @@ _SOURCE = """
 def bind(host, config, sizes, queue):
     def launch({parameters} /, *more, **keywords):
         try:
-            while not (more or keywords or checks or {last} is MISSING):  # once
+            while not (more or keywords or attached or {last} is MISSING):  # once
                 kernel = host._function
                 {reads}
                 if queue or current.queue or {streams} or ('cupy' in modules and probe()):
@@ -76,7 +76,12 @@ def make_shortcut(loaded: CudaKernel, arity: int, arrays: Mapping[int, Any]) -> 
     """`arrays` are those of a launch, by read. It serves others of the same classes and types."""
     interface, parameters = loaded.artifact.interface, loaded.artifact.layout.parameters
     scope = scope_for(interface, exact=True) | loaded.launch_parts()
-    scope |= {"Array": Array, "checks": checks, "current": current, "plain_stream": plain_stream}
+    scope |= {
+        "Array": Array,
+        "attached": attached,
+        "current": current,
+        "plain_stream": plain_stream,
+    }
     scope |= {"common_bookmark": common_bookmark}
     scope |= {"unexpected": (AttributeError, RuntimeError, struct.error)}
     # Only CuPy captures blocking streams, so no other program pays for asking whether one does.

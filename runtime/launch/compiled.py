@@ -21,6 +21,7 @@ from ...core.targets.resources import Resources, resources_in
 from ...core.types.arrays import CPU
 from ..device import Loaded
 from ..devices import get_device
+from ..instruments import Instrument
 from .launching import Launchable
 from .specialisation import (
     added_keywords,
@@ -142,8 +143,8 @@ class CompiledKernel(Launchable):
     def _repr_html_(self) -> str:
         return self.report()._repr_html_()  # pyright: ignore[reportPrivateUsage]
 
-    def _for_checking(self) -> Launchable:
-        return self._origin._for_checking()
+    def _for_instrument(self, instrument: Instrument) -> Launchable:
+        return self._origin._for_instrument(instrument)
 
     def _bind(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Loaded, Bound]:
         if not self._artifact.target.can_launch:

@@ -15,7 +15,6 @@ from ...compiler.job import Artifact, Job, Stage
 from ...compiler.pipeline import Pipeline, entries_of
 from ...core.abi.domain import Domain
 from ...core.errors import CompileError, LaunchError
-from ...core.forking import lazy_import
 from ...core.host.annotations import annotations_of
 from ...core.host.class_snapshots import classes_held_still
 from ...core.host.guards import Bound, Guard, make_guard
@@ -23,12 +22,12 @@ from ...core.host.reads import Check, Interface, Read
 from ...core.messages.diagnostics import suggestion
 from ...core.messages.equivalents import missing
 from ...core.settings import Options
-from ...core.targets.target import CPU_TARGET, Target, find_target
+from ...core.targets.target import Target, find_target
 from ...core.types.arrays import CPU, describe_if_supported
 from ...core.types.value_types import ArrayType
 from ..device import Device, Loaded
 from ..devices import default_name, get_device, warn_of_cpu
-from .checking import traced
+from ..instruments import Instrument
 from .compiled import CompiledKernel
 from .examples import examples_from_signature, guessing_the_shape
 from .launching import Launchable
@@ -72,8 +71,8 @@ class Kernel(Launchable, Generic[P]):
         self._options = options
         self._pipeline = pipeline
         self._domain: Domain | None = None
-        self._is_traced = False
-        self._traced: Kernel[P] | None = None
+        self._instrument: Instrument | None = None
+        self._instrumented: dict[Instrument, Kernel[P]] = {}
         self._over: dict[Domain, Kernel[P]] = {}
         self._recompiles = Recompiles()
         follow_autoreload(Kernel, _take_over)
@@ -134,13 +133,13 @@ class Kernel(Launchable, Generic[P]):
     def _for_domain(self, domain: Domain) -> Kernel[P]:
         if (found := self._over.get(domain)) is None:
             found = self._copy(self._options, self._pipeline)
-            found._domain, found._is_traced, self._over[domain] = domain, self._is_traced, found
+            found._domain, found._instrument, self._over[domain] = domain, self._instrument, found
         return found
 
-    def _for_checking(self) -> Kernel[P]:
-        if (found := self._traced) is None:
-            found = self._copy(self._options, traced(self._pipeline))
-            found._is_traced, self._traced = True, found
+    def _for_instrument(self, instrument: Instrument) -> Kernel[P]:
+        if (found := self._instrumented.get(instrument)) is None:
+            found = self._copy(self._options, instrument.rewrite(self._pipeline))
+            found._instrument, self._instrumented[instrument] = instrument, found
         return found
 
     def compile(
@@ -232,11 +231,11 @@ class Kernel(Launchable, Generic[P]):
             raise mismatch(artifact, bound, keywords, "")
         if isinstance(bound, Read):
             raise LaunchError(f"`{bound.path}` was changed while the kernel was being compiled")
-        if bound[0] == CPU and not self._is_traced:
+        if bound[0] == CPU and not self._instrument:
             self._note_cpu((*arguments, *keywords.values()))
         device = get_device(bound[0])
-        if self._is_traced:
-            loaded = _load_checked(artifact, device, self._pipeline)
+        if self._instrument:
+            loaded = self._instrument.load(artifact, device, self._pipeline)
         else:
             loaded = device.load(artifact)
         known = self._specialisations
@@ -260,7 +259,7 @@ class Kernel(Launchable, Generic[P]):
         def where_the_arrays_are(interface: Interface) -> Target:
             return self._target_on(self._device_for(interface, examples, keywords, found))
 
-        chosen = CPU_TARGET if self._is_traced else target or where_the_arrays_are
+        chosen = self._instrument.target if self._instrument else target or where_the_arrays_are
         return Job(
             self._function,
             examples,
@@ -291,10 +290,6 @@ class Kernel(Launchable, Generic[P]):
         others += examples.values() if isinstance(bound, Read) else ()
         places = (array.device for array in map(describe_if_supported, others) if array)
         return get_device(place or next(places, None))
-
-
-def _load_checked(artifact: Artifact, device: Device, pipeline: Pipeline) -> Loaded:
-    return lazy_import("..checker.loader", __package__).CheckedKernel(artifact, device, pipeline)
 
 
 def _not_superseded(known: list[_Specialisation], causes: list[Any]) -> list[_Specialisation]:

@@ -9,7 +9,7 @@ from typing import Any
 from ...core.abi.domain import Domain
 from ...core.host.guards import Bound, arrays_read
 from ..device import Config, Launch, Loaded, Shortcut
-from .checking import checks, is_checking
+from ..instruments import Instrument, attached, current_instrument
 from .geometry import byte_count, parse_config, threads_in
 from .over import Over
 from .specialisation import overflow_in, plain_arity
@@ -35,7 +35,7 @@ class Launchable:
         """What to bind the arguments of a launch over such a shape to."""
         return self
 
-    def _for_checking(self) -> "Launchable":
+    def _for_instrument(self, instrument: Instrument) -> "Launchable":
         """What to bind the arguments of a launch under the race checker to."""
         raise NotImplementedError
 
@@ -78,7 +78,7 @@ class Launchable:
     def _launch_the_long_way(
         self, config: Config, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> None:
-        kernel = self._for_checking() if checks and is_checking() else self
+        kernel = self._for_instrument(tool) if attached and (tool := current_instrument()) else self
         loaded, bound = kernel._bind(arguments, keywords)
         geometry = config[0]
         if 0 in geometry:

@@ -16,8 +16,8 @@ from ...core.messages.diagnostics import count
 from ...core.targets.geometry import MAX_GRID
 from ..cpu.pool import core_count
 from ..device import Geometry, Loaded, Queue
+from ..instruments import attached, current_instrument
 from ..streams import as_queue
-from .checking import checks, is_checking
 from .specialisation import overflow_in
 
 if TYPE_CHECKING:
@@ -53,7 +53,11 @@ class Over:
         return self._kernel._for_domain(self._domain)  # pyright: ignore[reportPrivateUsage]
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> None:
-        kernel = self._kernel._for_checking() if checks and is_checking() else self._kernel  # pyright: ignore[reportPrivateUsage]
+        kernel = (
+            self._kernel._for_instrument(tool)
+            if attached and (tool := current_instrument())
+            else self._kernel
+        )  # pyright: ignore[reportPrivateUsage]
         loaded, bound = kernel._for_domain(self._domain)._bind(arguments, keywords)  # pyright: ignore[reportPrivateUsage]
         start_over(loaded, self._shape, self._queue, bound)
 

@@ -11,9 +11,9 @@ from xdsl.passes import ModulePass
 
 import fencepost as fp
 from fencepost.algorithms import calling
+from fencepost.checker import deadlocks
 from fencepost.core import limits
 from fencepost.dialects import OrderedOp
-from fencepost.runtime.checker import deadlocks
 
 pytestmark = pytest.mark.compiles_once
 

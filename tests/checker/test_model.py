@@ -6,9 +6,9 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
+from fencepost.checker.analysis import Analysis, Setting
 from fencepost.core.abi.tracing import Kind, Traced
 from fencepost.core.targets.memory_model import Ordering, Scope
-from fencepost.runtime.checker.analysis import Analysis, Setting
 
 pytestmark = pytest.mark.compiles_once
 BLOCKS, SIZE = 3, 3

@@ -20,7 +20,7 @@ from support import ROOT
 
 import fencepost as fp
 from fencepost.algorithms import calling
-from fencepost.runtime.checker import deadlocks
+from fencepost.checker import deadlocks
 
 pytestmark = pytest.mark.compiles_once
 SEEDS = range(10)

@@ -5,7 +5,7 @@ import pytest
 from support import codes, example, load
 
 import fencepost as fp
-from fencepost.runtime.checker import deadlocks
+from fencepost.checker import deadlocks
 
 pytestmark = pytest.mark.compiles_once
 MULTIPLIER, MASK = 1103515245, 2**31 - 1

@@ -5,9 +5,9 @@ list of entries for each sort of access since its last plain write. When a page 
 cells share the old entries, so an entry is changed or freed only through its `home`.
 """
 
-from .history import LISTS, History, find_or_add, hashed
-from .knowledge import knows_of
-from .synchronising import clock_of_copy
+from fencepost.checker.kernels.history import LISTS, History, find_or_add, hashed
+from fencepost.checker.kernels.knowledge import knows_of
+from fencepost.checker.kernels.synchronising import clock_of_copy
 
 WRITE, READS, WIDE_LOADS, WIDE_STORES, NARROW_LOADS, NARROW_STORES = range(LISTS)
 PAGE_BYTES = 256

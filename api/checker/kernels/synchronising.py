@@ -6,9 +6,9 @@ those that are *far*. So a location has a row for all blocks, and one for each t
 
 from typing import Any
 
-from ....core.targets.geometry import WARP_SIZE
-from .history import History, find, find_or_add
-from .knowledge import NO_FACT, fact_of_block, join, new_node
+from fencepost.checker.kernels.history import History, find, find_or_add
+from fencepost.checker.kernels.knowledge import NO_FACT, fact_of_block, join, new_node
+from fencepost.core.targets.geometry import WARP_SIZE
 
 _FAR = -2
 """The tag of a location's row for all blocks. Its `version` counts the release sequences."""

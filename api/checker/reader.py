@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ...core.abi import tracing
-from ...core.abi.tracing import Kind, Traced
-from ..cpu.loader import Running
-from .analysis import Analysis
-from .blocks import Stuck
-from .schedule import Schedule
+from fencepost.checker.analysis import Analysis
+from fencepost.checker.blocks import Stuck
+from fencepost.checker.schedule import Schedule
+from fencepost.core.abi import tracing
+from fencepost.core.abi.tracing import Kind, Traced
+from fencepost.runtime.cpu.loader import Running
 
 _KEPT_EVENTS = 1 << 22
 """A longer log is not kept, so a race in it gets no advice that was tried out."""

@@ -7,21 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.job import Artifact
-from ...compiler.pipeline import Pipeline
-from ...core import limits
-from ...core.abi import tracing
-from ...core.abi.tracing import Kind, Traced
-from ...core.types.value_types import Space
-from ..cpu.loader import CpuKernel, Running
-from ..device import Config, Device
-from ..interop.foreign import require_unmoved
-from ..launch.checking import count_fault, count_launch, current_check, foreign_passes
-from .analysis import Analysis, Setting, too_large
-from .copies import Argument, arrays_in, on_the_host, overlapping
-from .explanation import Explanation
-from .reader import IMPORTS, Reader
-from .schedule import Code, Schedule
+from fencepost.checker.active import count_fault, count_launch, current_check
+from fencepost.checker.analysis import Analysis, Setting, too_large
+from fencepost.checker.copies import Argument, arrays_in, on_the_host, overlapping
+from fencepost.checker.explanation import Explanation
+from fencepost.checker.pipeline import foreign_passes
+from fencepost.checker.reader import IMPORTS, Reader
+from fencepost.checker.schedule import Code, Schedule
+from fencepost.compiler.job import Artifact
+from fencepost.compiler.pipeline import Pipeline
+from fencepost.core import limits
+from fencepost.core.abi import tracing
+from fencepost.core.abi.tracing import Kind, Traced
+from fencepost.core.types.value_types import Space
+from fencepost.runtime.cpu.loader import CpuKernel, Running
+from fencepost.runtime.device import Config, Device
+from fencepost.runtime.interop.foreign import require_unmoved
 
 _WRITING = (*tracing.PLAIN_WRITES, *tracing.ATOMIC_WRITES)
 

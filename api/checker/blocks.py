@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.abi import tracing
-from ...core.abi.cpu_launch import IDLE, SPINNING
+from fencepost.core.abi import tracing
+from fencepost.core.abi.cpu_launch import IDLE, SPINNING
 
 RUNNABLE = SPINNING | IDLE
 """The states of a thread that has yielded, and needs no other thread in order to be resumed."""

@@ -2,11 +2,19 @@
 
 from typing import Any
 
-from ....core.abi.tracing import Kind
-from ....core.targets.geometry import MAX_THREADS
-from . import shadow, synchronising
-from .history import LISTS, History, rehash
-from .shadow import NARROW_LOADS, NARROW_STORES, PAGE_BYTES, READS, WIDE_LOADS, WIDE_STORES, WRITE
+from fencepost.checker.kernels import shadow, synchronising
+from fencepost.checker.kernels.history import LISTS, History, rehash
+from fencepost.checker.kernels.shadow import (
+    NARROW_LOADS,
+    NARROW_STORES,
+    PAGE_BYTES,
+    READS,
+    WIDE_LOADS,
+    WIDE_STORES,
+    WRITE,
+)
+from fencepost.core.abi.tracing import Kind
+from fencepost.core.targets.geometry import MAX_THREADS
 
 KINDS = {kind: number for number, kind in enumerate(Kind)}
 _READ, _WRITE, _COPY, _LOAD, _STORE, _UPDATE, _EXCHANGE, _FENCE, _WARP_SYNC = range(9)

@@ -8,8 +8,8 @@ Here only two accesses that conflict cost a search, which goes on from the last 
 
 import numpy as np
 
-from ....language.memory import local
-from .history import History
+from fencepost.checker.kernels.history import History
+from fencepost.language.memory import local
 
 NO_FACT = -1
 _GLANCE, _LOOK = 6, 64

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core import limits
-from ...core.abi.layout import Layout, slot_codes
-from ...core.types.arrays import CPU, ArrayInfo
-from ...core.types.value_types import ArrayType
-from ..arrays.strides import byte_range
-from ..device import Device, Memory
-from .analysis import too_large
+from fencepost.checker.analysis import too_large
+from fencepost.core import limits
+from fencepost.core.abi.layout import Layout, slot_codes
+from fencepost.core.types.arrays import CPU, ArrayInfo
+from fencepost.core.types.value_types import ArrayType
+from fencepost.runtime.arrays.strides import byte_range
+from fencepost.runtime.device import Device, Memory
 
 _ALIGNMENT = 256
 

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.job import Artifact
-from ...core.abi.cpu_launch import RESIDENT_BLOCKS
-from ...core.abi.tracing import Kind, Traced
-from ...core.errors import RaceError
-from ...core.messages.diagnostics import Diagnostic, Frame, Label, Span, count, listing
-from ...core.targets.geometry import WARP_SIZE
-from ...core.targets.memory_model import Ordering, Scope
-from ...core.types.value_types import Space
-from ..arrays.strides import index_at
-from ..device import Geometry
-from .analysis import Analysis, Event, Race, Setting
-from .blocks import Stuck
-from .copies import Argument
-from .remedies import Remedy, find_remedies
+from fencepost.checker.analysis import Analysis, Event, Race, Setting
+from fencepost.checker.blocks import Stuck
+from fencepost.checker.copies import Argument
+from fencepost.checker.remedies import Remedy, find_remedies
+from fencepost.compiler.job import Artifact
+from fencepost.core.abi.cpu_launch import RESIDENT_BLOCKS
+from fencepost.core.abi.tracing import Kind, Traced
+from fencepost.core.errors import RaceError
+from fencepost.core.messages.diagnostics import Diagnostic, Frame, Label, Span, count, listing
+from fencepost.core.targets.geometry import WARP_SIZE
+from fencepost.core.targets.memory_model import Ordering, Scope
+from fencepost.core.types.value_types import Space
+from fencepost.runtime.arrays.strides import index_at
+from fencepost.runtime.device import Geometry
 
 _VERBS = {
     Kind.READ: "reads it",

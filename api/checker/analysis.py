@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core import limits
-from ...core.abi.tracing import Traced
-from ...core.errors import LaunchError
-from ...core.targets.memory_model import Scope
-from ...core.types.value_types import Space
-from ..arrays.kernels import RuntimeKernel
-from .kernels import history
-from .kernels.events import HEADROOM, KINDS, analyse
-from .kernels.history import History
+from fencepost.checker.kernels import history
+from fencepost.checker.kernels.events import HEADROOM, KINDS, analyse
+from fencepost.checker.kernels.history import History
+from fencepost.core import limits
+from fencepost.core.abi.tracing import Traced
+from fencepost.core.errors import LaunchError
+from fencepost.core.targets.memory_model import Scope
+from fencepost.core.types.value_types import Space
+from fencepost.runtime.arrays.kernels import RuntimeKernel
 
 _POOLS = ("nodes", "rows", "cells", "entries")
 _FREE_STEPS, _STEPS_FOR_AN_EVENT = 1 << 28, 256

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ...core.abi import cpu_launch, tracing
-from ...core.abi.cpu_launch import AT_BARRIER, DONE, IN_WARP, SPINNING
-from ...core.abi.tracing import Step
-from ..device import Geometry
-from .blocks import RUNNABLE, Block, Stuck, waiters_in
-from .deadlocks import TRIES, DeadlockDetector
-from .kernels.shadow import PAGE_BYTES
+from fencepost.checker.blocks import RUNNABLE, Block, Stuck, waiters_in
+from fencepost.checker.deadlocks import TRIES, DeadlockDetector
+from fencepost.checker.kernels.shadow import PAGE_BYTES
+from fencepost.core.abi import cpu_launch, tracing
+from fencepost.core.abi.cpu_launch import AT_BARRIER, DONE, IN_WARP, SPINNING
+from fencepost.core.abi.tracing import Step
+from fencepost.runtime.device import Geometry
 
 
 class Style(NamedTuple):

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.abi.tracing import Kind, Traced
-from ...core.targets.memory_model import Ordering, Scope
-from .analysis import Analysis, Setting
+from fencepost.checker.analysis import Analysis, Setting
+from fencepost.core.abi.tracing import Kind, Traced
+from fencepost.core.targets.memory_model import Ordering, Scope
 
 _READING = (Kind.LOAD, Kind.UPDATE, Kind.EXCHANGE, Kind.FENCE)
 _WRITING = (Kind.STORE, Kind.UPDATE, Kind.EXCHANGE, Kind.FENCE)

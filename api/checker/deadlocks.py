@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.abi import tracing
-from .blocks import RUNNABLE, Block
+from fencepost.checker.blocks import RUNNABLE, Block
+from fencepost.core.abi import tracing
 
 TRIES = 256
 """The tries that cost about as much as one turn of a block."""

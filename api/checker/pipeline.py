@@ -1,0 +1,53 @@
+"""Turns a kernel's pipeline into the one that compiles it for the race checker."""
+
+from fencepost.compiler.pipeline import Entry, Pipeline, entries_of
+from fencepost.core.errors import LaunchError
+from fencepost.core.forking import lazy_import
+
+_MOVING = ("batch-loads", "coarsen", "group-checks", "merge-accesses")
+"""Our passes that move, copy or join accesses, and so would blur which thread and line made one."""
+
+
+def _is_foreign(entry: Entry) -> bool:
+    registry = lazy_import("fencepost.compiler.pass_lookup")  # xDSL is slow to import
+    return not registry.is_ours(registry.instance_of(entry))
+
+
+def foreign_passes(pipeline: Pipeline) -> list[str]:
+    """The names of the passes, a user's or xDSL's, whose work a traced pipeline shows."""
+    before = entries_of(pipeline)[: pipeline.names.index("trace-accesses")]
+    return list(dict.fromkeys(entry.name for entry in before if _is_foreign(entry)))
+
+
+def traced(pipeline: Pipeline) -> Pipeline:
+    """The pipeline that compiles a kernel for the checker.
+
+    It traces what the last foreign pass before lowering leaves, and lacks our passes that only move
+    accesses. Atomics are legalized after the tracing, and also before it if a foreign pass would
+    see them legalized.
+    """
+    names = pipeline.names
+    last = next((name for name in ("lower-to-llvm", "legalize-atomics") if name in names), None)
+    if last is None:
+        raise LaunchError(
+            "a kernel that is lowered already cannot be checked\nhelp: load an earlier stage"
+        )
+    entries, end = entries_of(pipeline), names.index(last)
+    split = max((at + 1 for at in range(end) if _is_foreign(entries[at])), default=0)
+    kept = [e for e in entries[:split] if e.name not in _MOVING or _is_foreign(e)]
+    kept += [e for e in entries[split:end] if e.name not in (*_MOVING, "legalize-atomics")]
+    legalizing = [e for e in entries[split:end] if e.name == "legalize-atomics"]
+    return Pipeline(
+        (
+            *([_ours("prepare-tracing")] if split else []),
+            *kept,
+            _ours("trace-accesses"),
+            _ours("coarsen"),
+            *(legalizing or [_ours("legalize-atomics")]),
+            *entries[end:],
+        )
+    )
+
+
+def _ours(name: str) -> Entry:
+    return Entry(name, name, None)
