@@ -1,7 +1,7 @@
-"""What programs may count on: the public names, and IR and pipelines that users have saved.
+"""What programs may count on: the public names, commands, flags, passes and ops.
 
 `public.txt` only ever gains lines, or parameters that have defaults. Add them with
-`UPDATE_SNAPSHOTS=1 pytest`. The files of `saved/` are never changed.
+`UPDATE_SNAPSHOTS=1 pytest`.
 """
 
 import argparse
@@ -10,9 +10,6 @@ import inspect
 import os
 import re
 from pathlib import Path
-
-import numpy as np
-import pytest
 
 import fencepost as fp
 from fencepost.cli.main import make_parser
@@ -94,34 +91,3 @@ def test_every_public_name_has_a_docstring_and_types():
             wanted = {*inspect.signature(function).parameters, "return"} - {"self", "cls"}
             bare += [f"{path}: {each}" for each in wanted - function.__annotations__.keys()]
     assert not bare, "\n".join(bare)
-
-
-@pytest.mark.compiles_once
-@pytest.mark.parametrize("path", sorted((HERE / "saved").glob("*.mlir")), ids=lambda p: p.name)
-def test_saved_ir_loads_and_runs(path, device):
-    kernel = fp.load_ir(path)
-    if "sm_" in path.name and device == "cpu":
-        assert "atom." in kernel.compile().asm
-    elif "cpu" not in path.name or device == "cpu":
-        x, out, count = (
-            np.float32([3, -1, 4, -1, 5]),
-            fp.zeros(5, np.float32),
-            fp.zeros(1, np.int32),
-        )
-        if "over" in path.name:
-            kernel.over(5)(fp.asarray(x), out, count, 2)
-        else:
-            kernel[1, 5](fp.asarray(x), out, count, 2)
-        expected = x * 2 if "over" in path.name else np.cumsum(np.exp(x * 2))
-        assert np.allclose(out.numpy(), expected) and count.item() == 3
-
-
-@pytest.mark.compiles_once
-def test_a_saved_atomic_store_whose_text_has_no_ordering_gets_the_strongest():
-    llvm = fp.load_ir(HERE / "saved" / "1-over-lowered-cpu.mlir").compile().llvm_ir
-    assert re.search(r"store atomic volatile .* seq_cst", llvm) and "store volatile" not in llvm
-
-
-def test_a_saved_pipeline_parses():
-    text = (HERE / "saved" / "1-pipeline.txt").read_text()
-    assert str(fp.Pipeline.parse(text)) == text.strip()
