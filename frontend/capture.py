@@ -1,4 +1,4 @@
-"""The front end's entry: a function and example arguments in, a module out."""
+"""The front end's entry point: captures a function for example arguments as an IR module."""
 
 import inspect
 from collections.abc import Mapping
@@ -31,28 +31,32 @@ from ..dialects.module import (
 )
 from ..dialects.ops.functions import ArgumentOp, CallOp, FuncOp, ReturnOp
 from . import builtins
-from .draws import repeated_draws
-from .entry import describe_call
+from .call_header import record_call_signature
 from .evaluate.functions import definition_of, run_body
 from .evaluate.joins import Merge
 from .objects.host import Host, Numbers, is_ours
 from .program import Program
-from .remarks import worth_showing
+from .random_draws import repeated_draws
+from .remarks import select_remarks
 from .syntax import expressions, statements
 from .tracer import LimitReached, Tracer
 from .values import Array, Function, Keywords, Scalar, Value, with_leaves
 
-_REGISTER_THEMSELVES = (builtins, expressions, statements)
+_IMPORTED_FOR_THEIR_HANDLERS = (builtins, expressions, statements)
 
 
 @dataclass(frozen=True)
 class Captured:
-    """A kernel as IR. If there are `errors`, the module is partial and only good to validate."""
+    """The result of a capture.
+
+    If there are `errors`, the module is incomplete, and is only good for finding more errors by
+    validation.
+    """
 
     module: ModuleOp
     log: ReadLog
     parameters: dict[str, int]
-    """The read that gives each kernel parameter its value."""
+    """For each kernel parameter, the index of the read in `log` that gives its value."""
     exceptions: dict[str, type[BaseException]]
     errors: tuple[Diagnostic, ...]
     remarks: tuple[Diagnostic, ...]
@@ -67,9 +71,10 @@ def capture(
     domain: Domain | None = None,
     warp_size: int = WARP_SIZE,
 ) -> Captured:
-    """Captures `function` for arguments like these: one for each parameter, in order.
+    """Captures `function`, specialised for `arguments`: one for each parameter, in order.
 
-    An array whose path is in `array_types` gets that type in place of its own.
+    An array whose path is in `array_types` gets that type in place of its own. `domain` describes
+    the shape of a launch by `k.over(shape)`, and is None for a launch with a grid and a block.
     """
 
     def attempt(needed: frozenset[str]) -> tuple[Captured, list[str]]:
@@ -79,8 +84,9 @@ def capture(
     captured, undecided = attempt(frozenset())
     if not captured.errors or not undecided:
         return captured
-    # Numbers that a passed function reads are run-time values unless they are needed at compile
-    # time. Try with all of them known, then give back each one that turns out not to be needed.
+    # The numbers that a function argument captures are run-time values, unless the kernel needs
+    # them at compile time, which may be what failed. Retry with all of them as constants, and then
+    # return each one to run time if the capture still succeeds that way.
     needed = frozenset[str]()
     while captured.errors and undecided:
         needed |= set(undecided)
@@ -95,6 +101,10 @@ def capture(
 def _attempt(
     function: FunctionType, arguments: Mapping[str, Any], program: Program
 ) -> tuple[Captured, list[str]]:
+    """Captures the kernel once.
+
+    Also returns the paths of the numbers that were left to run time but could be made constants.
+    """
     host = program.host
     definition = definition_of(program, function)
     if isinstance(definition, Diagnostic):
@@ -110,6 +120,7 @@ def _attempt(
     )
     name = program.unique(definition.name)
     inputs = [_argument(t, i, *item) for i, item in enumerate(arguments.items())]
+    # An argument that is a plain number or array becomes a block argument of the entry function.
     direct: list[str] = []
     for i, value in enumerate(inputs):
         if isinstance(value, Scalar | Array) and isinstance(op := value.ir.owner, ArgumentOp):
@@ -125,10 +136,11 @@ def _attempt(
     entry = FuncOp(name, block, entry=True, python_name=definition.name)
     entry.location = t.ir.location
     signature = signature_of(function)
-    return _assemble(program, signature, entry, direct, t.remarks), list(host.undecided)
+    return _assemble_module(program, signature, entry, direct, t.remarks), list(host.undecided)
 
 
 def _argument(t: Tracer, position: int, name: str, found: Any) -> Value:
+    """Returns the value of one kernel argument, whose numbers are constants only for `fp.Const`."""
     host, function = t.program.host, t.owner.function
     is_const = isinstance(found, Known) or name in t.definition.compile_time_parameters
     numbers = Numbers.COMPILE_TIME if is_const else Numbers.RUN_TIME
@@ -140,14 +152,15 @@ def _argument(t: Tracer, position: int, name: str, found: Any) -> Value:
 
 
 def _distinct(errors: list[Diagnostic]) -> tuple[Diagnostic, ...]:
+    """Returns the first error for each code and source span."""
     first: dict[object, Diagnostic] = {}
     for error in errors:
         first.setdefault((error.code, error.span), error)
     return tuple(first.values())
 
 
-def _with_the_index(error: Diagnostic, domain: Domain) -> Diagnostic:
-    """A shape that is an int and one that is a tuple are easy to mix up."""
+def _add_index_note(error: Diagnostic, domain: Domain) -> Diagnostic:
+    """Adds a note to an error that may come from mixing up an int index and a tuple index."""
     if domain.is_tuple and "tuple[int" in error.message:
         note = f"`fp.index()` is a tuple of {count(domain.rank, 'int')}, as the launch's shape is"
     elif not domain.is_tuple and "`int` cannot be" in error.message:
@@ -157,14 +170,17 @@ def _with_the_index(error: Diagnostic, domain: Domain) -> Diagnostic:
     return replace(error, notes=(*error.notes, note))
 
 
-def _assemble(
+def _assemble_module(
     program: Program,
     signature: inspect.Signature,
     entry: FuncOp,
     direct: list[str],
     remarks: list[Diagnostic],
 ) -> Captured:
-    """Keeps only the functions and parameters that the kernel reaches."""
+    """Builds the module, from only the functions and parameters that the kernel reaches.
+
+    `direct` names the parameters that are block arguments of `entry`. They come first.
+    """
     unreached = {each.name: each for each in program.specialisations.values()}
     functions = [entry]
     used = dict.fromkeys(direct)
@@ -189,12 +205,12 @@ def _assemble(
         set_rank(module, program.domain.rank)
     if program.warp_size:
         set_warp_size(module, program.warp_size)
-    describe_call(module, signature, program.host, indices)
+    record_call_signature(module, signature, program.host, indices)
     set_parameters(module, parameters)
     set_sources(module, {name.data: path for path, name in program.sources.items()})
-    errors, shown = _distinct(program.errors), worth_showing(remarks, parameters)
+    errors, shown = _distinct(program.errors), select_remarks(remarks, parameters)
     if program.domain:
-        errors = tuple(_with_the_index(error, program.domain) for error in errors)
+        errors = tuple(_add_index_note(error, program.domain) for error in errors)
     return Captured(
         module, program.host, indices, program.exceptions, errors, shown, program.result
     )

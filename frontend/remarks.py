@@ -1,4 +1,7 @@
-"""Remarks on what is legal but probably not meant."""
+"""Remarks: warnings about code that is legal, but is probably not what its author meant.
+
+The evaluator calls the `note_` functions as it goes, and `select_remarks` picks those to show.
+"""
 
 import ast
 import math
@@ -10,16 +13,16 @@ from ..core.messages.diagnostics import Diagnostic
 from ..core.types.value_types import INT32, INT64, ArrayType, ElementType, RecordType, ScalarType
 from ..dialects.ops.functions import CallOp
 from ..language import random
-from .draws import Draw
 from .numeric.conversions import convert
 from .numeric.promotion import precision
 from .objects.host import is_ours
+from .random_draws import Draw
 from .tracer import Tracer
 from .values import Constant, Function, Scalar, Value, known_int, number_type
 
 
 def note_float64(t: Tracer, type: ScalarType) -> None:
-    """Notes arithmetic in `type`. `worth_showing` drops the remark if the data is as wide."""
+    """Remarks on float64 arithmetic. `select_remarks` drops this unless the data is narrower."""
     if 8 in _float_sizes(type.strong):
         t.remark(
             "R0101",
@@ -29,6 +32,7 @@ def note_float64(t: Tracer, type: ScalarType) -> None:
 
 
 def note_narrow_sum(t: Tracer, total: Value) -> None:
+    """Remarks on a sum that is accumulated in a type of fewer than 32 bits."""
     if isinstance(total, Scalar) and total.type.size < 4:
         wide = "np.float32(0)" if total.type.kind == "f" else "np.int32(0)"
         t.remark(
@@ -40,20 +44,23 @@ def note_narrow_sum(t: Tracer, total: Value) -> None:
 
 
 def note_accumulation(t: Tracer, target: ast.expr, terms: Sequence[ast.expr], total: Value) -> None:
-    """Looks at `target = a + b`, which in a loop is a sum if `target` is one of the terms."""
+    """Checks `target = a + b`, which in a loop accumulates a sum if `target` is one of `terms`."""
     names = [term.id for term in terms if isinstance(term, ast.Name)]
     if t.loops and isinstance(target, ast.Name) and target.id in names:
         note_narrow_sum(t, total)
 
 
 def is_draw(t: Tracer, callee: Value) -> bool:
-    """Whether a user's code is calling a function of `fp.random`."""
+    """Whether the user's own code is calling a function of `fp.random`."""
     is_random = isinstance(callee, Function) and callee.function.__module__ == random.__name__
     return is_random and not is_ours(t.owner.function)
 
 
 def note_draw(t: Tracer, inputs: Sequence[Value]) -> None:
-    """Looks at the seed, the counter and the stream, which `draws` compares with other calls'."""
+    """Records the seed, counter and stream of the draw just emitted, for `repeated_draws`.
+
+    If all three are constants, the draw is the same in every thread, which gets a remark at once.
+    """
     keys = [value.ir if isinstance(value, Scalar) else value.key for value in inputs[:3]]
     call = t.ir.block.last_op
     if isinstance(call, CallOp) and any(isinstance(value, Scalar) for value in inputs[:3]):
@@ -68,7 +75,7 @@ def note_draw(t: Tracer, inputs: Sequence[Value]) -> None:
 
 
 def note_merge(t: Tracer, value: Value, to: ScalarType) -> None:
-    """Looks at a number that takes the type `to` because its path meets another."""
+    """Remarks on a Python number that a join converts to `to`, if it may wrap or lose digits."""
     source = number_type(value)
     if source is None or not source.python or source.kind == "b" or to.python:
         return
@@ -88,7 +95,7 @@ def note_merge(t: Tracer, value: Value, to: ScalarType) -> None:
 
 
 def _is_lost(exact: Any, rounded: Any, type: ScalarType) -> bool:
-    """Whether an int has changed, or a float has overflowed or lost digits by being too small."""
+    """Whether rounding to `type` changed an int, or made a float overflow or underflow."""
     result = complex(rounded.value)
     if isinstance(exact, int):
         return result.real != exact
@@ -97,16 +104,17 @@ def _is_lost(exact: Any, rounded: Any, type: ScalarType) -> bool:
 
 
 def _float_sizes(element: ElementType) -> Iterable[int]:
+    """Returns the size in bytes of each NumPy float in `element`, or of its complex parts."""
     if isinstance(element, RecordType):
         return [size for field in element.fields for size in _float_sizes(field.type)]
     real = element.part if element.kind == "c" else element
     return [real.size] if real.kind == "f" and not real.python else []
 
 
-def worth_showing(
+def select_remarks(
     remarks: Iterable[Diagnostic], parameters: Iterable[Parameter]
 ) -> tuple[Diagnostic, ...]:
-    """One remark of a kind for each line, in source order."""
+    """Returns the remarks to show: the first of each code on each line, in source order."""
     elements: list[ScalarType | RecordType] = [
         p.type.element if isinstance(p.type, ArrayType) else p.type for p in parameters
     ]

@@ -1,4 +1,8 @@
-"""Evaluates one function: its variables, where IR goes, and how errors are reported."""
+"""The `Tracer`, which evaluates the body of one function and emits its IR.
+
+A *path* is one route of control flow through the function. The tracer follows one path at a time. A
+path ends at a terminator, or at a `Join`, where it meets others.
+"""
 
 from __future__ import annotations
 
@@ -23,19 +27,19 @@ from .source.unsupported import describe_unsupported
 from .values import INVALID, Array, Binding, Function, Group, Opaque, Scalar, Value
 
 RESULT = ".result"
-"""The name under which paths carry the value of an expression. No variable can have it."""
+"""The pseudo-variable in which a path carries an expression's value or a return value to a join."""
 
 
 class PathEnded(Exception):
-    """Control has left the current block, so what follows in it never runs."""
+    """Control has left the current block, so the code that follows on this path is unreachable."""
 
 
 class Abandoned(Exception):
-    """An error is on record, and the statement that holds it is given up."""
+    """An error has been recorded. Evaluation skips the current statement, to find more errors."""
 
 
 class LimitReached(Exception):
-    """An error is on record, and the whole capture is given up."""
+    """An error about a compile-time limit has been recorded, and the whole capture stops."""
 
 
 class Edge(NamedTuple):
@@ -47,7 +51,10 @@ class Edge(NamedTuple):
 
 
 class Join:
-    """Collects the paths that reach one point. Only `live` variables matter there; None is all."""
+    """A point where paths meet. It collects their edges, which `evaluate/joins.py` merges.
+
+    `live` names the variables that may be read after the join. None means all of them.
+    """
 
     def __init__(self, t: Tracer, live: Set[str] | None) -> None:
         self.before = dict(t.variables)
@@ -55,26 +62,30 @@ class Join:
         self.edges: list[Edge] = []
 
     def add(self, t: Tracer, result: Value | None = None, node: ast.AST | None = None) -> None:
-        """Sends the current path here."""
+        """Adds the current path as an edge, with `result` as its value if one is given."""
         variables = dict(t.variables) if self.live is None or self.live else {}
         if result is not None:
             variables[RESULT] = Binding(result, node or t.node)
         self.edges.append(Edge(t.ir.block, variables, t.node))
 
     def jump(self, t: Tracer, result: Value | None = None) -> NoReturn:
+        """Adds the current path as an edge, and ends it."""
         self.add(t, result)
         raise PathEnded
 
 
-class Loop(NamedTuple):
-    """Where `break` and `continue` go."""
+class JumpTargets(NamedTuple):
+    """The joins that `break` and `continue` go to in one loop."""
 
     breaks: Join
     continues: Join
 
 
 class Tracer:
-    """One activation of one function."""
+    """The state of one activation of a function: its variables, its joins and its IR builder.
+
+    It is the first argument, `t`, of nearly every function in the front end.
+    """
 
     def __init__(
         self,
@@ -87,21 +98,22 @@ class Tracer:
         self.program = program
         self.definition = definition
         self.owner = owner
-        """The live function whose closure and module this one's free names come from."""
+        """The host function whose closure and globals supply this function's free names."""
         self.caller = caller
         self.call_depth: int = caller.call_depth + 1 if caller else 0
         self.variables: dict[str, Binding] = {}
         self.outer: Mapping[str, Value] = {}
-        """The variables that it captured from the device functions around it."""
+        """The variables captured from the enclosing device functions."""
         self.inherited: set[Definition] = set()
-        """The closures that it was given by another activation of the same function."""
+        """The definitions of the closures among its inputs, which other activations made."""
         self.joins: list[Join] = []
-        """Those that paths may still reach; the first collects the returns."""
-        self.loops: list[Loop] = []
+        """The joins that paths may still jump to, outermost first. The first collects returns."""
+        self.loops: list[JumpTargets] = []
         self.remarks: list[Diagnostic] = []
         self.discarded: ast.expr | None = None
         """The expression, if any, that is being evaluated only for its effects."""
         self.node: ast.AST = definition.node
+        """The node being evaluated, which gives ops and errors their location."""
         self.nesting = 0
         self._expression_depth = 0
         self._locations: dict[ast.AST, LocationAttr] = {}
@@ -109,7 +121,7 @@ class Tracer:
 
     @property
     def ir(self) -> Builder:
-        """Adds ops to the current block, at the current node's location."""
+        """The builder that adds ops to the current block, at the current node's location."""
         if not self.definition.internal:
             if (location := self._locations.get(self.node)) is None:
                 span = self.definition.span(self.node)
@@ -121,11 +133,13 @@ class Tracer:
 
     @property
     def checked(self) -> bool:
+        """Whether to emit run-time checks, such as those for bounds and for overflow."""
         return self.program.options.checked and not self.definition.in_bounds
 
     # Evaluation
 
     def evaluate(self, node: ast.expr) -> Value:
+        """Returns the value of an expression, and emits the ops for its run-time parts."""
         outer, self.node = self.node, node
         self._expression_depth += 1
         try:
@@ -147,7 +161,7 @@ class Tracer:
             self._expression_depth -= 1
 
     def evaluate_all(self, nodes: Iterable[ast.expr]) -> list[Value]:
-        """Goes on past an error, to report those in the other nodes too."""
+        """Evaluates each node, and continues past an error so as to report the others' too."""
         values: list[Value] = []
         for node in nodes:
             try:
@@ -159,6 +173,11 @@ class Tracer:
         return values
 
     def run(self, body: Sequence[ast.stmt]) -> None:
+        """Evaluates statements.
+
+        After an error in a statement, whatever it would assign or return becomes `INVALID`, and
+        evaluation continues with the next one.
+        """
         outer = self.node
         try:
             for node in body:
@@ -180,13 +199,14 @@ class Tracer:
             self.node = outer
 
     def assign(self, name: str, value: Value) -> None:
+        """Binds a local variable, and names the SSA value after it."""
         if isinstance(value, Scalar | Array):
             name_value(value.ir, name)
         self.variables[name] = Binding(value, self.node)
 
     @contextmanager
     def at(self, node: ast.AST) -> Generator[None]:
-        """Blames `node` for the ops and errors that follow."""
+        """Makes `node` the source location of the ops and errors inside the `with` statement."""
         outer, self.node = self.node, node
         try:
             yield
@@ -195,7 +215,7 @@ class Tracer:
 
     @contextmanager
     def inside(self, block: Block) -> Generator[None]:
-        """Evaluates into a nested block, on a copy of the variables. The path may end there."""
+        """Emits into a nested block, with a copy of the variables. Catches `PathEnded`."""
         saved = self._ir.block, self.variables
         self._ir.block, self.variables = block, dict(self.variables)
         self.nesting += 1
@@ -219,7 +239,7 @@ class Tracer:
     # Exceptions on the device
 
     def throw(self, cls: type[BaseException], template: str, help: str = "") -> NoReturn:
-        """Raises on the device, when a thread gets here."""
+        """Emits an op that raises `cls` at run time, and ends the path."""
         self.end_path(RaiseOp(self.program.exception_name(cls), [template], (), help))
 
     def check(
@@ -230,13 +250,16 @@ class Tracer:
         *values: SSAValue,
         help: str = "",
     ) -> None:
-        """Raises on the device unless `condition` holds."""
+        """Emits an op that raises `cls` at run time unless `condition` holds.
+
+        `values` fill the holes of the message's `template`.
+        """
         self.ir.add(CheckOp(condition, self.program.exception_name(cls), [template], values, help))
 
     # Diagnostics
 
     def text(self, node: ast.AST | None = None) -> str:
-        """The source of `node`, or of the current one."""
+        """Returns the source text of `node`, or of the current node."""
         return self.definition.text(node or self.node)
 
     def label(self, node: ast.AST, text: str) -> Label:
@@ -251,6 +274,10 @@ class Tracer:
         labels: Sequence[Label] = (),
         notes: Sequence[str] = (),
     ) -> Diagnostic:
+        """Builds a diagnostic at the current node, with the chain of calls that led there.
+
+        Frames of fencepost's own library are left out, so an error there points at the user's call.
+        """
         frames: list[Frame] = []
         tracer: Tracer | None = self
         while tracer:
@@ -274,12 +301,17 @@ class Tracer:
         notes: Sequence[str] = (),
         about: Iterable[Value] = (),
     ) -> NoReturn:
-        """Reports an error at the current node, unless the real fault is in what it is `about`."""
+        """Records an error at the current node, and abandons the statement.
+
+        `about` lists the values that the error concerns. If one is `Opaque`, that is the real
+        cause, and is reported instead.
+        """
         self.require_usable(*about)
         self.program.errors.append(self.diagnostic(code, message, help, label, labels, notes))
         self.abandon()
 
     def require_usable(self, *values: Value) -> None:
+        """Fails if one of `values` is a host object that the device cannot hold."""
         for value in values:
             if isinstance(value, Opaque):
                 message = f"`{value.path}` cannot be passed to the device"
@@ -287,20 +319,24 @@ class Tracer:
                 self.fail("E0203", message, value.help, label=label, notes=[value.reason])
 
     def abandon(self) -> NoReturn:
+        """Abandons the statement because of an error that is already recorded."""
         self.program.failures += 1
         raise Abandoned
 
     def remark(self, code: str, message: str, help: str) -> None:
+        """Records a remark at the current node, unless that is in fencepost's own library."""
         if not self.definition.internal:
             self.remarks.append(self.diagnostic(code, message, help))
 
     # Limits
 
     def limit(self, message: str, help: str) -> NoReturn:
+        """Records that a compile-time limit is exceeded, and stops the capture."""
         self.program.errors.append(self.diagnostic("E0105", message, help))
         raise LimitReached
 
     def step(self) -> None:
+        """Counts one evaluation step against the limit that bounds compile time."""
         self.program.steps += 1
         if self.program.steps > limits.STEPS:
             self.limit(

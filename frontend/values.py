@@ -1,8 +1,16 @@
-"""What an expression evaluates to.
+"""The values that expressions evaluate to during capture.
 
-A value is known at compile time, or is an SSA value with a type, or is a group of either kind.
-Groups exist only here: the IR sees their run-time members, one by one. No host object can
-therefore reach the device.
+A value is one of three kinds:
+
+- A compile-time value, such as a `Constant` or a `Function`, is fully known and has no IR.
+- A run-time value, a `Scalar` or an `Array`, is an SSA value with a type.
+- A `Group`, such as a tuple, a struct or a closure, holds other values of any kind.
+
+Groups exist only in the front end. The IR sees only their run-time members, the *leaves*, one by
+one, so no host object can reach the device.
+
+A *template* is a value that serves as a type: its structure, constants and leaf types count, and
+its SSA values are ignored. `with_leaves` makes a real value from one.
 """
 
 from __future__ import annotations
@@ -33,22 +41,22 @@ class Value:
 
     @property
     def key(self) -> Hashable:
-        """Equal for values that compile alike: all that is known of it at compile time."""
+        """All that is known of the value at compile time. Equal keys give the same code."""
         return id(self)
 
     @property
     def python_type(self) -> type:
-        """What `type()` would give in Python."""
+        """The class that `type()` would return in Python."""
         return object
 
     def __str__(self) -> str:
-        """How a message names the value's type."""
+        """Returns the name of the value's type, as error messages show it."""
         return self.python_type.__name__
 
 
 @dataclass(frozen=True, eq=False)
 class Constant(Value):
-    """An immutable Python object: a number, a string, None, a type, a module, a builtin."""
+    """A compile-time Python object: a number, a string, None, a type, a module or a builtin."""
 
     value: Any
 
@@ -93,13 +101,16 @@ class Scalar(Value):
 
 
 class Formula:
-    """A sum, difference, product, power or quotient of Python ints, or of other formulas."""
+    """The expression tree that computed a Python int, from which `%` can get an exact result.
+
+    A node is a sum, difference, product, power or quotient. See `numeric/remainders.py`.
+    """
 
     def __init__(self, ufunc: np.ufunc, left: Value | Formula, right: Value | Formula) -> None:
         self.ufunc, self.left, self.right = ufunc, left, right
         inner = [side for side in (left, right) if isinstance(side, Formula)]
         self.quotient: Scalar | None = None
-        """If this is a division, its result in 64 bits."""
+        """If this node is a division, its result as computed in 64 bits."""
         self.has_quotient: bool = ufunc is np.floor_divide or any(x.has_quotient for x in inner)
         self.size: int = 1 + sum(side.size for side in inner)
         self.has_product: bool = ufunc in (np.multiply, np.power) or any(
@@ -109,7 +120,7 @@ class Formula:
 
 @dataclass(frozen=True, eq=False)
 class Array(Value):
-    """An array, or a view of the one called `origin`."""
+    """A run-time array or view. `origin` is what error messages call the underlying array."""
 
     type: ArrayType
     ir: SSAValue
@@ -129,11 +140,13 @@ class Array(Value):
 
 @dataclass(frozen=True, eq=False)
 class Function(Value):
-    """A live Python function. One that was `passed` as an argument reads numbers at run time."""
+    """A Python function object from the host."""
 
     function: PythonFunction
     read: Read | None
+    """The read that found it, or None if it is a library's function that needs no check."""
     passed: bool = False
+    """Whether it came from a kernel argument, which makes the numbers it captures run-time ones."""
 
     @property
     def key(self) -> Hashable:
@@ -149,7 +162,7 @@ class Function(Value):
 
 @dataclass(frozen=True, eq=False)
 class Intrinsic(Value):
-    """Something callable that the compiler implements: `handler(tracer, *arguments)`."""
+    """A callable that the compiler implements, by running `handler(tracer, *arguments)`."""
 
     name: str
     handler: Callable[..., Value]
@@ -180,7 +193,10 @@ class Opaque(Value):
 
 @dataclass(frozen=True, eq=False)
 class Unusable(Value):
-    """What a variable holds when reading it would be an error."""
+    """The value of a variable that it is an error to read, with the diagnostic for that error.
+
+    For example, the variable may be unassigned, or have types on two paths that do not unify.
+    """
 
     code: str
     message: str
@@ -193,12 +209,12 @@ class Unusable(Value):
 
 
 INVALID = Unusable("", "", "")
-"""Left by an error that is already reported, so that it causes no others."""
+"""The value left by an error that is already reported. Using it reports no further error."""
 
 
 @dataclass(frozen=True, eq=False)
 class Group(Value):
-    """Values that travel together. Fields other than `items` are compile-time facts."""
+    """An aggregate of other values, its `items`. All its other fields are compile-time data."""
 
     items: tuple[Value, ...]
 
@@ -206,7 +222,7 @@ class Group(Value):
 
     @cached_property
     def tag(self) -> Hashable:
-        """Equal for groups that differ at most in their items."""
+        """The key without the items' keys. Only groups with equal tags can be unified."""
         facts = (getattr(self, field.name) for field in dataclasses.fields(self)[1:])
         return type(self), len(self.items), *(f.key if isinstance(f, Value) else f for f in facts)
 
@@ -216,6 +232,7 @@ class Group(Value):
 
     @cached_property
     def size(self) -> int:
+        """The number of items, including those of nested groups."""
         return len(self.items) + sum(item.size for item in self.items if isinstance(item, Group))
 
     @cached_property
@@ -227,6 +244,7 @@ class Group(Value):
         return self.PYTHON_TYPE
 
     def map(self, change: Callable[[Value], Value]) -> Group:
+        """Returns a copy with `change` applied to each item."""
         return replace(self, items=tuple([change(item) for item in self.items]))
 
 
@@ -264,7 +282,7 @@ class Struct(Group):
     cls: type
     names: tuple[str, ...]
     extras: tuple[tuple[str, Read, Any], ...] = ()
-    """A host instance's other attributes: the name, its read, and when its numbers are known."""
+    """A host instance's attributes that are not fields: each one's name, read and binding time."""
 
     @property
     def python_type(self) -> type:
@@ -273,7 +291,7 @@ class Struct(Group):
 
 @dataclass(frozen=True, eq=False)
 class Super(Group):
-    """`super()` of its item: attributes come from the classes after `start` in the item's order."""
+    """A `super()` proxy for its one item. Lookup begins after `start` in the item's MRO."""
 
     start: type
 
@@ -282,14 +300,14 @@ class Super(Group):
 
 @dataclass(frozen=True, eq=False)
 class Record(Group):
-    """A reference to an element of a structured array. Its item is a 0-d view of that."""
+    """A reference to an element of a structured array. Its one item is a 0-d view of that."""
 
     PYTHON_TYPE = np.void
 
 
 @dataclass(frozen=True, eq=False)
-class Member(Group):
-    """A member of an enum, chosen at run time. Its item is the position in `members_of(cls)`."""
+class EnumMember(Group):
+    """An enum member chosen at run time. Its one item is an index into `members_of(cls)`."""
 
     cls: type[enum.Enum]
 
@@ -300,7 +318,7 @@ class Member(Group):
 
 @dataclass(frozen=True, eq=False)
 class Range(Group):
-    """A start, a stop and a step, all Python ints. A loop over a `static` one is unrolled."""
+    """A `range`, whose start, stop and step are Python ints. Loops unroll a `static` one."""
 
     static: bool = False
 
@@ -309,14 +327,18 @@ class Range(Group):
 
 @dataclass(frozen=True, eq=False)
 class Slice(Group):
-    """A start, a stop and a step, any of which may be None."""
+    """A `slice`, whose items are its start, stop and step. Any of them may be None."""
 
     PYTHON_TYPE = slice
 
 
 @dataclass(frozen=True, eq=False)
-class OneShot(Group):
-    """An iterator: `enumerate`, `zip`, `reversed`, `map` or `iter` of its items."""
+class LazyIterator(Group):
+    """An iterator, which can be consumed only once.
+
+    `kind` is `enumerate`, `zip`, `reversed`, `map` or `iter`, and the items are the arguments of
+    that call.
+    """
 
     kind: str
 
@@ -326,7 +348,10 @@ class OneShot(Group):
 
 @dataclass(frozen=True, eq=False)
 class Partial(Group):
-    """A callable, then arguments for it, the last of them by keyword. Bound methods are these."""
+    """A `functools.partial` or a bound method.
+
+    Its items are the callable, the positional arguments, and then the values of `keywords`.
+    """
 
     keywords: tuple[str, ...] = ()
 
@@ -335,19 +360,21 @@ class Partial(Group):
 
 @dataclass(frozen=True, eq=False)
 class Closure(Group):
-    """A function made in a kernel. Its items are its defaults, then the variables in `names`.
+    """A function defined in a kernel. Its items are its defaults, then the variables in `names`.
 
-    Python looks variables up when the function runs. So in the function that made it a closure is
-    *open* (`names` is None) and holds none; it is sealed with their values when it leaves.
+    Python looks up a captured variable when the function runs, and not when it is defined. So
+    inside the function that defines it, a closure is *open*: `names` is None, and it holds no
+    variables. When it is called, passed or returned, it is *sealed* with their current values. See
+    `evaluate/closures.py`.
     """
 
     definition: Definition
     owner: Function
     names: tuple[str, ...] | None = None
     home: Definition | None = None
-    """The function that sealed it, if that is still running."""
+    """The function that sealed it, or None once that has returned."""
     ended: frozenset[str] = frozenset()
-    """Those of `names` that were a comprehension's, and so keep their last values."""
+    """The `names` that belonged to a finished comprehension, and so keep their last values."""
 
     PYTHON_TYPE = types.FunctionType
 
@@ -357,7 +384,7 @@ class Closure(Group):
 
 @dataclass(frozen=True, eq=False)
 class Text(Group):
-    """A string with run-time numbers in it: a template, and the numbers for its holes."""
+    """A string that contains run-time numbers. Its items fill the holes in `template`."""
 
     template: str
 
@@ -365,8 +392,8 @@ class Text(Group):
 
 
 @dataclass(frozen=True, eq=False)
-class Raisable(Group):
-    """An exception, with its arguments."""
+class ExceptionValue(Group):
+    """An exception instance, whose items are its arguments."""
 
     cls: type[BaseException]
 
@@ -376,14 +403,14 @@ class Raisable(Group):
 
 
 class Binding(NamedTuple):
-    """A variable's value, and the code that gave it."""
+    """A variable's value, and the syntax node that assigned it."""
 
     value: Value
     node: ast.AST
 
 
 def leaves(value: Value) -> Iterator[Scalar | Array]:
-    """The run-time parts of `value`, in order."""
+    """Yields the run-time parts of `value`, depth first."""
     if isinstance(value, Scalar | Array):
         yield value
     elif isinstance(value, Group):
@@ -392,7 +419,7 @@ def leaves(value: Value) -> Iterator[Scalar | Array]:
 
 
 def with_leaves(template: Value, fresh: Iterator[SSAValue]) -> Value:
-    """A value like `template`, whose run-time parts are the next of `fresh`."""
+    """Returns a copy of `template` whose run-time parts are the next SSA values from `fresh`."""
     if isinstance(template, Scalar):
         return Scalar(template.type, next(fresh))
     if isinstance(template, Array):
@@ -403,28 +430,28 @@ def with_leaves(template: Value, fresh: Iterator[SSAValue]) -> Value:
 
 
 def number_type(value: Value) -> ScalarType | None:
-    """The type of `value` if it is a number, at compile time or at run time."""
+    """Returns the type of a compile-time or run-time number, or None for any other value."""
     if isinstance(value, Scalar):
         return value.type
     return scalar_of_value(value.value) if isinstance(value, Constant) else None
 
 
 def known_int(value: Value) -> int | None:
-    """The value of a compile-time integer."""
+    """Returns a compile-time integer as an `int`, or None for any other value."""
     if isinstance(value, Constant) and isinstance(value.value, int | np.integer):
         return int(value.value)  # pyright: ignore
     return None
 
 
 def tuple_items(value: Value) -> tuple[Value, ...] | None:
-    """The items of a tuple, a list or a named tuple."""
+    """Returns the items of a tuple, a list or a named tuple, or None for any other value."""
     if isinstance(value, Tuple) or (isinstance(value, Struct) and issubclass(value.cls, tuple)):
         return value.items
     return None
 
 
 def members_of(cls: type[enum.Enum]) -> list[enum.Enum]:
-    """Every named member of an enum, once."""
+    """Returns the named members of an enum, without aliases."""
     return list({id(member): member for member in cls.__members__.values()}.values())
 
 
@@ -432,7 +459,7 @@ _SEQUENCES = {tuple: Tuple, list: List}
 
 
 def from_python(value: Any) -> Value:
-    """The value of an immutable object that the compiler itself computed."""
+    """Wraps an immutable object that the compiler computed. Host objects need `Host.adopt`."""
     if group := _SEQUENCES.get(value.__class__):
         return group(tuple(map(from_python, value)))
     if isinstance(value, range | slice):
@@ -446,7 +473,7 @@ class NotKnownError(Exception):
 
 
 def to_python(value: Value) -> Any:
-    """The object that a compile-time value stands for."""
+    """Returns the Python object for a compile-time value, or raises `NotKnownError`."""
     if isinstance(value, Constant):
         return value.value
     if isinstance(value, Tuple):

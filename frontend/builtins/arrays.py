@@ -1,4 +1,4 @@
-"""`fp.shared`, `fp.local`, and the attributes of arrays."""
+"""The builtins that allocate arrays or name dtypes, and the attributes of arrays."""
 
 import functools
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from ...dialects.ops.arrays import AllocOp, DynamicSharedOp, dynamic_shared_type
 from ...language import memory
 from ..evaluate.folding import known
 from ..evaluate.operators import MUL, binary
-from ..objects.class_queries import note_dtype
+from ..objects.class_queries import watch_dtype
 from ..objects.elements import extent, field_view, stride, view
 from ..objects.indexing import python_int, set_item
 from ..registry import attribute, builtin
@@ -20,10 +20,10 @@ from ..tracer import Tracer
 from ..values import NONE, Array, Constant, Intrinsic, Partial, Scalar, Tuple, Value, tuple_items
 
 
-def element_named(t: Tracer, dtype: Value) -> ElementType:
-    """The element type that a `dtype` argument names."""
+def resolve_element_type(t: Tracer, dtype: Value) -> ElementType:
+    """Returns the element type that a `dtype` argument names."""
     spec = known(t, dtype, "a dtype")
-    note_dtype(t.program.host, spec)
+    watch_dtype(t.program.host, spec)
     try:
         if spec is None:
             raise TypeError("None is not a dtype")
@@ -41,7 +41,7 @@ def _allocate(t: Tracer, space: Space, shape: Value, dtype: Value) -> Value:
     extents = tuple(known(t, size, what) for size in sizes)
     if any(not 0 <= n < 2**31 for n in extents):
         t.fail("E0302", f"{what} is {extents}", "each extent must be from 0 to 2**31 - 1")
-    type = ArrayType.dense(element_named(t, dtype), extents, space)
+    type = ArrayType.dense(resolve_element_type(t, dtype), extents, space)
     return Array(type, t.ir.value(AllocOp(type)), f"fp.{space}(...)")
 
 
@@ -57,14 +57,14 @@ def _local(t: Tracer, shape: Value, dtype: Value) -> Value:
 
 @builtin(memory.dynamic_shared)
 def _dynamic_shared(t: Tracer, dtype: Value) -> Value:
-    element = element_named(t, dtype)
+    element = resolve_element_type(t, dtype)
     op = DynamicSharedOp(element)
     return Array(dynamic_shared_type(element), t.ir.value(op), "fp.dynamic_shared(...)")
 
 
 @builtin(dtypes.dtype, np.dtype)
 def _dtype(t: Tracer, spec: Value) -> Value:
-    return Constant(dtypes.dtype_of(element_named(t, spec)))
+    return Constant(dtypes.dtype_of(resolve_element_type(t, spec)))
 
 
 @attribute("array", "shape")
@@ -96,6 +96,7 @@ def _transposed(t: Tracer, array: Array) -> Value:
 
 
 def _complex_part(name: str, t: Tracer, array: Array) -> Value:
+    """Implements `array.real` and `array.imag`, which are views."""
     element = array.type.element
     if isinstance(element, ScalarType) and element.kind == "c":
         return field_view(t, array, Field(name, element.part, element.part.size * (name == "imag")))
@@ -109,7 +110,8 @@ def _fill(t: Tracer, array: Value, value: Value) -> Value:
     return NONE
 
 
-def _fact(get: Callable[[ArrayType], Any]) -> Callable[[Tracer, Array], Value]:
+def _type_attribute(get: Callable[[ArrayType], Any]) -> Callable[[Tracer, Array], Value]:
+    """Returns the handler for an attribute that `get` reads from the array's type."""
     return lambda _, array: Constant(get(array.type))
 
 
@@ -118,8 +120,8 @@ def _fill_method(t: Tracer, array: Array) -> Value:
     return Partial((Intrinsic("fill", _fill), array))
 
 
-attribute("array", "ndim")(_fact(lambda type: type.ndim))
-attribute("array", "itemsize")(_fact(lambda type: type.element.size))
-attribute("array", "dtype")(_fact(lambda type: dtypes.dtype_of(type.element)))
+attribute("array", "ndim")(_type_attribute(lambda type: type.ndim))
+attribute("array", "itemsize")(_type_attribute(lambda type: type.element.size))
+attribute("array", "dtype")(_type_attribute(lambda type: dtypes.dtype_of(type.element)))
 attribute("array", "real")(functools.partial(_complex_part, "real"))
 attribute("array", "imag")(functools.partial(_complex_part, "imag"))

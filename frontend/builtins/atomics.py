@@ -1,4 +1,4 @@
-"""`fp.atomic`. Whether an ordering suits its operation is for the `validate` pass to say."""
+"""The builtins of `fp.atomic`. The `validate` pass checks that an ordering suits its operation."""
 
 import keyword
 from enum import StrEnum
@@ -22,7 +22,7 @@ from ...dialects.ops.control import YieldOp
 from ...language import atomic
 from ..evaluate.calls import call
 from ..evaluate.folding import known
-from ..objects.atomic_cells import Cell
+from ..objects.atomic_elements import AtomicElement
 from ..registry import builtin
 from ..tracer import Tracer
 from ..values import NONE, Constant, Scalar, Struct, Value
@@ -33,7 +33,8 @@ _DEFAULT_ORDER = Constant("seq_cst")
 _DEFAULT_SCOPE = Constant("device")
 
 
-def _keyword(t: Tracer, value: Value, choices: type[_E], what: str) -> _E:
+def _parse_choice(t: Tracer, value: Value, choices: type[_E], what: str) -> _E:
+    """Converts the compile-time string of the argument `what` to a member of `choices`."""
     word = known(t, value, f"`{what}`")
     word = "relaxed" if choices is Ordering and word == "monotonic" else word
     if word not in list(choices):
@@ -43,17 +44,17 @@ def _keyword(t: Tracer, value: Value, choices: type[_E], what: str) -> _E:
     return choices(word)
 
 
-def _ordered(t: Tracer, order: Value, scope: Value) -> tuple[Ordering, Scope]:
-    return _keyword(t, order, Ordering, "order"), _keyword(t, scope, Scope, "scope")
+def _order_and_scope(t: Tracer, order: Value, scope: Value) -> tuple[Ordering, Scope]:
+    return _parse_choice(t, order, Ordering, "order"), _parse_choice(t, scope, Scope, "scope")
 
 
 @builtin(atomic.load)
 def _load(
     t: Tracer, a: Value, i: Value, *, order: Value = _DEFAULT_ORDER, scope: Value = _DEFAULT_SCOPE
 ) -> Value:
-    ordered = _ordered(t, order, scope)
-    cell = Cell(t, a, i, writes=False)
-    return cell.decode(t.ir.value(AtomicLoadOp(*cell.place, *ordered)))
+    ordered = _order_and_scope(t, order, scope)
+    element = AtomicElement(t, a, i, writes=False)
+    return element.decode(t.ir.value(AtomicLoadOp(*element.place, *ordered)))
 
 
 @builtin(atomic.store)
@@ -66,13 +67,15 @@ def _store(
     order: Value = _DEFAULT_ORDER,
     scope: Value = _DEFAULT_SCOPE,
 ) -> Value:
-    ordered = _ordered(t, order, scope)
-    cell = Cell(t, a, i, writes=True)
-    t.ir.add(AtomicStoreOp(*cell.place, cell.encode(v), *ordered))
+    ordered = _order_and_scope(t, order, scope)
+    element = AtomicElement(t, a, i, writes=True)
+    t.ir.add(AtomicStoreOp(*element.place, element.encode(v), *ordered))
     return NONE
 
 
 def _register_update(function: object, kind: Update) -> None:
+    """Registers one read-modify-write operation, such as `fp.atomic.add`."""
+
     @builtin(function)
     def update(  # pyright: ignore[reportUnusedFunction]
         t: Tracer,
@@ -83,18 +86,18 @@ def _register_update(function: object, kind: Update) -> None:
         order: Value = _DEFAULT_ORDER,
         scope: Value = _DEFAULT_SCOPE,
     ) -> Value:
-        ordered = _ordered(t, order, scope)
-        cell = Cell(t, a, i, writes=True)
+        ordered = _order_and_scope(t, order, scope)
+        element = AtomicElement(t, a, i, writes=True)
         if kind is not Update.EXCHANGE:
-            cell.require_number(kind)
+            element.require_number(kind)
         if order is _DEFAULT_ORDER and t.discarded is t.node:
             t.remark(
                 "R0103",
                 "this atomic has the default order, seq_cst, but its result is unused",
                 'if no other data depends on it, `order="relaxed"` is faster',
             )
-        value = cell.encode(v)
-        return cell.decode(t.ir.value(AtomicRmwOp(kind, *cell.place, value, *ordered)))
+        value = element.encode(v)
+        return element.decode(t.ir.value(AtomicRmwOp(kind, *element.place, value, *ordered)))
 
 
 for _kind in Update:
@@ -111,14 +114,14 @@ def _update(
     order: Value = _DEFAULT_ORDER,
     scope: Value = _DEFAULT_SCOPE,
 ) -> Value:
-    ordered = _ordered(t, order, scope)
-    cell = Cell(t, a, i, writes=True)
-    body = Block(arg_types=[ir_type(cell.carrier)])
+    ordered = _order_and_scope(t, order, scope)
+    element = AtomicElement(t, a, i, writes=True)
+    body = Block(arg_types=[ir_type(element.carrier)])
     with t.inside(body):
-        t.ir.add(YieldOp([cell.encode(call(t, f, [cell.decode(body.args[0])]))]))
+        t.ir.add(YieldOp([element.encode(call(t, f, [element.decode(body.args[0])]))]))
     if not isinstance(body.last_op, YieldOp):
         t.fail("E0302", "the function of `fp.atomic.update` always raises", "return the new value")
-    return cell.decode(t.ir.value(AtomicUpdateOp(*cell.place, body, *ordered)))
+    return element.decode(t.ir.value(AtomicUpdateOp(*element.place, body, *ordered)))
 
 
 @builtin(atomic.compare_exchange)
@@ -133,19 +136,19 @@ def _compare_exchange(
     failure_order: Value = NONE,
     scope: Value = _DEFAULT_SCOPE,
 ) -> Value:
-    success, reach = _ordered(t, order, scope)
+    success, parsed_scope = _order_and_scope(t, order, scope)
     failure = success.for_load
     if failure_order.key != NONE.key:
-        failure = _keyword(t, failure_order, Ordering, "failure_order")
-    cell = Cell(t, a, i, writes=True)
-    cell.require_no_padding()
-    old, new = cell.encode(expected), cell.encode(desired)
-    op = t.ir.add(AtomicCmpxchgOp(*cell.place, old, new, success, failure, reach))
+        failure = _parse_choice(t, failure_order, Ordering, "failure_order")
+    element = AtomicElement(t, a, i, writes=True)
+    element.require_no_padding()
+    old, new = element.encode(expected), element.encode(desired)
+    op = t.ir.add(AtomicCmpxchgOp(*element.place, old, new, success, failure, parsed_scope))
     result = atomic.CompareExchangeResult
-    return Struct((cell.decode(op.old), Scalar(BOOL, op.succeeded)), result, result._fields)
+    return Struct((element.decode(op.old), Scalar(BOOL, op.succeeded)), result, result._fields)
 
 
 @builtin(atomic.fence)
 def _fence(t: Tracer, *, order: Value = _DEFAULT_ORDER, scope: Value = _DEFAULT_SCOPE) -> Value:
-    t.ir.add(FenceOp(*_ordered(t, order, scope)))
+    t.ir.add(FenceOp(*_order_and_scope(t, order, scope)))
     return NONE

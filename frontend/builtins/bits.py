@@ -1,4 +1,4 @@
-"""`fp.bitcast`, the counts of zeros, and `fp.asm`."""
+"""The builtins `fp.bitcast`, `fp.leading_zeros`, `fp.trailing_zeros` and `fp.asm`."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ from ..numeric.conversions import materialise, type_of_number
 from ..registry import builtin
 from ..tracer import Tracer
 from ..values import NONE, Array, Scalar, Tuple, Value, tuple_items
-from .numbers import scalar_named, view_as
+from .numbers import resolve_scalar_type, view_as
 
 
 @builtin(bits.bitcast)
@@ -41,7 +41,7 @@ _register_count(bits.trailing_zeros, math.CountTrailingZerosOp)
 def _asm(t: Tracer, code: Value, result: Value, *arguments: Value, pure: Value = FALSE) -> Value:
     text, several = known(t, code, "the code"), tuple_items(result)
     wanted = several if several is not None else () if result.key == NONE.key else (result,)
-    types = [scalar_named(t, dtype) for dtype in wanted]
+    types = [resolve_scalar_type(t, dtype) for dtype in wanted]
     operands = [x.ir if isinstance(x, Array) else materialise(t, x) for x in arguments]
     op = AsmOp(str(text), operands, [*map(ir_type, types)], pure=bool(known(t, pure, "`pure`")))
     try:

@@ -1,4 +1,4 @@
-"""Calls to what `fp.extern` has declared."""
+"""Calls of external functions that `fp.extern` has declared."""
 
 from dataclasses import replace
 
@@ -38,6 +38,7 @@ def _call(t: Tracer, function: Struct, /, *arguments: Value) -> Value:
 
 
 def _operand(t: Tracer, what: str, value: Value, wanted: ParameterType) -> SSAValue:
+    """Converts an argument to its declared type. A float is never truncated to an integer."""
     if not isinstance(wanted, ArrayType):
         if type_of_number(t, value, what).kind == "f" and wanted.kind != "f":
             t.fail(

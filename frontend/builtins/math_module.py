@@ -1,4 +1,8 @@
-"""`math` and `cmath`. A function keeps its argument's float type, and never raises."""
+"""The functions of `math` and `cmath`.
+
+A function on floats keeps its argument's float type. Where Python would raise a domain or range
+error, it returns NaN or infinity.
+"""
 
 import ast
 import cmath
@@ -10,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from ...core.types.value_types import BOOL, COMPLEX, FLOAT, FLOAT32, INT, ScalarType
-from ..evaluate.choices import as_number
 from ..evaluate.functions import call_library
 from ..evaluate.operators import OPERATORS, SUB, binary, refuse_operands
+from ..evaluate.selection import as_number
 from ..library import reals
 from ..numeric.arithmetic import apply_ufunc
 from ..numeric.conversions import convert, materialise, run_time, type_of_number
@@ -25,11 +29,14 @@ from ..registry import builtin
 from ..remarks import note_float64
 from ..tracer import Tracer
 from ..values import Constant, Scalar, Tuple, Value, from_python, to_python
-from .numbers import to_python_number, to_whole
+from .numbers import round_to_int, to_python_number
 
 
-def _floats(t: Tracer, arguments: Sequence[Value]) -> tuple[ScalarType, list[Value]]:
-    """The type to compute in, and the arguments in it. Any integer counts as a Python float."""
+def _as_floats(t: Tracer, arguments: Sequence[Value]) -> tuple[ScalarType, list[Value]]:
+    """Returns the float type to compute in, and the arguments converted to it.
+
+    An integer of any type counts as a Python float.
+    """
     numbers = [
         to_python_number(t, x, FLOAT) if method(t, x, "__float__") else as_number(t, x)
         for x in arguments
@@ -40,7 +47,7 @@ def _floats(t: Tracer, arguments: Sequence[Value]) -> tuple[ScalarType, list[Val
 
 
 def _folded(function: Callable[..., Any], arguments: Sequence[Value]) -> Value | None:
-    """The host's answer for Python constants, unless the host would raise."""
+    """Folds a call on Python constants. Returns None for other arguments, or if the call raises."""
     if not all(
         isinstance(x, Constant) and type(x.value) in (int, float, complex) for x in arguments
     ):
@@ -51,8 +58,9 @@ def _folded(function: Callable[..., Any], arguments: Sequence[Value]) -> Value |
         return None
 
 
-def _c(t: Tracer, name: str, *arguments: Value) -> Value:
-    type, numbers = _floats(t, arguments)
+def _call_c(t: Tracer, name: str, *arguments: Value) -> Value:
+    """Emits a call of a function of C's `math.h`. 16-bit floats are computed in float32."""
+    type, numbers = _as_floats(t, arguments)
     working = FLOAT32 if type.size == 2 else type
     note_float64(t, working)
     result = c_function(t.ir, name, *(materialise(t, x, working) for x in numbers))
@@ -65,6 +73,8 @@ def _ufunc(t: Tracer, ufunc: np.ufunc, *arguments: Value) -> Value:
 
 
 def _register(function: Any, arity: int, compute: Callable[..., Value]) -> None:
+    """Registers a builtin that is folded for constants, and is `compute(t, ...)` otherwise."""
+
     def one(t: Tracer, x: Value, /) -> Value:
         return _folded(function, [x]) or compute(t, x)
 
@@ -79,7 +89,7 @@ def _register(function: Any, arity: int, compute: Callable[..., Value]) -> None:
 
 def _through_c(name: str) -> Callable[..., Value]:
     def compute(t: Tracer, *arguments: Value) -> Value:
-        return _c(t, name, *arguments)
+        return _call_c(t, name, *arguments)
 
     return compute
 
@@ -87,11 +97,11 @@ def _through_c(name: str) -> Callable[..., Value]:
 def _through_ufunc(ufunc: np.ufunc, *, complexes: bool = False) -> Callable[..., Value]:
     def compute(t: Tracer, *arguments: Value) -> Value:
         if not complexes:
-            numbers = _floats(t, arguments)[1]
+            numbers = _as_floats(t, arguments)[1]
         elif type_of_number(t, arguments[0]).kind == "c":
             numbers = arguments
         else:
-            type, (real,) = _floats(t, arguments)
+            type, (real,) = _as_floats(t, arguments)
             numbers = [convert(t, real, promote(type, COMPLEX))]
         result = _ufunc(t, ufunc, *numbers)
         return convert(t, result, BOOL) if type_of_number(t, result).kind == "b" else result
@@ -124,7 +134,7 @@ if _fma := getattr(math, "fma", None):
 def _register_rounding(name: str) -> None:
     @builtin(getattr(math, name))
     def rounded(t: Tracer, x: Value, /) -> Value:  # pyright: ignore[reportUnusedFunction]
-        return to_whole(t, x, getattr(np, name), f"__{name}__")
+        return round_to_int(t, x, getattr(np, name), f"__{name}__")
 
 
 for _name in ("floor", "ceil", "trunc"):
@@ -134,10 +144,10 @@ for _name in ("floor", "ceil", "trunc"):
 @builtin(math.log)
 def _log(t: Tracer, x: Value, base: Value | None = None, /) -> Value:
     if base is None:
-        return _folded(math.log, [x]) or _c(t, "log", x)
+        return _folded(math.log, [x]) or _call_c(t, "log", x)
     if folded := _folded(math.log, [x, base]):
         return folded
-    top, bottom = (run_time(t, _log(t, each)) for each in _floats(t, [x, base])[1])
+    top, bottom = (run_time(t, _log(t, each)) for each in _as_floats(t, [x, base])[1])
     return binary(t, OPERATORS[ast.Div], top, bottom)
 
 
@@ -146,8 +156,8 @@ def _hypot(t: Tracer, *coordinates: Value) -> Value:
     if folded := _folded(math.hypot, coordinates):
         return folded
     if len(coordinates) == 1:
-        return _c(t, "fabs", *coordinates)
-    return functools.reduce(lambda a, b: _c(t, "hypot", a, b), _floats(t, coordinates)[1])
+        return _call_c(t, "fabs", *coordinates)
+    return functools.reduce(lambda a, b: _call_c(t, "hypot", a, b), _as_floats(t, coordinates)[1])
 
 
 @builtin(math.dist)
@@ -155,21 +165,23 @@ def _dist(t: Tracer, p: Value, q: Value, /) -> Value:
     a, b = fixed_items(t, p), fixed_items(t, q)
     if len(a) != len(b):
         t.throw(ValueError, "both points must have the same number of dimensions")
-    return _hypot(t, *(binary(t, SUB, *_floats(t, pair)[1]) for pair in zip(a, b, strict=True)))
+    return _hypot(t, *(binary(t, SUB, *_as_floats(t, pair)[1]) for pair in zip(a, b, strict=True)))
 
 
 @builtin(math.ldexp)
 def _ldexp(t: Tracer, x: Value, i: Value, /) -> Value:
-    arguments = [*_floats(t, [x])[1], python_int(t, i, "the exponent")]
+    arguments = [*_as_floats(t, [x])[1], python_int(t, i, "the exponent")]
     if folded := _folded(math.ldexp, arguments):
         return folded
     result = _ufunc(t, np.ldexp, arguments[0], run_time(t, arguments[1], INT.strong))
     return convert(t, result, type_of_number(t, arguments[0]))
 
 
-def _in_two(function: Callable[[Any], Any]) -> Callable[..., Value]:
+def _returning_pair(function: Callable[[Any], Any]) -> Callable[..., Value]:
+    """Returns the implementation of `frexp` or `modf`, from its function in the library."""
+
     def compute(t: Tracer, x: Value) -> Value:
-        type, (number,) = _floats(t, [x])
+        type, (number,) = _as_floats(t, [x])
         parts = call_library(t, function, run_time(t, number, type.strong))
         assert isinstance(parts, Tuple)
         return parts.map(lambda p: convert(t, p, type) if type_of_number(t, p).kind == "f" else p)
@@ -177,28 +189,30 @@ def _in_two(function: Callable[[Any], Any]) -> Callable[..., Value]:
     return compute
 
 
-_register(math.frexp, 1, _in_two(reals.split_exponent))
-_register(math.modf, 1, _in_two(reals.split_whole))
+_register(math.frexp, 1, _returning_pair(reals.split_exponent))
+_register(math.modf, 1, _returning_pair(reals.split_whole))
 
 
-def _of_integer(function: Callable[[int], int]) -> Callable[..., Value]:
+def _on_run_time_int(function: Callable[[int], int]) -> Callable[..., Value]:
+    """Returns an implementation that calls a library function on a run-time Python int."""
+
     def compute(t: Tracer, n: Value) -> Value:
         return call_library(t, function, run_time(t, python_int(t, n, "the argument")))
 
     return compute
 
 
-_register(math.isqrt, 1, _of_integer(reals.integer_root))
+_register(math.isqrt, 1, _on_run_time_int(reals.integer_root))
 
 
 @builtin(math.factorial)
 def _factorial(t: Tracer, n: Value, /) -> Value:
     n = python_int(t, n, "the argument")
     small = isinstance(n, Constant) and n.value <= 1000
-    return (small and _folded(math.factorial, [n])) or _of_integer(reals.factorial)(t, n)
+    return (small and _folded(math.factorial, [n])) or _on_run_time_int(reals.factorial)(t, n)
 
 
-def _register_divisor(function: Callable[..., int], of_two: Callable[[int, int], int]) -> None:
+def _register_gcd_or_lcm(function: Callable[..., int], of_two: Callable[[int, int], int]) -> None:
     @builtin(function)
     def combined(t: Tracer, *integers: Value) -> Value:  # pyright: ignore[reportUnusedFunction]
         numbers = [python_int(t, x, f"an argument of `{function.__name__}`") for x in integers]
@@ -213,8 +227,8 @@ def _register_divisor(function: Callable[..., int], of_two: Callable[[int, int],
         return result
 
 
-_register_divisor(math.gcd, reals.python_gcd)
-_register_divisor(math.lcm, reals.python_lcm)
+_register_gcd_or_lcm(math.gcd, reals.python_gcd)
+_register_gcd_or_lcm(math.lcm, reals.python_lcm)
 
 _RELATIVE, _ABSOLUTE = Constant(1e-9), Constant(0.0)
 

@@ -1,4 +1,4 @@
-"""Python's numeric builtins and `operator`, and the attributes of numbers."""
+"""Python's numeric builtins, the `operator` module, and the attributes and methods of numbers."""
 
 import ast
 import functools
@@ -13,7 +13,6 @@ from ...core import limits
 from ...core.types.value_types import BOOL, COMPLEX, FLOAT, INT, UINT64, ScalarType, sized
 from ...dialects.attributes import ir_type
 from ..evaluate.calls import call
-from ..evaluate.choices import as_number
 from ..evaluate.comparisons import compare
 from ..evaluate.folding import at_compile_time, known
 from ..evaluate.functions import call_library
@@ -27,6 +26,7 @@ from ..evaluate.operators import (
     truth,
     unary,
 )
+from ..evaluate.selection import as_number
 from ..library import primitives, reals
 from ..numeric.arithmetic import apply_ufunc, can_fold
 from ..numeric.conversions import complex_parts, convert, make_complex, materialise, type_of_number
@@ -36,7 +36,7 @@ from ..objects.structs import method
 from ..registry import attribute, builtin
 from ..tracer import Tracer
 from ..values import NONE, Constant, Intrinsic, Partial, Scalar, Tuple, Value, known_int
-from .arrays import element_named
+from .arrays import resolve_element_type
 
 _ZERO = Constant(0)
 
@@ -78,7 +78,7 @@ def _bool(t: Tracer, x: Value = _ZERO, /) -> Value:
 
 
 def to_python_number(t: Tracer, x: Value, type: ScalarType) -> Value:
-    """`int(x)`, `float(x)` or `complex(x)`."""
+    """Evaluates `int(x)`, `float(x)` or `complex(x)`, as `type` says."""
     if bound := method(t, x, f"__{type.name}__"):
         x = call(t, bound, [])
     if isinstance(x, Constant) and isinstance(x.value, str):
@@ -138,8 +138,11 @@ def _divmod(t: Tracer, a: Value, b: Value, /) -> Value:
     return Tuple(tuple(binary(t, OPERATORS[kind], a, b) for kind in (ast.FloorDiv, ast.Mod)))
 
 
-def to_whole(t: Tracer, x: Value, rounding: np.ufunc, special: str) -> Value:
-    """`round`, `math.floor` and their kin, which give a Python int."""
+def round_to_int(t: Tracer, x: Value, rounding: np.ufunc, special: str) -> Value:
+    """Implements `round(x)`, `math.floor`, `math.ceil` and `math.trunc`, which return Python ints.
+
+    `special` names the method that a struct may define instead, such as `__floor__`.
+    """
     if bound := method(t, x, special):
         return call(t, bound, [])
     x = as_number(t, x)
@@ -156,7 +159,7 @@ def to_whole(t: Tracer, x: Value, rounding: np.ufunc, special: str) -> Value:
 @builtin(round)
 def _round(t: Tracer, number: Value, ndigits: Value = NONE) -> Value:
     if ndigits.key == NONE.key:
-        return to_whole(t, number, np.rint, "__round__")
+        return round_to_int(t, number, np.rint, "__round__")
     if can_fold([number, ndigits]):
         if (places := known_int(ndigits)) is not None:
             # Python would compute `10 ** -places`. No constant has so many digits.
@@ -169,6 +172,7 @@ def _round(t: Tracer, number: Value, ndigits: Value = NONE) -> Value:
 
 
 def round_to_digits(t: Tracer, number: Value, digits: Value) -> Value:
+    """Rounds to a compile-time number of decimal digits, as `np.round` does."""
     places = known(t, digits, "the number of digits")
     type = type_of_number(t, number)
     if type.kind == "f" and isinstance(places, int):
@@ -178,7 +182,8 @@ def round_to_digits(t: Tracer, number: Value, digits: Value) -> Value:
     refuse_operands(t, "round()", [number, digits])
 
 
-def _part(position: int, t: Tracer, x: Value) -> Value:
+def _real_or_imag(position: int, t: Tracer, x: Value) -> Value:
+    """Returns `x.real` if `position` is 0, and `x.imag` if it is 1."""
     type = type_of_number(t, x)
     if isinstance(x, Constant):
         return Constant(x.value.imag if position else x.value.real)
@@ -187,8 +192,8 @@ def _part(position: int, t: Tracer, x: Value) -> Value:
     return convert(t, _ZERO if position else x, INT if type is BOOL else type)
 
 
-attribute("number", "real")(functools.partial(_part, 0))
-attribute("number", "imag")(functools.partial(_part, 1))
+attribute("number", "real")(functools.partial(_real_or_imag, 0))
+attribute("number", "imag")(functools.partial(_real_or_imag, 1))
 
 
 @attribute("number", "dtype")
@@ -197,6 +202,7 @@ def _dtype(t: Tracer, x: Value) -> Value:
 
 
 def _numpy_type(t: Tracer, x: Value, name: str) -> ScalarType:
+    """Returns the type of `x`, which must be a NumPy number to have the attribute `name`."""
     type = type_of_number(t, x)
     if type.python:
         help = "call a NumPy type on it, as in `np.float32(x)`"
@@ -205,6 +211,7 @@ def _numpy_type(t: Tracer, x: Value, name: str) -> ScalarType:
 
 
 def _number_method(handler: Callable[..., Value]) -> None:
+    """Registers `handler` as a method of numbers, under its own name without the underscore."""
     intrinsic = Intrinsic(handler.__name__.lstrip("_"), handler)
 
     @attribute("number", intrinsic.name)
@@ -212,8 +219,9 @@ def _number_method(handler: Callable[..., Value]) -> None:
         return Partial((intrinsic, x))
 
 
-def scalar_named(t: Tracer, dtype: Value) -> ScalarType:
-    element = element_named(t, dtype)
+def resolve_scalar_type(t: Tracer, dtype: Value) -> ScalarType:
+    """Returns the number type that a `dtype` argument names."""
+    element = resolve_element_type(t, dtype)
     if not isinstance(element, ScalarType):
         t.fail("E0307", "a number cannot become a record", "name a type such as `np.float32`")
     return element
@@ -222,7 +230,7 @@ def scalar_named(t: Tracer, dtype: Value) -> ScalarType:
 @_number_method
 def _astype(t: Tracer, x: Value, dtype: Value) -> Value:
     _numpy_type(t, x, "astype")
-    return convert(t, x, scalar_named(t, dtype))
+    return convert(t, x, resolve_scalar_type(t, dtype))
 
 
 @_number_method
@@ -231,7 +239,8 @@ def _view(t: Tracer, x: Value, dtype: Value) -> Value:
 
 
 def view_as(t: Tracer, x: Value, source: ScalarType, dtype: Value) -> Value:
-    to = scalar_named(t, dtype)
+    """Reinterprets the bits of `x`, whose type is `source`, as another type of the same size."""
+    to = resolve_scalar_type(t, dtype)
     if source.size != to.size or {source.kind, to.kind} & {"b", "c"}:
         help = "both must be integer or float types of one size"
         t.fail("E0303", f"the bits of a `{source}` cannot be viewed as `{to}`", help)
@@ -256,6 +265,7 @@ def _is_integer(t: Tracer, x: Value) -> Value:
 
 
 def _magnitude(t: Tracer, x: Value, name: str) -> Scalar:
+    """Returns `abs(x)` as a uint64, for the integer method `name`."""
     type = type_of_number(t, x)
     if type.kind in "fc":
         refuse_operands(t, f"{name}()", [x])

@@ -10,17 +10,17 @@ import numpy as np
 
 from ...core.types.value_types import BFLOAT16, INT32, ScalarType, scalar_of_dtype, sized
 from ..evaluate.calls import call
-from ..evaluate.choices import as_number, as_numpy_operand, either
 from ..evaluate.folding import at_compile_time
 from ..evaluate.functions import call_library
 from ..evaluate.operators import refuse_operands, truth
+from ..evaluate.selection import as_number, as_numpy_operand, select
 from ..library import reals
 from ..numeric.arithmetic import apply_ufunc, can_fold
 from ..numeric.conversions import convert, run_time, type_of_number
 from ..numeric.promotion import promote
 from ..numeric.ufuncs import IMPLEMENTATIONS
 from ..objects.attributes import get_attribute
-from ..objects.class_queries import note_dtype
+from ..objects.class_queries import watch_dtype
 from ..objects.structs import method
 from ..registry import builtin, once_imported
 from ..tracer import Tracer
@@ -78,6 +78,11 @@ def _divmod(t: Tracer, x1: Value, x2: Value, /) -> Value:
 
 
 def _register_split(ufunc: np.ufunc, function: Any, second: ScalarType | None) -> None:
+    """Registers `np.modf` or `np.frexp` in terms of `function`, its counterpart in `math`.
+
+    `second` is the type of the second result, if that differs from the first's.
+    """
+
     @builtin(ufunc)
     def split(t: Tracer, x: Value, /) -> Value:  # pyright: ignore[reportUnusedFunction]
         if (own := type_of_number(t, x).strong).kind == "c":
@@ -95,7 +100,7 @@ _register_split(np.frexp, math.frexp, INT32)
 @builtin(np.where)
 def _where(t: Tracer, condition: Value, x: Value, y: Value, /) -> Value:
     type = promote(type_of_number(t, x), type_of_number(t, y)).strong
-    return either(t, truth(t, condition), convert(t, x, type), convert(t, y, type))
+    return select(t, truth(t, condition), convert(t, x, type), convert(t, y, type))
 
 
 @builtin(np.clip)
@@ -129,16 +134,23 @@ def _register_attribute(function: Any) -> None:
 
 
 def _is_bfloat16(spec: Any) -> bool:
-    """Without ml_dtypes it can only be named by a string, which NumPy understands after this."""
+    """Whether `spec` names bfloat16.
+
+    Until ml_dtypes is imported, only the string can. Reading `BFLOAT16.dtype` imports it, after
+    which NumPy understands that string.
+    """
     is_name = isinstance(spec, str) and spec == BFLOAT16.name
     return (is_name or "ml_dtypes" in sys.modules) and spec == BFLOAT16.dtype
 
 
-def _any_finfo() -> Callable[..., Any]:
+def _ml_dtypes_finfo() -> Callable[..., Any]:
+    """Returns the `finfo` of ml_dtypes, which knows bfloat16 as well as NumPy's floats."""
     return importlib.import_module("ml_dtypes").finfo
 
 
-def _register_pure(function: Callable[..., Any]) -> None:
+def _register_type_query(function: Callable[..., Any]) -> None:
+    """Registers a function such as `np.finfo`, which depends only on types and so is folded."""
+
     @builtin(function)
     def fold(t: Tracer, /, *arguments: Value, **keywords: Value) -> Value:  # pyright: ignore[reportUnusedFunction]
         types = [number_type(x) for x in arguments]
@@ -147,18 +159,22 @@ def _register_pure(function: Callable[..., Any]) -> None:
             convert(t, _ZERO, type) if type else x for x, type in zip(arguments, types, strict=True)
         ]
         named = [x.value for x in (*given, *keywords.values()) if isinstance(x, Constant)]
-        pure = _any_finfo() if any(map(_is_bfloat16, named)) and function is np.finfo else function
-        note_dtype(t.program.host, named)
+        pure = (
+            _ml_dtypes_finfo()
+            if any(map(_is_bfloat16, named)) and function is np.finfo
+            else function
+        )
+        watch_dtype(t.program.host, named)
         return at_compile_time(t, pure, given, keywords)
 
 
 for _function in (np.real, np.imag):
     _register_attribute(_function)
 for _function in (np.iinfo, np.finfo, np.result_type, np.issubdtype, np.can_cast):
-    _register_pure(_function)
+    _register_type_query(_function)
 
 
-@once_imported("ml_dtypes")  # which takes longer to import than most kernels take to compile
+@once_imported("ml_dtypes")  # importing it takes longer than most kernels take to compile
 def _register_bfloat16() -> None:
     _register_type(BFLOAT16.dtype.type, BFLOAT16)
-    _register_pure(_any_finfo())
+    _register_type_query(_ml_dtypes_finfo())

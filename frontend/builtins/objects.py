@@ -11,8 +11,8 @@ from ..evaluate.calls import call
 from ..evaluate.folding import at_compile_time, known
 from ..evaluate.functions import is_foreign
 from ..objects.attributes import find_attribute, get_attribute
-from ..objects.class_queries import defines, note_subclass
-from ..objects.structs import replaced
+from ..objects.class_queries import defines, watch_subclass
+from ..objects.structs import replace_fields
 from ..objects.text import concatenate, formatted, message, separated
 from ..registry import builtin
 from ..source.syntax_tree import parameters_of
@@ -20,8 +20,8 @@ from ..tracer import Tracer
 from ..values import (
     NONE,
     Constant,
+    EnumMember,
     Function,
-    Member,
     Partial,
     Struct,
     Super,
@@ -60,7 +60,7 @@ def _isinstance(t: Tracer, value: Value, classes: Value, /) -> Value:
 def _issubclass(t: Tracer, cls: Value, classes: Value, /) -> Value:
     answer = at_compile_time(t, issubclass, [cls, classes])
     if isinstance(asked := to_python(cls), type):
-        note_subclass(t.program.host, asked, to_python(classes))
+        watch_subclass(t.program.host, asked, to_python(classes))
     return answer
 
 
@@ -69,7 +69,7 @@ def _callable(t: Tracer, value: Value, /) -> Value:
     return Constant(defines(t.program.host, value.python_type, "__call__"))
 
 
-def _name(t: Tracer, name: Value) -> str:
+def _attribute_name(t: Tracer, name: Value) -> str:
     text = known(t, name, "an attribute's name")
     if not isinstance(text, str):
         t.fail("E0302", f"an attribute's name must be a string, not `{name}`", "quote it")
@@ -77,6 +77,7 @@ def _name(t: Tracer, name: Value) -> str:
 
 
 def _class_has(t: Tracer, value: Value, name: str) -> bool:
+    """Whether the class of `value` defines `name`. Fails if a user's `__getattr__` could answer."""
     host, cls = t.program.host, value.python_type
     if defines(host, cls, name):
         return True
@@ -90,7 +91,7 @@ def _class_has(t: Tracer, value: Value, name: str) -> bool:
 @builtin(getattr)
 def _getattr(t: Tracer, value: Value, name: Value, default: Value | None = None, /) -> Value:
     t.require_usable(value)
-    text = _name(t, name)
+    text = _attribute_name(t, name)
     if default is None:
         return get_attribute(t, value, text)
     if found := find_attribute(t, value, text):
@@ -102,8 +103,10 @@ def _getattr(t: Tracer, value: Value, name: Value, default: Value | None = None,
 @builtin(hasattr)
 def _hasattr(t: Tracer, value: Value, name: Value, /) -> Value:
     t.require_usable(value)
-    text = _name(t, name)
-    has_own = isinstance(value, Struct | Constant | Member | Function) and not number_type(value)
+    text = _attribute_name(t, name)
+    has_own = isinstance(value, Struct | Constant | EnumMember | Function) and not number_type(
+        value
+    )
     if has_own and find_attribute(t, value, text):
         return Constant(True)
     return Constant(_class_has(t, value, text))
@@ -119,7 +122,7 @@ def _partial(t: Tracer, function: Value, /, *arguments: Value, **keywords: Value
     return Partial((function, *arguments, *keywords.values()), tuple(keywords))
 
 
-def _dataclass(t: Tracer, value: Value, name: str) -> Struct:
+def _require_dataclass(t: Tracer, value: Value, name: str) -> Struct:
     cls: Any = value.python_type
     if not (isinstance(value, Struct) and dataclasses.is_dataclass(cls)):
         help = "a named tuple has `_replace`, and is a tuple already"
@@ -129,7 +132,7 @@ def _dataclass(t: Tracer, value: Value, name: str) -> Struct:
 
 @builtin(dataclasses.replace)
 def _replace(t: Tracer, instance: Value, /, **changes: Value) -> Value:
-    return replaced(t, _dataclass(t, instance, "replace"), changes, call)
+    return replace_fields(t, _require_dataclass(t, instance, "replace"), changes, call)
 
 
 @builtin(dataclasses.astuple)
@@ -139,7 +142,7 @@ def _astuple(t: Tracer, instance: Value, /) -> Value:
             return Tuple(value.items).map(flat)
         return value.map(flat) if isinstance(value, Struct | Tuple) else value
 
-    return flat(_dataclass(t, instance, "astuple"))
+    return flat(_require_dataclass(t, instance, "astuple"))
 
 
 @builtin(str)

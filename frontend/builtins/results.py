@@ -1,4 +1,7 @@
-"""What `fp.map` and its kin need beyond the language: a function's result type, and conversions."""
+"""The private builtins of `fp.map`, `fp.reduce` and `fp.scan`.
+
+They find the result type of a user's function, and convert a value to an array's element type.
+"""
 
 import numpy as np
 from xdsl.ir import Block
@@ -9,7 +12,7 @@ from ...dialects.attributes import text_of
 from ...dialects.call_graph import ops_in
 from ...dialects.ops.messages import RaiseOp
 from ..evaluate.calls import call
-from ..evaluate.choices import as_number
+from ..evaluate.selection import as_number
 from ..library import primitives
 from ..numeric.conversions import run_time, type_of_number
 from ..objects.elements import field_names, fields_of_value, record_fields
@@ -17,14 +20,15 @@ from ..objects.indexing import row
 from ..registry import builtin
 from ..tracer import Tracer
 from ..values import NONE, Array, Record, Struct, Tuple, Value, number_type
-from .arrays import element_named
+from .arrays import resolve_element_type
 
 _STORABLE = "return a number, a dataclass or a named tuple of numbers, or a tuple of those"
 
 
 @builtin(primitives.note_result)
 def _note_result(t: Tracer, function: Value, *arguments: Value) -> Value:
-    with t.inside(block := Block()):  # which never runs
+    """Records the result type of `function(*arguments)`, without emitting the call."""
+    with t.inside(block := Block()):  # this block is discarded
         t.program.result = _type_of(t, call(t, function, arguments), "the result")
         return NONE
     endless = (s.op for s in t.program.specialisations.values() if s.result is None)
@@ -36,6 +40,7 @@ def _note_result(t: Tracer, function: Value, *arguments: Value) -> Value:
 
 
 def _type_of(t: Tracer, value: Value, path: str) -> ResultType:
+    """Returns the type of an array element that can hold `value`. `path` names it in errors."""
     if number := number_type(as_number(t, value)):
         return number
     cls, names = None, None
@@ -60,10 +65,11 @@ def _type_of(t: Tracer, value: Value, path: str) -> ResultType:
 
 @builtin(primitives.as_element)
 def _as_element(t: Tracer, value: Value, dtype: Value) -> Value:
-    return _converted(t, value, element_named(t, dtype))
+    return _converted(t, value, resolve_element_type(t, dtype))
 
 
 def _converted(t: Tracer, value: Value, element: ElementType) -> Value:
+    """Converts `value` to a run-time number of type `element`, or to a struct of such numbers."""
     if isinstance(element, ScalarType):
         number = as_number(t, value)
         type_of_number(t, number, "a value that is combined")

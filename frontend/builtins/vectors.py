@@ -1,4 +1,4 @@
-"""Wide and asynchronous accesses, and an array's `view` as another type."""
+"""Vector loads and stores, asynchronous copies, and `array.view(dtype)`."""
 
 import ast
 from dataclasses import replace
@@ -17,12 +17,13 @@ from ..objects.indexing import element_positions, python_int
 from ..registry import attribute, builtin
 from ..tracer import Tracer
 from ..values import NONE, Array, Constant, Intrinsic, Partial, Scalar, Tuple, Value, tuple_items
-from .arrays import element_named
+from .arrays import resolve_element_type
 
 _ZERO, _ONE = Constant(0), Constant(1)
 
 
-def _array(t: Tracer, value: Value) -> Array:
+def _vector_array(t: Tracer, value: Value) -> Array:
+    """Returns `value`, which must be an array of integers or floats with at least one axis."""
     element = value.type.element if isinstance(value, Array) else None
     if not (
         isinstance(value, Array)
@@ -36,6 +37,7 @@ def _array(t: Tracer, value: Value) -> Array:
 
 
 def _require_adjacent(t: Tracer, array: Array, name: str) -> None:
+    """Emits a check that the last axis has unit stride, unless the array's type says so."""
     last, size = array.type.ndim - 1, array.type.element.size
     if array.type.unit_axis != last:
         adjacent = t.ir.compare("eq", stride(t, array, last), size)
@@ -44,6 +46,7 @@ def _require_adjacent(t: Tracer, array: Array, name: str) -> None:
 
 
 def _require_aligned(t: Tracer, array: Array, size: int, name: str) -> None:
+    """Emits a check that the array's address is a multiple of `size`, a power of two."""
     excess = t.ir.apply(
         arith.AndIOp, t.ir.value(vectors.AddressOp(array.ir)), t.ir.constant(size - 1)
     )
@@ -54,8 +57,11 @@ def _require_aligned(t: Tracer, array: Array, size: int, name: str) -> None:
     t.check(t.ir.compare("eq", excess, 0), ValueError, message, excess, help=help)
 
 
-def _first(t: Tracer, array: Array, index: Value, count: int, argument: int = 0) -> Array:
-    """The view of the first of `count` neighbours, once they are known to be there and aligned."""
+def _first_element(t: Tracer, array: Array, index: Value, count: int, argument: int = 0) -> Array:
+    """Returns a 0-d view of the first of `count` adjacent elements, after checking the access.
+
+    `argument` is the array's position in the call, whose source text names it in errors.
+    """
     size, last = count * array.type.element.size, array.type.ndim - 1
     if size not in VECTOR_BYTES:
         help = f"take {16 // array.type.element.size} at a time, for 16"
@@ -77,14 +83,14 @@ def _first(t: Tracer, array: Array, index: Value, count: int, argument: int = 0)
     return first
 
 
-def _count(t: Tracer, count: Value) -> int:
+def _known_count(t: Tracer, count: Value) -> int:
     return known(t, python_int(t, count, "a count"), "the count")
 
 
 @builtin(memory.load_vector)
 def _load_vector(t: Tracer, a: Value, i: Value, count: Value) -> Value:
-    array, number = _array(t, a), _count(t, count)
-    op = t.ir.add(vectors.LoadVectorOp(_first(t, array, i, number).ir, number))
+    array, number = _vector_array(t, a), _known_count(t, count)
+    op = t.ir.add(vectors.LoadVectorOp(_first_element(t, array, i, number).ir, number))
     element = array.type.element
     assert isinstance(element, ScalarType)
     return Tuple(tuple(Scalar(element, result) for result in op.results))
@@ -92,7 +98,7 @@ def _load_vector(t: Tracer, a: Value, i: Value, count: Value) -> Value:
 
 @builtin(memory.store_vector)
 def _store_vector(t: Tracer, a: Value, i: Value, values: Value) -> Value:
-    array, items = _array(t, a), tuple_items(values)
+    array, items = _vector_array(t, a), tuple_items(values)
     require_writable(t, array)
     if items is None:
         t.fail(
@@ -102,7 +108,7 @@ def _store_vector(t: Tracer, a: Value, i: Value, values: Value) -> Value:
             about=[values],
         )
     numbers = [stored_number(t, array, item) for item in items]
-    t.ir.add(vectors.StoreVectorOp(_first(t, array, i, len(items)).ir, numbers))
+    t.ir.add(vectors.StoreVectorOp(_first_element(t, array, i, len(items)).ir, numbers))
     return NONE
 
 
@@ -110,7 +116,7 @@ def _store_vector(t: Tracer, a: Value, i: Value, values: Value) -> Value:
 def _copy_async(
     t: Tracer, target: Value, i: Value, source: Value, j: Value, count: Value = _ONE
 ) -> Value:
-    to, given, number = _array(t, target), _array(t, source), _count(t, count)
+    to, given, number = _vector_array(t, target), _vector_array(t, source), _known_count(t, count)
     if (to.type.space, given.type.space, to.type.element) != (
         Space.SHARED,
         Space.GLOBAL,
@@ -118,7 +124,7 @@ def _copy_async(
     ):
         help = "the target is a shared array, and the source an argument of the same dtype"
         t.fail("E0303", f"a `{given}` cannot be copied asynchronously to a `{to}`", help)
-    ends = _first(t, to, i, number).ir, _first(t, given, j, number, argument=2).ir
+    ends = _first_element(t, to, i, number).ir, _first_element(t, given, j, number, argument=2).ir
     t.ir.add(vectors.CopyAsyncOp(*ends, number * to.type.element.size))
     return NONE
 
@@ -131,7 +137,7 @@ def _commit_copies(t: Tracer) -> Value:
 
 @builtin(memory.wait_copies)
 def _wait_copies(t: Tracer, pending: Value = _ZERO) -> Value:
-    if not 0 <= (groups := _count(t, pending)) < 64:
+    if not 0 <= (groups := _known_count(t, pending)) < 64:
         t.fail("E0302", f"`pending` cannot be {groups}", "give a number from 0 to 63")
     if not groups:
         _commit_copies(t)
@@ -140,7 +146,8 @@ def _wait_copies(t: Tracer, pending: Value = _ZERO) -> Value:
 
 
 def _view_as(t: Tracer, array: Array, dtype: Value) -> Value:
-    element, before, ir = element_named(t, dtype), array.type.element.size, t.ir
+    """Implements `array.view(dtype)`. Only a 1-d array can change the size of its elements."""
+    element, before, ir = resolve_element_type(t, dtype), array.type.element.size, t.ir
     if element.size == before:
         return reinterpret(t, array, field_type(array.type, element))
     if array.type.ndim != 1 or not element.size:

@@ -1,4 +1,4 @@
-"""Calls anything callable."""
+"""Dispatches a call on the kind of its callee, and explains why a callee cannot be compiled."""
 
 import ast
 import enum
@@ -20,11 +20,11 @@ from ..tracer import Tracer
 from ..values import (
     Closure,
     Constant,
+    ExceptionValue,
     Function,
     Intrinsic,
     Opaque,
     Partial,
-    Raisable,
     Struct,
     Value,
     number_type,
@@ -34,11 +34,12 @@ from .folding import known as known  # noqa: PLC0414
 from .functions import bind, call_function, is_foreign
 from .user_builtins import call_user_builtin, is_user_builtin
 
-AN_AXIS = "take its `.x`, `.y` or `.z`"
+AXIS_HELP = "take its `.x`, `.y` or `.z`"
+"""The help for using a coordinate such as `fp.thread_idx` as if it were a number."""
 
 
 def intrinsic_of(callee: Value) -> Intrinsic | None:
-    """The compiler's own implementation of `callee`, if it has one."""
+    """Returns the compiler's own implementation of `callee`, if it has one."""
     if isinstance(callee, Constant):
         return builtin_for(callee.value)
     return callee if isinstance(callee, Intrinsic) else None
@@ -46,12 +47,14 @@ def intrinsic_of(callee: Value) -> Intrinsic | None:
 
 @functools.lru_cache(maxsize=1024)
 def _signature(handler: Callable[..., Value]) -> inspect.Signature:
+    """Returns the signature that calls of a builtin must match: the handler's, less the tracer."""
     return inspect.Signature(list(inspect.signature(handler).parameters.values())[1:])
 
 
 def call(
     t: Tracer, callee: Value, arguments: Sequence[Value], keywords: Mapping[str, Value] = {}
 ) -> Value:
+    """Evaluates `callee(*arguments, **keywords)`."""
     if isinstance(callee, Partial):
         function, *given = callee.items
         split = len(given) - len(callee.keywords)
@@ -79,22 +82,27 @@ def call(
                 t.fail(
                     "E0302", "an exception takes no keywords in a kernel", "pass them by position"
                 )
-            return Raisable(tuple(arguments), cls)
+            return ExceptionValue(tuple(arguments), cls)
         if issubclass(cls, enum.Enum):
             return at_compile_time(t, cls, arguments, keywords)
+    _refuse_callee(t, callee, found)
+
+
+def _refuse_callee(t: Tracer, callee: Value, found: Any) -> typing.NoReturn:
+    """Reports a callee that cannot be compiled. `found` is its object, if it is a constant."""
     name = t.text(t.node.func) if isinstance(t.node, ast.Call) else str(callee)
-    if is_ours(t.owner.function) and is_callable(callee):  # the user passed it, and gave no name
+    if is_ours(t.owner.function) and is_callable(callee):  # our source text would not name it
         given = callee.function if isinstance(callee, Function) else found
         name = callee.path if isinstance(callee, Opaque) else getattr(given, "__name__", name)
     if not is_callable(callee):
         message = f"`{name}` is a `{callee}`, which cannot be called"
-        t.fail("E0301", message, _instead_of_calling(callee), about=[callee])
+        t.fail("E0301", message, _help_for_non_callable(callee), about=[callee])
     help = "call it on the host and pass the result, or write it as a plain Python function"
     if name.rpartition(".")[2] in ("zeros", "ones", "empty", "full", "array", "asarray"):
         help = "a kernel makes its arrays with `fp.local` or `fp.shared`; pass larger ones in"
-    elif advice := instead_of(*_home_and_name(callee)):
+    elif advice := instead_of(*_module_and_name(callee)):
         help = advice
-    elif cls and cls.__module__ not in ("builtins", "numpy"):
+    elif isinstance(found, type) and found.__module__ not in ("builtins", "numpy"):
         help = "make the class a dataclass or a named tuple"
     elif callee.python_type.__module__.startswith(("fencepost", "functools", "numba")):
         help = "call the plain function: a helper needs no decorator, not even `@fp.kernel`"
@@ -102,23 +110,24 @@ def call(
     t.fail("E0301", f"`{name}` cannot be compiled for the device", help, notes=[note])
 
 
-def _instead_of_calling(callee: Value) -> str:
+def _help_for_non_callable(callee: Value) -> str:
     if isinstance(callee, Constant) and callee.value is grid:
         return instead_of(OURS, "grid") or ""
     if callee.python_type is Dim3:
-        return AN_AXIS
+        return AXIS_HELP
     if number_type(callee):
         return "leave out the parentheses, or write `*` to multiply"
     return "index an array with square brackets"
 
 
-def _home_and_name(callee: Value) -> tuple[str, str]:
+def _module_and_name(callee: Value) -> tuple[str, str]:
     if isinstance(callee, Opaque):
-        home, _, name = callee.path.rpartition(".")
-        return home, name
+        module, _, name = callee.path.rpartition(".")
+        return module, name
     found = callee.function if isinstance(callee, Function) else getattr(callee, "value", None)
     return getattr(found, "__module__", None) or "", getattr(found, "__name__", "")
 
 
 def is_callable(value: Value) -> bool:
+    """Whether Python could call the value, even if a kernel cannot."""
     return any("__call__" in vars(base) for base in value.python_type.__mro__)

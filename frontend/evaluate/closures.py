@@ -1,4 +1,7 @@
-"""Seals closures with the variables that they read. See `Closure`."""
+"""Closure conversion: seals a nested function with the variables that it captures.
+
+`Closure` in `values.py` explains open and sealed closures.
+"""
 
 from collections.abc import Callable, Iterator, Set
 from dataclasses import replace
@@ -10,6 +13,7 @@ from ..values import Closure, Group, Unusable, Value
 
 
 def unassigned(name: str) -> Unusable:
+    """Returns the value of a local variable that has not been assigned."""
     return Unusable(
         "E0202",
         f"`{name}` may be unassigned",
@@ -22,6 +26,7 @@ def default_count(closure: Closure) -> int:
 
 
 def _open_closures(value: Value) -> Iterator[Closure]:
+    """Yields the open closures in `value`, except those that a sealed closure holds."""
     if isinstance(value, Closure) and value.names is not None:
         return
     if isinstance(value, Closure):
@@ -32,6 +37,7 @@ def _open_closures(value: Value) -> Iterator[Closure]:
 
 
 def sealed_closures(value: Value) -> Iterator[Closure]:
+    """Yields the sealed closures in `value`, at any depth."""
     if isinstance(value, Closure) and value.names is not None:
         yield value
     if isinstance(value, Group):
@@ -42,13 +48,14 @@ def sealed_closures(value: Value) -> Iterator[Closure]:
 def _seal(
     value: Value, lookup: Callable[[str], Value | None], home: Definition | None, ended: Set[str]
 ) -> Value:
+    """Seals each open closure in `value` with the variables that `lookup` finds."""
     if not isinstance(value, Group) or next(_open_closures(value), None) is None:
         return value
     value = value.map(lambda item: _seal(item, lookup, home, ended))
     if not isinstance(value, Closure):
         return value
-    # Sibling functions stay open inside the seal, which holds their variables too. That is how
-    # nested functions can be recursive.
+    # A captured sibling function stays open, and this closure stores the sibling's variables too.
+    # That keeps the value finite when nested functions are recursive.
     captured: dict[str, Value] = {}
     names = list(value.definition.free)
     for name in names:
@@ -62,13 +69,18 @@ def _seal(
 
 
 def seal(t: Tracer, value: Value, *, final: bool = False, ended: Set[str] = frozenset()) -> Value:
-    """Gives the closures that `t` made its current variables. If `final`, those never change."""
+    """Returns `value` with the current variables of `t` stored in each closure that `t` defined.
+
+    A closure that `t` sealed earlier is sealed again, since the variables may have changed. With
+    `final`, as when the function returns, that never happens afterwards. The variables in `ended`
+    have gone out of scope, and keep the values that they have here.
+    """
     current: dict[str, Value] = {}
 
     def lookup(name: str) -> Value | None:
         if binding := t.variables.get(name):
             if name not in current:
-                current[name] = binding.value  # what a closure in it finds if it reads `name`
+                current[name] = binding.value  # for a closure in it that captures `name`
                 current[name] = refresh(binding.value)
             return current[name]
         return unassigned(name) if name in t.definition.locals else t.outer.get(name)
@@ -76,41 +88,45 @@ def seal(t: Tracer, value: Value, *, final: bool = False, ended: Set[str] = froz
     home = None if final else t.definition
 
     def refresh(value: Value) -> Value:
+        """Seals again the closures in `value` that this activation sealed before."""
         if not isinstance(value, Group) or next(sealed_closures(value), None) is None:
             return value
         ours = isinstance(value, Closure) and value.home is t.definition
         if ours and isinstance(value, Closure) and value.definition not in t.inherited:
             defaults = tuple(map(refresh, value.items[: default_count(value)]))
-            held, over = _held(value), value.ended
+            stored, finished = _stored_variables(value), value.ended
             return _seal(
                 replace(value, items=defaults, names=None),
-                lambda name: held[name] if name in over else lookup(name),
+                lambda name: stored[name] if name in finished else lookup(name),
                 home,
-                over | ended,
+                finished | ended,
             )
         return value.map(refresh)
 
     return _seal(refresh(value), lookup, home, ended)
 
 
-def end_variables(t: Tracer, value: Value, names: Set[str]) -> Value:
-    """Gives closures the last values of a comprehension's variables. Others may still change."""
+def seal_comprehension_variables(t: Tracer, value: Value, names: Set[str]) -> Value:
+    """Seals the closures in `value` with the last values of a comprehension's variables, `names`.
+
+    The other variables that those closures capture may still change.
+    """
     sealed = seal(t, value, ended=names)
-    # In recursion, `seal` could not tell these from those of the calling activation.
+    # In recursion, `seal` cannot tell these closures from the caller's, so seal them as final.
     if any(c.home is t.definition and c.definition in t.inherited for c in sealed_closures(sealed)):
         return seal(t, value, final=True)
     return sealed
 
 
-def _held(closure: Closure) -> dict[str, Value]:
+def _stored_variables(closure: Closure) -> dict[str, Value]:
     return dict(zip(closure.names or (), closure.items[default_count(closure) :], strict=True))
 
 
 def captured_variables(closure: Closure) -> dict[str, Value]:
-    """What the body of a sealed closure sees of the function that made it."""
-    held = _held(closure)
+    """Returns the enclosing functions' variables, as the body of a sealed closure sees them."""
+    stored = _stored_variables(closure)
     return {
-        name: _seal(held[name], held.get, closure.home, closure.ended)
+        name: _seal(stored[name], stored.get, closure.home, closure.ended)
         for name in closure.definition.free
-        if name in held
+        if name in stored
     }

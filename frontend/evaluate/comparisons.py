@@ -1,4 +1,4 @@
-"""Comparisons."""
+"""Python's comparison operators and `is`, on values of any kind."""
 
 import enum
 import sys
@@ -14,9 +14,9 @@ from ..tracer import Tracer
 from ..values import (
     Closure,
     Constant,
+    EnumMember,
     Function,
     List,
-    Member,
     Scalar,
     Struct,
     Tuple,
@@ -27,7 +27,6 @@ from ..values import (
     to_python,
     tuple_items,
 )
-from .choices import by_member, is_member
 from .joins import branch
 from .operators import (
     EQ,
@@ -44,6 +43,7 @@ from .operators import (
     refuse_operands,
     truth,
 )
+from .selection import is_enum_member, map_member
 from .unification import coerce, placeholder
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -51,6 +51,7 @@ _COMPARED_AS_DATA = (str, bytes, tuple, complex)
 
 
 def compare(t: Tracer, op: Operator, left: Value, right: Value) -> Value:
+    """Evaluates `==`, `!=`, `<`, `<=`, `>` or `>=`, trying each meaning in Python's order."""
     for a, b in ((left, right), (right, left)):
         if a.python_type is Dim3 and (number_type(b) or tuple_items(b) is not None):
             refuse_operands(t, op.symbol, [left, right])  # Python would never find them equal
@@ -59,19 +60,21 @@ def compare(t: Tracer, op: Operator, left: Value, right: Value) -> Value:
     names = f"__{op.name}__", f"__{_MIRRORED[op.name]}__"
     if result := (
         call_enum_overload(t, left, right, *names)
-        or _compare_members(t, op, left, right)
+        or _compare_enum_members(t, op, left, right)
         or apply_to_numbers(t, op, [left, right])
         or call_overload(t, left, right, *names)
     ):
         return result
-    if op is NE:  # a tuple's `__ne__` does not ask a subclass's `__eq__`
+    if op is NE:  # `not ==`, except that a tuple's `__ne__` ignores a subclass's `__eq__`
         items = tuple_items(left) is not None and _compared_fields(t, op, left, right)
-        return negate(t, _compare_in_order(t, EQ, *items) if items else compare(t, EQ, left, right))
+        return negate(
+            t, _compare_lexicographically(t, EQ, *items) if items else compare(t, EQ, left, right)
+        )
     if fields := _compared_fields(t, op, left, right):
         is_chain = op is EQ and sys.version_info >= (3, 13) and tuple_items(left) is None
-        return _all_equal(t, *fields) if is_chain else _compare_in_order(t, op, *fields)
+        return _all_equal(t, *fields) if is_chain else _compare_lexicographically(t, op, *fields)
     refuse_exchange_result(t, left, right)
-    comparable = Constant | Scalar | Member | Tuple | Struct | Function | Closure
+    comparable = Constant | Scalar | EnumMember | Tuple | Struct | Function | Closure
     if op is EQ and isinstance(left, comparable) and isinstance(right, comparable):
         if left.python_type is not right.python_type:
             return FALSE
@@ -80,26 +83,32 @@ def compare(t: Tracer, op: Operator, left: Value, right: Value) -> Value:
     refuse_operands(t, op.symbol, [left, right])
 
 
-def _compare_members(t: Tracer, op: Operator, left: Value, right: Value) -> Value | None:
-    """A member of an enum of strings or of tuples compares as one of those."""
-    if op is EQ and is_member(left) and left.python_type is right.python_type:
+def _compare_enum_members(t: Tracer, op: Operator, left: Value, right: Value) -> Value | None:
+    """Compares enum members, or returns None if no rule for enums applies.
+
+    Members of one enum are equal if they are identical. A member that is also a string, bytes, a
+    tuple or a complex number compares as that.
+    """
+    if op is EQ and is_enum_member(left) and left.python_type is right.python_type:
         return identical(t, left, right)
-    if isinstance(left, Member) and issubclass(left.cls, _COMPARED_AS_DATA):
-        return by_member(t, left, lambda each: compare(t, op, Constant(each), right), "the result")
-    if isinstance(right, Member) and issubclass(right.cls, _COMPARED_AS_DATA):
-        return by_member(t, right, lambda each: compare(t, op, left, Constant(each)), "the result")
+    if isinstance(left, EnumMember) and issubclass(left.cls, _COMPARED_AS_DATA):
+        return map_member(t, left, lambda each: compare(t, op, Constant(each), right), "the result")
+    if isinstance(right, EnumMember) and issubclass(right.cls, _COMPARED_AS_DATA):
+        return map_member(t, right, lambda each: compare(t, op, left, Constant(each)), "the result")
     a, b = _as_tuple(left), _as_tuple(right)
     return None if a is left and b is right else compare(t, op, a, b)
 
 
 def _as_tuple(value: Value) -> Value:
-    is_tuple = is_member(value) and issubclass(value.python_type, tuple)
+    """Converts an enum member that is a tuple to a plain one. Returns other values unchanged."""
+    is_tuple = is_enum_member(value) and issubclass(value.python_type, tuple)
     return from_python(tuple(to_python(value))) if is_tuple else value
 
 
 def _compared_fields(
     t: Tracer, op: Operator, left: Value, right: Value
 ) -> tuple[Sequence[Value], Sequence[Value]] | None:
+    """Returns the items that two sequences or two dataclasses compare by, or None for others."""
     a, b = tuple_items(left), tuple_items(right)
     if a is not None and b is not None:
         return (a, b) if isinstance(left, List) == isinstance(right, List) else None
@@ -113,7 +122,7 @@ def _compared_fields(
 
 
 def _all_equal(t: Tracer, a: Sequence[Value], b: Sequence[Value]) -> Value:
-    """As a dataclass compares from Python 3.13 on: with `and`, which keeps a NumPy bool."""
+    """Compares fields as a dataclass does from Python 3.13 on: by `and`, so NumPy bools stay."""
     result: Value = TRUE
     for x, y in zip(a, b, strict=True):
         result = branch(
@@ -125,8 +134,10 @@ def _all_equal(t: Tracer, a: Sequence[Value], b: Sequence[Value]) -> Value:
     return result
 
 
-def _compare_in_order(t: Tracer, op: Operator, a: Sequence[Value], b: Sequence[Value]) -> Value:
-    """As tuples compare: the first pair that differs decides, or else the lengths do."""
+def _compare_lexicographically(
+    t: Tracer, op: Operator, a: Sequence[Value], b: Sequence[Value]
+) -> Value:
+    """Compares as tuples do: the first pair that differs decides, or else the lengths do."""
     if op is EQ and len(a) != len(b):
         return FALSE
     result: Value = Constant(op.function(len(a), len(b)))
@@ -142,7 +153,7 @@ def _compare_in_order(t: Tracer, op: Operator, a: Sequence[Value], b: Sequence[V
 
 
 def identical(t: Tracer, left: Value, right: Value) -> Constant | Scalar:
-    """`left is right`."""
+    """Evaluates `left is right`."""
     cls = left.python_type
     for a, b in ((left, right), (right, left)):
         if issubclass(a.python_type, enum.IntFlag) and isinstance(b, Scalar) and b.type is INT:
@@ -159,7 +170,7 @@ def identical(t: Tracer, left: Value, right: Value) -> Constant | Scalar:
     if issubclass(cls, enum.Enum):
         if any(isinstance(v, Constant) and v.value not in members_of(cls) for v in (left, right)):
             return FALSE
-        template = Member((placeholder(INT),), cls)
+        template = EnumMember((placeholder(INT),), cls)
         (a,), (b,) = coerce(t, left, template), coerce(t, right, template)
         return Scalar(BOOL, t.ir.compare("eq", a, b))
     if cls is bool:

@@ -1,4 +1,4 @@
-"""Constant folding."""
+"""Constant folding: runs pure functions on the host, within limits on the size of the result."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence, Sized
@@ -13,7 +13,10 @@ from ..values import NotKnownError, Value, from_python, to_python
 
 
 def known(t: Tracer, value: Value, what: str) -> Any:
-    """The Python object for a value that has to be known at compile time."""
+    """Returns the Python object for a value that must be known at compile time.
+
+    `what` names the value in the error if it is not.
+    """
     try:
         return to_python(value)
     except NotKnownError:
@@ -32,7 +35,11 @@ def at_compile_time(
     arguments: Sequence[Value],
     keywords: Mapping[str, Value] = {},
 ) -> Value:
-    """Runs a pure host function now. Its arithmetic errors are raised when a thread gets here."""
+    """Runs a pure host function on compile-time arguments, and returns its result.
+
+    An `ArithmeticError`, `ValueError` or `IndexError` is raised at run time instead, by any thread
+    that reaches the call. An error about types or names is a compile error.
+    """
     what = f"the arguments of `{getattr(function, '__name__', function)}`"
     given = [known(t, value, what) for value in arguments]
     named = {name: known(t, value, what) for name, value in keywords.items()}
@@ -45,11 +52,11 @@ def at_compile_time(
         t.fail("E0303", str(error), "Python would raise the same error here")
     size = result.bit_length() if type(result) is int else len(result) if type(result) is str else 0
     if size > limits.CONSTANT_SIZE:
-        too_large(t)
+        refuse_large_constant(t)
     return from_python(result)
 
 
-def too_large(t: Tracer) -> NoReturn:
+def refuse_large_constant(t: Tracer) -> NoReturn:
     t.fail(
         "E0105",
         f"this constant has more than {limits.CONSTANT_SIZE} bits or characters",
@@ -58,7 +65,7 @@ def too_large(t: Tracer) -> NoReturn:
 
 
 def require_short_text(t: Tracer, method: str, text: str, arguments: Sequence[Value]) -> None:
-    """Refuses a method or an operator of a string before Python spends gigabytes on its result."""
+    """Refuses a string method or `%` whose result would be huge, before Python computes it."""
     given = [known(t, argument, f"the arguments of `{method}`") for argument in arguments]
     parts = [x for each in given for x in (each if isinstance(each, tuple | list) else [each])]  # pyright: ignore
     numbers = [abs(int(x)) for x in parts if isinstance(x, int | np.integer)]  # pyright: ignore
@@ -76,4 +83,4 @@ def require_short_text(t: Tracer, method: str, text: str, arguments: Sequence[Va
         sizes += [int(digits[:12]) for digits in re.findall(r"[1-9][0-9]*", fields)]
         sizes += numbers if "*" in fields or "{" in fields else []
     if max(sizes) > limits.CONSTANT_SIZE:
-        too_large(t)
+        refuse_large_constant(t)

@@ -1,4 +1,9 @@
-"""Where paths meet: gives each variable one type, and passes its value along every path."""
+"""Merges the paths that meet at a join.
+
+Each live variable that differs between the paths is unified to one type. Every path passes its
+value as operands of its terminator, and the results of the enclosing op become the variable's new
+SSA values.
+"""
 
 from __future__ import annotations
 
@@ -18,16 +23,20 @@ from .unification import MismatchError, coerce, ir_types, unify
 
 @dataclass
 class Merge:
-    """The variables that differ between paths, each as a template, or None if it is dead."""
+    """The variables that differ between the paths of a join.
+
+    `changed` maps each to its unified template, or to None if it is dead after the join.
+    """
 
     changed: dict[str, Binding | None]
 
     @property
     def types(self) -> list[Attribute]:
+        """The IR types of the SSA values that each path passes."""
         return [type for b in self.changed.values() if b for type in ir_types(b.value)]
 
     def values(self, t: Tracer, variables: Mapping[str, Binding]) -> list[SSAValue]:
-        """What one path hands over."""
+        """Returns the SSA values that a path with these variables passes, in the merged types."""
         values: list[SSAValue] = []
         for name, template in self.changed.items():
             if template and not isinstance(template.value, Unusable):
@@ -38,14 +47,14 @@ class Merge:
     def close(
         self, t: Tracer, edges: Iterable[Edge], terminator: Callable[[list[SSAValue]], Operation]
     ) -> None:
-        """Ends each path."""
+        """Ends each edge's block with a `terminator` that passes the edge's values."""
         for edge in edges:
             with t.inside(edge.block), t.at(edge.node):
                 values = self.values(t, edge.variables)
                 t.ir.add(terminator(values))
 
     def enter(self, t: Tracer, values: Iterable[SSAValue]) -> Value:
-        """Goes on with the merged variables, and returns the paths' result."""
+        """Binds the merged variables to the SSA `values`, and returns the paths' result."""
         fresh = iter(values)
         for name, template in self.changed.items():
             if template is None:
@@ -60,7 +69,10 @@ class Merge:
 
 
 def merge_variable(t: Tracer, name: str, bindings: Sequence[Binding | None]) -> Binding:
-    """The template for one variable. A fault in it is reported only if the variable is read."""
+    """Unifies one variable's bindings, one for each path, with None where it is unassigned.
+
+    If that fails, the result holds an `Unusable`, which is an error only if the variable is read.
+    """
     present = [binding for binding in bindings if binding]
     for binding in present:
         if isinstance(binding.value, Unusable):
@@ -84,13 +96,15 @@ def merge_variable(t: Tracer, name: str, bindings: Sequence[Binding | None]) -> 
 
 
 def report(t: Tracer, fault: Unusable) -> NoReturn:
-    """Reports the reading of an unusable variable."""
+    """Reports the error of reading an unusable variable."""
     if fault is INVALID:
         t.abandon()
     t.fail(fault.code, fault.message, fault.help, labels=fault.labels, label="used here")
 
 
 def _merge_edges(t: Tracer, join: Join) -> Merge:
+    """Unifies each live variable that some path has changed since the join was created."""
+
     def differs(name: str) -> bool:
         before = join.before.get(name)
         return any(edge.variables.get(name) is not before for edge in join.edges)
@@ -110,6 +124,11 @@ def finish_join(
     terminator: Callable[[list[SSAValue]], Operation],
     build: Callable[[list[Attribute]], Operation],
 ) -> Value:
+    """Terminates the join's paths, emits the op that contains them, and returns their result.
+
+    `build` makes that op from its result types. Evaluation continues after it, with the merged
+    variables.
+    """
     merge = _merge_edges(t, join)
     merge.close(t, join.edges, terminator)
     op = t.ir.add(build(merge.types))
@@ -130,7 +149,11 @@ def branch(
     live: Set[str] | None = None,
     nodes: tuple[ast.AST | None, ast.AST | None] = (None, None),
 ) -> Value:
-    """Evaluates one of two alternatives. A compile-time condition compiles only its live side."""
+    """Evaluates both alternatives into a `kernel.if`, and returns their merged result.
+
+    For a compile-time condition, only the side that is taken is evaluated. `live` is as for `Join`,
+    and `nodes` are where errors about each side's result point.
+    """
     if isinstance(condition, Constant):
         return (then() if condition.value else otherwise()) or NONE
     join = Join(t, live)
@@ -141,10 +164,13 @@ def branch(
     return finish_join(t, join, YieldOp, lambda types: IfOp(condition.ir, *blocks, types))
 
 
-def escapable(
+def labelled_block(
     t: Tracer, label: str, body: Callable[[Join], Value | None], live: Set[str] | None = None
 ) -> Value:
-    """Evaluates `body`, from anywhere in which a path may jump to its end."""
+    """Evaluates `body` into a `kernel.block`, and returns the merged result of its paths.
+
+    `body` receives the join at the block's end, to which it may jump from any depth.
+    """
     join = Join(t, live)
     block = Block()
     t.joins.append(join)
@@ -154,7 +180,7 @@ def escapable(
     finally:
         t.joins.pop()
     if len(join.edges) == 1 and join.edges[0].block is block and block.first_op is None:
-        t.variables = dict(join.edges[0].variables)  # it all happened at compile time
+        t.variables = dict(join.edges[0].variables)  # nothing was emitted, so no op is needed
         result = t.variables.pop(RESULT, None)
         return result.value if result else NONE
     name = t.program.unique(label)

@@ -1,4 +1,8 @@
-"""Python's operators, on any values."""
+"""Python's unary and binary operators and truth tests, on values of any kind.
+
+Operators on constants are folded, those on numbers go to `numeric/`, and those on structs call the
+user's special methods. Comparisons are in `comparisons.py`.
+"""
 
 import ast
 import enum
@@ -21,11 +25,11 @@ from ..values import (
     Array,
     Closure,
     Constant,
+    EnumMember,
     Function,
     Intrinsic,
     Keywords,
     List,
-    Member,
     Partial,
     Range,
     Scalar,
@@ -36,16 +40,16 @@ from ..values import (
     number_type,
     tuple_items,
 )
-from .calls import AN_AXIS, call
-from .choices import as_number, as_numpy_operand, by_member, is_member
-from .folding import at_compile_time, require_short_text, too_large
+from .calls import AXIS_HELP, call
+from .folding import at_compile_time, refuse_large_constant, require_short_text
 from .functions import call_library
+from .selection import as_number, as_numpy_operand, is_enum_member, map_member
 
 TRUE, FALSE = Constant(True), Constant(False)
 
 
 class Operator(NamedTuple):
-    """One operator: how it is written, computed on the host, and computed on numbers."""
+    """An operator's symbol, its function for constants, and its ufunc for run-time numbers."""
 
     symbol: str
     function: Callable[..., Any]
@@ -53,6 +57,7 @@ class Operator(NamedTuple):
 
     @property
     def name(self) -> str:
+        """The stem of its special methods' names, such as `add` for `__add__`."""
         return self.function.__name__.strip("_")
 
 
@@ -90,12 +95,13 @@ EQ, NE, LT, GT = OPERATORS[ast.Eq], OPERATORS[ast.NotEq], OPERATORS[ast.Lt], OPE
 
 
 def refuse_operands(t: Tracer, symbol: str, operands: Sequence[Value]) -> NoReturn:
+    """Reports that an operator or a function does not apply to the types of `operands`."""
     types = " and ".join(f"`{operand}`" for operand in operands)
     structs = [operand for operand in operands if isinstance(operand, Struct)]
     if any(isinstance(operand, Array) for operand in operands):
         help = "a kernel computes on single elements: index the array, or loop over it"
     elif any(operand.python_type is Dim3 for operand in operands):
-        help = AN_AXIS
+        help = AXIS_HELP
     elif operands[0].python_type is str:
         help = "build text with an f-string"
     elif structs:
@@ -108,6 +114,7 @@ def refuse_operands(t: Tracer, symbol: str, operands: Sequence[Value]) -> NoRetu
 
 
 def refuse_exchange_result(t: Tracer, *values: Value) -> None:
+    """Fails if the pair that `compare_exchange` returns is used as a number or a bool."""
     if any(value.python_type is CompareExchangeResult for value in values):
         t.fail(
             "E0406",
@@ -117,6 +124,7 @@ def refuse_exchange_result(t: Tracer, *values: Value) -> None:
 
 
 def apply_to_numbers(t: Tracer, op: Operator, operands: Sequence[Value]) -> Value | None:
+    """Applies `op` to numbers or numeric enum members. Returns None if it does not apply."""
     numbers = [as_number(t, operand) for operand in operands]
     types = [number_type(number) for number in numbers]
     if not all(types) or op.ufunc is None:
@@ -129,17 +137,18 @@ def apply_to_numbers(t: Tracer, op: Operator, operands: Sequence[Value]) -> Valu
 
 
 def fold_operator(t: Tracer, op: Operator, operands: Sequence[Value]) -> Value:
+    """Applies `op` to constants on the host, unless the result would be too large."""
     values: list[Any] = [x.value for x in operands if isinstance(x, Constant)]
-    # Refused before Python spends minutes on it.
+    # A huge result is refused before Python spends minutes on computing it.
     if [type(x) for x in values] == [int, int] and op.name in ("pow", "lshift"):
         base, count = values
         bits = count * (abs(base).bit_length() - 1) if op.name == "pow" else count * bool(base)
         if count > 0 and bits > limits.CONSTANT_SIZE:
-            too_large(t)
+            refuse_large_constant(t)
     if op is MUL and str in map(type, values):
         counts = [known_int(operand) or 0 for operand in operands]
         if max(counts) > limits.CONSTANT_SIZE:
-            too_large(t)
+            refuse_large_constant(t)
     if op.name == "mod" and isinstance(values[0], str):
         require_short_text(t, "%", values[0], operands[1:])
     return at_compile_time(t, op.function, operands)
@@ -148,6 +157,10 @@ def fold_operator(t: Tracer, op: Operator, operands: Sequence[Value]) -> Value:
 def call_overload(
     t: Tracer, left: Value, right: Value, forward: str, backward: str
 ) -> Value | None:
+    """Calls the special method `forward` of `left` or `backward` of `right`, in Python's order.
+
+    Returns None if each is missing or returns `NotImplemented`.
+    """
     attempts = [(left, forward, right), (right, backward, left)]
     a, b = left.python_type, right.python_type
     if a is not b and issubclass(b, a) and getattr(b, backward, 0) is not getattr(a, backward, 0):
@@ -163,9 +176,9 @@ def call_overload(
 def call_enum_overload(
     t: Tracer, left: Value, right: Value, forward: str, backward: str
 ) -> Value | None:
-    """An enum's own operator, where Python would try it before that of a number."""
-    is_subclass = is_member(right) and issubclass(right.python_type, left.python_type)
-    if (is_member(left) and operator_method(t, left, forward)) or (
+    """Calls an enum's own operator method, where Python would try it before a number's."""
+    is_subclass = is_enum_member(right) and issubclass(right.python_type, left.python_type)
+    if (is_enum_member(left) and operator_method(t, left, forward)) or (
         is_subclass and operator_method(t, right, backward)
     ):
         return call_overload(t, left, right, forward, backward)
@@ -173,17 +186,21 @@ def call_enum_overload(
 
 
 def unary(t: Tracer, op: Operator, operand: Value) -> Value:
+    """Evaluates a unary operator other than `not`."""
     if bound := method(t, operand, f"__{op.name}__"):
         return call(t, bound, [])
     if isinstance(operand, Constant) and can_fold([operand]):
         return fold_operator(t, op, [operand])
-    if isinstance(operand, Member) and issubclass(operand.cls, enum.IntFlag):  # `~` keeps its mask
+    if isinstance(operand, EnumMember) and issubclass(
+        operand.cls, enum.IntFlag
+    ):  # `~` flips only its flags
         what = f"`{op.symbol}` of a `{operand}`"
-        return by_member(t, operand, lambda each: Constant(int(op.function(each))), what)
+        return map_member(t, operand, lambda each: Constant(int(op.function(each))), what)
     return apply_to_numbers(t, op, [operand]) or refuse_operands(t, op.symbol, [operand])
 
 
 def binary(t: Tracer, op: Operator, left: Value, right: Value, *, in_place: bool = False) -> Value:
+    """Evaluates a binary operator other than a comparison. `in_place` is for forms like `+=`."""
     if can_fold([left, right]):
         return fold_operator(t, op, [left, right])
     names = f"__{op.name}__", f"__r{op.name}__"
@@ -210,15 +227,15 @@ def binary(t: Tracer, op: Operator, left: Value, right: Value, *, in_place: bool
 
 
 def truth(t: Tracer, value: Value) -> Constant | Scalar:
-    """`bool(value)`."""
+    """Returns `bool(value)`."""
     if isinstance(value, Scalar):
         return convert(t, value, BOOL)
     if value.python_type is Dim3:
-        t.fail("E0303", f"a `{value}` is neither true nor false", AN_AXIS, about=[value])
+        t.fail("E0303", f"a `{value}` is neither true nor false", AXIS_HELP, about=[value])
     if isinstance(value, Constant):
         return Constant(bool(value.value))
-    if isinstance(value, Member):
-        return truth(t, by_member(t, value, lambda each: Constant(bool(each)), "the truth"))
+    if isinstance(value, EnumMember):
+        return truth(t, map_member(t, value, lambda each: Constant(bool(each)), "the truth"))
     refuse_exchange_result(t, value)
     if bound := method(t, value, "__bool__") or method(t, value, "__len__"):
         return truth(t, call(t, bound, []))
@@ -237,7 +254,7 @@ def truth(t: Tracer, value: Value) -> Constant | Scalar:
 
 
 def negate(t: Tracer, value: Value) -> Constant | Scalar:
-    """`not value`."""
+    """Returns `not value`."""
     condition = truth(t, value)
     if isinstance(condition, Constant):
         return Constant(not condition.value)

@@ -1,4 +1,7 @@
-"""Finds the one type that values from several paths share, and converts each to it."""
+"""Unification: finds one type for the values from several paths, and converts each to it.
+
+The type is given as a template, a value whose SSA values are ignored (see `values.py`).
+"""
 
 import enum
 from collections.abc import Sequence
@@ -16,8 +19,8 @@ from ..tracer import Tracer
 from ..values import (
     Array,
     Constant,
+    EnumMember,
     Group,
-    Member,
     Range,
     Scalar,
     Value,
@@ -27,11 +30,11 @@ from ..values import (
 )
 
 _UNUSED: SSAValue = Block(arg_types=[ir_type(INT)]).args[0]
-"""A *template* is a value whose SSA values mean nothing; this stands in where it has none."""
+"""The dummy SSA value of a `placeholder`. It never appears in the IR."""
 
 
 class MismatchError(Exception):
-    """Two of the values, by position, have no type in common."""
+    """The values at the positions `first` and `second` have no type in common."""
 
     def __init__(self, first: int, second: int, help: str) -> None:
         self.first = first
@@ -40,12 +43,15 @@ class MismatchError(Exception):
 
 
 def placeholder(type: ScalarType) -> Scalar:
-    """The template of a run-time number."""
+    """Returns the template of a run-time number."""
     return Scalar(type, _UNUSED)
 
 
 def generalised(value: Value) -> Value:
-    """The template of `value` with its numbers known only at run time."""
+    """Returns the template of `value` in which each constant number is a run-time number.
+
+    The bounds of a `static_range` stay constants.
+    """
     if isinstance(value, Constant) and (type := number_type(value)):
         return placeholder(type)
     if isinstance(value, Group) and not (isinstance(value, Range) and value.static):
@@ -54,11 +60,15 @@ def generalised(value: Value) -> Value:
 
 
 def ir_types(template: Value) -> list[Attribute]:
+    """Returns the IR type of each run-time part of `template`."""
     return [ir_type(leaf.type) for leaf in leaves(template)]
 
 
 def unify(values: Sequence[Value]) -> Value:
-    """A template that can hold each of `values`."""
+    """Returns a template that can hold each of `values`, or raises `MismatchError`.
+
+    A constant that is the same in all of them stays a constant.
+    """
     first = values[0]
     other = next((i for i, value in enumerate(values) if value.key != first.key), None)
     if other is None:
@@ -66,8 +76,8 @@ def unify(values: Sequence[Value]) -> Value:
     if number_type(first):
         return _unify_numbers(values)
     if issubclass(cls := first.python_type, enum.Enum):
-        _require(values, [value.python_type is cls and _is_named(value) for value in values])
-        return Member((placeholder(INT),), cls)
+        _require_alike(values, [value.python_type is cls and _is_named(value) for value in values])
+        return EnumMember((placeholder(INT),), cls)
     if isinstance(first, Array):
         type = first.type
         for i, value in enumerate(values):
@@ -77,25 +87,28 @@ def unify(values: Sequence[Value]) -> Value:
                 raise MismatchError(0, i, help)
         return replace(first, type=type)
     if isinstance(first, Group):
-        _require(values, [isinstance(value, Group) and value.tag == first.tag for value in values])
+        _require_alike(
+            values, [isinstance(value, Group) and value.tag == first.tag for value in values]
+        )
         columns = zip(*(value.items for value in values if isinstance(value, Group)), strict=True)
         return replace(first, items=tuple([unify(column) for column in columns]))
-    raise MismatchError(0, other, _advice(first, values[other]))
+    raise MismatchError(0, other, _mismatch_help(first, values[other]))
 
 
 def _is_named(member: Value) -> bool:
+    """Whether an enum member has a name of its own, unlike an arbitrary combination of flags."""
     if isinstance(member, Constant):
         return any(member.value is named for named in members_of(type(member.value)))  # pyright: ignore[reportUnknownArgumentType]
     return True
 
 
-def _require(values: Sequence[Value], alike: Sequence[bool]) -> None:
+def _require_alike(values: Sequence[Value], alike: Sequence[bool]) -> None:
     if not all(alike):
         other = alike.index(False) or 1
-        raise MismatchError(0, other, _advice(values[0], values[other]))
+        raise MismatchError(0, other, _mismatch_help(values[0], values[other]))
 
 
-def _advice(first: Value, second: Value) -> str:
+def _mismatch_help(first: Value, second: Value) -> str:
     if any(isinstance(v, Constant) and v.value is None for v in (first, second)):
         return "a kernel has no optional values: use a placeholder such as -1 or NaN, or a flag"
     if first.python_type is second.python_type and not isinstance(first, Group):
@@ -104,7 +117,7 @@ def _advice(first: Value, second: Value) -> str:
 
 
 def _unify_numbers(values: Sequence[Value]) -> Value:
-    _require(values, [number_type(value) is not None for value in values])
+    _require_alike(values, [number_type(value) is not None for value in values])
     types = [type for value in values if (type := number_type(value))]
     distinct = list(dict.fromkeys(types))
     common = common_type(distinct)
@@ -123,7 +136,7 @@ def _unify_numbers(values: Sequence[Value]) -> Value:
 
 
 def coerce(t: Tracer, value: Value, template: Value) -> list[SSAValue]:
-    """The run-time parts of `value`, in the types that `template` gives them."""
+    """Converts `value` to the type of `template`, and returns the SSA values of its leaves."""
     if isinstance(template, Scalar):
         note_merge(t, value, template.type)
         return [materialise(t, value, template.type)]
@@ -132,7 +145,7 @@ def coerce(t: Tracer, value: Value, template: Value) -> list[SSAValue]:
         if value.type == template.type:
             return [value.ir]
         return [t.ir.value(FieldOp(value.ir, 0, template.type))]
-    if isinstance(template, Member) and isinstance(value, Constant):
+    if isinstance(template, EnumMember) and isinstance(value, Constant):
         return [t.ir.constant(members_of(template.cls).index(value.value))]
     if isinstance(template, Group):
         assert isinstance(value, Group)

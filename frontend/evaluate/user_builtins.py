@@ -1,4 +1,4 @@
-"""Calls a function that `fencepost.dialects.emits` made a builtin."""
+"""Calls a user's builtin: a function that `fencepost.dialects.emits` has tied to an op."""
 
 import inspect
 import typing
@@ -29,6 +29,12 @@ def is_user_builtin(callee: Function) -> bool:
 def call_user_builtin(
     t: Tracer, callee: Function, arguments: Sequence[Value], keywords: Mapping[str, Value]
 ) -> Value:
+    """Emits the builtin's op, as the function's annotations direct.
+
+    An argument annotated `fp.Const` becomes an attribute, and any other becomes an operand.
+    Arguments that share a `TypeVar` are promoted to one type. The return annotation gives the
+    result types.
+    """
     function, host = callee.function, t.program.host
     name, op = function.__name__, getattr(function, EMITS)
     DEFINED.setdefault(op.name, op)  # a class from a pickle gets its name only after it is made
@@ -84,6 +90,7 @@ def _fail(t: Tracer, message: str) -> NoReturn:
 
 
 def _number_type(hint: Any, variables: Mapping[Any, ScalarType]) -> ScalarType | None:
+    """Returns the number type that an annotation names, if any. `variables` binds `TypeVar`s."""
     if isinstance(hint, typing.TypeVar):
         return variables.get(hint)
     if isinstance(hint, type) and issubclass(hint, np.generic):
@@ -102,6 +109,7 @@ def _operand(t: Tracer, value: Value, to: ScalarType | None, key: str) -> list[S
 
 
 def _attribute(t: Tracer, value: Value, what: str) -> Attribute:
+    """Converts a compile-time number or string to an IR attribute."""
     found = value.value if isinstance(value, Constant) else None
     if isinstance(found, bool | np.bool_):
         return BoolAttr.from_bool(bool(found))  # pyright: ignore[reportUnknownArgumentType]

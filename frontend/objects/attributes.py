@@ -1,4 +1,4 @@
-"""`value.name`."""
+"""Attribute lookup, `value.name`, for each kind of value."""
 
 import ast
 import enum
@@ -21,17 +21,17 @@ from ...dialects.ops.warps import LaneOp
 from ...language import warp
 from ...language.threads import Dim3
 from ..evaluate.calls import call
-from ..evaluate.choices import choose, member_value
 from ..evaluate.folding import at_compile_time, require_short_text
+from ..evaluate.selection import member_value, select_by_position
 from ..registry import ATTRIBUTES, builtin_for
 from ..tracer import Tracer
 from ..values import (
     Array,
     Constant,
+    EnumMember,
     Function,
     Intrinsic,
     List,
-    Member,
     Partial,
     Range,
     Record,
@@ -50,15 +50,16 @@ from .class_queries import defines
 from .elements import field_names, record_fields
 from .host import Numbers, is_frozen
 from .indexing import get_item
-from .structs import Getter, class_member, method, replaced
+from .structs import Getter, class_member, method, replace_fields
 
 _BOUNDS = ("start", "stop", "step")
 
 
 def get_attribute(t: Tracer, base: Value, name: str) -> Value:
+    """Returns `base.name`, or reports that there is no such attribute."""
     if found := find_attribute(t, base, name):
         return found
-    known = _names(base)
+    known = _attribute_names(base)
     spelled = isinstance(base, Constant) and isinstance(t.node, ast.Attribute)
     shown = t.text(cast(ast.Attribute, t.node).value) if spelled else base
     help = f"it has {listing(known, 'and')}" if 0 < len(known) <= 12 else "check the spelling"
@@ -70,24 +71,29 @@ def get_attribute(t: Tracer, base: Value, name: str) -> Value:
     t.fail(
         "E0206",
         f"`{shown}` has no attribute `{name}`{' in a kernel' * in_python}",
-        instead_of(_home(base), name) or (not in_python and suggestion(name, known)) or help,
+        instead_of(_owner_for_help(base), name)
+        or (not in_python and suggestion(name, known))
+        or help,
         about=[base],
     )
 
 
-def _home(value: Value) -> str:
+def _owner_for_help(value: Value) -> str:
+    """Returns the name under which `instead_of` lists advice about attributes of `value`."""
     if isinstance(value, Constant):
         is_module = isinstance(value.value, types.ModuleType)
         return str(getattr(value.value, "__name__" if is_module else "__module__", ""))
     return "array in a kernel" if isinstance(value, Array) else ""
 
 
-def _kind(value: Value) -> str:
+def _registry_kind(value: Value) -> str:
+    """Returns the kind under which `@attribute` registers handlers for `value`, or `""`."""
     return "array" if isinstance(value, Array) else "number" if number_type(value) else ""
 
 
-def _names(value: Value) -> list[str]:
-    names = [name for kind, name in ATTRIBUTES if kind == _kind(value)]
+def _attribute_names(value: Value) -> list[str]:
+    """Returns the public attributes of `value`."""
+    names = [name for kind, name in ATTRIBUTES if kind == _registry_kind(value)]
     if isinstance(value, Struct):
         names = list(dict.fromkeys([*value.names, *dir(value.cls)]))
     elif isinstance(value, Record):
@@ -98,53 +104,56 @@ def _names(value: Value) -> list[str]:
 
 
 def find_attribute(t: Tracer, base: Value, name: str) -> Value | None:
-    if handler := ATTRIBUTES.get((_kind(base), name)):
+    """Returns `base.name`, or None if a kernel has no such attribute."""
+    if handler := ATTRIBUTES.get((_registry_kind(base), name)):
         return handler(t, base)
     if isinstance(base, Struct):
-        return _of_struct(t, base, name)
-    if isinstance(base, Record) and name in _names(base):
+        return _struct_attribute(t, base, name)
+    if isinstance(base, Record) and name in _attribute_names(base):
         return get_item(t, base, Constant(name))
     if isinstance(base, Record) and name == "copy":
         return Partial((Intrinsic(name, _copy_of_record), base))
     if isinstance(base, Super):
-        return _of_super(t, base, name)
+        return _super_attribute(t, base, name)
     if isinstance(base, Range | Slice) and name in _BOUNDS:
         return base.items[_BOUNDS.index(name)]
     if issubclass(base.python_type, enum.Enum) and name not in ("name", "value"):
-        return _of_member(t, base, name)
+        return _enum_member_attribute(t, base, name)
     if isinstance(base, Function) and not name.startswith("__"):
         return t.program.host.function_attribute(t.ir, base, name)
-    if isinstance(base, Member) and name == "value":
+    if isinstance(base, EnumMember) and name == "value":
         return member_value(t, base)
     if isinstance(base, Constant):
-        return _of_constant(t, base.value, name)
+        return _constant_attribute(t, base.value, name)
     return None
 
 
-def _of_member(t: Tracer, member: Value, name: str) -> Value | None:
-    """An enum's member may have attributes of its own, which only a property goes before."""
+def _enum_member_attribute(t: Tracer, member: Value, name: str) -> Value | None:
+    """Looks up a data descriptor of the enum, then the member's own attribute, then the class's."""
     cls, host = member.python_type, t.program.host
     if inspect.isdatadescriptor(class_attribute(cls, name)):
-        return _of_instance(t, member, name)
+        return _attribute_from_class(t, member, name)
     members = [member.value] if isinstance(member, Constant) else members_of(cls)
     own = [host.member_attribute(t.ir, each, name) for each in members]
     if not (values := [value for value in own if value]):
-        return _of_instance(t, member, name)
+        return _attribute_from_class(t, member, name)
     if len(values) < len(own):
         message = f"only some members of `{cls.__name__}` have their own `{name}`"
         t.fail("E0206", message, "give it to every member")
-    defines(host, cls, name)  # a property may be added
-    if isinstance(member, Member) and isinstance(position := member.items[0], Scalar):
-        return choose(t, position.ir, values, f"the `{name}` of a `{cls.__name__}`")
+    defines(host, cls, name)  # so that a launch notices if the class gains a property
+    if isinstance(member, EnumMember) and isinstance(position := member.items[0], Scalar):
+        return select_by_position(t, position.ir, values, f"the `{name}` of a `{cls.__name__}`")
     return values[0]
 
 
-def _of_instance(t: Tracer, instance: Value, name: str) -> Value | None:
+def _attribute_from_class(t: Tracer, instance: Value, name: str) -> Value | None:
+    """Looks `name` up in the instance's class, and calls it if it is a property."""
     found = class_member(t, instance.python_type, name, instance)
     return call(t, found, []) if isinstance(found, Getter) else found
 
 
-def _of_struct(t: Tracer, struct: Struct, name: str) -> Value | None:
+def _struct_attribute(t: Tracer, struct: Struct, name: str) -> Value | None:
+    """Looks up a field, another instance attribute, a class attribute, then `__getattr__`."""
     if method(t, struct, "__getattribute__"):
         message = f"`{struct}` has a `__getattribute__`, which a kernel cannot run"
         t.fail("E0301", message, "use properties, or `__getattr__`")
@@ -159,16 +168,16 @@ def _of_struct(t: Tracer, struct: Struct, name: str) -> Value | None:
     if name == "_replace" and issubclass(struct.cls, tuple):
 
         def handler(t: Tracer, /, **changes: Value) -> Value:
-            return replaced(t, struct, changes, call)
+            return replace_fields(t, struct, changes, call)
 
         return Intrinsic(name, handler)
-    if found := _of_instance(t, struct, name):
+    if found := _attribute_from_class(t, struct, name):
         return found
     fallback = method(t, struct, "__getattr__")
     return fallback and call(t, fallback, [Constant(name)])
 
 
-def _of_super(t: Tracer, proxy: Super, name: str) -> Value | None:
+def _super_attribute(t: Tracer, proxy: Super, name: str) -> Value | None:
     (instance,) = proxy.items
     order = instance.python_type.__mro__
     for base in order[order.index(proxy.start) + 1 :]:
@@ -180,7 +189,7 @@ def _of_super(t: Tracer, proxy: Super, name: str) -> Value | None:
 
 
 def _copy_of_record(t: Tracer, record: Value) -> Value:
-    """`record.copy()`: its fields as they are now."""
+    """Implements `record.copy()`, by loading the record's current fields into a struct."""
     if not isinstance(record, Record):
         if isinstance(record, Array):
             t.fail("E0303", "a kernel cannot copy a record that holds an array", "copy its fields")
@@ -189,7 +198,11 @@ def _copy_of_record(t: Tracer, record: Value) -> Value:
     return Struct(tuple(fields), np.void, tuple(field_names(record)))
 
 
-def _of_constant(t: Tracer, owner: Any, name: str) -> Value | None:
+def _constant_attribute(t: Tracer, owner: Any, name: str) -> Value | None:
+    """Looks up an attribute of a compile-time object, such as a module, a class or a string.
+
+    Thread coordinates like `fp.thread_idx.x` are attributes of constants too, and emit ops.
+    """
     host = t.program.host
     if isinstance(owner, Dim3):
         if name not in ("x", "y", "z"):
@@ -225,6 +238,7 @@ def _of_constant(t: Tracer, owner: Any, name: str) -> Value | None:
 
 
 def _call_method(bound: Any, t: Tracer, /, *arguments: Value, **keywords: Value) -> Value:
+    """Folds a call of a method of a constant string or dtype."""
     if bound.__name__ in ("format", "join") and any(leaves(Tuple(arguments))):
         t.fail("E0205", f"`{bound.__name__}` takes no run-time values", "use an f-string")
     if isinstance(bound.__self__, str):

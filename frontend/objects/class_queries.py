@@ -1,4 +1,8 @@
-"""What Python or NumPy answers about a user's class at compile time, noted for each launch."""
+"""Records the host reads behind a compile-time question about a user's class.
+
+Python or NumPy answers such a question, as for `issubclass`, by reading the class out of our sight.
+These functions record what the answer depends on, so that a launch notices if it changes.
+"""
 
 import ast
 import sys
@@ -16,7 +20,7 @@ from .host import Host, is_frozen
 
 
 def _parts(found: Any) -> Iterator[Any]:
-    """The leaves of tuples, lists, unions and generic types."""
+    """Yields the leaves of nested tuples, lists, unions and generic types."""
     if (origin := typing.get_origin(found)) and origin is not found:
         found = origin, *typing.get_args(found)
     if found.__class__ in (tuple, list):
@@ -27,15 +31,18 @@ def _parts(found: Any) -> Iterator[Any]:
 
 
 def defines(host: Host, cls: type, name: str) -> bool:
-    """Whether the class or one of its bases has the attribute."""
+    """Returns whether the class or one of its bases has the attribute, and records the read."""
     found, read = host.class_attribute(cls, name)
     if found is not MISSING:
         host.expect(read, Check.TYPE, type(found))  # pyright: ignore[reportUnknownArgumentType]
     return found is not MISSING
 
 
-def note_subclass(host: Host, cls: type, classes: Any) -> None:
-    """An abstract class or a protocol answers `issubclass` by more than the bases."""
+def watch_subclass(host: Host, cls: type, classes: Any) -> None:
+    """Records `issubclass(cls, c)` for each abstract class or protocol `c` in `classes`.
+
+    Their answer depends on more than the bases of `cls`, so it can change.
+    """
     for other in _parts(classes):
         if isinstance(other, type) and type(other).__subclasscheck__ is not type.__subclasscheck__:
             answer, path = is_subclass(cls, other), f"issubclass({cls.__name__}, {other.__name__})"
@@ -43,17 +50,25 @@ def note_subclass(host: Host, cls: type, classes: Any) -> None:
             host.expect(host.read(start, Step.SUBCLASS, other, path, answer), Check.VALUE, answer)
 
 
-def note_printed(host: Host, found: Any) -> None:
-    """A class prints its module's name, and a module its path."""
+def watch_printed(host: Host, found: Any) -> None:
+    """Records what the text of `found` depends on.
+
+    A class prints its module's name and its own. A module prints its path, which other processes
+    may not share.
+    """
     for part in _parts(found):
         host.portable &= not isinstance(part, types.ModuleType)
         if isinstance(part, type):
             for name in ("__module__", "__qualname__"):
-                _attribute(host, host.locate(part), part, name, f"{part.__name__}.{name}")
+                _watch_attribute(host, host.locate(part), part, name, f"{part.__name__}.{name}")
 
 
-def note_dtype(host: Host, spec: Any) -> None:
-    """A class names a dtype by its `dtype`, or by annotations, which may be evaluated only now."""
+def watch_dtype(host: Host, spec: Any) -> None:
+    """Records what the dtype that `spec` names depends on.
+
+    A class names a dtype by its `dtype` attribute or by its annotations. Annotations that are
+    strings may be evaluated only at this point, so the globals in them count too.
+    """
     pending, seen = [spec], set[type]()
     while pending:
         for cls in _parts(pending.pop()):
@@ -61,26 +76,30 @@ def note_dtype(host: Host, spec: Any) -> None:
                 continue
             seen.add(cls)
             if struct_fields(cls) is None:
-                _attribute(host, host.locate(cls), cls, "dtype", f"{cls.__name__}.dtype")
+                _watch_attribute(host, host.locate(cls), cls, "dtype", f"{cls.__name__}.dtype")
                 continue
             for base in cls.__mro__:
                 hints = [*annotations_of(base).values()]
-                pending += [hints, vars(base).get("__orig_bases__"), *_named_in(host, base, hints)]
+                pending += [
+                    hints,
+                    vars(base).get("__orig_bases__"),
+                    *_resolve_string_annotations(host, base, hints),
+                ]
 
 
-def _named_in(host: Host, cls: type, hints: list[Any]) -> Iterator[Any]:
-    """Reads the globals that the annotations which are strings name."""
+def _resolve_string_annotations(host: Host, cls: type, hints: list[Any]) -> Iterator[Any]:
+    """Yields the objects that the string annotations in `hints` name, and records those reads."""
     module = sys.modules.get(cls.__module__)
 
     def resolve(node: ast.AST) -> tuple[Any, Read | None]:
         if isinstance(node, ast.Name):
             read = host.follow(host.locate(cls), Step.MODULE, None, cls.__module__, module)
-            return _attribute(host, read, module, node.id, node.id)
+            return _watch_attribute(host, read, module, node.id, node.id)
         if isinstance(node, ast.Attribute):
             owner, read = resolve(node.value)
             is_ours = isinstance(owner, types.ModuleType) and is_frozen(owner.__name__)
             if not is_ours and owner is not MISSING:
-                return _attribute(host, read, owner, node.attr, ast.unparse(node))
+                return _watch_attribute(host, read, owner, node.attr, ast.unparse(node))
         return MISSING, None
 
     pending, seen = list(hints), set[str]()
@@ -96,9 +115,10 @@ def _named_in(host: Host, cls: type, hints: list[Any]) -> Iterator[Any]:
                         yield found
 
 
-def _attribute(
+def _watch_attribute(
     host: Host, parent: Read | None, owner: Any, name: str, path: str
 ) -> tuple[Any, Read | None]:
+    """Returns `owner.name` and its read, whose value every launch will check."""
     found = getattr(owner, name, MISSING)
     read = host.follow(parent, Step.ATTRIBUTE, name, path, found)
     host.expect(read, Check.VALUE, found)

@@ -1,4 +1,8 @@
-"""Reads and writes one element of an array, be it a number, a record or a struct."""
+"""Views of arrays, and loads and stores of one element: a number, a record or a struct.
+
+A *position* is an index along one axis that is already known to be non-negative and in range.
+`indexing.py` turns Python's indices into positions.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,18 +15,20 @@ from ...core import limits
 from ...core.messages.diagnostics import count, listing, suggestion
 from ...core.types.value_types import INT, ArrayType, Field, RecordType, ScalarType, dense_strides
 from ...dialects.ops.arrays import ExtentOp, FieldOp, LoadOp, StoreOp, StrideOp, ViewOp, field_type
-from ..evaluate.choices import as_number
+from ..evaluate.selection import as_number
 from ..numeric.conversions import materialise, type_of_number
 from ..tracer import Tracer
 from ..values import Array, Constant, Record, Scalar, Struct, Value, tuple_items
 
 
 def extent(t: Tracer, array: Array, axis: int) -> Constant | Scalar:
+    """Returns `array.shape[axis]`, which is a constant if the array's type has it."""
     known = array.type.shape[axis]
     return Scalar(INT, t.ir.value(ExtentOp(array.ir, axis))) if known is None else Constant(known)
 
 
 def stride(t: Tracer, array: Array, axis: int) -> SSAValue:
+    """Returns the stride of `axis`, in bytes."""
     return t.ir.value(StrideOp(array.ir, axis))
 
 
@@ -33,7 +39,12 @@ def view(
     axes: Sequence[tuple[Value, SSAValue]],
     unit_axis: int | None,
 ) -> Array:
-    """A view that starts at a position along some axes, and has these extents and strides."""
+    """Emits a view of `array`.
+
+    `starts` has an (axis, position) pair for each axis of `array` along which the view is offset.
+    `axes` has the (extent, stride) of each axis of the view, and `unit_axis` is the one whose
+    elements are known to be adjacent.
+    """
     ir = t.ir
     offset = ir.constant(0)
     for i, (axis, position) in enumerate(starts):
@@ -46,11 +57,12 @@ def view(
 
 
 def reinterpret(t: Tracer, array: Array, type: ArrayType, offset: int = 0) -> Array:
+    """Emits a view of the same memory as `type`, with each element moved by `offset` bytes."""
     return Array(type, t.ir.value(FieldOp(array.ir, offset, type)), array.origin)
 
 
 def field_view(t: Tracer, array: Array, field: Field) -> Array:
-    """`array[field.name]`."""
+    """Returns `array[field.name]`. A field with a shape adds its axes at the end."""
     part = reinterpret(t, array, field_type(array.type, field.type, field.offset), field.offset)
     if not field.shape:
         return part
@@ -71,7 +83,7 @@ def find_field(t: Tracer, array: Array, name: str) -> Field:
 
 
 def record_array(record: Record) -> Array:
-    """The 0-d array that a record refers to."""
+    """Returns the 0-d array that a record refers to."""
     array = record.items[0]
     assert isinstance(array, Array)
     return array
@@ -84,13 +96,14 @@ def field_names(record: Record) -> list[str]:
 
 
 def record_fields(t: Tracer, record: Record) -> list[Value]:
+    """Returns the current value of each field of a record."""
     array = record_array(record)
     assert isinstance(array.type.element, RecordType)
     return [field_value(t, array, field) for field in array.type.element.fields]
 
 
 def field_value(t: Tracer, array: Array, field: Field) -> Value:
-    """One field of a 0-d structured array."""
+    """Loads one field of a 0-d structured array. A field with a shape gives a view."""
     part = field_view(t, array, field)
     return part if field.shape else load(t, part, ())
 
@@ -100,7 +113,11 @@ def _element_view(t: Tracer, array: Array, positions: Sequence[SSAValue]) -> Arr
 
 
 def load(t: Tracer, array: Array, positions: Sequence[SSAValue]) -> Value:
-    """The element at positions that are in range."""
+    """Returns the element at `positions`.
+
+    A structured element is copied into a `Struct` if its type has a class. Otherwise it is a
+    `Record`, a reference as in NumPy.
+    """
     element = array.type.element
     if isinstance(element, ScalarType):
         return Scalar(element, t.ir.value(LoadOp(array.ir, positions)))
@@ -122,7 +139,7 @@ def require_writable(t: Tracer, array: Array) -> None:
 
 
 def stored_number(t: Tracer, array: Array, value: Value) -> SSAValue:
-    """`value`, converted for an array of numbers."""
+    """Converts `value` to the element type of an array of numbers."""
     assert isinstance(array.type.element, ScalarType)
     value = as_number(t, value)
     type_of_number(t, value, f"an element of `{array.origin}`")
@@ -130,17 +147,20 @@ def stored_number(t: Tracer, array: Array, value: Value) -> SSAValue:
 
 
 def store(t: Tracer, array: Array, positions: Sequence[SSAValue], value: Value) -> None:
-    """Writes the element at positions that are in range."""
+    """Writes `value` to the element at `positions`."""
     require_writable(t, array)
     writes: list[StoreOp] = []
     # Every field is read and converted before any is written, since they may overlap.
-    _prepare(t, array, positions, value, writes)
+    _collect_stores(t, array, positions, value, writes)
     for write in writes:
         t.ir.add(write)
 
 
 def fields_of_value(t: Tracer, element: RecordType, value: Value, subject: str) -> Sequence[Value]:
-    """What each field gets when `value` is stored to an element of `subject`."""
+    """Splits `value` into one value for each field of `element`.
+
+    `subject` names the destination in errors.
+    """
     if isinstance(value, Record):
         parts = record_fields(t, value)
     elif isinstance(value, Struct):
@@ -165,9 +185,10 @@ def fields_of_value(t: Tracer, element: RecordType, value: Value, subject: str) 
     return parts
 
 
-def _prepare(
+def _collect_stores(
     t: Tracer, array: Array, positions: Sequence[SSAValue], value: Value, writes: list[StoreOp]
 ) -> None:
+    """Converts each number of `value`, and appends its store to `writes` without emitting it."""
     element = array.type.element
     if isinstance(element, ScalarType):
         writes.append(StoreOp(array.ir, positions, stored_number(t, array, value)))
@@ -180,10 +201,11 @@ def _prepare(
             t.limit(f"field `{field.name}` is too large to assign at once", "copy it in a loop")
         for index in np.ndindex(field.shape):
             where = [t.ir.constant(i) for i in index]
-            _prepare(t, destination, where, _part_at(t, part, field, index), writes)
+            _collect_stores(t, destination, where, _part_at(t, part, field, index), writes)
 
 
 def _part_at(t: Tracer, value: Value, field: Field, index: tuple[int, ...]) -> Value:
+    """Returns the part of `value` that goes to `index` of a field with a shape, by broadcasting."""
     for axis, i in enumerate(index):
         if isinstance(value, Array) and value.type.shape == field.shape[axis:]:
             return load(t, value, [t.ir.constant(j) for j in index[axis:]])

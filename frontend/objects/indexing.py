@@ -1,4 +1,4 @@
-"""`value[index]`, to read and to assign."""
+"""Subscripts: `value[index]`, read or assigned, for each kind of value."""
 
 import operator
 from collections.abc import Sequence
@@ -11,10 +11,10 @@ from ...core.messages.diagnostics import count
 from ...core.types.value_types import INT, INT64, UINT64, RecordType
 from ...dialects.ops.arrays import IndexOp
 from ...language.threads import Dim3
-from ..evaluate.calls import AN_AXIS, call
-from ..evaluate.choices import as_number, choose
+from ..evaluate.calls import AXIS_HELP, call
 from ..evaluate.folding import at_compile_time, known
 from ..evaluate.functions import call_library
+from ..evaluate.selection import as_number, select_by_position
 from ..library import sequences
 from ..numeric import ranges
 from ..numeric.conversions import convert, fits, materialise
@@ -53,7 +53,7 @@ from .elements import (
 )
 from .structs import method
 
-_WHOLE = Slice((NONE, NONE, NONE))
+_FULL_SLICE = Slice((NONE, NONE, NONE))
 
 
 def _is(value: Value, constant: object) -> bool:
@@ -65,7 +65,7 @@ def _field_name(index: Value) -> str | None:
 
 
 def python_int(t: Tracer, value: Value, role: str) -> Constant | Scalar:
-    """`operator.index(value)`."""
+    """Returns `operator.index(value)`. `role` names the value in the error if it is no integer."""
     if bound := method(t, value, "__index__"):
         value = call(t, bound, [])
     value = as_number(t, value)
@@ -81,7 +81,11 @@ def python_int(t: Tracer, value: Value, role: str) -> Constant | Scalar:
 
 
 def position(t: Tracer, index: Value, size: Value, subject: str) -> SSAValue:
-    """Where a Python index points among `size` items, checked and counted from the start."""
+    """Converts a Python index into a position among `size` items.
+
+    A negative index counts from the end, and checked code tests the bounds. `subject` names the
+    axis in the `IndexError`.
+    """
     if bound := method(t, index, "__index__"):
         index = call(t, bound, [])
     index = as_number(t, index)
@@ -89,7 +93,7 @@ def position(t: Tracer, index: Value, size: Value, subject: str) -> SSAValue:
     if type is None or not type.is_integer:
         help = "convert it with `int(...)`, and divide with `//`"
         if index.python_type is Dim3:
-            help = AN_AXIS
+            help = AXIS_HELP
         elif isinstance(index, Array | List):
             help = "a kernel has no fancy indexing: loop over the indices"
         t.fail("E0304", f"an index must be an integer, not `{index}`", help, about=[index])
@@ -114,14 +118,14 @@ def _position_in(t: Tracer, array: Array, axis: int, index: Value, name: str) ->
     return position(t, index, extent(t, array, axis), subject)
 
 
-def _parts(index: Value) -> Sequence[Value]:
+def _index_parts(index: Value) -> Sequence[Value]:
     items = None if isinstance(index, List) else tuple_items(index)
     return [index] if items is None else items
 
 
 def element_positions(t: Tracer, array: Array, index: Value, name: str) -> list[SSAValue] | None:
-    """The positions of one element; None if the index selects a view."""
-    parts = _parts(index)
+    """Returns the positions of the element at `index`, or None if the index selects a view."""
+    parts = _index_parts(index)
     if len(parts) != array.type.ndim or any(
         isinstance(part, Slice) or _is(part, None) or _is(part, ...) for part in parts
     ):
@@ -130,6 +134,7 @@ def element_positions(t: Tracer, array: Array, index: Value, name: str) -> list[
 
 
 def _slice_index(t: Tracer, value: Value) -> Value:
+    """Converts a slice bound to a Python int, clamped to fit in 64 signed bits."""
     if number_type(value) is not UINT64:
         value = python_int(t, value, "a slice bound")
         if isinstance(value, Scalar) or fits(value.value, INT):
@@ -138,6 +143,7 @@ def _slice_index(t: Tracer, value: Value) -> Value:
 
 
 def _slice_bounds(t: Tracer, part: Slice, size: Value) -> Sequence[Value]:
+    """Returns the first position, the length and the step of a slice of `size` items."""
     bounds = [x if _is(x, None) else _slice_index(t, x) for x in part.items]
     result = call_library(t, sequences.slice_bounds, *bounds, size)
     assert isinstance(result, Tuple)
@@ -145,7 +151,8 @@ def _slice_bounds(t: Tracer, part: Slice, size: Value) -> Sequence[Value]:
 
 
 def _view(t: Tracer, array: Array, index: Value, name: str) -> Array:
-    parts = list(_parts(index))
+    """Returns the view that an index of integers, slices, None and `...` selects."""
+    parts = list(_index_parts(index))
     ellipses = [i for i, part in enumerate(parts) if _is(part, ...)]
     used = len(parts) - len(ellipses) - sum(_is(part, None) for part in parts)
     if used > array.type.ndim or len(ellipses) > 1:
@@ -156,7 +163,7 @@ def _view(t: Tracer, array: Array, index: Value, name: str) -> Array:
             "give at most one index for each axis",
         )
     at = ellipses[0] if ellipses else len(parts)
-    parts[at : at + 1] = [_WHOLE] * (array.type.ndim - used)
+    parts[at : at + 1] = [_FULL_SLICE] * (array.type.ndim - used)
 
     starts: list[tuple[int, SSAValue]] = []
     axes: list[tuple[Value, SSAValue]] = []
@@ -169,7 +176,7 @@ def _view(t: Tracer, array: Array, index: Value, name: str) -> Array:
         if isinstance(part, Slice):
             length, step = extent(t, array, axis), Constant(1)
             gap = stride(t, array, axis)
-            if part.key != _WHOLE.key:
+            if part.key != _FULL_SLICE.key:
                 first, length, step = _slice_bounds(t, part, length)
                 starts.append((axis, materialise(t, first)))
             if known_int(step) != 1:
@@ -184,7 +191,7 @@ def _view(t: Tracer, array: Array, index: Value, name: str) -> Array:
 
 
 def row(t: Tracer, array: Array, at: SSAValue) -> Value:
-    """`array[at]`, for a position that is in range."""
+    """Returns `array[at]`, for a position along the first axis that is in range."""
     type = array.type
     if type.ndim == 1:
         return load(t, array, [at])
@@ -193,7 +200,7 @@ def row(t: Tracer, array: Array, at: SSAValue) -> Value:
 
 
 def get_item(t: Tracer, base: Value, index: Value, name: str = "") -> Value:
-    """`base[index]`. `name` is how the source spells `base`."""
+    """Evaluates `base[index]`. `name` is the source text of `base`, for error messages."""
     field = _field_name(index)
     if isinstance(base, Array):
         if field is not None:
@@ -222,6 +229,7 @@ def get_item(t: Tracer, base: Value, index: Value, name: str = "") -> Value:
 def _tuple_item(
     t: Tracer, base: Value, items: Sequence[Value], index: Value, subject: str
 ) -> Value:
+    """Indexes a tuple or a list. For a run-time index, its items must unify."""
     if isinstance(index, Slice):
         known(t, index, "a tuple's slice")
         kept: range = to_python(at_compile_time(t, range(len(items)).__getitem__, [index]))
@@ -233,11 +241,11 @@ def _tuple_item(
     if not items:
         t.throw(IndexError, "tuple index out of range")
     where = position(t, index, Constant(len(items)), subject)
-    return choose(t, where, items, f"with a run-time index, an item of {subject}")
+    return select_by_position(t, where, items, f"with a run-time index, an item of {subject}")
 
 
 def set_item(t: Tracer, base: Value, index: Value, value: Value, name: str = "") -> None:
-    """`base[index] = value`."""
+    """Evaluates `base[index] = value`. `name` is as for `get_item`."""
     if isinstance(base, Record):
         if _field_name(index) is None:
             index = get_item(t, Tuple(tuple(map(Constant, field_names(base)))), index)
@@ -262,7 +270,7 @@ def set_item(t: Tracer, base: Value, index: Value, value: Value, name: str = "")
 
 
 def _assign_all(t: Tracer, target: Array, value: Value) -> None:
-    """`target[...] = value`."""
+    """Evaluates `target[...] = value`, which broadcasts a number or a tuple."""
     items = tuple_items(value)
     whole_record = isinstance(target.type.element, RecordType) and not isinstance(value, List)
     if target.type.ndim == 0:
@@ -285,5 +293,6 @@ def _assign_all(t: Tracer, target: Array, value: Value) -> None:
 
 
 def _rank(value: Value) -> int:
+    """Returns how deeply tuples nest in `value`, following their first items."""
     items = tuple_items(value)
     return 0 if items is None else 1 + (_rank(items[0]) if items else 0)

@@ -1,4 +1,4 @@
-"""Sees anything iterable as a length and a way to get each item."""
+"""Iteration: describes each iterable as a length and a function from an index to an item."""
 
 import enum
 from collections.abc import Callable, Sequence
@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from ...core import limits
 from ...core.messages.diagnostics import count
 from ..evaluate.calls import call
-from ..evaluate.choices import either
 from ..evaluate.comparisons import compare
 from ..evaluate.operators import ADD, LT, SUB, binary, truth
+from ..evaluate.selection import select
 from ..numeric import ranges
 from ..numeric.conversions import materialise
 from ..tracer import Tracer
@@ -17,7 +17,7 @@ from ..values import (
     Array,
     Constant,
     Keywords,
-    OneShot,
+    LazyIterator,
     Range,
     Record,
     Scalar,
@@ -30,15 +30,16 @@ from .elements import extent, record_fields
 from .indexing import row
 from .structs import method
 
-SHORT = 64
-"""A generator this short is unrolled, so that its variable can index a tuple of mixed types."""
+SHORT_LENGTH = 64
+"""The longest generator that is unrolled, so that its variable can index a tuple of mixed types."""
 
 
 @dataclass(frozen=True)
-class Items:
-    """`item(i)` for each `i` below `length`.
+class IndexedItems:
+    """An iterable whose items are `item(i)`, for each `i` below `length`.
 
-    If `unrolled` is set, `i` has to be a constant, and the length is at most that.
+    If `unrolled` is set, `i` must be a constant, so a loop over the items has to be unrolled.
+    `unrolled` is then an upper bound on the length.
     """
 
     length: Value
@@ -46,23 +47,24 @@ class Items:
     unrolled: int | None = None
 
 
-def _listed(values: Sequence[Value]) -> Items:
-    return Items(Constant(len(values)), lambda i: values[known_int(i) or 0], len(values))
+def _listed(values: Sequence[Value]) -> IndexedItems:
+    return IndexedItems(Constant(len(values)), lambda i: values[known_int(i) or 0], len(values))
 
 
-def items_of(t: Tracer, value: Value) -> Items:
+def items_of(t: Tracer, value: Value) -> IndexedItems:
+    """Returns the items of `value`, or reports that it is not iterable."""
     if bound := method(t, value, "__iter__"):
         return items_of(t, call(t, bound, []))
     if (values := tuple_items(value)) is not None:
         return _listed(values)
     if isinstance(value, Array) and value.type.ndim:
-        return Items(extent(t, value, 0), lambda i: row(t, value, materialise(t, i)))
+        return IndexedItems(extent(t, value, 0), lambda i: row(t, value, materialise(t, i)))
     if isinstance(value, Range):
         length = ranges.iterations(t, value)
         unrolled = known_int(length) if value.static else None
-        return Items(length, lambda i: ranges.item_from_start(t, value, i), unrolled)
-    if isinstance(value, OneShot):
-        return _one_shot(t, value)
+        return IndexedItems(length, lambda i: ranges.item_from_start(t, value, i), unrolled)
+    if isinstance(value, LazyIterator):
+        return _iterator_items(t, value)
     if isinstance(value, Record):
         return _listed(record_fields(t, value))
     if isinstance(value, Keywords):
@@ -77,14 +79,14 @@ def items_of(t: Tracer, value: Value) -> Items:
     )
 
 
-def _one_shot(t: Tracer, value: OneShot) -> Items:
+def _iterator_items(t: Tracer, value: LazyIterator) -> IndexedItems:
     if value.kind == "map":
         function, *sources = value.items
         rows = _zipped(t, [items_of(t, source) for source in sources])
-        # If it is short, the function may use the item as a compile-time value.
+        # A short `map` is unrolled, so that the function can use its item at compile time.
         length = known_int(rows.length)
-        unrolled = length if length is not None and length <= SHORT else rows.unrolled
-        return Items(
+        unrolled = length if length is not None and length <= SHORT_LENGTH else rows.unrolled
+        return IndexedItems(
             rows.length, lambda i: call(t, function, tuple_items(rows.item(i)) or ()), unrolled
         )
     if value.kind == "zip":
@@ -94,17 +96,25 @@ def _one_shot(t: Tracer, value: OneShot) -> Items:
         return inner
     if value.kind == "enumerate":
         start = value.items[1]
-        return Items(
-            inner.length, lambda i: Tuple((_count(t, start, i), inner.item(i))), inner.unrolled
+        return IndexedItems(
+            inner.length,
+            lambda i: Tuple((_enumerate_count(t, start, i), inner.item(i))),
+            inner.unrolled,
         )
     if isinstance(source := value.items[0], Range):
-        return Items(inner.length, lambda i: ranges.item_from_end(t, source, i), inner.unrolled)
+        return IndexedItems(
+            inner.length, lambda i: ranges.item_from_end(t, source, i), inner.unrolled
+        )
     last = binary(t, SUB, inner.length, Constant(1))
-    return Items(inner.length, lambda i: inner.item(binary(t, SUB, last, i)), inner.unrolled)
+    return IndexedItems(inner.length, lambda i: inner.item(binary(t, SUB, last, i)), inner.unrolled)
 
 
-def _count(t: Tracer, start: Value, position: Value) -> Value:
-    """The number that `enumerate` gives an item. Only a large start lets a loop reach the end."""
+def _enumerate_count(t: Tracer, start: Value, position: Value) -> Value:
+    """Returns the count that `enumerate` gives the item at `position`.
+
+    It is checked for overflow only if `start` may be large, since no loop runs long enough
+    otherwise.
+    """
     number, known = binary(t, ADD, position, start), known_int(start)
     if t.checked and isinstance(number, Scalar) and (known is None or known > 2**62):
         message = "the count of `enumerate` does not fit in 64 signed bits"
@@ -112,14 +122,14 @@ def _count(t: Tracer, start: Value, position: Value) -> Value:
     return number
 
 
-def _zipped(t: Tracer, columns: Sequence[Items]) -> Items:
+def _zipped(t: Tracer, columns: Sequence[IndexedItems]) -> IndexedItems:
     if not columns:
         return _listed(())
     length = columns[0].length
     for column in columns[1:]:
-        length = either(t, truth(t, compare(t, LT, column.length, length)), column.length, length)
+        length = select(t, truth(t, compare(t, LT, column.length, length)), column.length, length)
     bounds = [column.unrolled for column in columns if column.unrolled is not None]
-    return Items(
+    return IndexedItems(
         length,
         lambda i: Tuple(tuple([column.item(i) for column in columns])),
         min(bounds, default=None),
@@ -127,6 +137,7 @@ def _zipped(t: Tracer, columns: Sequence[Items]) -> Items:
 
 
 def check_unrolling(t: Tracer, length: int) -> None:
+    """Fails if `length` iterations are too many to unroll."""
     if length > limits.UNROLL:
         t.fail(
             "E0105",
@@ -136,7 +147,7 @@ def check_unrolling(t: Tracer, length: int) -> None:
 
 
 def fixed_items(t: Tracer, value: Value) -> list[Value]:
-    """All the items of something whose length has to be known at compile time."""
+    """Returns all the items of an iterable whose length must be known at compile time."""
     items = items_of(t, value)
     length = known_int(items.length)
     if length is None:
@@ -150,7 +161,7 @@ def fixed_items(t: Tracer, value: Value) -> list[Value]:
 
 
 def unpack(t: Tracer, value: Value, wanted: int) -> list[Value]:
-    """Exactly `wanted` items."""
+    """Returns exactly `wanted` items. A length that is not a constant is checked at run time."""
     items = items_of(t, value)
     length = known_int(items.length)
     if length is None and (items.unrolled is None or items.unrolled >= wanted):

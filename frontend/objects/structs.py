@@ -1,4 +1,4 @@
-"""Dataclasses and named tuples: making them, and finding their methods."""
+"""Structs, which are dataclasses and named tuples: their construction and their methods."""
 
 import collections
 import dataclasses
@@ -11,23 +11,27 @@ from typing import Any
 from ...core.host.annotations import signature_of
 from ...core.host.reads import MISSING, Check, Read, Step, class_attribute
 from ...core.types.dtypes import is_generated, struct_fields
-from ..evaluate.choices import is_member
 from ..evaluate.functions import bind, is_foreign
+from ..evaluate.selection import is_enum_member
 from ..registry import builtin_for
 from ..tracer import Tracer
-from ..values import Constant, Member, Partial, Struct, Value
+from ..values import Constant, EnumMember, Partial, Struct, Value
 from .class_queries import defines
 from .host import Numbers
 
 Call = Callable[[Tracer, Value, Sequence[Value]], Value]
+"""The type of `evaluate.calls.call`. It is passed in, since that module imports this one."""
 
 _NoDefault = type(dataclasses.MISSING)
-"""A class that has been through a pickle has its own instance of this."""
+"""The type of `dataclasses.MISSING`. An unpickled class has its own instance, so `is` fails."""
 _PLAIN_FIELDS = (MemberDescriptorType, type(collections.namedtuple("Any", "field").field))  # pyright: ignore
 
 
 def class_member(t: Tracer, cls: type, name: str, instance: Value | None) -> Value | None:
-    """`instance.name` or `cls.name`, for what the class defines. A property is not yet called."""
+    """Returns what `cls` defines as `name`, bound to `instance` if one is given; or None.
+
+    A property is returned as a `Getter`, which the caller has to call.
+    """
     host = t.program.host
     found, read = host.class_attribute(cls, name)
     path = f"{cls.__name__}.{name}"
@@ -62,13 +66,20 @@ class Getter(Partial):
 
 
 def method(t: Tracer, value: Value, name: str) -> Value | None:
-    """A method that the user wrote for a struct or a run-time member, or a builtin, bound to it."""
-    return operator_method(t, value, name) if isinstance(value, Struct | Member) else None
+    """Returns a bound method of a struct or of a run-time enum member, or None.
+
+    Only a method that the user wrote or that is a builtin counts. Those that Python generates or
+    provides do not.
+    """
+    return operator_method(t, value, name) if isinstance(value, Struct | EnumMember) else None
 
 
 def operator_method(t: Tracer, value: Value, name: str) -> Value | None:
-    """Also of a constant member, which the host cannot apply to a run-time operand."""
-    if not (isinstance(value, Struct) or is_member(value)):
+    """Like `method`, but also for a constant enum member.
+
+    Such a member's methods normally run on the host, which is impossible with a run-time operand.
+    """
+    if not (isinstance(value, Struct) or is_enum_member(value)):
         return None
     host, cls = t.program.host, value.python_type
     found, read = host.class_attribute(cls, name)
@@ -80,7 +91,10 @@ def operator_method(t: Tracer, value: Value, name: str) -> Value | None:
 
 
 def generated_fields(cls: type, name: str) -> tuple[dataclasses.Field[Any], ...]:
-    """The fields that a dataclass's method of this name knows, which may be only a base's."""
+    """Returns the fields that a dataclass's generated method `name` uses.
+
+    If the method is inherited, those are only the base class's fields.
+    """
     owner: Any = next(base for base in cls.__mro__ if name in vars(base))
     return dataclasses.fields(owner if dataclasses.is_dataclass(owner) else cls)  # pyright: ignore[reportArgumentType]
 
@@ -96,7 +110,7 @@ def _require_plain_fields(t: Tracer, cls: type, names: Sequence[str]) -> None:
 def construct(
     t: Tracer, cls: type, arguments: Sequence[Value], keywords: Mapping[str, Value], call: Call
 ) -> Struct:
-    """`cls(*arguments, **keywords)`."""
+    """Evaluates `cls(*arguments, **keywords)`, for a class whose constructor Python generated."""
     host = t.program.host
     names = struct_fields(cls) or ()
     is_dataclass = dataclasses.is_dataclass(cls)
@@ -145,8 +159,8 @@ def construct(
     return instance
 
 
-def replaced(t: Tracer, struct: Struct, changes: Mapping[str, Value], call: Call) -> Struct:
-    """A copy with some fields changed."""
+def replace_fields(t: Tracer, struct: Struct, changes: Mapping[str, Value], call: Call) -> Struct:
+    """Returns a copy of `struct` with some fields changed, as `dataclasses.replace` does."""
     fields: Any = getattr(struct.cls, "__dataclass_fields__", None)
     kept = {
         name: value

@@ -1,4 +1,7 @@
-"""Strings with run-time numbers in them. The host does the formatting, so it is Python's own."""
+"""Strings that contain run-time numbers, for `print` and for exceptions.
+
+The device only passes the numbers on. The host formats them, so the text is exactly Python's.
+"""
 
 import dataclasses
 import re
@@ -23,7 +26,7 @@ from ..values import (
     leaves,
     to_python,
 )
-from .class_queries import note_printed
+from .class_queries import watch_printed
 from .structs import generated_fields, method
 
 
@@ -36,7 +39,7 @@ def _template(value: Value) -> str:
 
 
 def concatenate(parts: Iterable[Value | str]) -> Value:
-    """Joins strings; the result is a constant if they all are."""
+    """Joins strings. The result is a constant if they all are."""
     values = [Constant(part) if isinstance(part, str) else part for part in parts]
     if all(isinstance(value, Constant) for value in values):
         return Constant("".join(map(to_python, values)))
@@ -45,11 +48,12 @@ def concatenate(parts: Iterable[Value | str]) -> Value:
 
 
 def separated(values: Sequence[Value], separator: Value | str) -> list[Value | str]:
+    """Returns `values` with `separator` between each two of them."""
     return [part for value in values for part in (separator, value)][1:]
 
 
 def formatted(t: Tracer, value: Value, conversion: str = "", spec: str = "") -> Value:
-    """What `f"{value!conversion:spec}"` gives."""
+    """Evaluates `f"{value!conversion:spec}"`."""
     if any(len(digits) > 4 for digits in re.findall(r"\d+", spec)):
         t.fail("E0105", "a format's width and precision can be at most 9999", "make them smaller")
     if not conversion and (own := method(t, value, "__format__")):
@@ -62,7 +66,7 @@ def formatted(t: Tracer, value: Value, conversion: str = "", spec: str = "") -> 
             t.fail("E0303", f"bad format for `{value}`: {error}", "mend what follows the `:`")
         return Text((value,), template)
     try:
-        note_printed(t.program.host, to_python(value))
+        watch_printed(t.program.host, to_python(value))
     except NotKnownError:
         pass
     else:
@@ -72,7 +76,7 @@ def formatted(t: Tracer, value: Value, conversion: str = "", spec: str = "") -> 
         if isinstance(value, Text) and conversion in ("", "s"):
             return value
         if isinstance(value, Tuple | Struct):
-            return _composite(t, value, conversion)
+            return _format_composite(t, value, conversion)
     t.fail(
         "E0303",
         f"a `{value}` cannot be formatted {'this way ' * bool(spec)}in a kernel",
@@ -81,7 +85,8 @@ def formatted(t: Tracer, value: Value, conversion: str = "", spec: str = "") -> 
     )
 
 
-def _composite(t: Tracer, value: Tuple | Struct, conversion: str) -> Value:
+def _format_composite(t: Tracer, value: Tuple | Struct, conversion: str) -> Value:
+    """Formats a tuple or a struct with its own `__str__` or `__repr__`, or else item by item."""
     own = method(t, value, "__str__") if conversion in ("", "s") else None
     if own := own or method(t, value, "__repr__"):
         return formatted(t, call(t, own, []))
@@ -104,7 +109,7 @@ def _composite(t: Tracer, value: Tuple | Struct, conversion: str) -> Value:
 
 
 def message(t: Tracer, texts: Sequence[Value]) -> tuple[list[str], list[SSAValue]]:
-    """The templates and values of a `kernel.print` or a `kernel.raise`."""
+    """Returns the templates and operands for a `kernel.print` or a `kernel.raise` of `texts`."""
     templates = [_template(text) for text in texts]
     if word_count(templates) > limits.MESSAGE_WORDS:
         t.fail(

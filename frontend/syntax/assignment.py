@@ -1,4 +1,4 @@
-"""Assigns a value to a target."""
+"""Assigns a value to a target: a name, a tuple of targets, a subscript or an attribute."""
 
 import ast
 
@@ -6,7 +6,7 @@ from ..objects.elements import record_array
 from ..objects.indexing import set_item
 from ..objects.iteration import fixed_items, unpack
 from ..tracer import Tracer
-from ..values import Constant, List, OneShot, Record, Struct, Value
+from ..values import Constant, LazyIterator, List, Record, Struct, Value
 
 
 def assign(t: Tracer, target: ast.expr, value: Value) -> None:
@@ -32,7 +32,7 @@ def _assign_name(t: Tracer, name: str, value: Value) -> None:
             f"`{name}` belongs to another scope, so a kernel cannot assign it",
             "return the new value, or keep it in an array",
         )
-    if isinstance(value, OneShot):
+    if isinstance(value, LazyIterator):
         t.fail(
             "E0306",
             f"a `{value}` can be used only once, so a kernel cannot keep it in a variable",
@@ -42,6 +42,7 @@ def _assign_name(t: Tracer, name: str, value: Value) -> None:
 
 
 def _assign_each(t: Tracer, targets: list[ast.expr], value: Value) -> None:
+    """Unpacks `value` into `targets`, one of which may be starred."""
     star = next((i for i, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
     if star is None:
         values = unpack(t, value, len(targets))
@@ -56,6 +57,7 @@ def _assign_each(t: Tracer, targets: list[ast.expr], value: Value) -> None:
 
 
 def set_attribute(t: Tracer, base: Value, name: str, value: Value) -> None:
+    """Evaluates `base.name = value`, which only a record of a structured array allows."""
     if isinstance(base, Record):
         set_item(t, record_array(base), Constant(name), value)
         return

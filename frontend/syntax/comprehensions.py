@@ -1,4 +1,8 @@
-"""Comprehensions and generator expressions, and the builtins' ways of consuming them."""
+"""Comprehensions and generator expressions, and the three ways in which builtins consume them.
+
+`reduce_items`, `any_item` and `collect_items` each take a `source`, which is a `Generator` or any
+other iterable value.
+"""
 
 import ast
 from collections import abc
@@ -6,30 +10,30 @@ from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from ..evaluate.closures import end_variables
-from ..evaluate.joins import branch, escapable, report
+from ..evaluate.closures import seal_comprehension_variables
+from ..evaluate.joins import branch, labelled_block, report
 from ..evaluate.operators import FALSE, TRUE
-from ..objects.iteration import SHORT, check_unrolling, fixed_items
+from ..objects.iteration import SHORT_LENGTH, check_unrolling, fixed_items
 from ..source.syntax_tree import Comprehension, assigned_names, bound_names, targets_of
 from ..tracer import Join, Tracer
 from ..values import Binding, Constant, Scalar, Unusable, Value
 from .assignment import assign
-from .conditions import condition, decide
-from .loops import Plan, for_each
+from .conditions import branch_on, condition
+from .loops import LoopInfo, for_each
 
 Consumer = Callable[[Value], None]
 
 
 @dataclass(frozen=True, eq=False)
 class Generator(Value):
-    """A generator expression that the builtin it is given to will evaluate."""
+    """An unevaluated comprehension or generator expression, which its consumer evaluates inline."""
 
     node: Comprehension
 
 
 @contextmanager
 def _scope(t: Tracer, source: Value) -> abc.Generator[Value]:
-    """Gives the outermost iterable, and hides the variables that a comprehension shadows."""
+    """Yields the outermost iterable, and meanwhile hides the variables that `source` shadows."""
     if not isinstance(source, Generator):
         yield source
         return
@@ -45,21 +49,24 @@ def _scope(t: Tracer, source: Value) -> abc.Generator[Value]:
             t.variables.update({name: binding} if binding else {})
 
 
-def _drive(t: Tracer, source: Value, first: Value, consume: Consumer, state: set[str]) -> None:
-    """Calls `consume` for each item, in loops that carry the variables in `state`."""
+def _iterate(t: Tracer, source: Value, first: Value, consume: Consumer, state: set[str]) -> None:
+    """Calls `consume` for each item, in loops that carry the variables named in `state`.
+
+    `first` is the outermost iterable, from `_scope`.
+    """
     if not isinstance(source, Generator):
-        for_each(t, Plan(t.node, state), first, consume, SHORT)
+        for_each(t, LoopInfo(t.node, state), first, consume, SHORT_LENGTH)
         return
     node = source.node
-    walruses = state | assigned_names([node])
+    carried = state | assigned_names([node])
 
     def clause(depth: int, iterable: Value) -> None:
         own = {name for c in node.generators[depth:] for name in bound_names(c.target)}
-        live = (t.variables.keys() | walruses) - own
+        live = (t.variables.keys() | carried) - own
 
-        def passing(tests: list[ast.expr]) -> None:
+        def apply_filters(tests: list[ast.expr]) -> None:
             if tests:
-                decide(t, tests[0], lambda: passing(tests[1:]), lambda: None)
+                branch_on(t, tests[0], lambda: apply_filters(tests[1:]), lambda: None)
             elif depth + 1 < len(node.generators):
                 clause(depth + 1, t.evaluate(node.generators[depth + 1].iter))
             else:
@@ -67,16 +74,19 @@ def _drive(t: Tracer, source: Value, first: Value, consume: Consumer, state: set
 
         def each(item: Value) -> None:
             assign(t, node.generators[depth].target, item)
-            passing(node.generators[depth].ifs)
+            apply_filters(node.generators[depth].ifs)
 
-        plan = Plan(node.generators[depth], walruses | own, live, live)
-        for_each(t, plan, iterable, each, SHORT)
+        info = LoopInfo(node.generators[depth], carried | own, live, live)
+        for_each(t, info, iterable, each, SHORT_LENGTH)
 
     clause(0, first)
 
 
-def fold(t: Tracer, source: Value, initial: Value, step: Callable[[Value, Value], Value]) -> Value:
-    """`functools.reduce(step, source, initial)`."""
+def reduce_items(
+    t: Tracer, source: Value, initial: Value, step: Callable[[Value, Value], Value]
+) -> Value:
+    """Evaluates `functools.reduce(step, source, initial)`."""
+    # The accumulator is a hidden variable, so that loops carry it like any other.
     name = f".total{sum(name.startswith('.') for name in t.variables)}"
 
     def current() -> Value:
@@ -89,28 +99,28 @@ def fold(t: Tracer, source: Value, initial: Value, step: Callable[[Value, Value]
     with _scope(t, source) as first:
         t.variables[name] = Binding(initial, t.node)
         try:
-            _drive(t, source, first, consume, {name})
+            _iterate(t, source, first, consume, {name})
             return current()
         finally:
             t.variables.pop(name, None)
 
 
-def search(t: Tracer, source: Value, test: Callable[[Value], Constant | Scalar]) -> Value:
-    """Whether any item passes `test`. Items after the first that does are not evaluated."""
+def any_item(t: Tracer, source: Value, test: Callable[[Value], Constant | Scalar]) -> Value:
+    """Returns whether any item passes `test`. Items after the first that does are not evaluated."""
 
     def run(found: Join) -> Value:
         def consume(item: Value) -> None:
             branch(t, test(item), lambda: found.jump(t, TRUE), lambda: None)
 
-        _drive(t, source, first, consume, set())
+        _iterate(t, source, first, consume, set())
         return FALSE
 
     with _scope(t, source) as first:
-        return escapable(t, "search", run)
+        return labelled_block(t, "search", run)
 
 
-def collect(t: Tracer, source: Value) -> list[Value]:
-    """All the items, whose number has to be known at compile time."""
+def collect_items(t: Tracer, source: Value) -> list[Value]:
+    """Returns all the items, whose number must be known at compile time."""
     if not isinstance(source, Generator):
         return fixed_items(t, source)
     node = source.node
@@ -120,7 +130,7 @@ def collect(t: Tracer, source: Value) -> list[Value]:
         for item in fixed_items(t, iterable):
             t.step()
             assign(t, node.generators[depth].target, item)
-            if not all(_passes(t, test) for test in node.generators[depth].ifs):
+            if not all(_passes_filter(t, test) for test in node.generators[depth].ifs):
                 continue
             if depth + 1 < len(node.generators):
                 clause(depth + 1, t.evaluate(node.generators[depth + 1].iter))
@@ -130,10 +140,11 @@ def collect(t: Tracer, source: Value) -> list[Value]:
 
     with _scope(t, source) as first:
         clause(0, first)
-        return [end_variables(t, value, targets_of(node)) for value in values]
+        return [seal_comprehension_variables(t, value, targets_of(node)) for value in values]
 
 
-def _passes(t: Tracer, test: ast.expr) -> bool:
+def _passes_filter(t: Tracer, test: ast.expr) -> bool:
+    """Evaluates a comprehension's `if` clause, which must be known at compile time."""
     failures = t.program.failures
     outcome = condition(t, test)
     if isinstance(outcome, Constant):

@@ -1,4 +1,8 @@
-"""Tests whose value is needed only as true or false, so that their parts may have any types."""
+"""Conditions: expressions of which only the truth is needed.
+
+The operands of `and` and `or` in a condition may have any types, since their values are never
+unified.
+"""
 
 import ast
 from collections.abc import Callable, Sequence, Set
@@ -6,7 +10,7 @@ from typing import NoReturn
 
 from ...core.types.value_types import BOOL
 from ...dialects.attributes import ir_type
-from ..evaluate.joins import branch, escapable
+from ..evaluate.joins import branch, labelled_block
 from ..evaluate.operators import negate, truth
 from ..tracer import Abandoned, Join, PathEnded, Tracer
 from ..values import Constant, Scalar, Value
@@ -15,11 +19,15 @@ Alternative = Callable[[], Value | None]
 
 
 def condition(t: Tracer, node: ast.expr) -> Constant | Scalar:
-    """`bool(node)`. After an error in it, both outcomes are still explored."""
+    """Returns `bool(node)`.
+
+    After an error in `node`, it returns a run-time bool, so that both branches are still checked
+    for errors.
+    """
     with t.at(node):
         try:
             if isinstance(node, ast.BoolOp):
-                return _chain(t, node.values, isinstance(node.op, ast.Or))
+                return _and_or_chain(t, node.values, isinstance(node.op, ast.Or))
             if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
                 return negate(t, condition(t, node.operand))
             return truth(t, t.evaluate(node))
@@ -27,8 +35,9 @@ def condition(t: Tracer, node: ast.expr) -> Constant | Scalar:
             return Scalar(BOOL, t.ir.constant(0, ir_type(BOOL)))
 
 
-def _chain(t: Tracer, nodes: Sequence[ast.expr], stop_at: bool) -> Constant | Scalar:
-    # From the left, so that a long chain does not nest.
+def _and_or_chain(t: Tracer, nodes: Sequence[ast.expr], stop_at: bool) -> Constant | Scalar:
+    """Evaluates a chain of `or` if `stop_at` is true, and a chain of `and` otherwise."""
+    # Associating to the left keeps a long chain from nesting its branches.
     result = condition(t, nodes[0])
     for node in nodes[1:]:
         sides: list[Alternative] = [lambda n=node: condition(t, n), lambda: Constant(stop_at)]
@@ -36,7 +45,7 @@ def _chain(t: Tracer, nodes: Sequence[ast.expr], stop_at: bool) -> Constant | Sc
     return result
 
 
-def decide(
+def branch_on(
     t: Tracer,
     test: ast.expr,
     then: Alternative,
@@ -45,23 +54,24 @@ def decide(
     live: Set[str] | None = None,
     nodes: tuple[ast.AST | None, ast.AST | None] = (None, None),
 ) -> Value:
-    """Evaluates `then` or `otherwise`, as `test` decides."""
+    """Like `branch`, for a condition that is still a syntax node."""
     if not _assigns_conditionally(test):
         return branch(t, condition(t, test), then, otherwise, live=live, nodes=nodes)
 
-    # In `if a and (x := f()):` the body may read `x`, so paths must not meet inside the test.
+    # In `if a and (x := f()):` the body may read `x`, so paths must not join inside the test.
     def true_side(end: Join, false: Join) -> NoReturn:
-        escapable(t, "true", lambda true: _jump(t, test, true, false))
+        labelled_block(t, "true", lambda true: _jump_on(t, test, true, false))
         end.jump(t, then())
 
     def whole(end: Join) -> Value | None:
-        escapable(t, "false", lambda false: true_side(end, false))
+        labelled_block(t, "false", lambda false: true_side(end, false))
         return otherwise()
 
-    return escapable(t, "if", whole, live)
+    return labelled_block(t, "if", whole, live)
 
 
 def _assigns_conditionally(test: ast.expr) -> bool:
+    """Whether `test` is an `and` or an `or` that contains a `:=`, which may thus be skipped."""
     while isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
         test = test.operand
     return isinstance(test, ast.BoolOp) and any(
@@ -69,15 +79,16 @@ def _assigns_conditionally(test: ast.expr) -> bool:
     )
 
 
-def _jump(t: Tracer, test: ast.expr, true: Join, false: Join) -> NoReturn:
+def _jump_on(t: Tracer, test: ast.expr, true: Join, false: Join) -> NoReturn:
+    """Evaluates `test` as short-circuit jumps, each of which ends at the join `true` or `false`."""
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-        _jump(t, test.operand, false, true)
+        _jump_on(t, test.operand, false, true)
     if not isinstance(test, ast.BoolOp):
         branch(t, condition(t, test), lambda: true.jump(t), lambda: false.jump(t))
         raise PathEnded
     for node in test.values[:-1]:
         if isinstance(test.op, ast.And):
-            escapable(t, "and", lambda onward, node=node: _jump(t, node, onward, false))
+            labelled_block(t, "and", lambda onward, node=node: _jump_on(t, node, onward, false))
         else:
-            escapable(t, "or", lambda onward, node=node: _jump(t, node, true, onward))
-    _jump(t, test.values[-1], true, false)
+            labelled_block(t, "or", lambda onward, node=node: _jump_on(t, node, true, onward))
+    _jump_on(t, test.values[-1], true, false)

@@ -1,4 +1,4 @@
-"""The value of each kind of expression."""
+"""The handler for each kind of expression, which returns the expression's value."""
 
 import ast
 import builtins
@@ -11,13 +11,13 @@ from ...core import limits
 from ...core.messages.diagnostics import suggestion
 from ...core.types.value_types import FLOAT
 from ..evaluate.calls import call, intrinsic_of
-from ..evaluate.choices import as_number
 from ..evaluate.closures import unassigned
 from ..evaluate.comparisons import compare, identical
-from ..evaluate.folding import at_compile_time, known, too_large
+from ..evaluate.folding import at_compile_time, known, refuse_large_constant
 from ..evaluate.functions import call_library
 from ..evaluate.joins import branch, report
 from ..evaluate.operators import EQ, OPERATORS, binary, negate, truth, unary
+from ..evaluate.selection import as_number
 from ..library import sequences
 from ..numeric.arithmetic import can_fold
 from ..numeric.conversions import convert
@@ -36,8 +36,8 @@ from ..values import (
     Closure,
     Constant,
     Keywords,
+    LazyIterator,
     List,
-    OneShot,
     Range,
     Scalar,
     Slice,
@@ -49,8 +49,8 @@ from ..values import (
     to_python,
 )
 from .assignment import assign
-from .comprehensions import Generator, collect, search
-from .conditions import condition, decide
+from .comprehensions import Generator, any_item, collect_items
+from .conditions import branch_on, condition
 
 
 @expression(ast.Constant)
@@ -60,6 +60,7 @@ def _constant(t: Tracer, node: ast.Constant) -> Value:
 
 @expression(ast.Name)
 def read_name(t: Tracer, node: ast.Name) -> Value:
+    """Looks a name up in the locals, the enclosing device functions, and then on the host."""
     name = node.id
     if binding := t.variables.get(name):
         value = binding.value
@@ -73,7 +74,7 @@ def read_name(t: Tracer, node: ast.Name) -> Value:
         names = [*t.definition.locals, *t.outer, *t.owner.function.__globals__, *dir(builtins)]
         help = suggestion(name, names) or "define it before the launch, or pass it as an argument"
         t.fail("E0201", f"`{name}` is not defined", help)
-    if isinstance(value, OneShot):
+    if isinstance(value, LazyIterator):
         # Python would find it exhausted the second time.
         message = f"`{name}` is an iterator, which can be used only once"
         spent = Unusable("E0306", message, "pass `tuple(...)` of it, or what it iterates over")
@@ -119,7 +120,7 @@ def _spread(t: Tracer, nodes: Sequence[ast.expr]) -> list[Value]:
         with t.at(node):
             starred = isinstance(node, ast.Starred)
             values += (
-                fixed_items(t, consumed_at_once(t, node.value)) if starred else [t.evaluate(node)]
+                fixed_items(t, evaluate_eagerly(t, node.value)) if starred else [t.evaluate(node)]
             )
     return values
 
@@ -131,12 +132,12 @@ def _sequence(t: Tracer, node: ast.Tuple | ast.List) -> Value:
 
 @expression(ast.ListComp)
 def _comprehension(t: Tracer, node: ast.ListComp) -> Value:
-    return List(tuple(collect(t, Generator(node))))
+    return List(tuple(collect_items(t, Generator(node))))
 
 
 @expression(ast.GeneratorExp)
 def _generator(t: Tracer, node: ast.GeneratorExp) -> Value:
-    """A generator whose consumer is not known yet. It is a `map`, which is as lazy."""
+    """Turns a generator expression whose consumer is not yet known into an equally lazy `map`."""
     clause, *more = node.generators
     if more or clause.ifs or clause.is_async or assigned_names([node]):
         t.fail(
@@ -145,20 +146,24 @@ def _generator(t: Tracer, node: ast.GeneratorExp) -> Value:
             "use a list comprehension; `sum`, `any`, `all`, `min`, `max`, `tuple` and `in` take it",
         )
     function = Closure((), t.definition.item_function(node), t.owner)
-    return OneShot((function, t.evaluate(clause.iter)), "map")
+    return LazyIterator((function, t.evaluate(clause.iter)), "map")
 
 
-def consumed_at_once(t: Tracer, node: ast.expr) -> Value:
-    """The value of an expression all of whose items are about to be taken."""
+def evaluate_eagerly(t: Tracer, node: ast.expr) -> Value:
+    """Evaluates an expression whose items are all about to be consumed.
+
+    A generator with a filter or several clauses, which cannot be a lazy value, becomes a list.
+    """
     is_generator = isinstance(node, ast.GeneratorExp) and any(
         clause.ifs or clause is not node.generators[0] for clause in node.generators
     )
     with t.at(node):
-        return List(tuple(collect(t, Generator(node)))) if is_generator else t.evaluate(node)  # pyright: ignore[reportArgumentType]
+        return List(tuple(collect_items(t, Generator(node)))) if is_generator else t.evaluate(node)  # pyright: ignore[reportArgumentType]
 
 
 @expression(ast.Lambda)
 def make_closure(t: Tracer, node: FunctionNode) -> Value:
+    """Returns the open closure for a `lambda` or a nested `def`, with its defaults evaluated."""
     defaults = t.evaluate_all(defaults_of(node).values())
     return Closure(tuple(defaults), t.definition.nested(node), t.owner)
 
@@ -202,20 +207,22 @@ def _unary(t: Tracer, node: ast.UnaryOp) -> Value:
 @expression(ast.BinOp)
 def _binary(t: Tracer, node: ast.BinOp) -> Value:
     left, right = t.evaluate_all([node.left, node.right])
-    return operate(t, node.op, left, right)
+    return binary_operation(t, node.op, left, right)
 
 
-def operate(
+def binary_operation(
     t: Tracer, op: ast.operator, left: Value, right: Value, in_place: bool = False
 ) -> Value:
+    """Evaluates a binary operator, including `+` on strings that contain run-time numbers."""
     is_add = isinstance(op, ast.Add)
     if is_add and Text in (type(left), type(right)) and is_text(left) and is_text(right):
-        return _joined(t, [left, right])
+        return _join_text(t, [left, right])
     return binary(t, OPERATORS[type(op)], left, right, in_place=in_place)
 
 
 @expression(ast.BoolOp)
 def _short_circuit(t: Tracer, node: ast.BoolOp, start: int = 0) -> Value:
+    """Evaluates `and` or `or` for its value, from the operand at `start` on."""
     first = node.values[start]
     value = t.evaluate(first)
     if first is node.values[-1]:
@@ -229,6 +236,8 @@ def _short_circuit(t: Tracer, node: ast.BoolOp, start: int = 0) -> Value:
 
 @expression(ast.Compare)
 def _comparison(t: Tracer, node: ast.Compare) -> Value:
+    """Evaluates a chain such as `a < b < c`, which stops at the first pair that is false."""
+
     def from_pair(left: Value, right: Value, i: int) -> Value:
         result = _compare_pair(t, node.ops[i], left, right)
         if i + 1 == len(node.ops):
@@ -261,10 +270,11 @@ def _compare_pair(t: Tracer, op: ast.cmpop, left: Value, right: Value) -> Value:
 
 
 def _contains(t: Tracer, container: Value, item: Value) -> Value:
+    """Evaluates `item in container`."""
     if bound := method(t, container, "__contains__"):
         return truth(t, call(t, bound, [item]))
     if isinstance(container, Range) and number_type(item := as_number(t, item)):
-        is_float = issubclass(item.python_type, np.floating)  # a narrow one would round the bounds
+        is_float = issubclass(item.python_type, np.floating)  # widened, or the bounds would round
         number = convert(t, item, FLOAT) if is_float else item
         return call_library(t, sequences.in_range, number, *container.items)
     if can_fold([container, item]):
@@ -273,12 +283,12 @@ def _contains(t: Tracer, container: Value, item: Value) -> Value:
     def is_item(other: Value) -> Constant | Scalar:
         return truth(t, compare(t, EQ, other, item))
 
-    return search(t, container, is_item)
+    return any_item(t, container, is_item)
 
 
 @expression(ast.IfExp)
 def _conditional(t: Tracer, node: ast.IfExp) -> Value:
-    return decide(
+    return branch_on(
         t,
         node.test,
         lambda: t.evaluate(node.body),
@@ -287,16 +297,17 @@ def _conditional(t: Tracer, node: ast.IfExp) -> Value:
     )
 
 
-def _joined(t: Tracer, parts: Sequence[Value]) -> Value:
+def _join_text(t: Tracer, parts: Sequence[Value]) -> Value:
+    """Concatenates strings, within the limit on the size of a constant."""
     text = concatenate(parts)
     if len(text.template if isinstance(text, Text) else to_python(text)) > limits.CONSTANT_SIZE:
-        too_large(t)
+        refuse_large_constant(t)
     return text
 
 
 @expression(ast.JoinedStr)
 def _f_string(t: Tracer, node: ast.JoinedStr) -> Value:
-    return _joined(t, t.evaluate_all(node.values))
+    return _join_text(t, t.evaluate_all(node.values))
 
 
 @expression(ast.FormattedValue)

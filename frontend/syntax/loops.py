@@ -1,4 +1,9 @@
-"""Loops. A variable has one type in all iterations, so a body is traced until its types settle."""
+"""`for` and `while` loops, which are emitted as loop ops or unrolled.
+
+A loop-carried variable has one type in all iterations. That type is found as a fixed point: the
+body is traced, the types at its end are unified with those at its start, and it is traced again
+until none changes.
+"""
 
 import ast
 from collections.abc import Callable, Sequence, Set
@@ -19,29 +24,32 @@ from ...dialects.ops.control import (
     UnreachableOp,
 )
 from ..evaluate.comparisons import compare
-from ..evaluate.joins import Merge, branch, escapable, finish_join, merge_variable
+from ..evaluate.joins import Merge, branch, finish_join, labelled_block, merge_variable
 from ..evaluate.operators import LT, truth
 from ..evaluate.unification import generalised, ir_types
 from ..numeric.conversions import materialise
-from ..objects.iteration import Items, check_unrolling, items_of
+from ..objects.iteration import IndexedItems, check_unrolling, items_of
 from ..source.syntax_tree import assigned_names, read_names, walk_scope
-from ..tracer import Join, Loop, Tracer
+from ..tracer import Join, JumpTargets, Tracer
 from ..values import INVALID, Binding, Constant, Range, Scalar, Unusable, Value, known_int
-from .conditions import decide
+from .conditions import branch_on
 
 
 @dataclass(frozen=True)
-class Plan:
-    """What a loop does to variables. A set of live ones that is None holds them all."""
+class LoopInfo:
+    """The variables that a loop assigns, those that are live around it, and its `else` clause.
+
+    A set of live variables that is None means all of them.
+    """
 
     node: ast.AST
     assigned: Set[str]
-    at_head: Set[str] | None = None
-    after: Set[str] | None = None
-    otherwise: Sequence[ast.stmt] = ()
+    live_at_head: Set[str] | None = None
+    live_after: Set[str] | None = None
+    orelse: Sequence[ast.stmt] = ()
 
     @classmethod
-    def of(cls, t: Tracer, node: ast.For | ast.While) -> "Plan":
+    def of(cls, t: Tracer, node: ast.For | ast.While) -> "LoopInfo":
         head = node.target if isinstance(node, ast.For) else node.test
         live = t.definition.liveness
         return cls(
@@ -54,41 +62,47 @@ class Plan:
 
 
 @dataclass
-class _Body:
+class _TracedBody:
+    """A loop's body, its loop-carried variables, and the edges that start the next iteration."""
+
     block: Block
     carried: Merge
     continues: Join
 
 
-def _settle(
+def _trace_to_fixed_point(
     t: Tracer,
-    plan: Plan,
+    info: LoopInfo,
     leading: Sequence[Attribute],
     breaks: Join,
     trace: Callable[[Block], None],
-) -> _Body:
-    """Traces a loop's body, again and again until no carried variable changes its type."""
-    program, entry, live = t.program, t.variables, plan.at_head
-    names = [n for n in sorted(plan.assigned) if n in entry and (live is None or n in live)]
-    seen = sorted(read_names([plan.node]) | t.definition.captured | set(names))
+) -> _TracedBody:
+    """Traces a loop's body repeatedly, until no loop-carried variable changes its type.
+
+    `leading` has the types of the block arguments before the carried ones: the counter, if there is
+    one. `trace` evaluates the body into the block that it is given.
+    """
+    program, entry, live = t.program, t.variables, info.live_at_head
+    names = [n for n in sorted(info.assigned) if n in entry and (live is None or n in live)]
+    seen = sorted(read_names([info.node]) | t.definition.captured | set(names))
     key = (
-        plan.node,
+        info.node,
         t.owner.key,
         *(value.key for value in t.outer.values()),
         *(entry[name].value.key if name in entry else None for name in seen),
     )
-    # Without the memory, each level of a nest of loops would double the work.
+    # Start from the last fixed point for these types, or each nesting level would double the work.
     guess = program.loop_types.get(key) or {
         name: Binding(generalised(entry[name].value), entry[name].node) for name in names
     }
     while True:
         marks = [(join, len(join.edges)) for join in t.joins]
         remarks, failures = len(t.remarks), program.failures
-        carried = Merge({name: guess.get(name) for name in sorted(plan.assigned)})
+        carried = Merge({name: guess.get(name) for name in sorted(info.assigned)})
         block = Block(arg_types=[*leading, *carried.types])
         continues = Join(t, None)
         t.joins.append(continues)
-        t.loops.append(Loop(breaks, continues))
+        t.loops.append(JumpTargets(breaks, continues))
         try:
             with t.inside(block):
                 carried.enter(t, block.args[len(leading) :])
@@ -107,11 +121,12 @@ def _settle(
         }
         changed = [name for name in names if found[name].value.key != guess[name].value.key]
         if program.failures > failures:
-            carried.changed |= dict.fromkeys(changed, Binding(INVALID, plan.node))
-            return _Body(block, carried, continues)
+            carried.changed |= dict.fromkeys(changed, Binding(INVALID, info.node))
+            return _TracedBody(block, carried, continues)
         if not changed:
             program.loop_types[key] = guess
-            return _Body(block, carried, continues)
+            return _TracedBody(block, carried, continues)
+        # Discard this trace, with its remarks and its edges to outer joins, and try the new types.
         guess = found
         block.drop_all_references()
         del t.remarks[remarks:]
@@ -119,8 +134,11 @@ def _settle(
             del join.edges[mark:]
 
 
-def _breakable(t: Tracer, breaks: Join, run: Callable[[], None]) -> None:
-    """Runs a loop and its `else`, in a block that `break` leaves."""
+def _run_in_break_block(t: Tracer, breaks: Join, run: Callable[[], None]) -> None:
+    """Calls `run`, which emits a loop and its `else`, inside a block that `breaks` can leave.
+
+    If `breaks` has no edges, no block is needed.
+    """
     if not breaks.edges:
         run()
         return
@@ -135,17 +153,18 @@ def _breakable(t: Tracer, breaks: Join, run: Callable[[], None]) -> None:
 
 
 def while_loop(t: Tracer, node: ast.While) -> None:
-    plan = Plan.of(t, node)
-    breaks = Join(t, plan.after)
+    """Emits a `while` statement as a `kernel.loop`."""
+    info = LoopInfo.of(t, node)
+    breaks = Join(t, info.live_after)
     ends = Join(t, t.definition.liveness.at_end[node]) if node.orelse else breaks
 
     def trace(_: Block) -> None:
-        decide(t, node.test, lambda: None, lambda: ends.jump(t))
+        branch_on(t, node.test, lambda: None, lambda: ends.jump(t))
         t.run(node.body)
 
     t.joins += [breaks, ends]
     try:
-        body = _settle(t, plan, (), breaks, trace)
+        body = _trace_to_fixed_point(t, info, (), breaks, trace)
     finally:
         del t.joins[-2:]
     body.carried.close(t, body.continues.edges, ContinueOp)
@@ -156,81 +175,97 @@ def while_loop(t: Tracer, node: ast.While) -> None:
         t.run(node.orelse)
 
     if node.orelse:
-        _breakable(t, breaks, run)
+        _run_in_break_block(t, breaks, run)
     else:
         run()
 
 
 def for_each(
-    t: Tracer, plan: Plan, iterable: Value, each: Callable[[Value], None], unroll_up_to: int = 0
+    t: Tracer, info: LoopInfo, iterable: Value, each: Callable[[Value], None], unroll_up_to: int = 0
 ) -> None:
-    """Calls `each` for the items of `iterable`, in a loop or unrolled."""
+    """Calls `each` for the items of `iterable`, in a `kernel.for` or unrolled.
+
+    The loop is unrolled if the iterable requires that, as a tuple does, or if its length is a
+    constant of at most `unroll_up_to`.
+    """
     if isinstance(iterable, Range) and not iterable.static:
         bounds = [known_int(bound) for bound in iterable.items]
         known = None if None in bounds else range(*bounds)  # pyright: ignore
         if known is None or known[unroll_up_to:]:
             values = [materialise(t, bound) for bound in iterable.items]
-            _counted_loop(t, plan, values, known is not None, each)
+            _counted_loop(t, info, values, known is not None, each)
             return
     items = items_of(t, iterable)
     length = known_int(items.length)
     if items.unrolled is not None or (length is not None and length <= unroll_up_to):
-        _unroll(t, plan, items, each)
+        _unroll(t, info, items, each)
     else:
         values = [t.ir.constant(0), materialise(t, items.length), t.ir.constant(1)]
-        _counted_loop(t, plan, values, bool(length), lambda i: each(items.item(i)))
+        _counted_loop(t, info, values, bool(length), lambda i: each(items.item(i)))
 
 
 def _counted_loop(
     t: Tracer,
-    plan: Plan,
+    info: LoopInfo,
     bounds: Sequence[SSAValue],
     runs_at_least_once: bool,
     each: Callable[[Value], None],
 ) -> None:
-    breaks = Join(t, plan.after)
+    """Emits a `kernel.for` over `bounds` (start, stop, step), and gives `each` its counter."""
+    breaks = Join(t, info.live_after)
     t.joins.append(breaks)
     try:
-        body = _settle(t, plan, [i64], breaks, lambda block: each(Scalar(INT, block.args[0])))
+        body = _trace_to_fixed_point(
+            t, info, [i64], breaks, lambda block: each(Scalar(INT, block.args[0]))
+        )
     finally:
         t.joins.pop()
     edges = body.continues.edges
 
-    # A loop that certainly runs can give a variable its first value.
-    late: dict[str, Binding | None] = {}
-    for name in sorted(plan.assigned - t.variables.keys()):
+    # A variable that the loop assigns first is defined afterwards only if the loop certainly runs.
+    first_assigned: dict[str, Binding | None] = {}
+    for name in sorted(info.assigned - t.variables.keys()):
         bindings = [edge.variables.get(name) for edge in edges]
-        if any(bindings) and (plan.at_head is None or name in plan.at_head):
-            late[name] = merge_variable(
+        if any(bindings) and (info.live_at_head is None or name in info.live_at_head):
+            first_assigned[name] = merge_variable(
                 t, name, bindings if runs_at_least_once else [*bindings, None]
             )
-    early = Merge({name: b for name, b in body.carried.changed.items() if name not in late})
-    carried = Merge(early.changed | late)
-    late_types = [type for binding in late.values() if binding for type in ir_types(binding.value)]
-    for type in late_types:
+    initialised = Merge(
+        {name: b for name, b in body.carried.changed.items() if name not in first_assigned}
+    )
+    carried = Merge(initialised.changed | first_assigned)
+    extra_types = [
+        type for binding in first_assigned.values() if binding for type in ir_types(binding.value)
+    ]
+    for type in extra_types:
         body.block.insert_arg(type, len(body.block.args))
     carried.close(t, edges, ContinueOp)
-    if edges and not plan.otherwise and _breaks_fit(t, plan, carried, breaks):
+    if edges and not info.orelse and _breaks_fit(t, info, carried, breaks):
         carried.close(t, breaks.edges, BreakOp)
         breaks.edges.clear()
 
     def run() -> None:
-        initial = early.values(t, t.variables) + [t.ir.value(UndefinedOp(x)) for x in late_types]
+        initial = initialised.values(t, t.variables) + [
+            t.ir.value(UndefinedOp(x)) for x in extra_types
+        ]
         start, stop, step = bounds
         loop = t.ir.add(ForOp(start, stop, step, initial, body.block))
         if runs_at_least_once and not edges:
             t.end_path(UnreachableOp())
         carried.enter(t, loop.results)
-        t.run(plan.otherwise)
+        t.run(info.orelse)
 
-    _breakable(t, breaks, run)
+    _run_in_break_block(t, breaks, run)
 
 
-def _breaks_fit(t: Tracer, plan: Plan, carried: Merge, breaks: Join) -> bool:
-    """Whether each `break` can hand over the carried variables in the types that they have."""
+def _breaks_fit(t: Tracer, info: LoopInfo, carried: Merge, breaks: Join) -> bool:
+    """Whether every `break` can pass on the live variables in their loop-carried types.
+
+    If so, a `break` is a plain `kernel.break`, and the loop needs no block around it.
+    """
     for name, template in carried.changed.items():
         if template is None or isinstance(template.value, Unusable):
-            if template is None and (plan.after is None or name in plan.after):
+            if template is None and (info.live_after is None or name in info.live_after):
                 return False
             continue
         bindings = [edge.variables.get(name) for edge in breaks.edges]
@@ -239,19 +274,27 @@ def _breaks_fit(t: Tracer, plan: Plan, carried: Merge, breaks: Join) -> bool:
     return True
 
 
-def _unroll(t: Tracer, plan: Plan, items: Items, each: Callable[[Value], None]) -> None:
+def _unroll(t: Tracer, info: LoopInfo, items: IndexedItems, each: Callable[[Value], None]) -> None:
+    """Evaluates the body once for each item.
+
+    If only a bound on the length is known, each copy is guarded by a run-time test of the length.
+    """
     length = known_int(items.length)
     length = items.unrolled or 0 if length is None else length
     check_unrolling(t, length)
-    jumps = {type(node) for node in walk_scope([plan.node])}
+    jumps = {type(node) for node in walk_scope([info.node])}
 
     def iteration(i: int, breaks: Join, continues: Join) -> None:
         t.step()
-        t.loops.append(Loop(breaks, continues))
+        t.loops.append(JumpTargets(breaks, continues))
         try:
             exists = truth(t, compare(t, LT, Constant(i), items.length))
             branch(
-                t, exists, lambda: each(items.item(Constant(i))), lambda: None, live=plan.at_head
+                t,
+                exists,
+                lambda: each(items.item(Constant(i))),
+                lambda: None,
+                live=info.live_at_head,
             )
         finally:
             t.loops.pop()
@@ -259,12 +302,14 @@ def _unroll(t: Tracer, plan: Plan, items: Items, each: Callable[[Value], None]) 
     def run(breaks: Join) -> None:
         for i in range(length):
             if ast.Continue in jumps:
-                escapable(t, "iteration", lambda end, i=i: iteration(i, breaks, end), plan.at_head)
+                labelled_block(
+                    t, "iteration", lambda end, i=i: iteration(i, breaks, end), info.live_at_head
+                )
             else:
                 iteration(i, breaks, breaks)
-        t.run(plan.otherwise)
+        t.run(info.orelse)
 
     if ast.Break in jumps:
-        escapable(t, "loop", run, plan.after)
+        labelled_block(t, "loop", run, info.live_after)
     else:
         run(Join(t, None))

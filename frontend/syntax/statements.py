@@ -1,4 +1,4 @@
-"""What each kind of statement does."""
+"""The handler for each kind of statement."""
 
 import ast
 import sys
@@ -16,11 +16,21 @@ from ..registry import statement
 from ..remarks import note_accumulation
 from ..source.syntax_tree import assigned_names
 from ..tracer import Abandoned, Tracer
-from ..values import INVALID, NONE, Constant, Raisable, Range, Scalar, Text, Value, number_type
+from ..values import (
+    INVALID,
+    NONE,
+    Constant,
+    ExceptionValue,
+    Range,
+    Scalar,
+    Text,
+    Value,
+    number_type,
+)
 from .assignment import assign, set_attribute
-from .conditions import decide
-from .expressions import consumed_at_once, make_closure, operate, read_name
-from .loops import Plan, for_each, while_loop
+from .conditions import branch_on
+from .expressions import binary_operation, evaluate_eagerly, make_closure, read_name
+from .loops import LoopInfo, for_each, while_loop
 
 
 @statement(ast.Pass, ast.Global, ast.Nonlocal)
@@ -40,7 +50,7 @@ def _expression(t: Tracer, node: ast.Expr) -> None:
 @statement(ast.Assign)
 def _assign(t: Tracer, node: ast.Assign) -> None:
     unpacks = all(isinstance(target, ast.Tuple | ast.List) for target in node.targets)
-    value = consumed_at_once(t, node.value) if unpacks else t.evaluate(node.value)
+    value = evaluate_eagerly(t, node.value) if unpacks else t.evaluate(node.value)
     for target in node.targets:
         if isinstance(node.value, ast.BinOp) and isinstance(node.value.op, ast.Add):
             note_accumulation(t, target, [node.value.left, node.value.right], value)
@@ -58,7 +68,7 @@ def _augmented_assign(t: Tracer, node: ast.AugAssign) -> None:
     target = node.target
 
     def combined(old: Value) -> Value:
-        return operate(t, node.op, old, t.evaluate(node.value), in_place=True)
+        return binary_operation(t, node.op, old, t.evaluate(node.value), in_place=True)
 
     if isinstance(target, ast.Name):
         with t.at(target):
@@ -118,7 +128,7 @@ def _return(t: Tracer, node: ast.Return) -> None:
 @statement(ast.If)
 def _if(t: Tracer, node: ast.If) -> None:
     live = t.definition.liveness.after[node]
-    decide(t, node.test, lambda: t.run(node.body), lambda: t.run(node.orelse), live=live)
+    branch_on(t, node.test, lambda: t.run(node.body), lambda: t.run(node.orelse), live=live)
 
 
 @statement(ast.While)
@@ -128,7 +138,7 @@ def _while(t: Tracer, node: ast.While) -> None:
 
 @statement(ast.For)
 def _for(t: Tracer, node: ast.For) -> None:
-    plan = Plan.of(t, node)
+    info = LoopInfo.of(t, node)
     started = False
 
     def run_body(item: Value) -> None:
@@ -144,11 +154,11 @@ def _for(t: Tracer, node: ast.For) -> None:
         t.run(node.body)
 
     try:
-        for_each(t, plan, t.evaluate(node.iter), run_body)
+        for_each(t, info, t.evaluate(node.iter), run_body)
     except Abandoned:
-        if not started:  # the body may hold errors of its own
-            some = Range((Constant(0), run_time(t, Constant(1)), Constant(1)))
-            for_each(t, plan, some, lambda _: run_body(INVALID))
+        if not started:  # trace the body anyway, to report its errors too
+            unknown_range = Range((Constant(0), run_time(t, Constant(1)), Constant(1)))
+            for_each(t, info, unknown_range, lambda _: run_body(INVALID))
         raise
 
 
@@ -165,10 +175,10 @@ def _continue(t: Tracer, node: ast.Continue) -> None:
 @statement(ast.Assert)
 def _assert(t: Tracer, node: ast.Assert) -> None:
     def fail() -> NoReturn:
-        _raise_value(t, Raisable((t.evaluate(node.msg),) if node.msg else (), AssertionError))
+        _raise_value(t, ExceptionValue((t.evaluate(node.msg),) if node.msg else (), AssertionError))
 
     if not sys.flags.optimize:
-        decide(t, node.test, lambda: None, fail)
+        branch_on(t, node.test, lambda: None, fail)
 
 
 @statement(ast.Raise)
@@ -179,13 +189,18 @@ def _raise(t: Tracer, node: ast.Raise) -> None:
     value = t.evaluate(node.exc)
     if isinstance(value, Constant) and isinstance(value.value, type):
         value = call(t, value, [])
-    if not isinstance(value, Raisable):
+    if not isinstance(value, ExceptionValue):
         help = 'raise an exception that is made here, as in `raise ValueError("...")`'
         t.fail("E0303", f"a `{value}` cannot be raised in a kernel", help)
     _raise_value(t, value)
 
 
-def _raise_value(t: Tracer, exception: Raisable) -> NoReturn:
+def _raise_value(t: Tracer, exception: ExceptionValue) -> NoReturn:
+    """Emits a `kernel.raise` of `exception`, and ends the path.
+
+    An argument that is a number reaches the host as a number, and any other as text.
+    """
+
     def argument(value: Value) -> Value:
         type = number_type(value)
         if type is None or (isinstance(value, Constant) and not fits(value.value, type)):

@@ -1,4 +1,7 @@
-"""Picks one of several values by a run-time number."""
+"""Selects one of several computed values by a run-time number, without branching.
+
+An enum member that is chosen at run time is an index, so operations on one are selections too.
+"""
 
 import enum
 from collections.abc import Callable, Sequence
@@ -12,8 +15,8 @@ from ..numeric.conversions import convert
 from ..tracer import Tracer
 from ..values import (
     Constant,
+    EnumMember,
     Group,
-    Member,
     Scalar,
     Value,
     from_python,
@@ -25,6 +28,7 @@ from .unification import MismatchError, coerce, unify
 
 
 def common_template(t: Tracer, options: Sequence[Value], what: str) -> Value:
+    """Unifies `options`, or reports that `what` has no single type."""
     try:
         return unify(options)
     except MismatchError as error:
@@ -35,12 +39,15 @@ def common_template(t: Tracer, options: Sequence[Value], what: str) -> Value:
 def _coerce_if(
     t: Tracer, is_chosen: Callable[[], SSAValue], value: Value, template: Value
 ) -> list[SSAValue]:
-    """Like `coerce`, but a Python int has to fit its new type only if `value` is the one chosen."""
+    """Like `coerce`, but a Python int has to fit its new type only if `value` is the one chosen.
 
-    def harmless(part: Value, like: Value) -> Value:
+    An int that is not chosen is replaced by 0, so that its range check cannot raise.
+    """
+
+    def zero_unless_chosen(part: Value, like: Value) -> Value:
         if isinstance(part, Group) and isinstance(like, Group):
             likes = iter(like.items)
-            return part.map(lambda item: harmless(item, next(likes)))
+            return part.map(lambda item: zero_unless_chosen(item, next(likes)))
         is_narrowed = (
             isinstance(like, Scalar) and like.type.is_integer and like.type.strong != INT64
         )
@@ -48,11 +55,11 @@ def _coerce_if(
             return Scalar(INT, t.ir.select(is_chosen(), part.ir, t.ir.constant(0)))
         return part
 
-    return coerce(t, harmless(value, template) if t.checked else value, template)
+    return coerce(t, zero_unless_chosen(value, template) if t.checked else value, template)
 
 
-def either(t: Tracer, condition: Constant | Scalar, then: Value, otherwise: Value) -> Value:
-    """`then if condition else otherwise`, for values that are already computed."""
+def select(t: Tracer, condition: Constant | Scalar, then: Value, otherwise: Value) -> Value:
+    """Returns `then if condition else otherwise`, for values that are already computed."""
     if isinstance(condition, Constant):
         return then if condition.value else otherwise
     template = common_template(t, [then, otherwise], "the result")
@@ -62,8 +69,8 @@ def either(t: Tracer, condition: Constant | Scalar, then: Value, otherwise: Valu
     return with_leaves(template, iter([t.ir.select(condition.ir, *pair) for pair in pairs]))
 
 
-def choose(t: Tracer, position: SSAValue, options: Sequence[Value], what: str) -> Value:
-    """`options[position]`."""
+def select_by_position(t: Tracer, position: SSAValue, options: Sequence[Value], what: str) -> Value:
+    """Returns `options[position]`, for a position that is in range."""
     template = common_template(t, options, what)
     chosen = _coerce_if(t, lambda: t.ir.compare("eq", position, 0), options[0], template)
     for i, option in enumerate(options[1:], 1):
@@ -73,42 +80,48 @@ def choose(t: Tracer, position: SSAValue, options: Sequence[Value], what: str) -
     return with_leaves(template, iter(chosen))
 
 
-def by_member(t: Tracer, member: Member, answer: Callable[[Any], Value], what: str) -> Value:
-    """`answer(member)`, from its answers for all that the member may be."""
+def map_member(t: Tracer, member: EnumMember, function: Callable[[Any], Value], what: str) -> Value:
+    """Returns `function(member)`, by selecting among its results for all members of the enum."""
     position = member.items[0]
     assert isinstance(position, Scalar)
-    return choose(t, position.ir, [answer(each) for each in members_of(member.cls)], what)
+    return select_by_position(
+        t, position.ir, [function(each) for each in members_of(member.cls)], what
+    )
 
 
-def member_value(t: Tracer, member: Member) -> Value:
-    """`member.value`."""
+def member_value(t: Tracer, member: EnumMember) -> Value:
+    """Returns `member.value`."""
     what = f"the value of a `{member.cls.__name__}`"
-    return by_member(t, member, lambda each: from_python(each.value), what)
+    return map_member(t, member, lambda each: from_python(each.value), what)
 
 
-def is_member(value: Value) -> bool:
-    return isinstance(value, Constant | Member) and issubclass(value.python_type, enum.Enum)
+def is_enum_member(value: Value) -> bool:
+    """Whether `value` is a member of an enum, known at compile time or chosen at run time."""
+    return isinstance(value, Constant | EnumMember) and issubclass(value.python_type, enum.Enum)
 
 
-def _number_in(member: Any) -> Constant:
-    """It need not be the member's `value`."""
+def _numeric_value(member: Any) -> Constant:
+    """Returns the number that a member of a numeric enum is, which may differ from its `value`."""
     if isinstance(member, np.generic):
         return Constant(np.array(member)[()])  # pyright: ignore[reportUnknownArgumentType]
     return Constant(int.__int__(member) if isinstance(member, int) else float.__float__(member))
 
 
 def as_number(t: Tracer, value: Value) -> Value:
-    """The number that a member of an enum of numbers is; any other value unchanged."""
-    if not (is_member(value) and issubclass(value.python_type, int | float | np.number)):
+    """Converts a member of a numeric enum to its number. Returns any other value unchanged."""
+    if not (is_enum_member(value) and issubclass(value.python_type, int | float | np.number)):
         return value
-    if isinstance(value, Member):
-        return by_member(t, value, _number_in, f"the value of a `{value.cls.__name__}`")
+    if isinstance(value, EnumMember):
+        return map_member(t, value, _numeric_value, f"the value of a `{value.cls.__name__}`")
     assert isinstance(value, Constant)
-    return _number_in(value.value)
+    return _numeric_value(value.value)
 
 
 def as_numpy_operand(t: Tracer, value: Value) -> Value:
-    """To NumPy only an exact `int` or `float` is weak, so an enum's member has 64 bits."""
+    """Like `as_number`, but gives the number a 64-bit NumPy type.
+
+    NumPy treats only an exact `int` or `float` as weakly typed, and an enum member is a subclass.
+    """
     number = as_number(t, value)
     if number is not value and (type := number_type(number)) in (INT, FLOAT):
         return convert(t, number, type.strong)

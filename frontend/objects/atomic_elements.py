@@ -1,4 +1,8 @@
-"""The element that an atomic operation works on. A record travels as a number of its size."""
+"""The array element that an atomic operation works on.
+
+Atomic ops take only numbers, so a record is reinterpreted as a number of the same size: its
+*carrier*. An element that is a number is its own carrier.
+"""
 
 import ast
 import math
@@ -25,8 +29,12 @@ _CARRIERS = {**{size: sized("u", size) for size in (1, 2, 4, 8)}, 16: COMPLEX128
 _FIELD_HELP = 'use the view of one field, as in `fp.atomic.add(a["count"], i, 1)`'
 
 
-class Cell:
-    """`array[index]`. `place` is the array of `carrier` and the positions, for an atomic op."""
+class AtomicElement:
+    """The element `array[index]`, checked for use in an atomic operation.
+
+    `place` holds the first operands of an atomic op: the array, viewed as `carrier`, and the
+    element's positions.
+    """
 
     def __init__(self, t: Tracer, array: Value, index: Value, *, writes: bool) -> None:
         if not isinstance(array, Array):
@@ -60,21 +68,26 @@ class Cell:
         return reinterpret(self._t, array, field_type(array.type, self.carrier))
 
     def _scratch(self) -> tuple[Array, Array]:
-        """One local record, and the same bytes as a number. LLVM keeps them in registers."""
+        """Allocates a local record, and returns it and a view of its bytes as the carrier.
+
+        LLVM keeps the allocation in registers.
+        """
         type = ArrayType.dense(self._array.type.element, (), Space.LOCAL)
         record = Array(type, self._t.ir.value(AllocOp(type)), self._name)
         return record, self._as_carrier(record)
 
     def encode(self, value: Value) -> SSAValue:
+        """Converts `value` to the element's type, and returns it as a carrier."""
         t = self._t
         if self._array.type.element is self.carrier:
             return stored_number(t, self._array, value)
         record, number = self._scratch()
-        store(t, number, (), Constant(0))  # for the padding
+        store(t, number, (), Constant(0))  # zeroes the padding
         store(t, record, (), value)
         return t.ir.value(LoadOp(number.ir, ()))
 
     def decode(self, bits: SSAValue) -> Value:
+        """Returns the element whose carrier is `bits`."""
         t = self._t
         if self._array.type.element is self.carrier:
             return Scalar(self.carrier, bits)
@@ -83,7 +96,7 @@ class Cell:
         return self._copied(load(t, record, ()))
 
     def _copied(self, value: Value) -> Value:
-        """A plain record is a reference, so what was read is given as a tuple."""
+        """Copies records into tuples, since a `Record` would refer to the scratch memory."""
         if isinstance(value, Record):
             return Tuple(tuple(record_fields(self._t, value))).map(self._copied)
         if isinstance(value, Array):
@@ -103,6 +116,7 @@ class Cell:
 
 
 def _filled_bytes(element: ElementType) -> int:
+    """Returns the size of `element` without its padding."""
     if isinstance(element, ScalarType):
         return element.size
     return sum(_filled_bytes(field.type) * math.prod(field.shape) for field in element.fields)

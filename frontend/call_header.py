@@ -1,4 +1,4 @@
-"""Records on a module how the kernel is called, so that saved IR launches as the kernel did."""
+"""Records in a module's header how the kernel is called, so that saved IR launches alike."""
 
 import inspect
 from collections.abc import Mapping
@@ -13,9 +13,14 @@ from ..dialects import module as header
 _PLAIN_STEPS = (Step.ATTRIBUTE, Step.ITEM, Step.ITSELF)
 
 
-def describe_call(
+def record_call_signature(
     module: ModuleOp, signature: inspect.Signature, log: ReadLog, parameters: Mapping[str, int]
 ) -> None:
+    """Records the signature, the parameters to pass by keyword, and the constants compiled in.
+
+    `parameters` maps each kernel parameter to the index of its read. One that no path from an
+    argument leads to, such as a global array, has to be passed to saved IR by keyword.
+    """
     paths = _paths_from_arguments(log, signature)
     header.set_signature(module, signature)
     if named := [name for name, index in parameters.items() if paths.get(index) != name]:
@@ -32,7 +37,7 @@ def describe_call(
 
 
 def _is_constant(read: Read) -> bool:
-    """Whether the read's value was compiled in, and prints alike in every process."""
+    """Whether the read's value was compiled in, and has the same `repr` in every process."""
     if read.check is Check.IDENTITY:
         return "0x" not in repr(read.expected) and " from " not in repr(read.expected)
     is_huge = type(read.expected) is int and read.expected.bit_length() > 10_000
@@ -40,7 +45,10 @@ def _is_constant(read: Read) -> bool:
 
 
 def _paths_from_arguments(log: ReadLog, signature: inspect.Signature) -> dict[int, str]:
-    """The reads that attributes and items lead to from an argument, each with that path."""
+    """Returns the path, such as `p.x[0]`, of each read that starts at an argument, by its index.
+
+    Only paths made of attributes, items and `len` are included.
+    """
     names = list(signature.parameters)
     paths: dict[Any, str] = {}
     tables: dict[Any, str] = {}

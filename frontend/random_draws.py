@@ -1,4 +1,8 @@
-"""Finds random draws that repeat: `fp.random` gives equal numbers for equal arguments."""
+"""Finds calls of `fp.random` that repeat, since equal arguments give equal numbers.
+
+The search runs on the captured IR. It describes each call's arguments as symbolic expressions, and
+makes a remark where two calls have equal ones, or where a call's are loop-invariant.
+"""
 
 from __future__ import annotations
 
@@ -15,10 +19,10 @@ from ..dialects.ops.control import BreakOp, ForOp, IfOp, LoopOp
 from ..dialects.ops.functions import CallOp, FuncOp, ReturnOp
 
 _EQUAL = arith.CMPI_COMPARISON_OPERATIONS.index("eq")
-_MOST_DRAWS = 256
-"""Of one helper that its callers follow. Nested helpers would otherwise multiply them."""
-_MOST_TERMS = 32
-"""In the expression for one argument. A longer one counts as a value that may be anything."""
+_MAX_DRAWS = 256
+"""The most draws in one function's summary. Nested helpers would otherwise multiply them."""
+_MAX_TERMS = 32
+"""The most nodes in the expression for one argument. A larger one is treated as an unknown."""
 
 
 class Draw(NamedTuple):
@@ -29,35 +33,41 @@ class Draw(NamedTuple):
     remark: Diagnostic
 
 
-class _Expression(NamedTuple):
-    """Equal expressions have equal values. One with no `operator` is the SSA value in `parts`."""
+class _SymbolicValue(NamedTuple):
+    """An expression tree of pure ops. Equal trees have equal values at run time.
+
+    A tree whose `operator` is None is an unknown: the one SSA value in `parts`.
+    """
 
     operator: Hashable
     parts: tuple[Hashable, ...]
     size: int = 1
 
 
-def _combine(operator: Hashable, parts: Sequence[_Expression]) -> _Expression:
-    return _Expression(operator, tuple(parts), 1 + sum(part.size for part in parts))
+def _combine(operator: Hashable, parts: Sequence[_SymbolicValue]) -> _SymbolicValue:
+    return _SymbolicValue(operator, tuple(parts), 1 + sum(part.size for part in parts))
 
 
-def _unknowns(expression: _Expression) -> Iterator[SSAValue]:
+def _unknowns(expression: _SymbolicValue) -> Iterator[SSAValue]:
+    """Yields the SSA values at the leaves of `expression`."""
     for part in expression.parts:
-        if isinstance(part, _Expression):
+        if isinstance(part, _SymbolicValue):
             yield from _unknowns(part)
         elif isinstance(part, SSAValue):
             yield part
 
 
-def _substitute(expression: _Expression, values: Mapping[Hashable, _Expression]) -> _Expression:
+def _substitute(
+    expression: _SymbolicValue, values: Mapping[Hashable, _SymbolicValue]
+) -> _SymbolicValue:
     if expression.operator is None:
         return values[expression.parts[0]]
-    parts = [_substitute(p, values) for p in expression.parts if isinstance(p, _Expression)]
+    parts = [_substitute(p, values) for p in expression.parts if isinstance(p, _SymbolicValue)]
     return _combine(expression.operator, parts)
 
 
-def _is_one_step(block: Block) -> bool:
-    """Whether it is the body of a test like `if step == 0:`, on a loop's variable."""
+def _runs_in_one_iteration(block: Block) -> bool:
+    """Whether `block` is the body of a test like `if step == 0:` on a loop's variable."""
     branch = block.parent_op()
     if not (isinstance(branch, IfOp) and block is branch.then_region.block):
         return False
@@ -69,99 +79,105 @@ def _is_one_step(block: Block) -> bool:
 
 
 def repeated_draws(functions: Sequence[FuncOp], draws: Mapping[CallOp, Draw]) -> list[Diagnostic]:
-    """A remark for each draw that is made twice, or in each step of a loop."""
-    search = _Search(functions, draws)
+    """Returns a remark for each draw that is made twice, or is the same in each loop iteration."""
+    search = _DrawSearch(functions, draws)
     for function in functions if draws else ():
         search.draws_of(function)
     return search.remarks
 
 
-class _Search:
+class _DrawSearch:
+    """Walks each function once, and summarises its draws for its callers."""
+
     def __init__(self, functions: Sequence[FuncOp], draws: Mapping[CallOp, Draw]) -> None:
         self.remarks: list[Diagnostic] = []
         self._functions = {function.sym_name.data: function for function in functions}
         self._draws = draws
-        self._expressions: dict[SSAValue, _Expression] = {}
-        self._summaries: dict[FuncOp, dict[_Expression, Diagnostic]] = {}
+        self._expressions: dict[SSAValue, _SymbolicValue] = {}
+        self._summaries: dict[FuncOp, dict[_SymbolicValue, Diagnostic]] = {}
 
-    def draws_of(self, function: FuncOp) -> Mapping[_Expression, Diagnostic]:
-        """The draws that depend on nothing but the function's arguments and the thread."""
+    def draws_of(self, function: FuncOp) -> Mapping[_SymbolicValue, Diagnostic]:
+        """Returns the draws that depend only on the function's arguments and on the thread."""
         if function not in self._summaries:
-            self._summaries[function] = {}  # for recursion
+            self._summaries[function] = {}  # what a recursive call finds
             body = function.body.block
             found = [
                 (key, remark)
-                for key, remark in self._walk(body, {}, None)
-                if key.size <= 3 * _MOST_TERMS and all(x.owner is body for x in _unknowns(key))
+                for key, remark in self._walk(body, {})
+                if key.size <= 3 * _MAX_TERMS and all(x.owner is body for x in _unknowns(key))
             ]
-            self._summaries[function] = dict(found[:_MOST_DRAWS])
+            self._summaries[function] = dict(found[:_MAX_DRAWS])
         return self._summaries[function]
 
-    def _of(self, value: Hashable) -> _Expression:
+    def _expression_of(self, value: Hashable) -> _SymbolicValue:
         if not isinstance(value, SSAValue):
-            return _Expression(("constant", value), ())
-        return self._expressions.get(value) or _Expression(None, (value,))  # pyright: ignore
+            return _SymbolicValue(("constant", value), ())
+        return self._expressions.get(value) or _SymbolicValue(None, (value,))  # pyright: ignore
 
-    def _made_by(self, call: CallOp) -> Iterator[tuple[_Expression, Diagnostic]]:
+    def _draws_made_by(self, call: CallOp) -> Iterator[tuple[_SymbolicValue, Diagnostic]]:
+        """Yields the draw that `call` is, or its callee's draws in terms of the call's operands."""
         if draw := self._draws.get(call):
-            yield _combine("draw", [*map(self._of, draw.arguments)]), draw.remark
+            yield _combine("draw", [*map(self._expression_of, draw.arguments)]), draw.remark
             return
         callee = self._functions[call.callee_name]
-        given = zip(callee.body.block.args, map(self._of, call.arguments), strict=True)
-        values = dict[Hashable, _Expression](given)
+        given = zip(callee.body.block.args, map(self._expression_of, call.arguments), strict=True)
+        values = dict[Hashable, _SymbolicValue](given)
         for key, remark in self.draws_of(callee).items():
             yield _substitute(key, values), remark
 
     def _walk(
-        self, block: Block, earlier: dict[_Expression, Diagnostic], loop: Operation | None
-    ) -> list[tuple[_Expression, Diagnostic]]:
-        """All the draws in `block`. Those in `earlier` are certain to have been made before it."""
-        found: list[tuple[_Expression, Diagnostic]] = []
+        self, block: Block, earlier: dict[_SymbolicValue, Diagnostic]
+    ) -> list[tuple[_SymbolicValue, Diagnostic]]:
+        """Checks and returns all draws in `block`. `earlier` holds the draws that dominate it."""
+        found: list[tuple[_SymbolicValue, Diagnostic]] = []
         known = len(earlier)
         for op in block.ops:
             if op.regions:
-                inner = op if isinstance(op, ForOp | LoopOp) else loop
                 for region in op.regions:
-                    found += self._walk(region.block, earlier, inner)
+                    found += self._walk(region.block, earlier)
             elif isinstance(op, CallOp):
-                made = list(self._made_by(op))
+                made = list(self._draws_made_by(op))
                 for key, remark in made:
-                    self._judge(op, key, remark, earlier.get(key))
+                    self._remark_if_repeated(op, key, remark, earlier.get(key))
                 earlier.update(made)
                 found += made
             elif len(op.results) == 1 and is_pure(type(op)):
                 operator = op.name, op.results[0].type, *op.properties.values()
-                expression = _combine(operator, [*map(self._of, op.operands)])
-                if expression.size <= _MOST_TERMS:
+                expression = _combine(operator, [*map(self._expression_of, op.operands)])
+                if expression.size <= _MAX_TERMS:
                     self._expressions[op.results[0]] = expression
         while len(earlier) > known:
             earlier.popitem()
         return found
 
-    def _judge(
-        self, call: CallOp, key: _Expression, remark: Diagnostic, twin: Diagnostic | None
+    def _remark_if_repeated(
+        self, call: CallOp, key: _SymbolicValue, remark: Diagnostic, earlier: Diagnostic | None
     ) -> None:
-        if twin:
-            labels = [Label(twin.span, "drawn here first")] if twin.span != remark.span else []  # pyright: ignore[reportArgumentType]
+        if earlier:
+            span = earlier.span
+            labels = [Label(span, "drawn here first")] if span and span != remark.span else []
             message = "this draws the same random bits as an earlier call with the same arguments"
             self.remarks.append(replace(remark, message=message, labels=tuple(labels)))
         elif self._is_repeated_by_a_loop(call, key):
             message = "this draws the same number in each step of a loop"
             self.remarks.append(replace(remark, message=message))
 
-    def _is_repeated_by_a_loop(self, call: Operation, key: _Expression) -> bool:
+    def _is_repeated_by_a_loop(self, call: Operation, key: _SymbolicValue) -> bool:
+        """Whether some loop around `call` runs it again with the same arguments, `key`."""
         unknowns, op, may_repeat = set(_unknowns(key)), call, True
         while (loop := op.parent_op()) and op.parent:
             if isinstance(op.parent.last_op, ReturnOp):
                 return False
-            may_repeat &= not (isinstance(op.parent.last_op, BreakOp) or _is_one_step(op.parent))
+            may_repeat &= not (
+                isinstance(op.parent.last_op, BreakOp) or _runs_in_one_iteration(op.parent)
+            )
             if isinstance(loop, ForOp | LoopOp):
                 varying = {value for value in unknowns if loop.is_ancestor(value.owner)}
                 if may_repeat and not varying:
                     return True
                 if isinstance(loop, ForOp) and varying == {loop.body.block.args[0]}:
                     # An outer loop repeats the whole series, unless it changes the bounds.
-                    bounds = [*map(self._of, (loop.start, loop.stop, loop.step))]
+                    bounds = [*map(self._expression_of, (loop.start, loop.stop, loop.step))]
                     unknowns = unknowns - varying | set(_unknowns(_combine("range", bounds)))
                 elif varying:
                     return False
