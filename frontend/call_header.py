@@ -7,7 +7,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from ..core.abi.call_signature import parse_path
-from ..core.host.reads import Check, Read, ReadLog, Step
+from ..core.host.reads import Expectation, Read, ReadLog, Step
 from ..dialects import module as header
 
 _PLAIN_STEPS = (Step.ATTRIBUTE, Step.ITEM, Step.ITSELF)
@@ -38,10 +38,10 @@ def record_call_signature(
 
 def _is_constant(read: Read) -> bool:
     """Whether the read's value was compiled in, and has the same `repr` in every process."""
-    if read.check is Check.IDENTITY:
+    if read.check is Expectation.IDENTITY:
         return "0x" not in repr(read.expected) and " from " not in repr(read.expected)
     is_huge = type(read.expected) is int and read.expected.bit_length() > 10_000
-    return read.check is Check.VALUE and not is_huge
+    return read.check is Expectation.VALUE and not is_huge
 
 
 def _paths_from_arguments(log: ReadLog, signature: inspect.Signature) -> dict[int, str]:

@@ -12,7 +12,8 @@ from xdsl.ir import Block
 from ..core.abi.domain import Domain
 from ..core.errors import CompileError
 from ..core.host.annotations import signature_of
-from ..core.host.reads import Check, ReadLog, Step
+from ..core.host.libraries import is_frozen_function
+from ..core.host.reads import Expectation, ReadLog, Step
 from ..core.messages.diagnostics import Diagnostic, count
 from ..core.settings import Options
 from ..core.targets.geometry import WARP_SIZE
@@ -34,7 +35,7 @@ from . import builtins
 from .call_header import record_call_signature
 from .evaluate.functions import definition_of, run_body
 from .evaluate.joins import Merge
-from .objects.host import Host, Numbers, is_ours
+from .objects.host import Host, Numbers
 from .program import Program
 from .random_draws import repeated_draws
 from .remarks import select_remarks
@@ -112,11 +113,15 @@ def _attempt(
     root = host.read(None, Step.KERNEL, None, function.__name__, function)
     host.first_read(root, function)
     code = host.read(root, Step.ATTRIBUTE, "__code__", function.__name__, function.__code__)
-    host.expect(code, Check.IDENTITY, function.__code__)
+    host.expect(code, Expectation.IDENTITY, function.__code__)
 
     block = Block()
     t = Tracer(
-        program, definition, Function(function, None if is_ours(function) else root), block, None
+        program,
+        definition,
+        Function(function, None if is_frozen_function(function) else root),
+        block,
+        None,
     )
     name = program.unique(definition.name)
     inputs = [_argument(t, i, *item) for i, item in enumerate(arguments.items())]

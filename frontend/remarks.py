@@ -9,13 +9,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..core.abi.layout import Parameter
+from ..core.host.libraries import is_frozen_function
 from ..core.messages.diagnostics import Diagnostic
 from ..core.types.value_types import INT32, INT64, ArrayType, ElementType, RecordType, ScalarType
 from ..dialects.ops.functions import CallOp
 from ..language import random
 from .numeric.conversions import convert
 from .numeric.promotion import precision
-from .objects.host import is_ours
 from .random_draws import Draw
 from .tracer import Tracer
 from .values import Constant, Function, Scalar, Value, known_int, number_type
@@ -53,7 +53,7 @@ def note_accumulation(t: Tracer, target: ast.expr, terms: Sequence[ast.expr], to
 def is_draw(t: Tracer, callee: Value) -> bool:
     """Whether the user's own code is calling a function of `fp.random`."""
     is_random = isinstance(callee, Function) and callee.function.__module__ == random.__name__
-    return is_random and not is_ours(t.owner.function)
+    return is_random and not is_frozen_function(t.owner.function)
 
 
 def note_draw(t: Tracer, inputs: Sequence[Value]) -> None:

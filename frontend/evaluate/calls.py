@@ -8,12 +8,11 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ...core.host.libraries import OURS
+from ...core.host.libraries import OURS, is_frozen_function
 from ...core.messages.equivalents import instead_of
 from ...core.types.dtypes import struct_fields
 from ...language import grid
 from ...language.threads import Dim3
-from ..objects.host import is_ours
 from ..objects.structs import construct, method
 from ..registry import builtin_for
 from ..tracer import Tracer
@@ -91,7 +90,9 @@ def call(
 def _refuse_callee(t: Tracer, callee: Value, found: Any) -> typing.NoReturn:
     """Reports a callee that cannot be compiled. `found` is its object, if it is a constant."""
     name = t.text(t.node.func) if isinstance(t.node, ast.Call) else str(callee)
-    if is_ours(t.owner.function) and is_callable(callee):  # our source text would not name it
+    if is_frozen_function(t.owner.function) and is_callable(
+        callee
+    ):  # our source text would not name it
         given = callee.function if isinstance(callee, Function) else found
         name = callee.path if isinstance(callee, Opaque) else getattr(given, "__name__", name)
     if not is_callable(callee):

@@ -4,7 +4,7 @@ import enum
 import sys
 from collections.abc import Sequence
 
-from ...core.host.reads import Check
+from ...core.host.reads import Expectation
 from ...core.types.dtypes import is_generated
 from ...core.types.value_types import BOOL, INT
 from ...language.threads import Dim3
@@ -165,7 +165,7 @@ def identical(t: Tracer, left: Value, right: Value) -> Constant | Scalar:
         return Constant(left.key == right.key)
     if isinstance(left, Function) and isinstance(right, Function):
         for function in (left, right):
-            t.program.host.expect(function.read, Check.IDENTITY, function.function)
+            t.program.host.expect(function.read, Expectation.IDENTITY, function.function)
         return Constant(left.function is right.function)
     if issubclass(cls, enum.Enum):
         if any(isinstance(v, Constant) and v.value not in members_of(cls) for v in (left, right)):

@@ -9,11 +9,11 @@ import numpy as np
 from xdsl.dialects.builtin import BoolAttr, FloatAttr, IntegerAttr, f64, i64
 from xdsl.ir import Attribute, SSAValue
 
-from ...core.host.reads import Check, Step
+from ...core.abi.call_signature import KNOWN_AT_COMPILE_TIME
+from ...core.host.reads import Expectation, Step
 from ...core.types.value_types import INT, PYTHON_TYPES, ScalarType, scalar_of_dtype
 from ...dialects.attributes import ir_type, text_attribute
 from ...dialects.builtin_ops import DEFINED, EMITS
-from ...language.compile_time import KNOWN_AT_COMPILE_TIME
 from ..numeric.conversions import type_of_number
 from ..numeric.promotion import promote
 from ..tracer import Tracer
@@ -38,13 +38,13 @@ def call_user_builtin(
     function, host = callee.function, t.program.host
     name, op = function.__name__, getattr(function, EMITS)
     DEFINED.setdefault(op.name, op)  # a class from a pickle gets its name only after it is made
-    host.expect(host.follow(callee.read, Step.ATTRIBUTE, EMITS, name, op), Check.IDENTITY, op)
+    host.expect(host.follow(callee.read, Step.ATTRIBUTE, EMITS, name, op), Expectation.IDENTITY, op)
     try:
         hints = typing.get_type_hints(function, include_extras=True)
     except NameError as error:
         _fail(t, f"in the annotations of `{name}`, {error}")
     described = host.follow(callee.read, Step.HINTS, None, name, repr(hints))
-    host.expect(described, Check.VALUE, repr(hints))
+    host.expect(described, Expectation.VALUE, repr(hints))
 
     signature = inspect.signature(function)
     given = bind(t, name, signature, arguments, keywords)

@@ -11,6 +11,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from ...core.host.libraries import is_frozen
 from ...core.host.reads import MISSING, Step, class_attribute
 from ...core.messages.diagnostics import listing, suggestion
 from ...core.messages.equivalents import instead_of
@@ -48,7 +49,7 @@ from ..values import (
 )
 from .class_queries import defines
 from .elements import field_names, record_fields
-from .host import Numbers, is_frozen
+from .host import Numbers
 from .indexing import get_item
 from .structs import Getter, class_member, method, replace_fields
 

@@ -13,10 +13,11 @@ from contextlib import suppress
 from typing import Any
 
 from ...core.host.annotations import annotations_of
-from ...core.host.reads import MISSING, Check, Read, Step
+from ...core.host.libraries import is_frozen
+from ...core.host.reads import MISSING, Expectation, Read, Step
 from ...core.host.steps import is_subclass
 from ...core.types.dtypes import struct_fields
-from .host import Host, is_frozen
+from .host import Host
 
 
 def _parts(found: Any) -> Iterator[Any]:
@@ -34,7 +35,7 @@ def defines(host: Host, cls: type, name: str) -> bool:
     """Returns whether the class or one of its bases has the attribute, and records the read."""
     found, read = host.class_attribute(cls, name)
     if found is not MISSING:
-        host.expect(read, Check.TYPE, type(found))  # pyright: ignore[reportUnknownArgumentType]
+        host.expect(read, Expectation.TYPE, type(found))  # pyright: ignore[reportUnknownArgumentType]
     return found is not MISSING
 
 
@@ -47,7 +48,9 @@ def watch_subclass(host: Host, cls: type, classes: Any) -> None:
         if isinstance(other, type) and type(other).__subclasscheck__ is not type.__subclasscheck__:
             answer, path = is_subclass(cls, other), f"issubclass({cls.__name__}, {other.__name__})"
             start = host.read(None, Step.OBJECT, cls, cls.__name__, cls)
-            host.expect(host.read(start, Step.SUBCLASS, other, path, answer), Check.VALUE, answer)
+            host.expect(
+                host.read(start, Step.SUBCLASS, other, path, answer), Expectation.VALUE, answer
+            )
 
 
 def watch_printed(host: Host, found: Any) -> None:
@@ -97,8 +100,8 @@ def _resolve_string_annotations(host: Host, cls: type, hints: list[Any]) -> Iter
             return _watch_attribute(host, read, module, node.id, node.id)
         if isinstance(node, ast.Attribute):
             owner, read = resolve(node.value)
-            is_ours = isinstance(owner, types.ModuleType) and is_frozen(owner.__name__)
-            if not is_ours and owner is not MISSING:
+            is_frozen_function = isinstance(owner, types.ModuleType) and is_frozen(owner.__name__)
+            if not is_frozen_function and owner is not MISSING:
                 return _watch_attribute(host, read, owner, node.attr, ast.unparse(node))
         return MISSING, None
 
@@ -121,5 +124,5 @@ def _watch_attribute(
     """Returns `owner.name` and its read, whose value every launch will check."""
     found = getattr(owner, name, MISSING)
     read = host.follow(parent, Step.ATTRIBUTE, name, path, found)
-    host.expect(read, Check.VALUE, found)
+    host.expect(read, Expectation.VALUE, found)
     return found, read

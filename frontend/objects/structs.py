@@ -9,7 +9,7 @@ from types import FunctionType, MemberDescriptorType
 from typing import Any
 
 from ...core.host.annotations import signature_of
-from ...core.host.reads import MISSING, Check, Read, Step, class_attribute
+from ...core.host.reads import MISSING, Expectation, Read, Step, class_attribute
 from ...core.types.dtypes import is_generated, struct_fields
 from ..evaluate.functions import bind, is_foreign
 from ..evaluate.selection import is_enum_member
@@ -40,7 +40,7 @@ def class_member(t: Tracer, cls: type, name: str, instance: Value | None) -> Val
         return host.adopt(t.ir, value, read, Numbers.COMPILE_TIME, path)
 
     def unwrap(attribute: str) -> Value:
-        host.expect(read, Check.TYPE, type(found))  # pyright: ignore[reportUnknownArgumentType]
+        host.expect(read, Expectation.TYPE, type(found))  # pyright: ignore[reportUnknownArgumentType]
         inner = getattr(found, attribute)
         return adopt(inner, host.follow(read, Step.ATTRIBUTE, attribute, path, inner))
 
@@ -86,7 +86,7 @@ def operator_method(t: Tracer, value: Value, name: str) -> Value | None:
     is_written = isinstance(found, FunctionType) and not (is_generated(found) or is_foreign(found))
     if is_written or builtin_for(found):
         return class_member(t, cls, name, value)
-    host.expect(read, Check.IDENTITY, found)
+    host.expect(read, Expectation.IDENTITY, found)
     return None
 
 
@@ -116,7 +116,7 @@ def construct(
     is_dataclass = dataclasses.is_dataclass(cls)
     special = "__init__" if is_dataclass else "__new__"
     constructor, read = host.class_attribute(cls, special)
-    host.expect(read, Check.IDENTITY, constructor)
+    host.expect(read, Expectation.IDENTITY, constructor)
     function = getattr(constructor, "__func__", constructor)
     signature = signature_of(cls)
     if not is_generated(function) or not set(signature.parameters) <= set(names):
