@@ -1,4 +1,4 @@
-"""A job's artifact, from the disk cache or else from the compiler."""
+"""Gets a job's artifact from the disk cache, or else from the compiler."""
 
 import threading
 from collections import Counter
@@ -12,7 +12,7 @@ from .job import Artifact, Job, SavedIr
 
 
 class CacheInfo(NamedTuple):
-    """How often this process has run the compiler, and how often the disk cache spared it that."""
+    """How many kernels this process has compiled, and how many it found in the disk cache."""
 
     compiles: int
     disk_hits: int
@@ -27,10 +27,11 @@ def cache_info() -> CacheInfo:
 
 
 def _count(name: str) -> None:
-    _counts.update([name])  # in one step, unlike `+=`
+    _counts.update([name])  # atomic under the GIL, unlike `+=`
 
 
 def driver() -> Any:
+    """Imports and returns the module `driver`."""
     return lazy_import(".driver", __package__)  # xDSL and LLVM are slow to import
 
 
@@ -40,7 +41,7 @@ def _cache() -> Any:
 
 @contextmanager
 def getting_ready() -> Generator[None]:
-    """Does what the first lookup in the cache would, while the caller waits for a GPU to start."""
+    """Prepares the first cache lookup on another thread, while the caller starts a GPU."""
 
     def prepare() -> None:
         with suppress(OSError):  # it is done again when it is needed
@@ -55,19 +56,20 @@ def getting_ready() -> Generator[None]:
 
 
 def run_compiler(job: Job) -> Artifact:
+    """Compiles a job without using the disk cache's kernels."""
     artifact = driver().run(job)
     _count("compiles")
     return artifact
 
 
 def build(job: Job) -> Artifact:
-    """Raises `CompileError` if the kernel is refused. No fault of the cache's is an error."""
+    """Returns the job's artifact, or raises `CompileError`. A faulty cache only causes a miss."""
     if settings.cache_mode() == "off" or isinstance(job.source, SavedIr):
         return run_compiler(job)
     kernels = _cache()
     store = kernels.Store()
-    is_watched = job.observer or settings.dump_folder()
-    if not is_watched and (artifact := kernels.find(store, job)):
+    wants_stages = job.observer or settings.dump_folder()
+    if not wants_stages and (artifact := kernels.find(store, job)):
         _count("disk_hits")
         return artifact
     artifact = run_compiler(job)

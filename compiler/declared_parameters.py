@@ -1,4 +1,4 @@
-"""Reads for the parameters that no capture found: those of saved IR, and those that passes add."""
+"""Records reads for the parameters that only the IR declares: in saved IR, or added by a pass."""
 
 import inspect
 from collections.abc import Collection, Iterable
@@ -9,6 +9,7 @@ from ..core.host.reads import Expectation, Read, ReadLog, Step
 
 
 def _follow(log: ReadLog, path: str, signature: inspect.Signature) -> Read | None:
+    """Records the steps of a parameter's path. Returns None unless it starts from an argument."""
     parsed = parse_path(path)
     if parsed is None or parsed[0] not in signature.parameters:
         return None
@@ -24,7 +25,7 @@ def read_parameters(
     signature: inspect.Signature,
     by_keyword: Collection[str],
 ) -> dict[str, int]:
-    """The index of the read that supplies each parameter."""
+    """Records a read that supplies each parameter, and returns the reads' indices by name."""
     supplied: dict[str, int] = {}
     for parameter in parameters:
         name = parameter.name

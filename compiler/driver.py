@@ -1,4 +1,4 @@
-"""Runs a job: capture or saved IR, the pipeline, then LLVM."""
+"""Runs a job: captures the kernel or parses saved IR, applies the passes, then generates code."""
 
 import dataclasses
 import linecache
@@ -44,7 +44,7 @@ _Observer = Callable[[Stage], None]
 
 
 class _Input(NamedTuple):
-    """A module, and how it relates to the host."""
+    """A module to compile, with the reads that connect it to host objects."""
 
     module: ModuleOp
     log: ReadLog
@@ -58,19 +58,19 @@ class _Input(NamedTuple):
         return Interface(tuple(self.log.reads), self.parameters, self.exceptions, self.result)
 
 
-class _OutputError(Exception):
-    """An observer could not write, which is no fault of the compiler's."""
+class _ObserverError(Exception):
+    """Wraps an `OSError` from an observer, so that it is not reported as a compiler fault."""
 
 
 @contextmanager
 def _compiling(name: str, suspects: Iterable[str]) -> Generator[None]:
-    """Turns whatever else goes wrong into a `CompileError`."""
+    """Holds the compiler's lock, and turns an unexpected exception into a `CompileError`."""
     try:
         with COMPILING, deep_stack():
             yield
     except Error:
         raise
-    except _OutputError as error:
+    except _ObserverError as error:
         raise error.args[0] from None
     except RecursionError:
         message = f"`{name}` nests too deeply for this Python to compile it"
@@ -86,6 +86,7 @@ def _compiling(name: str, suspects: Iterable[str]) -> Generator[None]:
 
 
 def _suspects(source: Any, pipeline: Pipeline) -> Iterable[str]:
+    """Yields the user's contributions that may explain an internal error."""
     if isinstance(source, SavedIr):
         yield "edits to the IR"
     for entry in entries_of(pipeline):
@@ -108,13 +109,13 @@ def run(job: Job) -> Artifact:
 
 
 def check(job: Job) -> Interface:
-    """Runs a job as far as LLVM, which is as far as a kernel can be refused."""
+    """Runs a job up to the LLVM dialect, past which no kernel is refused, to get its reads."""
     with _compiling(_name_of(job), _suspects(job.source, job.pipeline)):
         return _lower(job, []).interface
 
 
 def prepare_library(target: Target, store: Store) -> int:
-    """Puts the target's device library in the cache, and says how many functions it has."""
+    """Puts the target's device library in the cache, and returns how many functions it has."""
     with COMPILING, deep_stack():
         return FAMILIES[target.family].prepare_library(LibraryCache(store, strict=True))
 
@@ -124,6 +125,7 @@ def _name_of(job: Job) -> str:
 
 
 def _lower(job: Job, observers: list[_Observer]) -> _Input:
+    """Builds the job's module and runs its pipeline, which must end in the LLVM dialect."""
     started = time.perf_counter()
     saved = job.source if isinstance(job.source, SavedIr) else None
     given = _from_text(saved) if saved else _from_python(job)
@@ -199,7 +201,7 @@ def _from_python(job: Job) -> _Input:
 
 
 def _all_errors(job: Job, captured: Captured) -> list[Diagnostic]:
-    """The front end's errors, and those that validation finds in what it did capture."""
+    """Returns the front end's errors and those that validation finds, in source order."""
     header.set_target(captured.module, job.target if isinstance(job.target, Target) else CPU_TARGET)
     errors = [*captured.errors, *find_errors(captured.module)]
 
@@ -219,12 +221,13 @@ def _from_text(saved: SavedIr) -> _Input:
     return _Input(module, log, parameters, {})
 
 
-def _is_fixed(module: ModuleOp) -> bool:
+def _is_target_fixed(module: ModuleOp) -> bool:
     return header.TARGET_FIXED in module.attributes or header.is_lowered(module)
 
 
 def _retarget(module: ModuleOp, target: Target) -> None:
-    if _is_fixed(module) and (own := header.target_of(module)) is not target:
+    """Sets the module's target, or raises `CompileError` if the IR is committed to another."""
+    if _is_target_fixed(module) and (own := header.target_of(module)) is not target:
         raise refusal(
             "E0507",
             f"this IR has been legalized or lowered for {own.name}, and not for {target.name}",
@@ -247,6 +250,7 @@ def _run_passes(
     observers: list[_Observer],
     started: float,
 ) -> None:
+    """Applies each pass, verifies the IR after those that are not ours, and reports stages."""
     context = new_context(dialects)
 
     def finish_stage(name: str, *, trusted: bool) -> str:
@@ -258,7 +262,7 @@ def _run_passes(
             for observe in observers:
                 observe(Stage(name, text, seconds))
         except OSError as error:
-            raise _OutputError(error) from None
+            raise _ObserverError(error) from None
         return text
 
     text = finish_stage("capture", trusted=True)
@@ -299,7 +303,7 @@ def read_ir(text: str, file: str, dialects: Iterable[Any]) -> SavedIr:
         signature=header.signature_of(module),
         options=header.options_of(module),
         target=header.target_of(module),
-        target_is_fixed=_is_fixed(module),
+        target_is_fixed=_is_target_fixed(module),
         is_lowered=header.is_lowered(module),
     )
 
@@ -312,7 +316,7 @@ def transform(
     target: Target | None,
     observer: _Observer,
 ) -> None:
-    """Runs passes on IR text, which need not be a kernel's, and shows each stage to `observer`."""
+    """Runs passes on IR text, which need not be a kernel, and passes each stage to `observer`."""
     started = time.perf_counter()
     with _compiling(file, ["edits to the IR", *_suspects(None, pipeline)]):
         module = parse_module(text, file, dialects)

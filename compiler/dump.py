@@ -1,4 +1,4 @@
-"""`FENCEPOST_DUMP`: every stage of every kernel, from a program that is not edited."""
+"""Implements `FENCEPOST_DUMP`, which saves every stage of every kernel that a program compiles."""
 
 import itertools
 import re

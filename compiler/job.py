@@ -1,4 +1,4 @@
-"""What is asked of the compiler, and what it gives back."""
+"""The compiler's input, a `Job`, and its output, an `Artifact`."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -25,7 +25,7 @@ class Stage(NamedTuple):
 
 
 class SavedIr(NamedTuple):
-    """IR text that is known to parse, and what its module says of itself."""
+    """IR text that is known to parse, with the facts from its module's attributes."""
 
     text: str
     file: str
@@ -40,26 +40,26 @@ class SavedIr(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Job:
-    """One kernel, for arguments like these: one for each parameter."""
+    """A request to compile one kernel. `arguments` has an example or a type for each parameter."""
 
     source: PythonFunction | SavedIr
     arguments: Mapping[str, Any]
     options: Options
     pipeline: Pipeline
     target: Target | Callable[[Interface], Target]
-    """A launch knows its target only once capture has found which arrays the kernel uses."""
+    """A launch passes a function, since its target depends on which arrays capture finds."""
     domain: Domain | None = None
     """None for a launch with a grid and a block."""
     readable: bool = False
     """Whether to keep the stages, the LLVM IR and the assembly."""
     observer: Callable[[Stage], None] | None = None
-    """Is shown each stage as soon as it is there, so also those before a failure."""
+    """Is called with each stage as soon as it exists, so it sees them even if a later one fails."""
     array_types: Mapping[str, ArrayType] = field(default_factory=dict[str, ArrayType])
-    """More general types than the examples have, by each array's path."""
+    """Types to compile for in place of the examples' more specific ones, by each array's path."""
     found: dict[int, Any] = field(default_factory=dict[int, Any])
-    """Is filled with the host object that each read found, by the read's index.
+    """An output: the host object that each read found, by the read's index.
 
-    Another thread may rebind a name at any time, and the code is right for these objects.
+    Another thread may rebind a name at any time, and the compiled code is right for these objects.
     """
 
 
@@ -89,7 +89,7 @@ class Artifact:
     sources: Mapping[str, str]
     """The path behind each short file name in the stages."""
     source_lines: Mapping[str, Sequence[str]]
-    """The text of each of those files at the time, if the stages were kept."""
+    """The text of each of those files when it was compiled, if the stages were kept."""
     remarks: tuple[Diagnostic, ...]
     portable: bool = True
-    """Whether equal reads in another process would mean the same code."""
+    """Whether equal reads in another process imply the same code, so that it may be cached."""

@@ -1,4 +1,4 @@
-"""Finds a pass by its name. Like `driver`, this is imported only when it is needed."""
+"""Finds a pass by its name. It imports xDSL, so like `driver` it is loaded only on demand."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,6 +20,7 @@ PASSES: dict[str, type[Pass]] = {each.name: each.load() for each in REGISTERED}
 
 
 def is_ours(instance: Pass) -> bool:
+    """Whether the pass is exactly one of the registry's classes, and not a subclass of one."""
     return PASSES.get(instance.name) is type(instance)
 
 
@@ -28,6 +29,7 @@ def instance_of(entry: Entry) -> Pass:
 
 
 def entry_of(found: object) -> Entry:
+    """Returns the pipeline entry for a pass instance. Raises `TypeError` for anything else."""
     instance = require_pass(found)
     text = text_of_pass(instance)
     is_plain = is_ours(instance) and text == instance.name
@@ -35,9 +37,13 @@ def entry_of(found: object) -> Entry:
 
 
 def entry_from_text(text: PassText, known: Sequence[Any]) -> Entry:
-    """`known` are a user's classes and instances. Their names come before ours and xDSL's."""
+    """Returns the pipeline entry for the text of one pass.
+
+    `known` holds the user's classes and instances. Their names take precedence over ours and
+    xDSL's.
+    """
     classes = [require_pass_class(k if isinstance(k, type) else type(k)) for k in known]  # pyright: ignore
-    for each in known:  # an instance may have options that no text spells
+    for each in known:  # an instance may have options that have no text form
         if not isinstance(each, type) and text_of_pass(each) == text.whole:
             return entry_of(each)
     named = PASSES | {cls.name: cls for cls in classes}

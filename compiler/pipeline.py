@@ -1,4 +1,4 @@
-"""The passes that a kernel goes through. Our own are kept as names, so that this needs no xDSL."""
+"""The list of passes that a kernel goes through. Ours are kept by name, so no xDSL is imported."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Entry(NamedTuple):
-    """One pass. `instance` is None for one of ours that has no options."""
+    """One pass in a pipeline. `instance` is None for one of ours that has no options."""
 
     name: str
     text: str
@@ -25,7 +25,10 @@ class Entry(NamedTuple):
 
 
 def position_of(name: str, names: Sequence[str], occurrence: int | None, what: str) -> int:
-    """Where `name` stands among `names`. Raises `ValueError` with a message and some help."""
+    """Returns the index of `name` in `names`, where `what` is "pass" or "stage".
+
+    Raises a `ValueError` whose two arguments are a message and a help line.
+    """
     places = [i for i, each in enumerate(names) if each == name]
     if not places:
         others = f"choose {listing(dict.fromkeys(names))}" if names else "the pipeline is empty"
@@ -60,14 +63,14 @@ class Pipeline:
 
     @classmethod
     def default(cls) -> Pipeline:
-        """The passes that a kernel gets unless it is given others."""
+        """Returns the passes that a kernel gets unless it is given others."""
         return cls(tuple(Entry(name, name, None) for name in DEFAULT_NAMES))
 
     @classmethod
     def parse(cls, text: str, passes: Iterable[type[Pass] | Pass] = ()) -> Pipeline:
-        """The pipeline that `text` spells, as `str` of one does.
+        """Parses a pipeline from text, such as the result of `str(pipeline)`.
 
-        It may name fencepost's passes, xDSL's, and those of `passes`: classes or instances.
+        The text may name fencepost's passes, xDSL's, and the classes or instances in `passes`.
         """
         known = list(passes)
         return cls(tuple(_from_text(each, known) for each in parse_pipeline(text)))
@@ -80,24 +83,24 @@ class Pipeline:
     def insert_before(
         self, name: str, pass_: Pass | str, *, occurrence: int | None = None
     ) -> Pipeline:
-        """A pipeline that runs `pass_` just before the pass called `name`."""
+        """Returns a pipeline that runs `pass_` just before the pass called `name`."""
         at = self._find(name, occurrence)
         return self._splice(at, at, pass_)
 
     def insert_after(
         self, name: str, pass_: Pass | str, *, occurrence: int | None = None
     ) -> Pipeline:
-        """A pipeline that runs `pass_` just after the pass called `name`."""
+        """Returns a pipeline that runs `pass_` just after the pass called `name`."""
         at = self._find(name, occurrence) + 1
         return self._splice(at, at, pass_)
 
     def replace(self, name: str, pass_: Pass | str, *, occurrence: int | None = None) -> Pipeline:
-        """A pipeline that runs `pass_` in place of the pass called `name`."""
+        """Returns a pipeline that runs `pass_` in place of the pass called `name`."""
         at = self._find(name, occurrence)
         return self._splice(at, at + 1, pass_)
 
     def without(self, name: str, *, occurrence: int | None = None) -> Pipeline:
-        """A pipeline that lacks the pass called `name`."""
+        """Returns a pipeline that lacks the pass called `name`."""
         at = self._find(name, occurrence)
         return Pipeline(self._entries[:at] + self._entries[at + 1 :])
 
@@ -126,7 +129,7 @@ class Pipeline:
         return isinstance(other, Pipeline) and self._state() == other._state()
 
     def _state(self) -> list[Any]:
-        # A pass that is not a dataclass of its own equals every other of its class.
+        # Unless a pass's own class is a dataclass, `==` ignores its attributes.
         return [(entry, getattr(entry.instance, "__dict__", None)) for entry in self._entries]
 
     def __hash__(self) -> int:

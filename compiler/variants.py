@@ -1,4 +1,4 @@
-"""What to precompile of a kernel, so that no later launch with such elements has to compile."""
+"""Precompiles enough variants of a kernel that it can take arrays of any layout."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
@@ -13,10 +13,10 @@ _Types = Mapping[str, ArrayType]
 
 
 def variants(job: Job) -> Iterator[tuple[Job, Artifact]]:
-    """The kernel for its arrays as they are, then for any strides, then also for any alignment.
+    """Compiles the kernel for its arrays as they are, then for any strides, then any alignment.
 
-    An array that it does not write is taken as read-only, which covers writable ones too. One that
-    it accesses atomically keeps the alignment that this needs.
+    An array that the kernel does not write is treated as read-only, which covers writable ones too.
+    An array that it accesses atomically keeps the alignment that this needs.
     """
     reads = driver().check(job).reads
     types: _Types = {read.path: read.expected for read in reads if read.check is Expectation.ARRAY}
@@ -27,14 +27,16 @@ def variants(job: Job) -> Iterator[tuple[Job, Artifact]]:
     ]
     done: list[_Types] = []
     for step in steps:
-        types = _as_far_as_possible(job, types, step)
+        types = _generalise(job, types, step)
         if types not in done:
             done.append(types)
             general = dataclasses.replace(job, array_types=types)
             yield general, run_compiler(general)
 
 
-def _as_far_as_possible(job: Job, types: _Types, step: Callable[[ArrayType], ArrayType]) -> _Types:
+def _generalise(job: Job, types: _Types, step: Callable[[ArrayType], ArrayType]) -> _Types:
+    """Applies `step` to the type of as many arrays as possible while the kernel still compiles."""
+
     def compiles(trial: _Types) -> bool:
         try:
             return trial == types or bool(

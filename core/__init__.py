@@ -1,1 +1,1 @@
-"""Types, targets, diagnostics and settings: plain data that every other layer may import."""
+"""What every other layer may import: types, targets, diagnostics, settings and host tracking."""

@@ -39,5 +39,5 @@ class LaunchError(Error):
 
 
 def refusal(code: str, message: str, help: str, *notes: str) -> CompileError:
-    """A compile error that belongs to no line of the user's source."""
+    """Returns a compile error that points at no line of the user's source."""
     return CompileError([Diagnostic(code, message, help, notes=notes)])

@@ -1,7 +1,8 @@
-"""The locks that a fork waits for.
+"""The locks that make `os.fork` safe, since a fork first waits for all of them.
 
-A child has only the thread that forked. A lock that another thread held at that moment, be it ours,
-llvmlite's, or that of a module which was being imported, would stay locked in the child for ever.
+A child process has only the thread that forked. A lock that another thread held at that moment
+would stay locked in the child for ever, whether it is ours, llvmlite's, or that of a module being
+imported.
 """
 
 import contextlib
@@ -24,13 +25,16 @@ _held: list[Any] = []
 
 
 def lazy_import(name: str, package: str | None = None) -> Any:
-    """`importlib.import_module`, for a module that is loaded on first use by any thread."""
+    """Like `importlib.import_module`, but no other thread can fork during the import."""
     with NO_FORK:
         return importlib.import_module(name, package)
 
 
 class cached_property(functools.cached_property[_T]):
-    """Without the lock that Python 3.11's has, which all instances of a class share."""
+    """`functools.cached_property` without Python 3.11's lock, which a fork could leave locked.
+
+    All instances of a class share that lock.
+    """
 
     def __init__(self, function: Callable[[Any], _T]) -> None:
         super().__init__(function)

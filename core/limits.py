@@ -1,4 +1,4 @@
-"""Stated limits. Input past one is refused, so that compile time and memory stay bounded."""
+"""The documented limits. Input past one is refused, so compile time and memory stay bounded."""
 
 NESTING = 128
 """Branches and loops inside one another; each `elif` is one more level."""
@@ -19,13 +19,13 @@ VALUE_DEPTH = 32
 """Tuples, structs and closures inside one another."""
 
 STEPS = 500_000
-"""Statements and expressions evaluated in capturing one kernel."""
+"""Statements and expressions that the front end evaluates for one kernel."""
 
 INLINED_OPS = 200_000
 """Ops copied by inlining."""
 
 KEPT_ARRAYS = 60
-"""Earlier arrays from one allocation that a loop keeps. Each has a bit in a 64-bit mask."""
+"""Arrays from earlier iterations of one allocation that stay live, tracked in a 64-bit mask."""
 
 COOPERATING_OPS = 8192
 """Barriers, warp operations and waits in a kernel, after unrolling and inlining."""
@@ -34,7 +34,7 @@ CONSTANT_SIZE = 65_536
 """Bits of a compile-time integer, and characters of a compile-time string."""
 
 MODULAR_POWER_BITS = 8192
-"""Of the exponent and the modulus of a compile-time `pow`, whose time grows as the cube of this."""
+"""Bits of the exponent and of the modulus in a compile-time `pow`, which takes cubic time."""
 
 EXACT_OPERATORS = 256
 """Operators in a formula of Python ints whose remainder is computed exactly."""
@@ -55,7 +55,7 @@ PIPELINE_SIZE = 1 << 16
 """Characters of pipeline text."""
 
 WATCHED = 4096
-"""Functions, attributes and items that a launch checks on behalf of users' passes and builtins."""
+"""Functions, attributes and items that a launch checks for users' passes and builtins."""
 
 EXTENT = 1 << 62
 """Elements along one axis of an array. The passes rely on it to show that an index cannot wrap."""
@@ -64,9 +64,9 @@ RANK = 64
 """Axes of the shape that a kernel is launched over, as for NumPy's arrays."""
 
 INDICES = 1 << 38
-"""Indices of that shape."""
+"""Indices in the shape that a kernel is launched over."""
 
 CHECKED_THREADS = 1 << 22
 CHECKED_EVENTS = 1 << 31
 CHECKED_BYTES = 4 << 30
-"""Of one launch under the race checker."""
+"""Threads, logged events and bytes of memory for one launch under the race checker."""

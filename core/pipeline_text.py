@@ -26,15 +26,15 @@ from .messages.diagnostics import Diagnostic, Span
 
 _WORD = re.compile(r"[\w+.-]+")
 _STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"')
-_UNSPELLED = re.compile(r"<\w+>")
-_GAP = re.compile(r"(?:[\s\ufeff]|#[^\n]*)*+")
+_PLACEHOLDER = re.compile(r"<\w+>")
+_SPACE_AND_COMMENTS = re.compile(r"(?:[\s\ufeff]|#[^\n]*)*+")
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
 _FLOAT = re.compile(r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|inf|nan)")
 _EXAMPLE = 'a pipeline looks like "validate,legalize-atomics{loads=cmpxchg stores=exchange},cse"'
 
 
-class Place(NamedTuple):
-    """A stretch of a pipeline's text."""
+class TextRange(NamedTuple):
+    """A range of characters in a pipeline's text, which an error can point at."""
 
     text: str
     start: int
@@ -45,22 +45,26 @@ class Place(NamedTuple):
         return CompileError([Diagnostic("E0505", message, help, span)])
 
 
-class Unspelled(str):
-    """Stands in the text for a value that has none."""
+class Placeholder(str):
+    """A value such as `<dict>`, printed for an option that has no text form."""
 
     __slots__ = ()
 
 
-class Option(NamedTuple):
+class OptionText(NamedTuple):
+    """One option as written, before it is checked against the fields of a pass."""
+
     name: str
     values: tuple[bool | int | float | str, ...]
-    place: Place
+    place: TextRange
 
 
 class PassText(NamedTuple):
+    """One pass as written. `place` is the range of its name, and `whole` includes its options."""
+
     name: str
-    options: tuple[Option, ...]
-    place: Place
+    options: tuple[OptionText, ...]
+    place: TextRange
     whole: str
 
 
@@ -68,24 +72,27 @@ def is_pass_name(name: object) -> bool:
     return isinstance(name, str) and bool(_WORD.fullmatch(name))
 
 
-class _Reader:
+class _Parser:
+    """A recursive-descent parser. `at` is the next token's start, and `end` the last one's end."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         self.at = self.end = 0
         self._advance(0)
 
     def _advance(self, end: int) -> None:
-        gap = _GAP.match(self.text, end)
+        gap = _SPACE_AND_COMMENTS.match(self.text, end)
         self.end, self.at = end, gap.end() if gap else end
 
     def take(self, character: str) -> bool:
+        """Consumes `character` if it comes next, and returns whether it did."""
         if found := self.text.startswith(character, self.at):
             self._advance(self.at + 1)
         return found
 
     def expected(self, what: str) -> CompileError:
         found = "the end" if self.at == len(self.text) else f"`{self.text[self.at]}`"
-        place = Place(self.text, self.at, self.at + 1)
+        place = TextRange(self.text, self.at, self.at + 1)
         return place.error(f"expected {what}, and found {found}", _EXAMPLE)
 
     def token(self, pattern: re.Pattern[str], what: str) -> str:
@@ -97,13 +104,13 @@ class _Reader:
 
     def value(self) -> bool | int | float | str:
         if self.text.startswith("<", self.at):
-            return Unspelled(self.token(_UNSPELLED, "a value"))
+            return Placeholder(self.token(_PLACEHOLDER, "a value"))
         if not self.text.startswith('"', start := self.at):
             return _read_word(self.token(_WORD, "a value, in quotes unless it is a plain word"))
         try:
             return json.loads(self.token(_STRING, "a string that ends"), strict=False)
         except ValueError:
-            place = Place(self.text, start, self.end)
+            place = TextRange(self.text, start, self.end)
             raise place.error(
                 "this string has a bad escape", r"write a backslash as `\\`"
             ) from None
@@ -111,18 +118,19 @@ class _Reader:
     def one_pass(self) -> PassText:
         start = self.at
         name = self.token(_WORD, "the name of a pass")
-        place, options = Place(self.text, start, self.end), list[Option]()
+        place, options = TextRange(self.text, start, self.end), list[OptionText]()
         while (options or self.take("{")) and not self.take("}"):
             first = self.at
             key = self.token(_WORD, "an option or `}`")
             values = [self.value()] if self.take("=") else []
             while values and self.take(","):
                 values.append(self.value())
-            options.append(Option(key, tuple(values), Place(self.text, first, self.end)))
+            options.append(OptionText(key, tuple(values), TextRange(self.text, first, self.end)))
         return PassText(name, tuple(options), place, self.text[start : self.end])
 
 
 def _read_word(word: str) -> bool | int | float | str:
+    """Returns the number or bool that an unquoted word stands for, or else the word."""
     if _INTEGER.fullmatch(word):
         return int(word)
     if len(word) < 400 and _FLOAT.fullmatch(word):
@@ -131,22 +139,24 @@ def _read_word(word: str) -> bool | int | float | str:
 
 
 def parse_pipeline(text: str) -> list[PassText]:
-    """The passes that `text` spells, or a `CompileError` that points into it."""
+    """Returns the passes in `text`, or raises a `CompileError` that points into it."""
     if len(text) > limits.PIPELINE_SIZE:
         message = f"the pipeline has more than {limits.PIPELINE_SIZE:,} characters"
-        raise Place(text, limits.PIPELINE_SIZE, 0).error(message, "give large options as objects")
-    reader, passes = _Reader(text), list[PassText]()
-    while reader.at < len(text):
-        passes.append(reader.one_pass())
+        raise TextRange(text, limits.PIPELINE_SIZE, 0).error(
+            message, "give large options as objects"
+        )
+    parser, passes = _Parser(text), list[PassText]()
+    while parser.at < len(text):
+        passes.append(parser.one_pass())
         if len(passes) > limits.PASSES:
             message = f"the pipeline has more than {limits.PASSES} passes"
             raise passes[-1].place.error(message, "repeat work inside a pass instead")
-        if not reader.take(",") and reader.at < len(text):
-            raise reader.expected("a comma")
+        if not parser.take(",") and parser.at < len(text):
+            raise parser.expected("a comma")
     return passes
 
 
-def _spell_value(value: Any) -> str:
+def _format_value(value: Any) -> str:
     if isinstance(value, enum.Enum):
         value = value.value if isinstance(value.value, str) else value.name
     if isinstance(value, bool):
@@ -162,10 +172,10 @@ def _spell_value(value: Any) -> str:
 
 
 def spell_pass(name: str, options: Mapping[str, Any]) -> str:
-    """The text of one pass. An option that has none shows its type, as in `<dict>`."""
+    """Returns the text of one pass. A value with no text form shows its type, as in `<dict>`."""
     parts: list[str] = []
     for key, value in options.items():
         is_many = type(value) in (tuple, list)
         values: Any = () if value is None else value if is_many else (value,)
-        parts.append(key + "=" * bool(values) + ",".join(map(_spell_value, values)))
+        parts.append(key + "=" * bool(values) + ",".join(map(_format_value, values)))
     return f"{name}{{{' '.join(parts)}}}" if parts else name

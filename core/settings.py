@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 
 def default_device() -> str | None:
-    """The device that `FENCEPOST_DEVICE` names."""
+    """Returns the device that `FENCEPOST_DEVICE` names, if any."""
     return os.environ.get("FENCEPOST_DEVICE") or None
 
 
@@ -17,17 +17,20 @@ def debugging() -> bool:
 
 
 CHECK, CHECKED, FAULTY = "FENCEPOST_CHECK_FOR_COMMAND", b".", b"!"
-"""How `fencepost check` reaches a script's processes, and what they append to its tally."""
+"""The environment variable by which `fencepost check` configures a script's processes.
+
+They append to the command's tally file: `CHECKED` for each launch, and `FAULTY` for each fault.
+"""
 
 
 def checking_command() -> tuple[int, str] | None:
-    """The seed and the tally file of the `fencepost check` that this process runs under."""
+    """Returns the seed and the tally file, if this process runs under `fencepost check`."""
     seed, _, tally = os.environ.get(CHECK, "").partition(" ")
     return (int(seed), tally) if tally else None
 
 
 def dump_folder() -> str | None:
-    """Where `FENCEPOST_DUMP` wants every stage of every kernel; `"1"` is standard error."""
+    """Returns the folder that `FENCEPOST_DUMP` names, `"1"` for standard error, or None."""
     folder = os.environ.get("FENCEPOST_DUMP", "0")
     if folder.lower() in ("", "0", "false", "no", "off"):
         return None
@@ -42,7 +45,7 @@ def cache_mode() -> str:
 
 
 def cache_size() -> int:
-    """The most bytes that the disk cache keeps."""
+    """Returns the most bytes that the disk cache may keep."""
     text = os.environ.get("FENCEPOST_CACHE_SIZE") or "1G"
     match = re.fullmatch(r"\s*([0-9]{1,18}(?:\.[0-9]+)?)\s*(?:([KMGT])I?)?B?\s*", text.upper())
     if not match:
@@ -51,7 +54,10 @@ def cache_size() -> int:
 
 
 def cache_folder() -> tuple[str, str]:
-    """The cache's folder, and the home folder if it lies there: that is never created."""
+    """Returns the cache's folder, and the home folder if the cache lies in it, or else "".
+
+    The cache creates its own folder, but never a missing home folder.
+    """
     if folder := os.environ.get("FENCEPOST_CACHE_DIR"):
         return os.path.abspath(os.path.expanduser(folder)), ""
     if os.path.isabs(base := os.environ.get("XDG_CACHE_HOME", "")):
@@ -63,7 +69,7 @@ def cache_folder() -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class Options:
-    """What `fp.kernel(...)` was given, apart from the pipeline."""
+    """The options of `fp.kernel(...)`, apart from the pipeline."""
 
     checked: bool = True
     contract: bool = True

@@ -1,4 +1,4 @@
-"""Room on Python's stack for the compiler, which recurses as deeply as its input nests.
+"""Raises one thread's recursion limit, since the compiler recurses as deeply as its input nests.
 
 `sys.setrecursionlimit` would change the limit of every thread, and on Python 3.11 another thread's
 runaway recursion would then overflow its C stack. So this raises the calling thread's own count of
@@ -15,7 +15,7 @@ from contextlib import contextmanager
 _FRAMES = 8_000
 """Enough for one function or one module within `limits`, and few enough for a C stack of 8 MiB."""
 _MOST_FRAMES = 50_000
-"""Added in all, for helpers that are being specialised inside one another."""
+"""The most frames added in all, when helpers are specialised inside one another."""
 _SEARCHED_INTS = 20
 
 _thread_state = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_int))(
@@ -23,16 +23,16 @@ _thread_state = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_int))(
 )
 
 
-class _Added(threading.local):
+class _AddedFrames(threading.local):
     frames = 0
 
 
-_added = _Added()
+_added = _AddedFrames()
 
 
 @functools.cache
-def _counter() -> int:
-    """Which int of the thread's state it is. No offset is assumed: it is found by a trial call."""
+def _counter_position() -> int:
+    """Returns which int of `PyThreadState` counts the frames left, as found by a trial call."""
     state = _thread_state()
     here = state[:_SEARCHED_INTS]
     deeper = (lambda: state[:_SEARCHED_INTS])()  # noqa: PLC3002 (the call is what is measured)
@@ -47,7 +47,7 @@ def _counter() -> int:
 @contextmanager
 def deep_stack() -> Generator[None]:
     """Lets this thread go some thousands of frames deeper than it is now."""
-    state, counter = _thread_state(), _counter()
+    state, counter = _thread_state(), _counter_position()
     more = max(0, min(_FRAMES - state[counter], _MOST_FRAMES - _added.frames))
     state[counter] += more
     _added.frames += more

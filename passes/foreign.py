@@ -1,4 +1,4 @@
-"""Runs a pass that is not ours, and says what it did wrong."""
+"""Runs a pass that is not fencepost's own, and reports its exceptions and any invalid IR."""
 
 import inspect
 import itertools
@@ -45,13 +45,15 @@ def apply_checked(instance: ModulePass, context: Context, module: ModuleOp, befo
     if fault:
         span = _source_line(module, fault.op)
         what = f"left bad IR: {fault.message}"
-        raise _failure(instance, before, what, span, "the IR came from here", *_shown(fault.op))
+        raise _failure(
+            instance, before, what, span, "the IR came from here", *_describe_op(fault.op)
+        )
     if is_kernel(module) and not header.is_lowered(module):
-        _share_locations(module)
+        _fill_in_locations(module)
 
 
-def _shown(op: Operation | None) -> list[str]:
-    """In few words, since the op's own syntax may not be able to print what is wrong with it."""
+def _describe_op(op: Operation | None) -> list[str]:
+    """Describes an op by its name and types, since its own printer may fail on invalid IR."""
     if op is None or isinstance(op, ModuleOp):
         return []
     given, results = (", ".join(str(v.type) for v in each) for each in (op.operands, op.results))
@@ -59,6 +61,7 @@ def _shown(op: Operation | None) -> list[str]:
 
 
 def _users_line(error: BaseException) -> Span | None:
+    """Returns the innermost line of the traceback that is in the user's code, if any."""
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         if not is_versioned(frame.f_globals.get("__name__", "")):
             span = Span(frame.f_code.co_filename, line, 1, 1)
@@ -68,6 +71,7 @@ def _users_line(error: BaseException) -> Span | None:
 
 
 def _source_line(module: ModuleOp, op: Operation | None) -> Span | None:
+    """Returns the kernel's source line for `op`, or else for a following or enclosing op."""
     try:
         sources = header.sources_of(module)
     except CompileError:
@@ -79,11 +83,13 @@ def _source_line(module: ModuleOp, op: Operation | None) -> Span | None:
     return None
 
 
-def _share_locations(module: ModuleOp) -> None:
-    """xDSL's builders give new ops no location, so a run of them takes that of a neighbour: the
-    op before if it works on that op's values and feeds none after, or else the op after."""
+def _fill_in_locations(module: ModuleOp) -> None:
+    """Gives each run of ops without a location that of a related op.
+
+    xDSL's builders leave the location of a new op unknown.
+    """
     for function in module.ops:
-        if isinstance(function.location, UnknownLoc):  # one of our own, which has no source
+        if isinstance(function.location, UnknownLoc):  # we generated it, so it has no source
             continue
         for owner in (
             function,
@@ -100,6 +106,12 @@ def _has_no_location(op: Operation) -> bool:
 
 
 def _locate_run(run: list[Operation], owner: Operation) -> None:
+    """Copies a location to a run of adjacent new ops.
+
+    It comes from the first that exists of: an op that uses the run's results, the next op if it
+    shares an operand with the run, the previous op if it shares a value, the next op, and the
+    enclosing op.
+    """
     before, after, members = run[0].prev_op, run[-1].next_op, set(run)
     users = (use.operation for op in run for result in op.results for use in result.uses)
     user = next((op for op in users if op not in members and not _has_no_location(op)), None)
@@ -113,6 +125,7 @@ def _locate_run(run: list[Operation], owner: Operation) -> None:
 def _failure(
     instance: ModulePass, before: str, what: str, span: Span | None, label: str, *notes: str
 ) -> CompileError:
+    """Returns the error for a faulty pass, after saving its input so that it can be run again."""
     message = f"the pass `{instance.name}` {what}"
     try:
         folder = tempfile.mkdtemp(prefix="fencepost-")
@@ -124,18 +137,18 @@ def _failure(
         return CompileError([Diagnostic("E0506", message, help, span, label, notes=notes)])
     methods = [type(instance).apply]
     methods += [op.lower for name, op in DEFINED.items() if re.search(rf" {name}\W", before)]  # pyright: ignore
-    homes = dict(_homes(methods))
-    loads = [word for home in homes for word in ("--load", home)]
+    files = dict(_files_to_load(methods))
+    loads = [word for file in files for word in ("--load", file)]
     command = shlex.join(["fencepost", "opt", str(path), *loads, "-p", text_of_pass(instance)])
     notes += (f"the last good IR is saved in {path}",)
-    notes += tuple(dict.fromkeys(filter(None, homes.values())))
+    notes += tuple(dict.fromkeys(filter(None, files.values())))
     return CompileError(
         [Diagnostic("E0506", message, f"reproduce it with: {command}", span, label, notes=notes)]
     )
 
 
-def _homes(methods: list[Any]) -> Iterator[tuple[str, str]]:
-    """The file that `--load` needs for each user's method, and what the user must do first."""
+def _files_to_load(methods: list[Any]) -> Iterator[tuple[str, str]]:
+    """Yields the file to `--load` for each user's method, and what the user must do first."""
     for method in map(inspect.unwrap, methods):
         namespace = getattr(method, "__globals__", {})
         if namespace and not is_versioned(namespace.get("__name__", "")):

@@ -1,4 +1,8 @@
-"""Between a pass and its text: finds xDSL's own passes, and builds any pass from its options."""
+"""Converts between a pass and its text, and finds xDSL's stock passes.
+
+xDSL's own `from_spec` is not used, since it converts neither enums nor ints to floats, and its
+errors cannot point at an option.
+"""
 
 import dataclasses
 import enum
@@ -11,18 +15,18 @@ from xdsl.transforms import get_all_passes
 from xdsl.utils.hints import isa, type_repr
 
 from ..core.messages.diagnostics import listing, suggestion
-from ..core.pipeline_text import PassText, Unspelled, is_pass_name, spell_pass
+from ..core.pipeline_text import PassText, Placeholder, is_pass_name, spell_pass
 
 Pass = ModulePass
 
 
 def stock_passes() -> Mapping[str, Callable[[], type[Pass]]]:
-    """xDSL's own. Each is imported when it is asked for."""
+    """Returns xDSL's passes by name, each as a function that imports its class."""
     return get_all_passes()
 
 
 def require_pass(found: object) -> Pass:
-    """Raises `TypeError` unless `found` can stand in a pipeline."""
+    """Returns `found`, or raises `TypeError` unless it is a pass that a pipeline can hold."""
     if isinstance(found, type) and issubclass(found, ModulePass):
         raise TypeError(f"a pipeline holds instances of passes: write `{found.__name__}()`")
     if not isinstance(found, ModulePass):
@@ -44,7 +48,7 @@ def _fields(cls: type[Pass]) -> dict[str, dataclasses.Field[Any]]:
 
 
 def text_of_pass(instance: Pass) -> str:
-    """Its name, with the options that differ from their defaults."""
+    """Returns the name of a pass, with the options that differ from their defaults."""
     options: dict[str, Any] = {}
     for name, field in _fields(type(instance)).items():
         value, factory = getattr(instance, name), field.default_factory
@@ -55,7 +59,7 @@ def text_of_pass(instance: Pass) -> str:
 
 
 def build_pass(cls: type[Pass], text: PassText) -> Pass:
-    """An instance of `cls`, or an error at the option that is at fault."""
+    """Returns an instance of `cls`, or raises a `CompileError` that points at the faulty option."""
     fields = _fields(cls)
     values: dict[str, Any] = {}
     for option in text.options:
@@ -66,10 +70,10 @@ def build_pass(cls: type[Pass], text: PassText) -> Pass:
             raise option.place.error(message, suggestion(name, fields) or known)
         if name in values:
             raise option.place.error(f"`{option.name}` is given twice", "remove one")
-        if any(isinstance(value, Unspelled) for value in option.values):
+        if any(isinstance(value, Placeholder) for value in option.values):
             help = "give the option a default, or `Pipeline.parse` the instance in `passes=`"
             raise option.place.error(f"no text can spell this value of `{option.name}`", help)
-        hint = _hint(cls, name)
+        hint = _type_of_field(cls, name)
         values[name] = _convert(option.values, hint)
         if values[name] is dataclasses.MISSING:
             choices = typing.get_args(hint) if typing.get_origin(hint) is typing.Literal else ()
@@ -80,15 +84,19 @@ def build_pass(cls: type[Pass], text: PassText) -> Pass:
     if missing := sorted(cls.required_fields() - values.keys() - {"name"}):
         help = f"write `{cls.name}{{{missing[0]}=...}}`"
         raise text.place.error(f"`{cls.name}` needs the option `{missing[0]}`", help)
-    undecided = (n for n, f in fields.items() if f.default is f.default_factory and n not in values)
+    without_default = (
+        n for n, f in fields.items() if f.default is f.default_factory and n not in values
+    )
     try:
-        return cls(**dict.fromkeys(undecided), **values)  # as in xDSL, `X | None` needs no default
+        return cls(
+            **dict.fromkeys(without_default), **values
+        )  # as in xDSL, `X | None` needs no default
     except Exception as error:
         message = f"`{cls.name}` refuses its options: {error}"
         raise text.place.error(message, "see the pass's definition") from error
 
 
-def _hint(cls: type[Pass], name: str) -> Any:
+def _type_of_field(cls: type[Pass], name: str) -> Any:
     try:
         return typing.get_type_hints(cls)[name]
     except NameError:  # the class is local to a function, and so is a name in its annotations
@@ -96,21 +104,24 @@ def _hint(cls: type[Pass], name: str) -> Any:
 
 
 def _convert(given: tuple[Any, ...], hint: Any) -> Any:
-    """The option's value, or `MISSING`. A bare name is None, an empty tuple or true."""
+    """Converts an option's parsed values to the type `hint`, or returns `MISSING`.
+
+    An option with no value stands for None, an empty tuple or True, whichever fits the type.
+    """
     if isinstance(hint, type) and issubclass(hint, enum.Enum):
         members = (m for m in hint if given in ((m.value,), (m.name,)))
         return next(members, dataclasses.MISSING)
     floats = tuple(float(x) if type(x) is int and abs(x) < 2**53 else x for x in given)
-    readings: list[Any] = [None, ()] if not given else []
+    candidates: list[Any] = [None, ()] if not given else []
     for values in (given, floats) if given else ():
-        readings += [values[0], values] if len(values) == 1 else [values]
-    readings += [list(given), list(floats)] * (hint is not Any)
-    readings += [True] * (not given and hint is bool)
-    return next((value for value in readings if _is_of_type(value, hint)), dataclasses.MISSING)
+        candidates += [values[0], values] if len(values) == 1 else [values]
+    candidates += [list(given), list(floats)] * (hint is not Any)
+    candidates += [True] * (not given and hint is bool)
+    return next((value for value in candidates if _is_of_type(value, hint)), dataclasses.MISSING)
 
 
 def _is_of_type(value: Any, hint: Any) -> bool:
     try:
         return hint is Any or isa(value, hint)
-    except (ValueError, TypeError):  # xDSL cannot check this type, so no text has it
+    except (ValueError, TypeError):  # xDSL cannot check this type, so text cannot give it
         return False

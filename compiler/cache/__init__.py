@@ -1,1 +1,1 @@
-"""The disk cache. It imports no xDSL, and its correctness rests on no lock and no time."""
+"""The disk cache. It imports no xDSL, and is correct without locks or synchronised clocks."""

@@ -1,4 +1,4 @@
-"""An artifact as the bytes of a cache entry: compressed JSON, then the binary. No pickles."""
+"""Encodes an artifact as a cache entry: compressed JSON, then the binary. It uses no pickles."""
 
 import dataclasses
 import json
@@ -16,15 +16,15 @@ from ...core.targets.target import find_target
 from ...core.types.signatures import parse_type
 from ..job import Artifact, Job, Stage
 
-_RECORDS: dict[str, Any] = {cls.__name__: cls for cls in (Diagnostic, Frame, Label, Site, Span)}
-_AS_THEY_ARE = (
+_DATACLASSES: dict[str, Any] = {cls.__name__: cls for cls in (Diagnostic, Frame, Label, Site, Span)}
+_PLAIN_FIELDS = (
     *("symbol", "prints", "recursive", "cooperative", "shared_bytes"),
     *("assembler_log", "no_binary_reason", "asm", "llvm_ir"),
 )
 
 
 class CacheEntry(NamedTuple):
-    """An entry's contents, which mean something once its plan has been replayed."""
+    """A decoded entry. `artifact_of` turns it into an artifact, given the replay of its plan."""
 
     fields: dict[str, Any]
     binary: bytes
@@ -35,43 +35,46 @@ class CacheEntry(NamedTuple):
 
 
 def layouts_of(artifact_or_replay: Artifact | Replay) -> list[list[Any]]:
-    """What is known of each array, beyond its elements and its rank."""
+    """Returns the unit-stride axis, the alignment and the read-only flag of each array."""
     arrays = (
         r.expected for r in artifact_or_replay.interface.reads if r.check is Expectation.ARRAY
     )
     return [[type.unit_axis, type.alignment, type.readonly] for type in arrays]
 
 
-def _plain(found: Any, files: list[str]) -> Any:
-    """A source file goes by its position, since the same code may lie elsewhere next time."""
+def _to_json(found: Any, files: list[str]) -> Any:
+    """Converts diagnostics and sites to JSON data.
+
+    A source file is stored as its index in `files`, since the same code may be elsewhere next time.
+    """
     if isinstance(found, Span) and found.file in files:
         return {"Span": [files.index(found.file), found.line, found.column, found.end]}
     if dataclasses.is_dataclass(found):
         parts = [getattr(found, field.name) for field in dataclasses.fields(found)]
-        return {type(found).__name__: _plain(parts, files)}
-    return [_plain(part, files) for part in found] if isinstance(found, list | tuple) else found  # pyright: ignore
+        return {type(found).__name__: _to_json(parts, files)}
+    return [_to_json(part, files) for part in found] if isinstance(found, list | tuple) else found  # pyright: ignore
 
 
-def _rebuilt(found: Any, files: list[str]) -> Any:
+def _from_json(found: Any, files: list[str]) -> Any:
     if isinstance(found, dict):
         ((name, parts),) = found.items()  # pyright: ignore
-        first, *rest = _rebuilt(parts, files)
-        return _RECORDS[name](
+        first, *rest = _from_json(parts, files)
+        return _DATACLASSES[name](
             files[first] if name == "Span" and type(first) is int else first, *rest
         )  # pyright: ignore
-    return tuple(_rebuilt(part, files) for part in found) if isinstance(found, list) else found  # pyright: ignore
+    return tuple(_from_json(part, files) for part in found) if isinstance(found, list) else found  # pyright: ignore
 
 
 def encode(artifact: Artifact, plan: Plan, replay: Replay) -> bytes:
-    fields = {name: getattr(artifact, name) for name in _AS_THEY_ARE} | {
+    fields = {name: getattr(artifact, name) for name in _PLAIN_FIELDS} | {
         "plan": plan,
         "name": artifact.name,
         "target": artifact.target.name,
         "layouts": layouts_of(artifact),
         "parameters": [(p.name, str(p.type)) for p in artifact.layout.parameters],
         "walk": artifact.walk,
-        "sites": _plain(artifact.sites, replay.files),
-        "remarks": _plain(artifact.remarks, replay.files),
+        "sites": _to_json(artifact.sites, replay.files),
+        "remarks": _to_json(artifact.remarks, replay.files),
         "stages": artifact.stages,
         "sources": dict(artifact.sources),
     }
@@ -89,19 +92,20 @@ def decode(payload: bytes) -> CacheEntry:
 
 
 def artifact_of(entry: CacheEntry, replay: Replay, job: Job) -> Artifact:
+    """Rebuilds an artifact from a cache entry and the objects that its plan found here."""
     fields, function = entry.fields, job.source
     sources: dict[str, str] = fields["sources"]
     parameters = tuple(Parameter(name, parse_type(type)) for name, type in fields["parameters"])
     return Artifact(
-        **{name: fields[name] for name in _AS_THEY_ARE},
+        **{name: fields[name] for name in _PLAIN_FIELDS},
         name=getattr(function, "__name__", ""),
         target=find_target(fields["target"]),
         options=job.options,
         layout=Layout(parameters, job.domain.rank if job.domain else None),
         walk=fields["walk"] and Walk(*fields["walk"]),
         interface=replay.interface,
-        sites=_rebuilt(fields["sites"], replay.files),
-        remarks=_rebuilt(fields["remarks"], replay.files),
+        sites=_from_json(fields["sites"], replay.files),
+        remarks=_from_json(fields["remarks"], replay.files),
         binary=entry.binary or None,
         stages=tuple(Stage(*stage) for stage in fields["stages"]),
         sources=sources,

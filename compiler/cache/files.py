@@ -1,7 +1,7 @@
-"""Checksummed files in a folder that many processes and machines may share.
+"""Stores checksummed files in a folder that many processes and machines may share.
 
-A file is written under a name of its own and then renamed, so a reader finds all of it or none.
-Anything may be deleted at any time: that only makes a miss.
+A file is written under a temporary name and then renamed, so a reader finds all of it or none. Any
+file may be deleted at any time, which only causes a miss.
 """
 
 import errno
@@ -21,12 +21,12 @@ _MAGIC = b"fencepost cache entry\n"
 _GROUP = re.compile(r"[0-9a-f]{32}")
 _TEMPORARY = re.compile(r"(?:(\w+)\.(\d{1,9})\.)?.*\.tmp")
 _ABANDONED_AFTER_SECONDS = 3600
-_PASSING_ERRORS = (errno.ENOENT, errno.ESTALE, errno.EBUSY, errno.EINTR, errno.EAGAIN, errno.EIO)
-"""Those that a shared file system gives now and then, or that another process's eviction causes."""
+_TRANSIENT_ERRORS = (errno.ENOENT, errno.ESTALE, errno.EBUSY, errno.EINTR, errno.EAGAIN, errno.EIO)
+"""Errors that a shared file system gives now and then, or that a concurrent eviction causes."""
 _FEW_GROUPS = 64
 _warned: set[str] = set()
 _room: dict[tuple[str, int], int] = {}
-"""By folder and limit: the bytes that were free when this process last looked, less its writes."""
+"""By folder and size limit, the bytes that were free at the last `tidy`, less our writes since."""
 
 
 def _warn_once(subject: str, message: str) -> None:
@@ -40,12 +40,12 @@ def _machine() -> str:
 
 
 def _is_visible(name: str) -> bool:
-    """File systems leave hidden files, such as NFS's `.nfs*` for one that is deleted but open."""
+    """False for a hidden file, such as the `.nfs*` that NFS keeps for a deleted but open one."""
     return not name.startswith(".")
 
 
-def _seal(group: str, name: str, payload: bytes) -> bytes:
-    """The checksum covers the file's name too, so that one entry cannot stand in for another."""
+def _header(group: str, name: str, payload: bytes) -> bytes:
+    """Returns a file's header. Its checksum covers the name too, so entries cannot be swapped."""
     return _MAGIC + hashlib.sha256(f"{group}/{name}\n".encode() + payload).digest()
 
 
@@ -61,12 +61,12 @@ class File(NamedTuple):
 
 
 class Store:
-    """The folder that the settings name. Files lie in groups, one for each kernel."""
+    """The cache folder that the settings name. Files lie in groups, one for each kernel."""
 
     def __init__(self) -> None:
         self.mode = settings.cache_mode()
         self.limit = settings.cache_size()
-        self.folder, self._needs = settings.cache_folder()
+        self.folder, self._home = settings.cache_folder()
         self._root = os.path.join(self.folder, _LAYOUT)
 
     def path(self, group: str, name: str = "") -> str:
@@ -80,22 +80,22 @@ class Store:
         return sorted(name for name in found if _is_visible(name) and not name.endswith(".tmp"))
 
     def check(self, group: str, name: str) -> bytes:
-        """A file's payload. Raises `ValueError` if it is damaged."""
+        """Returns a file's payload. Raises `ValueError` if it is damaged."""
         with open(self.path(group, name), "rb") as file:
             head, payload = file.read(len(_MAGIC) + 32), file.read()
-        if head != _seal(group, name, payload):
+        if head != _header(group, name, payload):
             raise ValueError("its checksum is wrong" if head else "it is empty")
         return payload
 
     def read(self, group: str, name: str) -> bytes | None:
-        """A file's payload, or None. A damaged one gets a warning, and makes way for a new one."""
+        """Returns a file's payload, or None. A damaged file is discarded with a warning."""
         try:
             return None if self.mode == "off" else self.check(group, name)
         except ValueError as error:
             self.discard(group, name, str(error))
         except OSError as error:
             # Only if the file itself is at fault, and not the folders above it.
-            if error.errno not in _PASSING_ERRORS and os.path.lexists(self.path(group, name)):
+            if error.errno not in _TRANSIENT_ERRORS and os.path.lexists(self.path(group, name)):
                 self.discard(group, name, f"it cannot be read: {error.strerror}")
         return None
 
@@ -106,17 +106,18 @@ class Store:
         _warn_once(path, f"the cache entry {path} is damaged, so it is compiled again: {reason}")
 
     def note_use(self, group: str, name: str) -> None:
+        """Updates a file's time, so that it is evicted later."""
         if self.mode == "on":
             with suppress(OSError):
                 os.utime(self.path(group, name))
 
     def write(self, group: str, name: str, payload: bytes) -> None:
-        """Writes if it can. The first time that the folder will not take files, it says so."""
+        """Writes a file if the cache is writable. The first lasting failure gives a warning."""
         try:
             if self.mode == "on":
                 self.put(group, name, payload)
         except OSError as error:
-            if error.errno not in _PASSING_ERRORS or not os.path.isdir(self._root):
+            if error.errno not in _TRANSIENT_ERRORS or not os.path.isdir(self._root):
                 _warn_once(
                     self.folder,
                     f"compiled kernels are kept only in memory, since {self.folder} cannot be "
@@ -125,30 +126,34 @@ class Store:
                 )
 
     def put(self, group: str, name: str, payload: bytes) -> None:
-        """Writes, or raises `OSError`."""
-        if self._needs and not os.path.isdir(self._needs):
+        """Writes a file, or raises `OSError`."""
+        if self._home and not os.path.isdir(self._home):
             raise FileNotFoundError(errno.ENOENT, "there is no home folder")
-        sealed = _seal(group, name, payload) + payload
+        content = _header(group, name, payload) + payload
         for attempts_left in (2, 1, 0):
             temporary = self.path(group, f"{_machine()}.{os.getpid()}.{os.urandom(8).hex()}.tmp")
             try:
                 os.makedirs(self.path(group), exist_ok=True)
                 with open(temporary, "xb") as file:
-                    file.write(sealed)
+                    file.write(content)
                 os.replace(temporary, self.path(group, name))
                 break
             except OSError as error:
                 # `makedirs` also fails if the folder is there and then is evicted.
-                if not attempts_left or error.errno not in (*_PASSING_ERRORS, errno.EEXIST):
+                if not attempts_left or error.errno not in (*_TRANSIENT_ERRORS, errno.EEXIST):
                     raise
             finally:
                 with suppress(OSError):
                     os.unlink(temporary)
-        if self._is_due(len(sealed)):
+        if self._should_tidy(len(content)):
             self.tidy()
 
-    def _is_due(self, written: int) -> bool:
-        """Looking at every file is slow, so all writers together do it about 32 times a filling."""
+    def _should_tidy(self, written: int) -> bool:
+        """Whether to call `tidy` after a write.
+
+        Listing every file is slow, so all writers together do it about 32 times while the cache
+        fills once.
+        """
         if int.from_bytes(os.urandom(4)) / 2**32 * self.limit < 32 * written:
             return True
         if (key := (self._root, self.limit)) not in _room:
@@ -176,7 +181,7 @@ class Store:
                 remove(self.path(group, path))
 
     def tidy(self) -> None:
-        """Sweeps up after killed writers, and evicts what was used least recently."""
+        """Removes what killed writers left behind, and evicts the least recently used files."""
         kept: list[File] = []
         for file in list(self.files()):
             if not file.is_temporary:
@@ -194,7 +199,7 @@ class Store:
 
 
 def _is_abandoned(file: File) -> bool:
-    """A wrong guess costs the writer one more attempt."""
+    """Guesses whether a temporary file's writer is gone. A wrong guess only costs it a retry."""
     owner = _TEMPORARY.fullmatch(file.name)
     if owner and owner[1] == _machine():
         try:

@@ -1,7 +1,8 @@
 """Finds and stores compiled kernels.
 
-A kernel's entries lie in one group, named by its code, its options and an outline of its arguments.
-An entry's own name says what else it was compiled for, so that listing the group is the index.
+A kernel's entries lie in one group, whose name is a hash of its code, its options and an outline of
+its arguments. Each entry's file name says what else it was compiled for, so listing the group's
+folder serves as the index.
 """
 
 import dataclasses
@@ -26,20 +27,22 @@ LAUNCH, READABLE, PRECOMPILED = "launch", "readable", "precompiled"
 
 
 class _EntryName(NamedTuple):
+    """The parts of an entry's file name."""
+
     plan: str
     found: str
     """The digest of what the plan's reads found."""
     target: str
     tools: str
     kind: str
-    """A precompiled entry's ends in its rank: 0 for the fastest, and more for more general ones."""
+    """`LAUNCH`, `READABLE`, or `PRECOMPILED` with a rank: 0 is fastest, higher is more general."""
     layouts: str
 
     def __str__(self) -> str:
         return ".".join(self)
 
 
-def _host() -> Any:
+def _cpu_host() -> Any:
     return lazy_import("...lowering.cpu.host", __package__)  # a GPU needs no llvmlite
 
 
@@ -68,28 +71,32 @@ def _group_name(job: Job) -> str:
     )
 
 
-def _name(
+def _entry_name(
     plan: str, found: Replay, job: Job, target: Target, kind: str, layouts: Any
 ) -> _EntryName:
     if kind == READABLE:  # its text has paths, and shows which values a signature made constants
         layouts = layouts, found.files, [isinstance(x, Known) for x in job.arguments.values()]
     label = target.name.replace(":", "=")
-    return _EntryName(plan, found.digest, label, _tools(target), kind, digest(layouts, length=12))
+    return _EntryName(
+        plan, found.digest, label, _tools_digest(target), kind, digest(layouts, length=12)
+    )
 
 
-def _tools(target: Target) -> str:
-    host = _host().identity() if target is CPU_TARGET else None
+def _tools_digest(target: Target) -> str:
+    host = _cpu_host().identity() if target is CPU_TARGET else None
     return digest(tool_versions(target.family), host, length=12)
 
 
 def _runs_on(compiled: Target, device: Target) -> bool:
     if compiled.family != device.family:
         return False
-    most = _host().level() if device is CPU_TARGET else device.capability
+    most = _cpu_host().level() if device is CPU_TARGET else device.capability
     return compiled.capability <= most
 
 
 class _Group:
+    """One kernel's entries: their names by plan, and their contents, which are read on demand."""
+
     def __init__(self, store: Store, job: Job) -> None:
         self.store, self.name = store, _group_name(job)
         self._entries: dict[_EntryName, CacheEntry | None] = {}
@@ -106,7 +113,7 @@ class _Group:
 
 
 def find(store: Store, job: Job) -> Artifact | None:
-    """The job's artifact, if the cache has it; for a launch, else one precompiled that will do."""
+    """Returns the job's artifact from the cache, or None. A launch may get a precompiled one."""
     group = _Group(store, job)
     for plan, names in group.plans.items():
         sample = next(filter(None, map(group.entry, sorted(names, key=lambda n: n.kind))), None)
@@ -117,7 +124,7 @@ def find(store: Store, job: Job) -> Artifact | None:
         job.found.update(enumerate(found.objects))
         target = job.target if isinstance(job.target, Target) else job.target(found.interface)
         layouts = layouts_of(found)
-        exact = _name(plan, found, job, target, READABLE if job.readable else LAUNCH, layouts)
+        exact = _entry_name(plan, found, job, target, READABLE if job.readable else LAUNCH, layouts)
         others = list[_EntryName]() if job.readable else _precompiled(names, target)
         for name in [exact] * (exact in names) + [*others]:
             entry = group.entry(name)
@@ -128,18 +135,19 @@ def find(store: Store, job: Job) -> Artifact | None:
 
 
 def _precompiled(names: list[_EntryName], device: Target) -> Iterator[_EntryName]:
-    """Those that run on the device, best first."""
+    """Yields the precompiled entries that run on the device, best first."""
     ranked: list[tuple[Any, _EntryName]] = []
     for name in names:
         target = TARGETS.get(name.target.replace("=", ":"))
         if target and name.kind.startswith(PRECOMPILED) and _runs_on(target, device):
-            is_own = target is device or (device is CPU_TARGET and _host().is_model(target))
+            is_own = target is device or (device is CPU_TARGET and _cpu_host().is_model(target))
             order = (not is_own, -target.capability, name.kind)
-            ranked += [(order, name)] * (name.tools == _tools(target))
+            ranked += [(order, name)] * (name.tools == _tools_digest(target))
     return (name for _, name in sorted(ranked))
 
 
 def _covers(compiled: list[Any], actual: list[Any]) -> bool:
+    """Whether code that was compiled for one array layout can take an array of the other."""
     (axis, alignment, readonly), (own_axis, own_alignment, is_readonly) = compiled, actual
     return axis in (None, own_axis) and alignment <= own_alignment and readonly >= is_readonly
 
@@ -147,7 +155,7 @@ def _covers(compiled: list[Any], actual: list[Any]) -> bool:
 def files_for(
     job: Job, artifact: Artifact, rank: int | None = None
 ) -> list[tuple[str, str, bytes]]:
-    """The group, name and payload of each file for the artifact; none if it is unportable."""
+    """Returns the group, name and payload of each file to store; none if it is unportable."""
     try:
         plan, found = make_plan(artifact.interface, _roots(job))
     except (UnportableError, RecursionError):
@@ -160,7 +168,7 @@ def files_for(
     return [
         (
             _group_name(job),
-            str(_name(label, found, job, artifact.target, kind, layouts)),
+            str(_entry_name(label, found, job, artifact.target, kind, layouts)),
             encode(each, plan, found),
         )
         for kind, each in kinds.items()

@@ -1,4 +1,4 @@
-"""The version of everything that compiled code depends on, found without importing any of it."""
+"""Finds the version of every tool that compiled code depends on, without importing any of them."""
 
 import functools
 import hashlib
@@ -29,7 +29,7 @@ def _own_source() -> str:
 
 @functools.cache
 def _installed() -> dict[str, str]:
-    """From the names of `.dist-info` folders: `importlib.metadata` takes 25 ms to say the same."""
+    """Reads versions from `.dist-info` folders' names, since `importlib.metadata` takes 25 ms."""
     found: dict[str, str] = {}
     for folder in sys.path:
         with suppress(OSError):
@@ -40,6 +40,7 @@ def _installed() -> dict[str, str]:
 
 
 def _toolkit() -> str:
+    """Returns the version of the CUDA toolkit."""
     home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
     # Not every toolkit has a file that gives its version, but the names of its libraries do.
     for folder in (os.path.join(home, "lib64"), os.path.join(sys.prefix, "lib")):
@@ -50,7 +51,7 @@ def _toolkit() -> str:
 
 
 def _rocm() -> dict[str, str]:
-    """Its libraries have no version, and the environment chooses among them."""
+    """Hashes ROCm's libraries, which have no version, and which the environment chooses among."""
     rocm = lazy_import("...core.targets.rocm", __package__)  # no launch needs it
     hashed = hashlib.sha256()
     for path in rocm.library_copies():
@@ -61,7 +62,7 @@ def _rocm() -> dict[str, str]:
 
 
 def tool_versions(family: str) -> dict[str, str]:
-    """Those that matter for the targets of this family."""
+    """Returns the versions of the tools that matter for the targets of this family."""
     return _versions(family) | _rocm() if family == "amdgcn" else _versions(family)
 
 

@@ -1,7 +1,7 @@
-"""How a launch's arguments reach a kernel's parameters, in a form that saved IR can carry.
+"""Describes how a launch's arguments reach a kernel's parameters, as text that saved IR can hold.
 
-A parameter's name is a path from an argument, such as `queue.items` or `pair[0]`. Any other is
-given by keyword.
+A parameter's name is usually a path from an argument, such as `queue.items` or `pair[0]`. Any other
+parameter is given by keyword.
 """
 
 import ast
@@ -27,7 +27,7 @@ _UNREADABLE = (ValueError, TypeError, SyntaxError, MemoryError, RecursionError)
 
 
 def spell_signature(signature: inspect.Signature) -> list[str]:
-    """The entries between a `def`'s brackets. A default that is no literal becomes `...`."""
+    """Returns the parameters as a `def` writes them. A default that is no literal becomes `...`."""
     entries: list[str] = []
     previous: Any = None
     for parameter in signature.parameters.values():
@@ -73,15 +73,15 @@ def parse_signature(entries: Sequence[str]) -> inspect.Signature:
 
 
 def marked_parameters(function: FunctionType, mark: str) -> list[str]:
-    """Those whose annotation is `Annotated` with `mark`, under whatever alias."""
+    """Returns the parameters whose annotation is `Annotated` with `mark`, even through an alias."""
 
     def is_marked(hint: Any, depth: int) -> bool:
         if not isinstance(hint, str):
             with suppress(Exception):  # a `type` statement is evaluated only now
                 hint = hint.__value__
-            # By value, since a pickle copies the mark.
+            # Compared by value, since a pickle copies the mark.
             return any(type(part) is str and part == mark for part in typing.get_args(hint))
-        # What stands in the brackets may be imported only for type checkers.
+        # Also try without the subscript, whose names may be imported only for type checkers.
         for text in (hint, hint.partition("[")[0]) if depth < 4 else ():
             with suppress(Exception):  # an annotation is an expression, which may fail in any way
                 return is_marked(eval(text, function.__globals__, {}), depth + 1)
@@ -91,7 +91,10 @@ def marked_parameters(function: FunctionType, mark: str) -> list[str]:
 
 
 def parse_path(path: str) -> tuple[str, list[tuple[Step, Any]]] | None:
-    """The argument that a path starts from, and its steps. `len(path)` is a path too."""
+    """Returns the argument that a path starts from and its steps, or None if it is malformed.
+
+    `len(path)` is a path too.
+    """
     is_length = path.startswith("len(") and path.endswith(")")
     match = _PATH.fullmatch(path[4:-1] if is_length else path)
     if not match:

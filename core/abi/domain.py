@@ -1,26 +1,26 @@
-"""The indices of a `k.over(shape)` launch, and the contract by which threads cover them."""
+"""Describes the indices of a `k.over(shape)` launch, and how threads are mapped to them."""
 
 from typing import NamedTuple
 
 
 class Domain(NamedTuple):
-    """What capture knows of the shape."""
+    """What is known of the shape at compile time: its rank, and whether it was given as a tuple."""
 
     rank: int
     is_tuple: bool
 
 
 class Walk(NamedTuple):
-    """How a compiled kernel wants its grid.
+    """How a compiled kernel maps threads to indices. A launch chooses its grid from this.
 
-    The threads along x cover one axis. Each other combination of positions is a *row*, and has one
-    thread along y; the grid's z goes on where its y ends.
+    The threads along x cover the axis `axis`. Each combination of positions on the other axes is a
+    *row*, and has one thread along y. The grid's z continues where its y ends.
     """
 
     axis: int
     width: int
-    """The indices that a thread takes along that axis. With 0 they share it out equally."""
+    """How many indices a thread takes along `axis`. With 0, the threads divide it equally."""
     is_tiled: bool
     """Whether neighbouring rows share cache lines too, as in a transposition."""
     is_light: bool
-    """Whether one index is little work."""
+    """Whether the body does little work for one index: it is short and has no loop."""

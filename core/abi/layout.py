@@ -1,4 +1,4 @@
-"""How a kernel's parameters are laid out, derived from their kernel types alone."""
+"""Lays out a kernel's parameters in memory, from their kernel types alone."""
 
 import struct
 from collections.abc import Sequence
@@ -9,14 +9,14 @@ from ..forking import cached_property
 from ..types.value_types import ArrayType, ParameterType
 
 STATUS_SLOTS = "QQ"
-"""The parameters before the user's: the address of the status block, and the launch's token."""
+"""The two slots before the user's parameters: the status block's address and the launch token."""
 
 _INTEGER_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
 _FLOAT_CODES = {2: "H", 4: "f", 8: "d"}  # 16-bit floats travel as their bits
 
 
 def slot_codes(type: ParameterType) -> str:
-    """The `struct` code of each machine-level parameter that a value of `type` becomes."""
+    """Returns the `struct` codes of the slots that a value of `type` is passed in."""
     if isinstance(type, ArrayType):
         return "Q" + "q" * (2 * type.ndim)
     match type.kind:
@@ -53,7 +53,7 @@ class Layout:
 
     parameters: Sequence[Parameter]
     rank: int | None = None
-    """Of the shape that it is launched over, if any. The extents are the last slots."""
+    """The rank of the shape that the kernel is launched over, if any. Its extents come last."""
 
     @cached_property
     def codes(self) -> str:
@@ -63,7 +63,7 @@ class Layout:
 
     @cached_property
     def offsets(self) -> tuple[int, ...]:
-        """Where each slot starts."""
+        """The byte offset of each slot."""
         offsets: list[int] = []
         end = 0
         for size in map(struct.calcsize, self.codes):

@@ -1,7 +1,8 @@
-"""Text with holes for run-time numbers, which the host fills in as Python would have.
+"""Message templates for `print` and exceptions, whose run-time numbers the host formats.
 
-A template is a `str.format` string whose field names are types: `"x is {float32:.3f}"`. The
-template `"{int!n}"` stands for the number itself and not for its text.
+A template is a `str.format` string whose field names are types: `"x is {float32:.3f}"`. Such a
+field is called a *hole*. The template `"{int!n}"` stands for the number itself, and not for its
+text.
 """
 
 import string
@@ -16,17 +17,17 @@ _FORMATTER = string.Formatter()
 
 
 def literal(text: str) -> str:
-    """The template that gives exactly `text`."""
+    """Returns the template that stands for exactly `text`."""
     return text.replace("{", "{{").replace("}", "}}")
 
 
 def hole(type: ScalarType, conversion: str = "", spec: str = "") -> str:
-    """The template for one number."""
+    """Returns the template for one number."""
     return f"{{{type.name}{conversion and '!'}{conversion}{spec and ':'}{spec}}}"
 
 
 def hole_types(templates: Iterable[str]) -> list[ScalarType]:
-    """The type of each hole, in order. Raises `ValueError` for a malformed template."""
+    """Returns the type of each hole, in order. Raises `ValueError` for a malformed template."""
     types: list[ScalarType] = []
     for template in templates:
         for _, name, spec, conversion in _FORMATTER.parse(template):
@@ -42,12 +43,12 @@ def hole_types(templates: Iterable[str]) -> list[ScalarType]:
 
 
 def word_count(templates: Iterable[str]) -> int:
-    """How many 64-bit words carry the values of the holes."""
+    """Returns how many 64-bit words carry the values of the holes."""
     return sum(2 if type.kind == "c" else 1 for type in hole_types(templates))
 
 
 def fill(template: str, words: Iterator[int]) -> object:
-    """What `template` stands for. Each number's bits are the low bits of the next word."""
+    """Returns what `template` stands for. Each number is the low bits of the next word."""
     text = ""
     for before, name, spec, conversion in _FORMATTER.parse(template):
         text += before

@@ -1,4 +1,4 @@
-"""Reads signatures and annotations, whose names may be imported only for type checkers.
+"""Reads signatures and annotations that may use names which only type checkers import.
 
 From Python 3.14 on, such an annotation raises `NameError` unless forward references are asked for.
 """
@@ -15,19 +15,19 @@ if sys.version_info >= (3, 14):
     import annotationlib
 
     def signature_of(function: Callable[..., Any]) -> inspect.Signature:
-        """The function's own parameters, even if it claims to wrap another."""
+        """Returns the function's own signature, even if it wraps another function."""
         lenient = annotationlib.Format.FORWARDREF
         return inspect.signature(function, follow_wrapped=False, annotation_format=lenient)
 
     def annotations_of(owner: Any) -> dict[str, Any]:
-        """A function's or a class's own annotations. One that cannot be evaluated is its text."""
+        """Returns a function's or a class's own annotations, as text if they do not evaluate."""
         found = annotationlib.get_annotations(owner, format=annotationlib.Format.FORWARDREF)
         return {name: getattr(hint, "__forward_arg__", hint) for name, hint in found.items()}
 
 else:
 
     def signature_of(function: Callable[..., Any]) -> inspect.Signature:
-        """The function's own parameters, even if it claims to wrap another."""
+        """Returns the function's own signature, even if it wraps another function."""
         return inspect.signature(function, follow_wrapped=False)
 
     annotations_of = inspect.get_annotations

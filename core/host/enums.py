@@ -1,4 +1,4 @@
-"""The front end computes with an enum's members on the host. This finds the code that then runs."""
+"""Finds the code that runs when the front end computes with enum members at compile time."""
 
 import enum
 import types
@@ -12,11 +12,15 @@ BUILT_IN = (
     *(types.BuiltinFunctionType, types.WrapperDescriptorType, types.MethodDescriptorType),
     *(types.MemberDescriptorType, types.GetSetDescriptorType, types.ClassMethodDescriptorType),
 )
+"""The types of functions and descriptors that are written in C."""
 _ONLY_WHILE_DEFINING = ("__init__", "_generate_next_value_", ANNOTATE)
 
 
 def special_methods(cls: type[enum.Enum]) -> Iterator[tuple[str, Any]]:
-    """Those in the enum and in its mixins, unwrapped. Python itself copies some there."""
+    """Yields the name and the unwrapped function of each special method of an enum or a mixin.
+
+    These include the standard ones that Python itself copies into the class.
+    """
     for base in (base for base in cls.__mro__ if not is_known_by_name(base)):
         for name, member in vars(base).items():
             is_special = name in ("name", "value") or name[0] == name[-1] == "_"
@@ -28,7 +32,7 @@ def special_methods(cls: type[enum.Enum]) -> Iterator[tuple[str, Any]]:
 
 
 def has_own_special_methods(cls: type[enum.Enum]) -> bool:
-    """If so, then what its members do may depend on anything."""
+    """Whether the enum has a special method whose result may depend on more than its members."""
     return not all(_depends_only_on_members(method) for _, method in special_methods(cls))
 
 

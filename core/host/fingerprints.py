@@ -1,4 +1,8 @@
-"""What a host object is to the compiler, in terms that another process can arrive at too."""
+"""Describes host objects as plain data, which is equal for equivalent objects in two processes.
+
+The description is the object's *fingerprint*. It covers what the compiler sees of the object
+without making a further read.
+"""
 
 import dataclasses
 import enum
@@ -26,11 +30,12 @@ from .steps import cell
 _HEAP_TYPE = 1 << 9
 _PLAIN = (bool, int, float, complex, str, bytes, range)
 _PRINT_THEIR_STATE = ("xdsl", "_collections", "collections", "typing", "re")
+"""The packages whose objects have a `repr` that shows all their state."""
 _WRAPPERS = {staticmethod: "__func__", classmethod: "__func__", property: "fget"}
 
 
 class UnportableError(Exception):
-    """Nothing but its identity says what the object is, so its kernel stays out of the cache."""
+    """An object can be recognised only by its identity, so its kernel cannot be cached on disk."""
 
 
 def digest(*parts: object, length: int = 32) -> str:
@@ -39,7 +44,11 @@ def digest(*parts: object, length: int = 32) -> str:
 
 
 def of_code(code: types.CodeType) -> Any:
-    """Its positions count, since errors give them. Its folder does not, so a project can move."""
+    """Returns the fingerprint of a code object.
+
+    Line and column numbers count, since errors report them. The file's folder does not, so that a
+    project can be moved.
+    """
     return (
         (os.path.basename(code.co_filename), code.co_firstlineno, code.co_linetable),
         (code.co_qualname, code.co_code, code.co_exceptiontable, code.co_flags),
@@ -57,14 +66,13 @@ def _of_constant(constant: Any) -> Any:
         parts = [_of_constant(part) for part in constant]
         return cls.__name__, sorted(parts, key=ascii) if cls is frozenset else parts
     if cls in _PLAIN:  # Python refuses to print a very long int in decimal
-        return cls.__name__, hex(constant) if cls is int else typing.cast(Any, value_key(constant))[
-            1
-        ]
+        key: Any = value_key(constant)
+        return cls.__name__, hex(constant) if cls is int else key[1]
     return repr(constant)
 
 
 def of_function(function: types.FunctionType) -> Any:
-    """Its code, and what else the front end sees of it without a read."""
+    """Returns the fingerprint of a function: its code, its `fp.Const` parameters and our marks."""
     known = [name for name, hint in annotations_of(function).items() if "Const" in str(hint)]
     aliased = marked_parameters(function, KNOWN_AT_COMPILE_TIME)
     marks = [name for name in vars(function) if name.startswith("__fencepost")]
@@ -72,9 +80,11 @@ def of_function(function: types.FunctionType) -> Any:
 
 
 class Fingerprints:
-    """Numbers each class, module and function as it is met, so that two alike are told apart.
+    """Makes the fingerprints of one replay.
 
-    A stored read that starts from such an object finds it again by its number.
+    It numbers each class, module and function as it meets them, which tells two identical ones
+    apart. A stored read that starts from such an object finds it again by its number. The objects
+    in `known` get the first numbers.
     """
 
     def __init__(self, known: Sequence[Any]) -> None:
@@ -82,7 +92,7 @@ class Fingerprints:
         self.numbers = {id(found): number for number, found in enumerate(known)}
 
     def reference(self, found: Any) -> Any:
-        """How `find` gets to this object in another process."""
+        """Returns data from which `find` gets this object in another process."""
         if id(found) in self.numbers:
             return self.numbers[id(found)]
         if isinstance(found, types.ModuleType) and is_versioned(found.__name__):
@@ -95,6 +105,7 @@ class Fingerprints:
         raise UnportableError
 
     def find(self, reference: Any) -> Any:
+        """Returns the object that a result of `reference` stands for in this process."""
         if isinstance(reference, int):
             return self.met[reference]
         if not is_versioned(reference[0]):
@@ -102,6 +113,7 @@ class Fingerprints:
         return functools.reduce(getattr, reference[1:], sys.modules[reference[0]])
 
     def of(self, found: Any) -> Any:
+        """Returns the fingerprint of any object, or raises `UnportableError`."""
         cls: Any = type(found)  # pyright: ignore[reportUnknownVariableType]
         if cls in _PLAIN or found is None or found is ... or found is NotImplemented:
             return _of_constant(found)
@@ -138,7 +150,7 @@ class Fingerprints:
             return "dtype", str(dtype)
 
     def _of_data(self, found: Any) -> Any:
-        """The value of an enum's member, which the front end takes for a constant."""
+        """Returns the fingerprint of an enum member's value, which is a compile-time constant."""
         if type(found) is tuple:
             return [self._of_data(part) for part in typing.cast(Any, found)]
         if not isinstance(found, enum.Enum) and (names := struct_fields(found.__class__)):
@@ -149,7 +161,11 @@ class Fingerprints:
         return self.of(found)
 
     def _of_unread_function(self, function: types.FunctionType) -> Any:
-        """One of a library's, or one that `dataclass` wrote. A decorator's may hold types."""
+        """Returns the fingerprint of a function from a library, or one that `dataclass` generated.
+
+        No read enters such a function, so the types that a decorator keeps in its closure count
+        too.
+        """
         held = (cell(function, at) for at in range(len(function.__closure__ or ())))
         kinds = [self.of(x) for x in held if isinstance(x, type) or typing.get_origin(x)]
         return of_code(function.__code__), kinds
@@ -173,11 +189,12 @@ class Fingerprints:
         raise UnportableError
 
     def _numbered(self, found: Any) -> Any:
+        """Describes a class, module or function in full at first, and by its number after that."""
         if id(found) in self.numbers:
             return "again", self.numbers[id(found)]
         self.numbers[id(found)] = len(self.met)
         self.met.append(found)
-        if isinstance(found, types.ModuleType):  # what is taken from a user's is read
+        if isinstance(found, types.ModuleType):  # reads cover the contents of a user's module
             return "module", is_versioned(found.__name__) and found.__name__
         if isinstance(found, types.FunctionType):
             return self._of_unread_function(found)
@@ -186,7 +203,7 @@ class Fingerprints:
         return self._of_class(found)
 
     def _of_class(self, cls: Any) -> Any:
-        """Not its module, which is `__main__` in a script, but not where that is imported."""
+        """Leaves out the module's name, which is `__main__` only if the file is run as a script."""
         if not is_known_by_name(type(cls)):  # pyright: ignore[reportUnknownArgumentType]
             raise UnportableError
         own: dict[str, Any] = dict(cls.__dict__)
@@ -209,7 +226,7 @@ class Fingerprints:
         return parts
 
     def _of_hints(self, cls: Any) -> Any:
-        """They give the class its dtype."""
+        """Returns the fingerprint of a struct's annotations, which determine its dtype."""
         try:
             hints = hints_of(cls)
         except Exception:  # annotations are expressions, which may fail in any way

@@ -1,4 +1,8 @@
-"""Generates the function that checks whether compiled code applies, and fetches its parameters."""
+"""Generates a guard: the function that checks a kernel's reads and fetches its parameters.
+
+In the generated source, read `n` has its value in `v{n}`, its key in `k{n}`, what it expects in
+`e{n}`, and, if it is an array, its `ArrayInfo` in `a{n}`.
+"""
 
 import functools
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -16,29 +20,37 @@ from . import steps
 from .reads import MISSING, Expectation, Interface, Read, Step, value_key
 
 Bound: TypeAlias = tuple[str | None, tuple[Any, ...], tuple[Any, ...]]
-"""The device that the arrays are on, if any; the parameters' slots; and the arrays' owners."""
+"""A launch's bound arguments: the arrays' device (if any), the slots' values, and the owners.
+
+The owners are the objects that keep the arrays' memory alive.
+"""
 
 Guard: TypeAlias = Callable[[FunctionType, Sequence[Any], Mapping[str, Any]], Bound | Read]
-"""Takes the kernel's function, its arguments and the launch's keywords. On a mismatch it gives the
-read that differs."""
+"""A function of the kernel's function, its arguments and the launch's keywords.
 
-_ARRAY = "a{n} := v{n}._info if isinstance(v{n}, Described) else array(v{n})"
+It returns the bound arguments, or else the first read whose expectation fails.
+"""
+
+_DESCRIBE_ARRAY = "a{n} := v{n}._info if isinstance(v{n}, Described) else array(v{n})"
 _MISMATCHES = {
     Expectation.IDENTITY: "v{n} is not e{n}",
     Expectation.TYPE: "type(v{n}) is not e{n}",
     Expectation.VALUE: "v{n} is not e{n} and value_key(v{n}) != value_key(e{n})",
     Expectation.ALIAS: "v{n} is not v{expected}",
-    Expectation.ARRAY: f"not ({_ARRAY}) or a{{n}}[0] is not e{{n}} and not fits(a{{n}}[0], e{{n}})",
+    Expectation.ARRAY: (
+        f"not ({_DESCRIBE_ARRAY}) or a{{n}}[0] is not e{{n}} and not fits(a{{n}}[0], e{{n}})"
+    ),
     Expectation.UNSUPPORTED_ARRAY: "not is_unsupported(v{n})",
     Expectation.DECLARED: "(v{n} := number(v{n}, e{n})) is MISSING",
     Expectation.REPR: "v{n} is not ... and repr(v{n}) != e{n}",
 }
+"""For each expectation, the source of the condition under which read `n` fails it."""
 _DECLARED_ARRAY = "(a{n} := array(v{n})) is None or not is_declared(a{n}[0], e{n})"
-_OF_A_FUNCTION = {name: "{parent}." + name for name in ("__code__", "__globals__")}
+_FUNCTION_ATTRIBUTES = {name: "{parent}." + name for name in ("__code__", "__globals__")}
 
 
-def _number(value: Any, declared: ScalarType) -> Any:
-    """`value` as a number of the declared type, if NumPy would take it for one unasked."""
+def _as_declared_number(value: Any, declared: ScalarType) -> Any:
+    """Converts `value` to the declared type, or returns `MISSING` if NumPy would need a cast."""
     given = scalar_of_value(value)
     if given is None or given is declared:
         return MISSING if given is None else value
@@ -64,6 +76,7 @@ def _is_unsupported(value: object) -> bool:
 
 
 def _is_special_case(actual: ArrayType, compiled: ArrayType) -> bool:
+    """Whether code that was compiled for `compiled` can also take an array of type `actual`."""
     return compiled.widened_to_hold(actual) == compiled
 
 
@@ -75,6 +88,7 @@ def _is_declared(actual: ArrayType, declared: ArrayType) -> bool:
 
 
 def refuse_mixed_devices(names: Sequence[str], arrays: Sequence[ArrayInfo]) -> NoReturn:
+    """Raises the error for a launch whose arrays are on different devices."""
     places = ", ".join(f"`{n}` is on {a.device}" for n, a in zip(names, arrays, strict=True))
     gpu = next(array.device for array in arrays if array.device != CPU)
     raise LaunchError(
@@ -84,19 +98,20 @@ def refuse_mixed_devices(names: Sequence[str], arrays: Sequence[ArrayInfo]) -> N
 
 
 def number_slots(n: int, type: ScalarType) -> str:
+    """Returns the source of the slot values for the number that read `n` found."""
     if type.kind == "c":
         return f"v{n}.real, v{n}.imag"
     return f"v{n}.view('u2')" if type.kind == "f" and type.size == 2 else f"v{n}"
 
 
 def scope_for(interface: Interface, *, exact: bool) -> dict[str, Any]:
-    """What `read_lines` refer to."""
+    """Returns the globals for the source from `read_lines`. See `make_guard` for `exact`."""
     scope: dict[str, Any] = {
         **steps.NAMES,
         "array": describe_if_supported,
         "Described": Described,
         "is_declared": _is_declared,
-        "number": _number,
+        "number": _as_declared_number,
         "fits": ArrayType.__eq__ if exact else _is_special_case,
         "is_unsupported": _is_unsupported,
         "mixed": refuse_mixed_devices,
@@ -115,10 +130,15 @@ def read_lines(
     argument: str = steps.SOURCE[Step.ARGUMENT],
     found: Container[int] = (),
 ) -> list[str]:
-    """Source that makes each read `n` into `v{n}`, and checks it as usual or by its `checks`."""
+    """Returns source lines that carry out each read `n` into `v{n}`, and check it.
+
+    A failed check runs the statement `otherwise`. `checks` replaces the usual check of some reads,
+    by index. `argument` is the source for an argument, and the reads in `found` take their values
+    from a mapping of that name.
+    """
     lines: list[str] = []
     for read in interface.reads:
-        if read.step is Step.ORIGINAL:  # or every `range` and `np.sin` would slow a launch
+        if read.step is Step.ORIGINAL:  # checking each `range` and `np.sin` would slow launches
             continue
         n, step = read.index, steps.SOURCE[read.step]
         if n in found:
@@ -126,7 +146,7 @@ def read_lines(
         elif read.step is Step.ARGUMENT:
             step = argument.replace("{position}", f"{read.key:d}")
         elif read.step is Step.ATTRIBUTE and interface.reads[read.parent or 0].step is Step.KERNEL:
-            step = _OF_A_FUNCTION.get(read.key, step)
+            step = _FUNCTION_ATTRIBUTES.get(read.key, step)
         lines.append(f"v{n} = " + step.format(key=f"k{n}", parent=f"v{read.parent}"))
         if checks and n in checks:
             lines += [line.format(n=n) for line in checks[n]]
@@ -141,7 +161,10 @@ def read_lines(
 def arrays_read(
     interface: Interface, function: FunctionType, arguments: Any, device: str | None
 ) -> dict[int, Any] | None:
-    """The array that each read finds. None if the code no longer applies, on that device."""
+    """Returns the array that each read finds, by index, or None if the code no longer applies.
+
+    It also returns None if an array is not on `device`.
+    """
     arrays = [read.index for read in interface.reads if isinstance(read.expected, ArrayType)]
     lines = ["def read(kernel, arguments, keywords, device):", *read_lines(interface, "return")]
     lines += [f"if a{n}[1] != device: return" for n in arrays]
@@ -151,8 +174,9 @@ def arrays_read(
 
 
 def _define(lines: Sequence[str], name: str, scope: dict[str, Any]) -> Any:
+    """Executes the source of one function in `scope`, and returns the function."""
     exec(compile("\n    ".join(lines), "<fencepost launch guard>", "exec"), scope)
-    return scope.pop(name)  # with no cycle, what it holds is freed as soon as it is dropped
+    return scope.pop(name)  # avoids a cycle, so dropping the function frees what it holds
 
 
 def make_guard(
@@ -162,9 +186,11 @@ def make_guard(
     exact: bool,
     found: Mapping[int, Any] = {},
 ) -> Guard:
-    """Unless `exact`, an array may be more special than the code needs: contiguous, or writable.
+    """Returns the guard for a kernel that has these reads and parameters.
 
-    A read that is in `found` gives that object, and does not look at the host again.
+    Unless `exact`, the guard accepts an array that is more specific than the code needs, such as a
+    contiguous or a writable one. A read whose index is in `found` yields that object, and is not
+    carried out again.
     """
     scope = scope_for(interface, exact=exact)
     scope["found"] = found

@@ -1,7 +1,8 @@
-"""A kernel's reads as data, and their replay in a process that has not compiled the kernel.
+"""Turns a kernel's reads into JSON, and replays them in a process that has not compiled it.
 
-A *plan* is the reads without what they found. Replaying one gives the objects that they find here,
-and a digest of those, which names the entry that was compiled for them.
+A *plan* is the list of reads without the objects that they found. Replaying a plan finds this
+process's objects, and a digest of their fingerprints names the cache entry that was compiled for
+them.
 """
 
 import types
@@ -29,13 +30,15 @@ class Roots(NamedTuple):
 
 
 class Replay(NamedTuple):
+    """The result of carrying out a plan in this process."""
+
     interface: Interface
     digest: str
-    """Of all that was found, but for the strides, alignment and writability of arrays."""
+    """A hash of all that was found, except the strides, alignment and writability of arrays."""
     files: list[str]
-    """Where the functions that were found come from."""
+    """The source files of the functions that were found."""
     objects: list[Any]
-    """What each read found."""
+    """The object that each read found."""
 
 
 class _Replayer:
@@ -44,22 +47,22 @@ class _Replayer:
         self.objects = Fingerprints(roots.passes)
         self.values: list[Any] = []
         self.reads: list[Read] = []
-        self.prints: list[Any] = []
+        self.fingerprints: list[Any] = []
         self.files: dict[str, None] = {}
 
-    def take(
+    def replay_read(
         self, parent: int | None, step: Step, key: Any, path: str, check: Expectation, fact: Any
     ) -> bool:
-        """Makes one read. False if the plan cannot apply."""
+        """Carries out one read, and returns False if the plan cannot apply. See `_fact`."""
         key = self.objects.find(key) if step in _KEYED_BY_OBJECT else key
-        above = None if parent is None else self.values[parent]
-        found = function_for(step)(self.roots.kernel, self.roots.arguments, {}, above, key)
+        parent_value = None if parent is None else self.values[parent]
+        found = function_for(step)(self.roots.kernel, self.roots.arguments, {}, parent_value, key)
         expected = found
         if check is Expectation.TYPE:
             expected = type(found)  # pyright: ignore[reportUnknownVariableType]
             if expected.__name__ != fact:  # later steps would be taken from the wrong kind of thing
                 return False
-            self.prints.append(self.objects.of(expected))
+            self.fingerprints.append(self.objects.of(expected))
         elif check is Expectation.ALIAS:
             expected = fact
             if found is not self.values[fact]:
@@ -68,16 +71,16 @@ class _Replayer:
             if (array := describe_if_supported(found)) is None:
                 return False
             expected = array.type
-            self.prints.append((self.objects.of_element(expected.element), expected.ndim))
+            self.fingerprints.append((self.objects.of_element(expected.element), expected.ndim))
         elif check is Expectation.DECLARED:
             expected = parse_type(fact)
         elif check is Expectation.UNSUPPORTED_ARRAY:
-            self.prints.append((str(found.dtype), describe_if_supported(found) is None))
+            self.fingerprints.append((str(found.dtype), describe_if_supported(found) is None))
         elif isinstance(found, types.CodeType):
             self.files[found.co_filename] = None
-            self.prints.append(of_function(above))  # pyright: ignore[reportArgumentType]
+            self.fingerprints.append(of_function(parent_value))  # pyright: ignore[reportArgumentType]
         elif check is not Expectation.NOTHING:
-            self.prints.append(self.objects.of(found))
+            self.fingerprints.append(self.objects.of(found))
         self.values.append(found)
         expected = (
             None if check in (Expectation.NOTHING, Expectation.UNSUPPORTED_ARRAY) else expected
@@ -89,23 +92,26 @@ class _Replayer:
         exceptions = {name: self.objects.find(n) for name, n in plan["exceptions"].items()}
         result = plan["result"] and from_data(plan["result"], self.objects.find)
         interface = Interface(tuple(self.reads), plan["parameters"], exceptions, result)
-        return Replay(interface, digest(self.prints), list(self.files), self.values)
+        return Replay(interface, digest(self.fingerprints), list(self.files), self.values)
 
 
 def replay(plan: Plan, roots: Roots) -> Replay | None:
-    """None if the plan was made for other code or other kinds of argument."""
+    """Carries out a plan. Returns None if it was made for other code or other kinds of argument."""
     replayer = _Replayer(roots)
     try:
         for parent, step, key, path, check, fact in plan["reads"]:
-            if not replayer.take(parent, Step[step], key, path, Expectation[check], fact):
+            if not replayer.replay_read(parent, Step[step], key, path, Expectation[check], fact):
                 return None
         return replayer.finish(plan)
-    except Exception:  # a step from an object that is not what the plan took it for
+    except Exception:  # a step failed, because its parent is not the kind of object planned for
         return None
 
 
 def make_plan(interface: Interface, roots: Roots) -> tuple[Plan, Replay]:
-    """Raises `UnportableError` if the reads would not mean the same in another process."""
+    """Returns the plan for a compiled kernel's reads, and its replay in this process.
+
+    Raises `UnportableError` if the reads would not mean the same in another process.
+    """
     replayer, rows = _Replayer(roots), list[Sequence[Any]]()
     reference = replayer.objects.reference
     for read in interface.reads:
@@ -113,7 +119,7 @@ def make_plan(interface: Interface, roots: Roots) -> tuple[Plan, Replay]:
         key = None if read.step is Step.ITSELF else key
         fact = _fact(read)
         rows.append((read.parent, read.step.name, key, read.path, read.check.name, fact))
-        taken = replayer.take(read.parent, read.step, key, read.path, read.check, fact)
+        taken = replayer.replay_read(read.parent, read.step, key, read.path, read.check, fact)
         if not (taken and _is_unchanged(read, replayer.reads[-1])):
             raise UnportableError
     plan: Plan = {
@@ -126,7 +132,7 @@ def make_plan(interface: Interface, roots: Roots) -> tuple[Plan, Replay]:
 
 
 def _fact(read: Read) -> Any:
-    """What a plan keeps of the value that a read expects."""
+    """Returns the part of a read's expected value that a plan stores."""
     if read.check is Expectation.TYPE:
         return read.expected.__name__
     if read.check is Expectation.DECLARED:
@@ -135,7 +141,7 @@ def _fact(read: Read) -> Any:
 
 
 def _is_unchanged(compiled: Read, now: Read) -> bool:
-    """Another thread may have rebound a name while the kernel was being compiled."""
+    """Whether a read finds what it did during the compilation. Another thread may rebind names."""
     if compiled.check is Expectation.ARRAY:
         return compiled.expected.widened_to_hold(now.expected) == compiled.expected
     is_declared = compiled.check is Expectation.DECLARED

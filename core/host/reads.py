@@ -1,7 +1,7 @@
-"""What a capture read from the host: the flat list that a launch checks and fetches from.
+"""The reads of a capture: the flat list of host objects that a launch checks and fetches.
 
-Each read takes one step from an earlier one and says what must hold of the value it finds. Being
-flat, the list is checked in one pass, whatever cycles the functions behind it form.
+Each read takes one step from an earlier read, and says what it expects of the value that it finds.
+Because the list is flat, one pass checks it, even if the objects refer to each other in cycles.
 """
 
 from __future__ import annotations
@@ -16,10 +16,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ..types.results import ResultType
-from .class_snapshots import HOLDERS, held
+from .class_snapshots import SNAPSHOTS, snapshot_member
 
 PythonFunction: TypeAlias = Any
-"""A `types.FunctionType`. Pyright takes a field of that type for a method."""
+"""A `types.FunctionType`. The alias is `Any`, or pyright would treat such a field as a method."""
 
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "nothing"})()  # pyright: ignore[reportUnknownLambdaType]
 """The value of a read that finds nothing."""
@@ -29,47 +29,57 @@ class Step(Enum):
     """How a read gets from its parent's value to its own."""
 
     ARGUMENT = auto()
+    """No parent: the launch's argument at the position that the key gives."""
     KERNEL = auto()
+    """No parent: the kernel's own Python function."""
     OBJECT = auto()
-    """No parent: the key is the value."""
+    """No parent: the key itself is the value."""
     ITSELF = auto()
+    """The parent's value again, which lets one value have a second expectation."""
     ATTRIBUTE = auto()
     CLASS_ATTRIBUTE = auto()
     ITEM = auto()
     ENTRY = auto()
-    """Of a dict, or `MISSING`."""
+    """An entry of a dict, or `MISSING`."""
     CELL = auto()
+    """The contents of a function's closure cell."""
     LENGTH = auto()
     CONTENTS = auto()
-    """Of a container, as `contents` gives them."""
+    """All items of a container, as `contents` returns them."""
     HINTS = auto()
     """A function's annotations, resolved, as text."""
     SUBCLASS = auto()
     """Whether a class is a subclass of the key."""
     MODULE = auto()
-    """The one that a class was defined in."""
+    """The module that a class was defined in."""
     ORIGINAL = auto()
-    """No parent: what a library has under a dotted name. Only the disk cache makes this read."""
+    """No parent: a description of what a library holds under a dotted name.
+
+    Only the disk cache carries out this read. A launch skips it.
+    """
     KEYWORD = auto()
     """No parent: a keyword of the launch that the function itself does not have."""
 
 
 class Expectation(Enum):
-    """What must hold of a read's value for the compiled code to apply."""
+    """What must be true of a read's value for the compiled code to apply."""
 
     NOTHING = auto()
+    """Any value will do. The read only leads to later ones."""
     IDENTITY = auto()
     TYPE = auto()
     VALUE = auto()
+    """The value equals the expected one, as `value_key` compares them."""
     ALIAS = auto()
-    """It is the value of the read whose index is expected."""
+    """The value is the same object as that of an earlier read, whose index is `expected`."""
     ARRAY = auto()
+    """The value is an array that the expected `ArrayType` describes."""
     UNSUPPORTED_ARRAY = auto()
-    """It is an array of a dtype that no device can hold."""
+    """The value is an array of a dtype that no device can hold."""
     DECLARED = auto()
-    """It can be passed as a parameter of the type that IR declares."""
+    """The value can be passed as a parameter of the type that the IR declares."""
     REPR = auto()
-    """It prints as the value did that saved IR was specialised for."""
+    """The value has the same `repr` as the one that saved IR was specialised for."""
 
 
 Check = Expectation
@@ -77,30 +87,32 @@ Check = Expectation
 
 @dataclass(eq=False)
 class Read:
-    """One host value. `path` is how the user would spell it."""
+    """One step to a host value, and what is expected of that value."""
 
     index: int
     parent: int | None
+    """The index of the read that the step starts from."""
     step: Step
     key: Any
     path: str
+    """How the user would write the value, as in `config.scale`."""
     check: Expectation = Expectation.NOTHING
     expected: Any = None
 
 
 class ReadLog:
-    """Reads as they are made, each once, with the objects that they found."""
+    """Collects reads without duplicates, together with the objects that they found."""
 
     def __init__(self) -> None:
         self.reads: list[Read] = []
         self.objects: list[Any] = []
         self.portable = True
-        """Whether equal reads in another process would mean the same code."""
+        """Whether equal reads in another process imply the same code, so it may be cached."""
         self._steps: dict[Hashable, Read] = {}
         self._first: dict[int, Read] = {}
 
     def read(self, parent: Read | None, step: Step, key: Any, path: str, found: Any) -> Read:
-        """Notes that a step from `parent` finds `found`."""
+        """Records that a step from `parent` finds `found`, and returns the read."""
         identity = (parent, step, id(key) if step is Step.OBJECT else key)
         if identity not in self._steps:
             index = parent.index if parent else None
@@ -112,15 +124,15 @@ class ReadLog:
     def follow(
         self, parent: Read | None, step: Step, key: Any, path: str, found: Any
     ) -> Read | None:
-        """Like `read`, but what comes from an unwatched object is not watched either."""
+        """Like `read`, but returns None without a `parent`, which means an untracked object."""
         return parent and self.read(parent, step, key, path, found)
 
     def first_found(self, read: Read | None, found: Any) -> Any:
-        """What `read` found when it was first made. A name may have been rebound since then."""
+        """Returns what `read` found when it was first made, as a name may since be rebound."""
         return self.objects[read.index] if read else found
 
     def expect(self, read: Read | None, check: Expectation, expected: Any) -> None:
-        """Makes every launch check what `read` finds."""
+        """Makes every launch check the value of `read`. It does nothing if `read` is None."""
         if read is None or read.check is check:
             return
         if read.check is not Expectation.NOTHING:
@@ -128,7 +140,11 @@ class ReadLog:
         read.check, read.expected = check, expected
 
     def first_read(self, read: Read | None, found: object) -> Read | None:
-        """The first read that found this object. Going on from there keeps cycles finite."""
+        """Returns the first read that found this object, and makes `read` an alias of it.
+
+        Taking further steps only from the first read keeps the list finite when objects form
+        cycles.
+        """
         if read is None:
             return None
         first = self._first.setdefault(id(found), read)
@@ -138,27 +154,27 @@ class ReadLog:
 
 
 class Interface(NamedTuple):
-    """How a compiled kernel relates to host objects."""
+    """What a launch needs to connect a compiled kernel to host objects."""
 
     reads: tuple[Read, ...]
     parameters: Mapping[str, int]
-    """The read that gives each kernel parameter its value."""
+    """For each kernel parameter, the index of the read that supplies its value."""
     exceptions: Mapping[str, type[BaseException]]
     """The classes that the kernel raises, by their names in the IR."""
     result: ResultType | None = None
-    """What the kernel was compiled to find out, if that is all it does."""
+    """Set for a kernel that is compiled only to find a function's result type, as for `fp.map`."""
 
 
 def class_attribute(cls: type, name: str) -> Any:
-    """The attribute as the class body defined it, with no descriptor called."""
+    """Returns an attribute as a class body defined it, without calling any descriptor."""
     for base in cls.__mro__:
         if name in base.__dict__:
-            return held(base, name) if HOLDERS else base.__dict__[name]
+            return snapshot_member(base, name) if SNAPSHOTS else base.__dict__[name]
     return MISSING
 
 
 def contents(container: Any) -> tuple[Any, ...]:
-    """All that a dict, a set, a sequence or a NumPy array holds, in a repeatable order."""
+    """Returns all that a dict, a set, a sequence or a NumPy array holds, in a stable order."""
     given: Any = container
     if isinstance(container, np.ndarray):
         return str(given.dtype), str(given.shape), given.tobytes()
@@ -170,7 +186,11 @@ def contents(container: Any) -> tuple[Any, ...]:
 
 
 def value_key(value: Any) -> Hashable:
-    """Equal for constants that no program can tell apart: unlike `==`, it knows -0.0 and NaN."""
+    """Returns a key that is equal for constants which no program can tell apart.
+
+    Unlike `==`, it distinguishes -0.0 from 0.0 and 1 from 1.0, and finds a NaN equal to itself. An
+    object that is not a constant is compared by identity.
+    """
     cls: type = type(value)  # pyright: ignore[reportUnknownVariableType]
     if isinstance(value, np.generic):
         return cls, value.tobytes()

@@ -1,4 +1,4 @@
-"""What came with pickled kernels, to a process that may never have seen their files."""
+"""Keeps the source text that arrives with pickled kernels, whose files may not exist here."""
 
 import io
 import linecache
@@ -13,19 +13,23 @@ NO_FILE = "<dynamic-code>"
 """The file name that cloudpickle, from 3.1.3 on, gives all the code that it sends."""
 
 _texts: dict[str, dict[str, None]] = {}
-"""One name may have had several, newest last. Only one that gives a function's bytecode is used."""
+"""The texts received under each file name, newest last.
+
+The front end uses only a text that compiles to the function's bytecode.
+"""
 _MOST_VERSIONS = 16
 
 hints = weakref.WeakKeyDictionary[type, Mapping[str, Any]]()
-"""What the annotations of each class meant to its sender, if some of them are strings."""
+"""For a class with string annotations, what they evaluated to in the sending process."""
 
 
 def _remember(filename: str, text: str) -> None:
-    # With no time, Python never takes the entry for stale.
+    # `linecache` never discards an entry that has no modification time.
     linecache.cache[filename] = (len(text), None, io.StringIO(text).readlines(), filename)
 
 
 def receive(sources: Mapping[str, str]) -> None:
+    """Stores texts by file name. Tracebacks quote them too, unless the file exists here."""
     for filename, text in sources.items():
         with NO_FORK:
             earlier = [known for known in _texts.pop(filename, ()) if known != text]
@@ -35,13 +39,16 @@ def receive(sources: Mapping[str, str]) -> None:
 
 
 def versions(filename: str) -> list[str]:
-    """The texts that were received under this name, newest first."""
+    """Returns the texts that were received under this name, newest first."""
     with NO_FORK:
         return [*reversed(_texts.get(filename, {}))]
 
 
 def without_files() -> list[tuple[str, str]]:
-    """The name and text of all that was received, then of each notebook cell, newest first."""
+    """Returns the name and text of each received source, then of each notebook cell.
+
+    Both come newest first.
+    """
     entries: list[tuple[str, Any]] = [*linecache.cache.copy().items()]
     cells = [(name, "".join(e[2])) for name, e in entries if len(e) == 4 and e[1] is None]
     with NO_FORK:
@@ -50,9 +57,10 @@ def without_files() -> list[tuple[str, str]]:
 
 
 def each_in_turn(filename: str) -> Iterator[tuple[str, str]]:
-    """Each file and text that code of this file name may be from, newest first.
+    """Yields each file name and text that code with this `co_filename` may be from, newest first.
 
-    Errors and tracebacks quote a text for as long as the next is not asked for.
+    Each text stays in `linecache`, where errors and tracebacks find it, until the next one is
+    requested.
     """
     # A class that comes back in a pickle overwrites the original's methods, so cells count too.
     named = [(filename, text) for text in versions(filename)]

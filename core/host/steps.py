@@ -1,4 +1,4 @@
-"""How each kind of read is carried out, as Python source for a launch's guard or for the cache."""
+"""Implements each `Step` as Python source, which launch guards and the disk cache both run."""
 
 import functools
 import sys
@@ -10,7 +10,7 @@ from typing import Any
 from .libraries import describe_original
 from .reads import MISSING, Step, class_attribute, contents
 
-# What the user wrote reaches this code as an object, in `{key}` or `{parent}`, and never as text.
+# `{key}` and `{parent}` become names of variables, so no text of the user's is ever executed.
 SOURCE = {
     Step.ARGUMENT: "arguments[{key}]",
     Step.KERNEL: "kernel",
@@ -39,6 +39,7 @@ def _item(container: Any, key: Any) -> Any:
 
 
 def cell(function: Any, position: int) -> Any:
+    """Returns the contents of a function's closure cell, or `MISSING` if it is empty."""
     try:
         return function.__closure__[position].cell_contents
     except ValueError:
@@ -46,7 +47,8 @@ def cell(function: Any, position: int) -> Any:
 
 
 def length(container: Any) -> Any:
-    if type(container) is MappingProxyType:  # in a class, Python 3.14 adds this entry at any time
+    """Returns the length of a container, or `MISSING` if it has none."""
+    if type(container) is MappingProxyType:  # Python 3.14 may add this to a class at any time
         return len(container) - ("__annotations_cache__" in container)  # pyright: ignore
     return len(container) if isinstance(container, Sized) else MISSING
 
@@ -82,11 +84,11 @@ NAMES: Mapping[str, Any] = {
     "modules": sys.modules,
     "original": _original,
 }
-"""What that source refers to."""
+"""The globals that the expressions in `SOURCE` use."""
 
 
 @functools.cache
 def function_for(step: Step) -> Callable[[Any, Sequence[Any], Mapping[str, Any], Any, Any], Any]:
-    """One step, as a function of the kernel, its arguments and keywords, a parent and a key."""
+    """Compiles a step to a function of the kernel, arguments, keywords, parent and key."""
     source = SOURCE[step].format(parent="parent", key="key")
     return eval(f"lambda kernel, arguments, keywords, parent, key: {source}", dict(NAMES))

@@ -170,11 +170,11 @@ give the other targets plain ops.""",
     "E0408": """This has no meaning in `k.over(shape)` or in `fp.map`.
 
 There the compiler chooses the threads, and may give one of them several indices. So the body cannot
-ask for a thread's position, use shared memory, or meet other threads. Atomics are allowed.""",
+ask for a thread's position, use shared memory, or wait for other threads. Atomics are allowed.""",
     "E0409": """`fp.index()` is used in a launch that has a grid and a block.
 
 Only `k.over(shape)(...)` has a shape to index. In `k[grid, block](...)`, a thread finds its place
-with `fp.global_idx` and its kin.""",
+with `fp.global_idx`, `fp.thread_idx` and `fp.block_idx`.""",
     "E0410": """No array can hold what the function returns.
 
 `fp.map` makes its result out of numbers, dataclasses and named tuples of them, and one array for
@@ -182,8 +182,8 @@ each item of a tuple. To run a function only for its effects, use `k.over(shape)
     "E0501": """There is no such target.
 
 The targets are NVIDIA's GPUs from "sm_50" on, AMD's such as "gfx90a" and "gfx1100", "cpu" for this
-machine's processor, and models of x86-64
-by LLVM's names, such as "cpu:znver3" or "cpu:x86-64-v3".""",
+machine's processor, and models of x86-64 by LLVM's names, such as "cpu:znver3" or
+"cpu:x86-64-v3".""",
     "E0502": """A signature is malformed.
 
 It has one entry for each parameter, with commas between:
@@ -227,7 +227,7 @@ A stage is fixed to its target once `legalize-atomics` or `lower-builtins` has c
 `lower-to-llvm`. Brackets nest at most {limits.IR_NESTING} deep.""",
     "E0508": """A pass of your own has refused the kernel.
 
-It raised what `fencepost.dialects.error_at` gave it, so the message and the help are its own.""",
+It raised an error from `fencepost.dialects.error_at`, so the message and the help are its own.""",
     "E0509": """A file of LLVM bitcode cannot be used.
 
 It may be cut short, be no bitcode, come from a newer LLVM than llvmlite's, or be for another kind
@@ -240,8 +240,8 @@ compiler's traceback, and report that with the kernel.""",
     "E0601": """Two accesses race.
 
 They touch the same bytes, one of them writes, and neither happens before the other. Atomics race
-only if a scope leaves out the other thread. What orders two threads is a barrier of their block,
-warp or grid, or a release that an acquire reads from; a fence can stand in for either half.""",
+only if a scope leaves out the other thread. Two threads are ordered by a barrier of their block,
+warp or grid, or by a release that an acquire reads from; a fence can stand in for either half.""",
     "E0602": """Shared or local memory is read before it is written.
 
 `fp.shared`, `fp.dynamic_shared` and `fp.local` give uninitialised arrays. An atomic update reads

@@ -16,18 +16,18 @@ _LONGEST_LINE = 200
 
 @dataclass(frozen=True)
 class Span:
-    """A stretch of one source line. Columns count characters from 1; `end` is exclusive."""
+    """A range in one source line. Columns count characters from 1; `end` is exclusive."""
 
     file: str
     line: int
     column: int
     end: int
     source: str | None = field(default=None, compare=False, repr=False)
-    """The line, if it is not in a Python file."""
+    """The text of the line, if it is not in a Python file."""
 
     @classmethod
     def within(cls, text: str, start: int, end: int, file: str) -> "Span":
-        """The characters from `start` to `end` of `text`, as far as they are on one line."""
+        """Returns the span from offset `start` to `end` of `text`, limited to its first line."""
         start = min(start, len(text.rstrip()))
         first, last = text.rfind("\n", 0, start) + 1, text.find("\n", start)
         line = text[first:] if last < 0 else text[first:last]
@@ -57,7 +57,7 @@ class Label:
 
 @dataclass(frozen=True)
 class Frame:
-    """A place in a named Python function."""
+    """A place in a named Python function, as in a traceback."""
 
     function: str
     span: Span
@@ -118,7 +118,7 @@ def _describe_calls(calls: tuple[Frame, ...]) -> list[str]:
 
 
 def _clipped(span: Span) -> Span:
-    """Of a very long line, the part around the span."""
+    """Returns the span with its line shortened to the part around it, if the line is very long."""
     text = span.text
     if len(text) <= _LONGEST_LINE:
         return span
@@ -143,24 +143,27 @@ def _underline(span: Span, mark: str) -> str:
 
 
 def path_in_assembly(path: str) -> str:
-    """The name that line information gives a source file. PTX has only ASCII, and no escapes."""
+    """Returns a file's name for line information.
+
+    It is URL-quoted, since PTX allows only ASCII and has no escapes.
+    """
     whole = path if path.startswith("<") else os.path.abspath(path)
     return quote(whole, safe=" !#$&'()*+,/:;<=>?@[]^`{|}%", errors="surrogatepass")
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str | None:
-    """The help line for a misspelt `word`, if one of `choices` is near it."""
+    """Returns the help line for a misspelt `word`, if one of `choices` is close to it."""
     difflib = lazy_import("difflib")  # only errors need it, and every program starts sooner without
     nearest = difflib.get_close_matches(word, list(choices), n=1)
     return f"did you mean `{nearest[0]}`?" if nearest else None
 
 
 def listing(words: Iterable[object], last: str = "or") -> str:
-    """`a, b or c`."""
+    """Joins words as in `a, b or c`."""
     *most, final = map(str, words)
     return f"{', '.join(most)} {last} {final}" if most else final
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
-    """`1 axis`, `2 axes`."""
+    """Returns a number with its noun, as in `1 axis` or `2 axes`."""
     return f"{number} {noun if number == 1 else plural or noun + 's'}"

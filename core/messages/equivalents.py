@@ -45,10 +45,11 @@ _ADVICE = {
     },
     "fp.Kernel": {"forall": "use `k.over(shape)(...)`, with `fp.index()` in the kernel"},
 }
+"""By owner, the advice for each space-separated list of attribute names."""
 
 
 def instead_of(owner: str, name: str) -> str | None:
-    """`owner` is a module's name, or one of the other keys above."""
+    """Returns what to write in place of `owner.name`, if we know. See `_ADVICE` for the owners."""
     if owner == "random" or owner.startswith("numpy.random"):
         return _RANDOM
     rows = _ADVICE.get(owner, {}).items()
@@ -56,5 +57,6 @@ def instead_of(owner: str, name: str) -> str | None:
 
 
 def missing(shown: str, owner: str, name: str) -> AttributeError:
+    """Returns the error for a missing attribute, with any advice. `shown` names the object."""
     advice = instead_of(owner, name)
     return AttributeError(f"{shown} has no attribute {name!r}{f': {advice}' * bool(advice)}")

@@ -13,7 +13,7 @@ RELAXED, ACQUIRE, RELEASE, ACQ_REL, SEQ_CST = Ordering
 
 
 class Recipe(NamedTuple):
-    """An ordered access, spelled as a native access between two optional fences."""
+    """How to implement an ordered access: a native access between two optional fences."""
 
     before: Ordering | None
     access: Ordering
@@ -25,21 +25,25 @@ Recipes: TypeAlias = Mapping[Ordering, Recipe]
 
 @dataclass(frozen=True, eq=False)
 class AtomicSupport:
-    """One target's abilities. `legalize-atomics` rewrites everything else in terms of these."""
+    """One target's native atomics. `legalize-atomics` rewrites all others in terms of these."""
 
     loads: Recipes
     stores: Recipes
     updates: Recipes
-    """For read-modify-writes and compare-exchanges."""
+    """The recipes for read-modify-writes and compare-exchanges."""
     fenced_loads: Recipes
     fenced_stores: Recipes
-    """With only relaxed accesses. Each has to work beside the native form of the other."""
+    """Recipes that use only relaxed accesses and fences.
+
+    Fenced loads must synchronise with native stores, and fenced stores with native loads.
+    """
     access_scopes: frozenset[Scope]
-    """Of loads, stores and fences."""
+    """The native scopes of loads, stores and fences."""
     update_scopes: frozenset[Scope]
     access_bits: frozenset[int]
     compare_exchange_bits: frozenset[int]
     operations: frozenset[tuple[Update, t.ScalarType]]
+    """The native read-modify-writes, each with its element type."""
 
 
 def _native(orderings: Iterable[Ordering]) -> dict[Ordering, Recipe]:
@@ -47,7 +51,7 @@ def _native(orderings: Iterable[Ordering]) -> dict[Ordering, Recipe]:
 
 
 def _fenced(orderings: Iterable[Ordering], *, reads: bool) -> dict[Ordering, Recipe]:
-    """PTX's mapping onto relaxed accesses, where a seq_cst fence leads the access."""
+    """Returns PTX's mapping of orderings to relaxed accesses. A seq_cst fence goes before one."""
     return {
         ordering: Recipe(
             SEQ_CST if ordering is SEQ_CST else ACQ_REL if ordering.releases else None,
@@ -58,7 +62,7 @@ def _fenced(orderings: Iterable[Ordering], *, reads: bool) -> dict[Ordering, Rec
     }
 
 
-def _each(
+def _combinations(
     updates: Iterable[Update], types: Iterable[t.ScalarType]
 ) -> set[tuple[Update, t.ScalarType]]:
     return {(update, type) for type in types for update in updates}
@@ -70,9 +74,9 @@ _ON_INTEGERS = (Update.ADD, Update.AND, Update.OR, Update.XOR, Update.MIN, Updat
 _COUNTING = (Update.INC, Update.DEC)
 
 _PTX_OPERATIONS = {
-    50: _each(_ON_INTEGERS, _WORDS)
-    | _each(_COUNTING, [t.UINT32])
-    | _each([Update.EXCHANGE], (*_WORDS, t.FLOAT32, t.FLOAT64, t.COMPLEX64))
+    50: _combinations(_ON_INTEGERS, _WORDS)
+    | _combinations(_COUNTING, [t.UINT32])
+    | _combinations([Update.EXCHANGE], (*_WORDS, t.FLOAT32, t.FLOAT64, t.COMPLEX64))
     | {(Update.ADD, t.FLOAT32)},
     60: {(Update.ADD, t.FLOAT64)},
     70: {(Update.ADD, t.FLOAT16)},
@@ -85,9 +89,9 @@ _PTX_UPDATE_SCOPES = {50: {Scope.DEVICE}, 60: {Scope.BLOCK, Scope.SYSTEM}, 90: {
 
 
 def ptx_atomics(capability: int) -> AtomicSupport:
-    """The abilities of an NVIDIA GPU. The tables above say what each generation added."""
+    """Returns an NVIDIA GPU's native atomics. The tables above say what each generation added."""
 
-    def so_far(added: Mapping[int, Iterable[_T]]) -> frozenset[_T]:
+    def available(added: Mapping[int, Iterable[_T]]) -> frozenset[_T]:
         return frozenset(x for since, new in added.items() if since <= capability for x in new)
 
     fenced_loads = loads = _fenced(LOAD_ORDERINGS, reads=True)
@@ -103,23 +107,27 @@ def ptx_atomics(capability: int) -> AtomicSupport:
         updates=updates,
         fenced_loads=fenced_loads,
         fenced_stores=fenced_stores,
-        access_scopes=so_far(_PTX_ACCESS_SCOPES),
-        update_scopes=so_far(_PTX_UPDATE_SCOPES),
-        access_bits=so_far(_PTX_ACCESS_BITS),
-        compare_exchange_bits=so_far(_PTX_COMPARE_EXCHANGE_BITS),
-        operations=so_far(_PTX_OPERATIONS),
+        access_scopes=available(_PTX_ACCESS_SCOPES),
+        update_scopes=available(_PTX_UPDATE_SCOPES),
+        access_bits=available(_PTX_ACCESS_BITS),
+        compare_exchange_bits=available(_PTX_COMPARE_EXCHANGE_BITS),
+        operations=available(_PTX_OPERATIONS),
     )
 
 
-# Fences on both sides: x86 puts its native one after a seq_cst store, and Arm has none to rely on.
+# seq_cst gets a fence on both sides, because x86's native form has its fence after the store,
+# and Arm's has no fence to rely on.
 _BOTH_SIDES = {RELAXED: Recipe(None, RELAXED), SEQ_CST: Recipe(SEQ_CST, RELAXED, SEQ_CST)}
 _HALVES_AND_FLOATS = (t.FLOAT16, t.BFLOAT16, t.FLOAT32, t.FLOAT64)
 
 
-def _by_llvm(
+def _llvm_atomics(
     scopes: set[Scope], bits: set[int], more: Iterable[tuple[Update, t.ScalarType]] = ()
 ) -> AtomicSupport:
-    """For a back end of LLVM's that keeps orderings and scopes, also in the loops that it makes."""
+    """Returns the atomics of a target for which LLVM preserves orderings and scopes.
+
+    That includes the compare-exchange loops that LLVM itself generates.
+    """
     return AtomicSupport(
         loads=_native(LOAD_ORDERINGS),
         stores=_native(STORE_ORDERINGS),
@@ -131,18 +139,20 @@ def _by_llvm(
         access_bits=frozenset(bits),
         compare_exchange_bits=frozenset(bits),
         operations=frozenset(
-            _each((*_ON_INTEGERS, Update.SUB, Update.NAND, Update.EXCHANGE), (*_NARROW, *_WORDS))
-            | _each(_COUNTING, (t.UINT8, t.UINT16, t.UINT32, t.UINT64))
-            | _each([Update.EXCHANGE], (*_HALVES_AND_FLOATS, t.COMPLEX64))
+            _combinations(
+                (*_ON_INTEGERS, Update.SUB, Update.NAND, Update.EXCHANGE), (*_NARROW, *_WORDS)
+            )
+            | _combinations(_COUNTING, (t.UINT8, t.UINT16, t.UINT32, t.UINT64))
+            | _combinations([Update.EXCHANGE], (*_HALVES_AND_FLOATS, t.COMPLEX64))
             | set(more)
         ),
     )
 
 
 # On x86 a fence with a named scope emits nothing, so every scope widens to the system's.
-CPU_ATOMICS = _by_llvm({Scope.SYSTEM}, {8, 16, 32, 64, 128})
-AMD_ATOMICS = _by_llvm(
+CPU_ATOMICS = _llvm_atomics({Scope.SYSTEM}, {8, 16, 32, 64, 128})
+AMD_ATOMICS = _llvm_atomics(
     {Scope.BLOCK, Scope.DEVICE, Scope.SYSTEM},
     {8, 16, 32, 64},
-    _each([Update.ADD], _HALVES_AND_FLOATS),
+    _combinations([Update.ADD], _HALVES_AND_FLOATS),
 )

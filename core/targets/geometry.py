@@ -1,4 +1,4 @@
-"""Where a thread is in a launch, and how large a launch may be."""
+"""The coordinates of a thread in a launch, and the limits on a launch's size."""
 
 from enum import StrEnum
 
@@ -31,11 +31,11 @@ MAX_GRID = (2**31 - 1, 65_535, 65_535)
 MAX_BLOCK = (1024, 1024, 64)
 MAX_THREADS = 1024
 WARP_SIZE = 32
-"""On every device that a launch can run on."""
+"""The lanes in a warp on every device that we can launch on. Some AMD targets have 64."""
 
 
 def coordinate_bounds(coordinate: Coordinate, axis: Axis) -> tuple[int, int]:
-    """The least and greatest value in any launch."""
+    """Returns the least and greatest value that a coordinate can have in any launch."""
     block, grid = MAX_BLOCK[axis.position], MAX_GRID[axis.position]
     return {
         Coordinate.THREAD_IDX: (0, block - 1),

@@ -30,7 +30,7 @@ class Ordering(StrEnum):
         return Ordering.ACQUIRE if self.acquires else Ordering.RELAXED
 
     def at_least(self, other: "Ordering") -> "Ordering":
-        """The weakest ordering that is as strong as this and `other`."""
+        """Returns the weakest ordering that is as strong as both this one and `other`."""
         if Ordering.SEQ_CST in (self, other):
             return Ordering.SEQ_CST
         if self is Ordering.RELAXED or self is other:
@@ -51,13 +51,13 @@ class Scope(StrEnum):
     SYSTEM = "system"
 
     def or_wider(self) -> list["Scope"]:
-        """This scope and those that include it, narrowest first."""
+        """Returns this scope and those that include it, narrowest first."""
         scopes = list(Scope)
         return scopes[scopes.index(self) :]
 
 
 class Update(StrEnum):
-    """What a read-modify-write does. The array's element type says how it treats signs."""
+    """The operation of a read-modify-write. The element type says whether it is signed."""
 
     ADD = "add"
     SUB = "sub"

@@ -1,4 +1,4 @@
-"""What a GPU kernel takes, as the assembler reports it."""
+"""The registers and memory that a GPU kernel uses, as the assembler reports them."""
 
 import re
 from typing import NamedTuple
@@ -15,7 +15,7 @@ class Resources(NamedTuple):
 
 
 def resources_in(log: str) -> Resources | None:
-    """None unless the log is of a kernel that was assembled."""
+    """Parses an assembler's log. Returns None if it reports no assembled kernel."""
 
     def numbers(pattern: str) -> list[int]:
         return [int(number) for number in re.findall(pattern, log)]

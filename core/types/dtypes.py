@@ -1,4 +1,4 @@
-"""Between NumPy's dtypes, users' struct classes and the types of array elements."""
+"""Converts between NumPy's dtypes, users' struct classes and the types of array elements."""
 
 import builtins
 import dataclasses
@@ -28,14 +28,17 @@ class UnsupportedDtypeError(TypeError):
 
 
 def struct_fields(cls: type) -> tuple[str, ...] | None:
-    """The field names of a dataclass or a named tuple; None for any other class."""
+    """Returns the field names of a dataclass or a named tuple, or None for any other class."""
     if dataclasses.is_dataclass(cls):
         return tuple(field.name for field in dataclasses.fields(cls))
     return getattr(cls, "_fields", None) if issubclass(cls, tuple) else None  # pyright: ignore[reportUnknownArgumentType]
 
 
 def is_generated(method: object) -> bool:
-    """Whether `dataclass` or `namedtuple` wrote it. Its file name would not survive a pickle."""
+    """Whether `dataclass` or `namedtuple` generated this method.
+
+    The test does not use the file name, since that does not survive a pickle.
+    """
     if not isinstance(method, FunctionType):
         return False
     function = inspect.unwrap(method)
@@ -44,13 +47,13 @@ def is_generated(method: object) -> bool:
 
 
 def hints_of(cls: type) -> Mapping[str, Any]:
-    """A class's annotations, resolved, though a pickle may have parted it from its module."""
-    return {name: _unaliased(hint) for name, hint in _evaluated_hints(cls).items()}
+    """Returns a class's evaluated annotations, even if it came in a pickle without its module."""
+    return {name: _resolve_alias(hint) for name, hint in _evaluated_hints(cls).items()}
 
 
-def _unaliased(hint: Any) -> Any:
-    """What a `type` statement stands for."""
-    return _unaliased(hint.__value__) if hint.__class__.__name__ == "TypeAliasType" else hint
+def _resolve_alias(hint: Any) -> Any:
+    """Returns the value of an alias made by a `type` statement, and any other hint unchanged."""
+    return _resolve_alias(hint.__value__) if hint.__class__.__name__ == "TypeAliasType" else hint
 
 
 def _evaluated_hints(cls: type) -> Mapping[str, Any]:
@@ -59,7 +62,7 @@ def _evaluated_hints(cls: type) -> Mapping[str, Any]:
     try:
         return typing.get_type_hints(cls)
     except NameError:
-        # No kernel spoke for the class. NumPy's names mean the same in every script.
+        # No pickled kernel brought this class's hints, so assume that NumPy's names are meant.
         usual: dict[str, Any] = {t.__name__: t for t in np.sctypeDict.values()}
         usual |= {"np": np, "numpy": np}
         for name in set[str]().union(vars(builtins), *map(_names_in_module_of, cls.__mro__)):
@@ -83,6 +86,7 @@ def dtype(spec: Any) -> np.dtype[Any]:
 
 
 def _dtype(spec: Any, bound: dict[Any, Any], depth: int) -> np.dtype[Any]:
+    """Implements `dtype`. `bound` gives the dtype of each type variable."""
     if isinstance(spec, typing.TypeVar):
         if spec not in bound:
             raise UnsupportedDtypeError(
@@ -90,7 +94,7 @@ def _dtype(spec: Any, bound: dict[Any, Any], depth: int) -> np.dtype[Any]:
                 "give the class its arguments, as in `Pair[np.float32]`",
             )
         return bound[spec]
-    if isinstance(spec, str) and spec == BFLOAT16.name:  # NumPy may not have met ml_dtypes yet
+    if isinstance(spec, str) and spec == BFLOAT16.name:  # ml_dtypes may not be imported yet
         return BFLOAT16.dtype
     cls: Any = typing.get_origin(spec) or spec
     names = struct_fields(cls) if isinstance(cls, type) else None
@@ -122,13 +126,13 @@ def _dtype(spec: Any, bound: dict[Any, Any], depth: int) -> np.dtype[Any]:
 
 
 def structured(fields: list[tuple[str, np.dtype[Any]]], cls: type | None) -> np.dtype[Any]:
-    """An aligned dtype whose elements are instances of `cls`, if there is one."""
+    """Returns an aligned structured dtype. With a `cls`, its elements are instances of that."""
     metadata: Any = {"metadata": {_CLASS_KEY: cls}} if cls else {}
     return np.dtype(fields, align=True, **metadata)  # pyright: ignore[reportUnknownVariableType]
 
 
 def element_type(dtype: np.dtype[Any], where: str = "") -> ElementType:
-    """The element type of arrays of `dtype`. `where` is the field being described."""
+    """Returns the element type of arrays of `dtype`. For errors, `where` names the field."""
     if scalar := scalar_of_dtype(dtype):
         return scalar
     if not dtype.names or dtype.fields is None:
@@ -154,7 +158,7 @@ def element_type(dtype: np.dtype[Any], where: str = "") -> ElementType:
 
 
 def dtype_of(element: ElementType) -> np.dtype[Any]:
-    """The dtype that `element_type` was given."""
+    """Returns the dtype of an element type. It is the inverse of `element_type`."""
     if not isinstance(element, RecordType):
         return element.dtype
     layout: Any = {

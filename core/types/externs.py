@@ -1,4 +1,4 @@
-"""The declaration of a function in users' bitcode, as in `"float32 noise(const float32[::1])"`."""
+"""Parses declarations of functions in users' bitcode, like `"float32 noise(float32[::1])"`."""
 
 import hashlib
 import re
@@ -21,16 +21,16 @@ class Declaration(NamedTuple):
 
 
 def parse_declaration(text: str) -> Declaration:
-    """Raises `ValueError` if it is malformed, or has a type that C passes in its own way."""
+    """Raises `ValueError` if `text` is malformed, or has a type that C would pass differently."""
     if not (match := _DECLARATION.fullmatch(text)):
         raise ValueError(f"a declaration looks like {_EXAMPLE}, not {text!r}")
-    result = None if match[1] == "void" else _checked(parse_type(match[1]))
+    result = None if match[1] == "void" else _require_c_type(parse_type(match[1]))
     assert not isinstance(result, ArrayType)
     entries = [] if match[3].strip() == "void" else parse_signature(match[3])
-    return Declaration(result, match[2], tuple(map(_checked, entries)))
+    return Declaration(result, match[2], tuple(map(_require_c_type, entries)))
 
 
-def _checked(type: ParameterType | Known) -> ParameterType:
+def _require_c_type(type: ParameterType | Known) -> ParameterType:
     if isinstance(type, Known):
         raise ValueError("a function in bitcode has no `Const` parameters")
     if isinstance(type, ArrayType):
@@ -46,5 +46,5 @@ def _checked(type: ParameterType | Known) -> ParameterType:
 
 
 def digest_of(files: Iterable[str]) -> str:
-    """Raises `OSError`."""
+    """Returns the hashes of the files' contents. Raises `OSError` if one cannot be read."""
     return " ".join(hashlib.sha256(Path(file).read_bytes()).hexdigest()[:32] for file in files)

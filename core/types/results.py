@@ -1,4 +1,4 @@
-"""The type of what a function returns, as capture finds it for `fp.map` and its kin."""
+"""The result type of a user's function, which capture finds for `fp.map` and other algorithms."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from .value_types import SCALAR_TYPES, ScalarType
 
 
 class Members(NamedTuple):
-    """A tuple, which has no names; or a struct, or a record, which has no class."""
+    """A struct (with `cls` and `names`), a record (with only `names`) or a tuple (with neither)."""
 
     cls: type | None
     names: tuple[str, ...] | None
@@ -20,7 +20,7 @@ ResultType: TypeAlias = ScalarType | Members
 
 
 def as_data(result: ResultType, reference: Callable[[type], Any]) -> Any:
-    """What JSON can hold, given a way to refer to a class."""
+    """Returns the type as JSON data. `reference` turns a class into such data."""
     if isinstance(result, ScalarType):
         return result.name
     types = [as_data(each, reference) for each in result.types]
@@ -28,6 +28,7 @@ def as_data(result: ResultType, reference: Callable[[type], Any]) -> Any:
 
 
 def from_data(data: Any, find: Callable[[Any], type]) -> ResultType:
+    """The inverse of `as_data`. `find` turns a reference back into its class."""
     if isinstance(data, str):
         return SCALAR_TYPES[data]
     cls, names, types = data

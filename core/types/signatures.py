@@ -1,4 +1,4 @@
-"""The text form of types, as in `"float, const float32[::1], int64[:, :], Const[128]"`."""
+"""Parses types and signatures, such as `"float, const float32[::1], int64[:, :], Const[128]"`."""
 
 import ast
 import re
@@ -24,7 +24,7 @@ class Known:
 
 
 def parse_type(text: str) -> ParameterType:
-    """The type that `str()` of it spells. Raises `ValueError` for anything else."""
+    """Parses the text that `str()` gives for a type. Raises `ValueError` for anything else."""
     match = _TYPE.fullmatch(text.strip())
     if not match:
         raise ValueError(f"`{text.strip()}` is not a type")
@@ -65,7 +65,7 @@ def parse_type(text: str) -> ParameterType:
 
 
 def parse_signature(text: str) -> list[ParameterType | Known]:
-    """The entries of a kernel's signature. Raises `ValueError` if it is malformed."""
+    """Returns the entries of a kernel's signature. Raises `ValueError` if it is malformed."""
     entries = [""]
     depth = 0
     for token in _TOKEN.findall(text):

@@ -27,12 +27,12 @@ class ScalarType:
 
     @property
     def bits(self) -> int:
-        """Its width."""
+        """The width in bits."""
         return 8 * self.size
 
     @property
     def alignment(self) -> int:
-        """What an atomic access needs. Arrays that have less say so in their type."""
+        """The alignment that an atomic access needs. An array with less says so in its type."""
         return self.size
 
     @property
@@ -42,7 +42,7 @@ class ScalarType:
 
     @property
     def strong(self) -> ScalarType:
-        """The NumPy type that holds this one's values in memory."""
+        """The NumPy type that holds this type's values in memory, such as `int64` for `int`."""
         return _STRONG.get(self, self)
 
     @property
@@ -92,12 +92,12 @@ PYTHON_TYPES: dict[type, ScalarType] = {bool: BOOL, int: INT, float: FLOAT, comp
 
 
 def sized(kind: str, size: int) -> ScalarType:
-    """The NumPy type of a kind and a size in bytes."""
+    """Returns the NumPy type of a dtype kind and a size in bytes."""
     return _SIZED[kind, size]  # pyright: ignore[reportArgumentType]
 
 
 def scalar_of_dtype(dtype: np.dtype[Any]) -> ScalarType | None:
-    """The scalar type of `dtype`, if a device can hold it."""
+    """Returns the scalar type of `dtype`, or None if a device cannot hold it."""
     if not dtype.isnative:
         return None
     if found := _SIZED.get((dtype.kind, dtype.itemsize)):  # pyright: ignore[reportArgumentType]
@@ -106,7 +106,7 @@ def scalar_of_dtype(dtype: np.dtype[Any]) -> ScalarType | None:
 
 
 def scalar_of_value(value: object) -> ScalarType | None:
-    """The type of a Python number or a NumPy scalar."""
+    """Returns the type of a Python number or a NumPy scalar, or None for anything else."""
     if isinstance(value, np.generic):
         return scalar_of_dtype(cast(Any, value).dtype)
     return PYTHON_TYPES.get(type(value))
@@ -169,7 +169,7 @@ class ArrayType:
 
     @classmethod
     def dense(cls, element: ElementType, shape: tuple[int, ...], space: Space) -> ArrayType:
-        """An array of known shape in C order."""
+        """Returns the type of a C-ordered array of known shape."""
         return cls(
             element, shape, len(shape) - 1 if shape else None, element.alignment, False, space
         )
@@ -181,11 +181,11 @@ class ArrayType:
 
     @property
     def nbytes(self) -> int:
-        """The size of an array whose shape is known."""
+        """The size in bytes of an array whose shape is known."""
         return math.prod(extent or 0 for extent in self.shape) * self.element.size
 
     def widened_to_hold(self, other: ArrayType) -> ArrayType | None:
-        """The most specific type that describes arrays of both types."""
+        """Returns the most specific type that describes arrays of both types, if there is one."""
         spaces = {self.space, other.space}
         if (self.element, self.ndim) != (other.element, other.ndim):
             return None
@@ -220,10 +220,10 @@ ParameterType: TypeAlias = ScalarType | ArrayType
 
 @lru_cache(maxsize=256)
 def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
-    """The byte strides of a C-ordered array."""
+    """Returns the byte strides of a C-ordered array."""
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def alignment_of(*numbers: int, most: int) -> int:
-    """The largest power of two up to `most` that divides all the numbers."""
+    """Returns the largest power of two, at most `most`, that divides all the numbers."""
     return math.gcd(most, *numbers)

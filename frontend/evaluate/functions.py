@@ -64,7 +64,7 @@ _LIBRARY = (library.__name__, random.__name__)
 
 
 def definition_of(program: Program, function: FunctionType) -> Definition | Diagnostic:
-    """The source of a live function, or why it cannot be compiled."""
+    """Returns the parsed source of a function, or a diagnostic that says why it cannot compile."""
     code = function.__code__
     if known := program.definitions.get(id(code)):
         return known[1]
@@ -90,7 +90,7 @@ def definition_of(program: Program, function: FunctionType) -> Definition | Diag
                 "`__pycache__` after an edit that kept the file's size and time",
             ),
         )
-    # If it has moved in its file, then its code no longer says which lines errors will give.
+    # If the function has moved in its file, errors give lines that its fingerprint does not cover.
     program.host.portable &= first_line(node) == code.co_firstlineno
     scopes = code.co_qualname.split(".")
     classes = [a for a, b in pairwise(scopes) if "<locals>" not in (a, b)]
@@ -127,6 +127,7 @@ def is_foreign(function: FunctionType) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _signature(node: FunctionNode, optional: frozenset[str]) -> inspect.Signature:
+    """Builds the signature of a function from its source. `optional` names those with defaults."""
     kind, a = inspect.Parameter, node.args
     kinds: list[Any] = [kind.POSITIONAL_ONLY] * len(a.posonlyargs)
     kinds += [kind.POSITIONAL_OR_KEYWORD] * len(a.args) + [kind.VAR_POSITIONAL] * bool(a.vararg)
@@ -146,7 +147,7 @@ def bind(
     arguments: Sequence[Value],
     keywords: Mapping[str, Value],
 ) -> dict[str, Any]:
-    """Matches a call to a signature, as Python would."""
+    """Matches a call's arguments to a signature as Python would, and returns them by name."""
     try:
         return dict(signature.bind(*arguments, **keywords).arguments)
     except TypeError as error:
@@ -157,7 +158,8 @@ def bind(
         t.fail("E0302", f"bad call of `{name}`: {error}", f"in a kernel it is `{name}({shown})`")
 
 
-def _live_defaults(function: FunctionType) -> dict[str, tuple[str, int | str]]:
+def _default_locations(function: FunctionType) -> dict[str, tuple[str, int | str]]:
+    """For each parameter with a default, returns the function's attribute and key that hold it."""
     code, given = function.__code__, function.__defaults__ or ()
     names = code.co_varnames[: code.co_argcount]
     places: dict[str, tuple[str, int | str]] = {
@@ -167,10 +169,11 @@ def _live_defaults(function: FunctionType) -> dict[str, tuple[str, int | str]]:
 
 
 def default_of(t: Tracer, callee: Function | Closure, name: str) -> Value:
+    """Returns the default value of the parameter `name`, and records the read of it."""
     if isinstance(callee, Closure):
         return callee.items[list(defaults_of(callee.definition.node)).index(name)]
     host = t.program.host
-    where, key = _live_defaults(callee.function)[name]
+    where, key = _default_locations(callee.function)[name]
     path = f"{callee.read.path if callee.read else callee.function.__name__}.{name}"
     table = getattr(callee.function, where)
     read = host.follow(callee.read, Step.ATTRIBUTE, where, path, table)
@@ -179,17 +182,17 @@ def default_of(t: Tracer, callee: Function | Closure, name: str) -> Value:
     return host.adopt(t.ir, table[key], read, numbers, path)
 
 
-def _inputs(
+def _bind_parameters(
     t: Tracer,
     callee: Function | Closure,
     definition: Definition,
     arguments: Sequence[Value],
     keywords: Mapping[str, Value],
 ) -> list[Value]:
-    """A value for each parameter."""
+    """Returns a value for each parameter of the callee, in order, with defaults filled in."""
     node = definition.node
     optional = (
-        _live_defaults(callee.function) if isinstance(callee, Function) else defaults_of(node)
+        _default_locations(callee.function) if isinstance(callee, Function) else defaults_of(node)
     )
     bound = bind(t, definition.name, _signature(node, frozenset(optional)), arguments, keywords)
     inputs: list[Value] = []
@@ -213,12 +216,12 @@ def _inputs(
     return inputs
 
 
-def _outline(value: Value) -> Hashable:
-    """Equal for values that differ only in their constants and extents."""
+def _recursion_key(value: Value) -> Hashable:
+    """Returns a key that is equal for values which differ only in their constants and extents."""
     if isinstance(value, Array):
         return value.type.element, value.type.ndim
     if isinstance(value, Group):
-        return value.tag, *map(_outline, value.items)
+        return value.tag, *map(_recursion_key, value.items)
     return number_type(value) or value.key
 
 
@@ -228,6 +231,10 @@ def call_function(
     arguments: Sequence[Value],
     keywords: Mapping[str, Value],
 ) -> Value:
+    """Emits a call, and returns its result. It first traces the callee, once for each key.
+
+    The key of a specialisation is the types and compile-time values of the arguments.
+    """
     program = t.program
     if isinstance(callee, Closure):
         definition, owner = callee.definition, callee.owner
@@ -235,7 +242,7 @@ def call_function(
         definition, owner = definition_of(program, callee.function), callee
     if isinstance(definition, Diagnostic):
         t.fail(definition.code, definition.message, definition.help, notes=definition.notes)
-    inputs = _inputs(t, callee, definition, arguments, keywords)
+    inputs = _bind_parameters(t, callee, definition, arguments, keywords)
     if isinstance(callee, Closure):
         sealed = seal(t, callee)
         assert isinstance(sealed, Closure)
@@ -245,25 +252,28 @@ def call_function(
 
     names = [parameter.arg for parameter in parameters_of(definition.node)] + [""]
     fixed = definition.compile_time_parameters
-    outline = (
+    recursion_key = (
         definition,
         owner.key,
-        *(v.key if name in fixed else _outline(v) for name, v in zip(names, inputs, strict=False)),
+        *(
+            v.key if name in fixed else _recursion_key(v)
+            for name, v in zip(names, inputs, strict=False)
+        ),
     )
     templates = inputs
-    if active := program.in_progress.get(outline):
+    if active := program.in_progress.get(recursion_key):
         # A recursive call: constants that change from one level to the next become run-time values.
         templates = [_unify_or_keep(a, b) for a, b in zip(inputs, active, strict=True)]
     key = (definition, owner.key, *(template.key for template in templates))
     target = program.specialisations.get(key)
     if target is None:
         target = program.specialisations[key] = Specialisation(program.unique(definition.name))
-        program.in_progress[outline] = templates
+        program.in_progress[recursion_key] = templates
         try:
             with deep_stack():
-                _capture(t, target, definition, owner, templates)
+                _trace_specialisation(t, target, definition, owner, templates)
         finally:
-            program.in_progress[outline] = active or []
+            program.in_progress[recursion_key] = active or []
     elif target.op is None:
         target.recursive = True
     result = _emit_call(t, target, inputs, templates)
@@ -282,12 +292,13 @@ def _unify_or_keep(value: Value, other: Value) -> Value:
 def _emit_call(
     t: Tracer, target: Specialisation, inputs: Sequence[Value], templates: Sequence[Value]
 ) -> Value:
+    """Emits the `kernel.call` of a specialisation, unless its body does nothing at run time."""
     result = target.result
     if isinstance(result, Unusable):
         t.abandon()
     body = target.op.body.block if target.op else None
     if result and body and isinstance(body.first_op, ReturnOp) and not body.first_op.operands:
-        return result  # it all happened at compile time
+        return result  # the whole call was evaluated at compile time
     operands = coerce(t, Tuple(tuple(inputs)), Tuple(tuple(templates)))
     if target.used is not None:
         operands = list(compress(operands, target.used))
@@ -297,14 +308,14 @@ def _emit_call(
     return with_leaves(result, iter(call.results))
 
 
-def _capture(
+def _trace_specialisation(
     caller: Tracer,
     target: Specialisation,
     definition: Definition,
     owner: Function,
     templates: Sequence[Value],
 ) -> None:
-    """Traces the body; again if it is recursive, until its result type stands still."""
+    """Traces the body into `target`, and again if it recurses, until its result type is stable."""
     program = caller.program
     if caller.call_depth >= limits.CALL_DEPTH:
         caller.limit(
@@ -330,7 +341,7 @@ def _capture(
         if assumed and assumed.key == result.value.key:
             break
         target.result = generalised(result.value)
-        # Whatever was captured meanwhile may rest on the old assumption.
+        # Specialisations made during this attempt may depend on the old result type.
         for key in list(islice(program.specialisations, known, None)):
             del program.specialisations[key]
 
@@ -350,6 +361,7 @@ def _capture(
 
 
 def _report_result(t: Tracer, fault: Unusable, results: Sequence[Binding]) -> Binding:
+    """Reports that the paths of a function return values that cannot be merged."""
     with t.at(t.definition.node):
         try:
             if fault is INVALID:
@@ -361,7 +373,7 @@ def _report_result(t: Tracer, fault: Unusable, results: Sequence[Binding]) -> Bi
 
 
 def run_body(t: Tracer, inputs: Iterable[Value]) -> Join:
-    """Runs a function's body, and gives the paths that return."""
+    """Traces a function's body, and returns the join of the paths that return."""
     returns = Join(t, frozenset())
     t.joins.append(returns)
     values = list(inputs)
@@ -383,5 +395,5 @@ def run_body(t: Tracer, inputs: Iterable[Value]) -> Join:
 
 
 def call_library(t: Tracer, function: Any, *arguments: Value) -> Value:
-    """Calls one of the functions in `library`."""
+    """Calls one of the functions in `frontend/library/`, and returns its result."""
     return call_function(t, Function(function, None), arguments, {})

@@ -1,4 +1,8 @@
-"""Turns the host objects that a kernel reaches into values, noting each read for the launch."""
+"""Converts the host objects that a kernel reaches to front-end values and kernel parameters.
+
+It also says what a launch must expect of each object. The lookups themselves are recorded by
+`core/host/recording.py`.
+"""
 
 from __future__ import annotations
 
@@ -49,21 +53,26 @@ is_ours = libraries.is_frozen_function
 
 
 class Numbers(enum.Enum):
-    """When the numbers found in a host object are known."""
+    """Whether the numbers in a host object become constants or kernel parameters."""
 
     COMPILE_TIME = enum.auto()
     RUN_TIME = enum.auto()
     RUN_TIME_UNLESS_NEEDED = enum.auto()
+    """Parameters, except those that earlier attempts at capture needed as constants."""
 
 
 class Host(Recorder):
-    """The reads of one capture, and the kernel parameters that they supply."""
+    """The reads of one capture, and the kernel parameters that they supply.
+
+    `needed` holds the paths of the numbers that must be compile-time values. `array_types` gives
+    more general types for arrays, by path.
+    """
 
     def __init__(self, needed: frozenset[str], array_types: Mapping[str, ArrayType]) -> None:
         super().__init__()
         self.parameters: dict[str, tuple[Parameter, Read]] = {}
         self.undecided: dict[str, None] = {}
-        """The paths of the numbers that were left to run time, but could be known now."""
+        """The paths of the run-time numbers that another attempt could make constants."""
         self.array_types = array_types
         self._needed = needed
         self._names: dict[Read, str] = {}
@@ -101,16 +110,17 @@ class Host(Recorder):
     def adopt(
         self, ir: Builder, found: Any, read: Read | None, numbers: Numbers, path: str
     ) -> Value:
-        """The value for a host object."""
-        return _Adoption(self, ir, numbers).value(found, read, path, 0)
+        """Returns the front-end value for a host object, which `read` found."""
+        return _Converter(self, ir, numbers).value(found, read, path, 0)
 
     def adopt_keywords(
         self, ir: Builder, found: dict[str, Any], read: Read | None, numbers: Numbers, path: str
     ) -> list[Value]:
-        """The values of a dict of keyword arguments."""
-        return _Adoption(self, ir, numbers).keywords(found, read, path, 0)
+        """Returns the front-end values for a dict of keyword arguments."""
+        return _Converter(self, ir, numbers).keywords(found, read, path, 0)
 
     def is_run_time(self, found: Any, numbers: Numbers, path: str) -> bool:
+        """Whether the number `found` becomes a kernel parameter, and not a constant."""
         if numbers is not Numbers.RUN_TIME_UNLESS_NEEDED:
             return numbers is Numbers.RUN_TIME
         low, high = INT.bounds
@@ -120,7 +130,7 @@ class Host(Recorder):
         return True
 
     def parameter(self, read: Read, type: ParameterType) -> str:
-        """The name of the kernel parameter that `read` supplies."""
+        """Returns the name of the kernel parameter that `read` supplies, adding it if it is new."""
         if read not in self._names:
             name = read.path.replace(":", ";")  # in the IR, a colon ends the name
             while name in self.parameters:
@@ -130,15 +140,18 @@ class Host(Recorder):
         return self._names[read]
 
 
-class _Adoption:
+class _Converter:
+    """Converts one host object and those nested in it, within the limits on size and depth."""
+
     def __init__(self, host: Host, ir: Builder, numbers: Numbers) -> None:
         self.host = host
         self.ir = ir
         self.numbers = numbers
         self.size = 0
-        self.open: set[int] = set()
+        self.enclosing: set[int] = set()
 
     def value(self, found: Any, read: Read | None, path: str, depth: int) -> Value:
+        """Returns the value for `found`, which is `Opaque` if a kernel cannot use it."""
         host = self.host
         found = host.first_found(read, found)
         cls: type = type(found)  # pyright: ignore[reportUnknownVariableType]
@@ -173,15 +186,15 @@ class _Adoption:
             host.expect(read, Expectation.ARRAY, general)
             return Array(general, self._argument(read, general), path)
         host.expect(read, Expectation.TYPE, cls)
-        if id(found) in self.open:
+        if id(found) in self.enclosing:
             return Opaque(path, cls, "it holds itself", "refer to other objects by an array index")
         if depth >= limits.VALUE_DEPTH:
             reason = f"it lies more than {limits.VALUE_DEPTH} objects deep"
             return Opaque(path, cls, reason, "keep such data in an array")
-        self.open.add(id(found))
-        group = self._group(found, read, path, depth)
-        self.open.remove(id(found))
-        return group or Opaque(path, cls, *_why_not(found))
+        self.enclosing.add(id(found))
+        group = self._aggregate(found, read, path, depth)
+        self.enclosing.remove(id(found))
+        return group or Opaque(path, cls, *_why_unusable(found))
 
     def _argument(self, read: Read, type: ParameterType) -> Any:
         name = self.host.parameter(read, type)
@@ -200,7 +213,8 @@ class _Adoption:
         host.expect(code, Expectation.IDENTITY, found.__code__)
         return Function(found, first, self.numbers is not Numbers.COMPILE_TIME)
 
-    def _group(self, found: Any, read: Read | None, path: str, depth: int) -> Value | None:
+    def _aggregate(self, found: Any, read: Read | None, path: str, depth: int) -> Value | None:
+        """Converts a struct, tuple, slice, bound method or partial. Returns None for the rest."""
         host = self.host
 
         def attribute(name: str) -> Value:
@@ -214,7 +228,7 @@ class _Adoption:
             if self.size > limits.VALUE_SIZE:
                 return Opaque(path, cls, *_TOO_LARGE)
             items = tuple([attribute(name) for name in names])
-            return Struct(items, cls, names, self._extras(found, read, path, names))
+            return Struct(items, cls, names, self._extra_attributes(found, read, path, names))
         if isinstance(found, tuple):
             length = len(found := cast(Any, found))
             host.expect(
@@ -237,9 +251,13 @@ class _Adoption:
                 return Partial((function, *arguments.items, *named), tuple(keywords))
         return None
 
-    def _extras(
+    def _extra_attributes(
         self, found: Any, read: Read | None, path: str, fields: tuple[str, ...]
     ) -> tuple[tuple[str, Read, Numbers], ...]:
+        """Reads the attributes that a struct instance has beyond its fields.
+
+        They are converted only if the kernel uses them.
+        """
         host, own = self.host, getattr(found, "__dict__", None)
         if own is None or read is None:
             return ()
@@ -274,7 +292,8 @@ _TOO_LARGE = (
 )
 
 
-def _why_not(found: Any) -> tuple[str, str]:
+def _why_unusable(found: Any) -> tuple[str, str]:
+    """Returns the reason and the help line for an object that a kernel cannot use."""
     name = type(found).__name__
     reason = f"it is a `{name}`, which lives in Python's memory, where the device cannot read it"
     if found is MISSING:
