@@ -33,7 +33,7 @@ from ..passes.foreign import apply_checked
 from ..passes.lower_builtins import builtins_in
 from ..passes.validate import find_errors
 from .cache.files import Store
-from .cache.libraries import LibraryCache
+from .cache.libraries import DiskLibraryCache
 from .declared_parameters import read_constants, read_parameters
 from .dump import Dump
 from .job import Artifact, Job, SavedIr, Stage
@@ -117,7 +117,7 @@ def check(job: Job) -> Interface:
 def prepare_library(target: Target, store: Store) -> int:
     """Puts the target's device library in the cache, and returns how many functions it has."""
     with COMPILING, deep_stack():
-        return FAMILIES[target.family].prepare_library(LibraryCache(store, strict=True))
+        return FAMILIES[target.family].prepare_library(DiskLibraryCache(store, strict=True))
 
 
 def _name_of(job: Job) -> str:
@@ -153,7 +153,7 @@ def _run(job: Job, name: str, observers: list[_Observer]) -> Artifact:
     module, saved = given.module, job.source if isinstance(job.source, SavedIr) else None
     facts, target = facts_of(module), header.target_of(module)
     machine = FAMILIES[target.family].generate(
-        module, target, facts, job.readable, LibraryCache(Store())
+        module, target, facts, job.readable, DiskLibraryCache(Store())
     )
     return Artifact(
         name=name,

@@ -13,7 +13,7 @@ from ..passes.options import (
     stock_passes,
     text_of_pass,
 )
-from .pipeline import Entry
+from .pipeline_entry import Entry
 from .registry import REGISTERED
 
 PASSES: dict[str, type[Pass]] = {each.name: each.load() for each in REGISTERED}

@@ -3,25 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ..core import limits
 from ..core.errors import refusal
 from ..core.forking import lazy_import
 from ..core.messages.diagnostics import listing, suggestion
 from ..core.pipeline_text import PassText, parse_pipeline
+from .pipeline_entry import Entry
 from .registry import DEFAULT_NAMES
 
 if TYPE_CHECKING:
     from ..passes.options import Pass
-
-
-class Entry(NamedTuple):
-    """One pass in a pipeline. `instance` is None for one of ours that has no options."""
-
-    name: str
-    text: str
-    instance: Any
 
 
 def position_of(name: str, names: Sequence[str], occurrence: int | None, what: str) -> int:

@@ -72,7 +72,7 @@ def is_pass_name(name: object) -> bool:
     return isinstance(name, str) and bool(_WORD.fullmatch(name))
 
 
-class _Parser:
+class _PipelineParser:
     """A recursive-descent parser. `at` is the next token's start, and `end` the last one's end."""
 
     def __init__(self, text: str) -> None:
@@ -145,7 +145,7 @@ def parse_pipeline(text: str) -> list[PassText]:
         raise TextRange(text, limits.PIPELINE_SIZE, 0).error(
             message, "give large options as objects"
         )
-    parser, passes = _Parser(text), list[PassText]()
+    parser, passes = _PipelineParser(text), list[PassText]()
     while parser.at < len(text):
         passes.append(parser.one_pass())
         if len(passes) > limits.PASSES:

@@ -9,7 +9,7 @@ from .tools import tool_versions
 KIND = "library"
 
 
-class LibraryCache:
+class DiskLibraryCache:
     """Stores each function's bitcode. If `strict`, a failed write raises instead of warning."""
 
     def __init__(self, store: Store, *, strict: bool = False) -> None:

@@ -82,9 +82,8 @@ class _Replayer:
         elif check is not Expectation.NOTHING:
             self.fingerprints.append(self.objects.of(found))
         self.values.append(found)
-        expected = (
-            None if check in (Expectation.NOTHING, Expectation.UNSUPPORTED_ARRAY) else expected
-        )  # pyright: ignore[reportUnknownVariableType]
+        if check in (Expectation.NOTHING, Expectation.UNSUPPORTED_ARRAY):
+            expected = None
         self.reads.append(Read(len(self.reads), parent, step, key, path, check, expected))
         return True
 
