@@ -11,9 +11,10 @@ from xdsl import traits
 from xdsl.irdl import OptionalDef, VariadicDef
 
 from fencepost import dialects, passes
+from fencepost.dialects.effects import is_pure
 from fencepost.dialects.io.syntax import Keyword
 from fencepost.dialects.module import MEANINGS
-from fencepost.dialects.ops.threads import Cooperates
+from fencepost.dialects.traits import Cooperates, Effect
 from fencepost.lowering import lower_to_llvm  # noqa: F401 (it fills in the rules)
 from fencepost.lowering.function import RULES
 
@@ -34,6 +35,9 @@ Each op is written as its syntax, then `: result types`, then `loc(...)`. In the
 operand or a list of them, `<x>` a property, and `[x]` a flag. Each is an attribute of the op in
 Python, where a keyword such as `op.scope` can also be assigned. Text in the IR is percent-encoded
 where it is not printable ASCII. A constructor takes each region as one `Block`.
+
+Each entry ends with the effects that the op declares in its traits.
+[Write a pass](write-a-pass.md#effects) shows how a pass asks for them.
 """
 TOPICS = {
     "functions": "Functions",
@@ -50,12 +54,11 @@ TOPICS = {
     "externs": "Bitcode",
     "tracing": "The race checker",
 }
-EFFECTS = {
-    traits.IsTerminator: "ends a region",
-    traits.NoMemoryEffect: "is pure",
-    traits.MemoryReadEffect: "reads memory",
-    traits.MemoryWriteEffect: "has effects",
+XDSL_EFFECTS = {
+    traits.MemoryReadEffect: "may read any memory",
+    traits.MemoryWriteEffect: "may write any memory",
     traits.MemoryAllocEffect: "allocates",
+    traits.RecursiveMemoryEffect: "has the effects of the ops inside it",
     Cooperates: "may wait for other threads",
 }
 EXPORTS = {name: getattr(dialects, name) for name in dialects.__all__}
@@ -75,6 +78,17 @@ def called(function, name):
     return name + re.sub(r"IntegerType\((\d+)\)", r"i\1", str(bare))
 
 
+def effects_in_words(op):
+    """Describes the effects that an op declares, in the order of its traits."""
+    if is_pure(op):
+        return "none"
+    phrases = [
+        trait.describe() if isinstance(trait, Effect) else XDSL_EFFECTS.get(type(trait))
+        for trait in op.traits.gen_traits()
+    ]
+    return "; ".join(dict.fromkeys(filter(None, phrases)))
+
+
 def op_entry(op):
     syntax = re.sub(r"\?(\w+)", r"[\1]", re.sub(r"[$#@](\w+)", r"<\1>", op.SYNTAX))
     definition = op.get_irdl_definition()
@@ -91,10 +105,9 @@ def op_entry(op):
         facts += [f"{title}: {names(pairs)}."] * bool(pairs)
     for name, keyword in inspect.getmembers(op, lambda member: isinstance(member, Keyword)):
         facts.append(f"`{name}`: `{keyword.enum.__name__}`.")
-    effects = [text for trait, text in EFFECTS.items() if op.has_trait(trait)]
-    facts += [f"It {' and '.join(effects)}."] * bool(effects)
     form = f"{op.name}{' ' * bool(syntax)}{syntax}"
-    return f"### {op.name}\n\n```text\n{form}\n```\n\n{described(op)}\n\n{' '.join(facts)}\n"
+    paragraphs = [f"### {op.name}", f"```text\n{form}\n```", described(op), " ".join(facts)]
+    return "\n\n".join([*paragraphs, f"Effects: {effects_in_words(op)}.\n"])
 
 
 def table(head, rows):

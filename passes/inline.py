@@ -19,8 +19,8 @@ from ..dialects.ops.control import BlockOp, LeaveOp
 from ..dialects.ops.functions import CallOp, FuncOp, ReturnOp
 from ..dialects.ops.messages import CheckOp
 from ..dialects.ops.over import OverOp
-from ..dialects.ops.threads import Cooperates
 from ..dialects.reporting import diagnose
+from ..dialects.traits import Cooperates
 
 _SMALL = 200
 """Ops, with those of its own inlined callees, of a helper that is inlined at every call."""

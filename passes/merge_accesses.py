@@ -16,7 +16,8 @@ from ..core.types.value_types import UINT8, VECTOR_BYTES, ScalarType
 from ..dialects.attributes import array_type, ir_type
 from ..dialects.builder import Builder
 from ..dialects.call_graph import ops_in
-from ..dialects.cleanup import is_pure, remove_unused
+from ..dialects.cleanup import remove_unused
+from ..dialects.effects import is_pure
 from ..dialects.module import target_of
 from ..dialects.ops.arrays import FieldOp, LoadOp, StoreOp, field_type
 from ..dialects.ops.vectors import LoadVectorOp, StoreVectorOp

@@ -19,9 +19,10 @@ from ..dialects.ops.arrays import AllocOp, DynamicSharedOp
 from ..dialects.ops.assembly import AsmOp
 from ..dialects.ops.atomics import OrderedOp
 from ..dialects.ops.over import OverOp
-from ..dialects.ops.threads import Cooperates, CoordinateOp, GridBarrierOp, SpinOp
+from ..dialects.ops.threads import CoordinateOp, GridBarrierOp, SpinOp
 from ..dialects.ops.warps import TILE_LANES, ActiveOp, LaneOp, MmaOp
 from ..dialects.reporting import diagnose
+from ..dialects.traits import Cooperates
 from .analysis.memory_limits import memory_faults
 from .analysis.waiting import waiting_loops
 from .atomics.rules import atomic_faults

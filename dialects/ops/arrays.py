@@ -17,7 +17,7 @@ from xdsl.irdl import (
     traits_def,
     var_operand_def,
 )
-from xdsl.traits import MemoryAllocEffect, MemoryReadEffect, MemoryWriteEffect, Pure
+from xdsl.traits import Pure
 
 from ...core.types.value_types import (
     UINT32,
@@ -29,6 +29,7 @@ from ...core.types.value_types import (
 )
 from ..attributes import KernelArrayType, array_type, ir_type, scalar_element, text_attribute
 from ..io.syntax import KernelOp, require
+from ..traits import Allocates, MayRaise, Reads, Writes
 
 
 @irdl_op_definition
@@ -39,7 +40,7 @@ class AllocOp(KernelOp):
 
     result = result_def(KernelArrayType)
 
-    traits = traits_def(MemoryAllocEffect())
+    traits = traits_def(Allocates("result"))
 
     def __init__(self, type: ArrayType) -> None:
         self._fill(results=[ir_type(type)])
@@ -205,7 +206,7 @@ class IndexOp(KernelOp):
     subject = prop_def(StringAttr)
     result = result_def(i64)
 
-    traits = traits_def(MemoryWriteEffect())
+    traits = traits_def(MayRaise(flag="check"))
 
     def __init__(
         self,
@@ -257,7 +258,7 @@ class LoadOp(AccessOp):
 
     result = result_def()
 
-    traits = traits_def(MemoryReadEffect())
+    traits = traits_def(Reads("array"))
 
     def __init__(self, array: SSAValue, indices: Sequence[SSAValue]) -> None:
         self._fill([array, *indices], [ir_type(scalar_element(array))])
@@ -300,7 +301,7 @@ class StoreOp(AccessOp):
     indices = var_operand_def(i64)
     value = operand_def()
 
-    traits = traits_def(MemoryWriteEffect())
+    traits = traits_def(Writes("array"))
 
     def __init__(self, array: SSAValue, indices: Sequence[SSAValue], value: SSAValue) -> None:
         self._fill([array, *indices, value])

@@ -8,7 +8,15 @@ from typing import ClassVar
 
 from xdsl.dialects.builtin import StringAttr, UnitAttr, bf16, f16, f32, f64, i1, i16, i32, i64
 from xdsl.ir import Attribute, SSAValue
-from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, var_operand_def, var_result_def
+from xdsl.irdl import (
+    irdl_op_definition,
+    opt_prop_def,
+    prop_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
 
 from ..attributes import KernelArrayType
 from ..io.syntax import KernelOp, require
@@ -32,6 +40,8 @@ class AsmOp(KernelOp):
     pure = opt_prop_def(UnitAttr)
     arguments = var_operand_def()
     outputs = var_result_def()
+
+    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
 
     def __init__(
         self,

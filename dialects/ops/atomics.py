@@ -1,8 +1,4 @@
-"""Atomic accesses and fences.
-
-Each has a write effect, loads included: marked as reads, stock passes would merge two of them,
-and delete one whose value is unused.
-"""
+"""Atomic accesses and fences."""
 
 from __future__ import annotations
 
@@ -22,11 +18,12 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import MemoryWriteEffect
+from xdsl.traits import RecursiveMemoryEffect
 
 from ...core.targets.memory_model import Ordering, Scope, Update
 from ..attributes import KernelArrayType, ir_type, scalar_element
 from ..io.syntax import KernelOp, Keyword, require
+from ..traits import Atomic, OrdersMemory, Reads, Writes
 from .arrays import AccessOp
 from .control import YieldOp, print_body
 
@@ -40,11 +37,11 @@ class OrderedOp(KernelOp):
     order = Keyword("order", Ordering)
     scope = Keyword("scope", Scope)
 
-    traits = traits_def(MemoryWriteEffect())
-
 
 class AtomicOp(AccessOp, OrderedOp):
     """An atomic access to one element."""
+
+    traits = traits_def(Atomic(), OrdersMemory(unless_relaxed=True))
 
 
 @irdl_op_definition
@@ -55,6 +52,8 @@ class AtomicLoadOp(AtomicOp):
     SYNTAX: ClassVar[str] = "%array[%indices] @order @scope"
 
     result = result_def()
+
+    traits = traits_def(Reads("array"))
 
     def __init__(
         self, array: SSAValue, indices: Sequence[SSAValue], order: Ordering, scope: Scope
@@ -76,6 +75,8 @@ class AtomicStoreOp(AtomicOp):
     array = operand_def(KernelArrayType)
     indices = var_operand_def(i64)
     value = operand_def()
+
+    traits = traits_def(Writes("array"))
 
     def __init__(
         self,
@@ -106,6 +107,8 @@ class AtomicRmwOp(AtomicOp):
     result = result_def()
 
     kind = Keyword("kind", Update)
+
+    traits = traits_def(Reads("array"), Writes("array"))
 
     def __init__(
         self,
@@ -139,6 +142,8 @@ class AtomicCmpxchgOp(AtomicOp):
     succeeded = result_def(i1)
 
     failure_order = Keyword("failure_order", Ordering)
+
+    traits = traits_def(Reads("array"), Writes("array"))
 
     def __init__(
         self,
@@ -175,6 +180,8 @@ class AtomicUpdateOp(AtomicOp):
 
     result = result_def()
     body = region_def("single_block")
+
+    traits = traits_def(Reads("array"), Writes("array"), RecursiveMemoryEffect())
 
     def __init__(
         self,
@@ -215,6 +222,8 @@ class FenceOp(OrderedOp):
 
     name = "kernel.atomic.fence"
     SYNTAX: ClassVar[str] = "@order @scope"
+
+    traits = traits_def(OrdersMemory())
 
     def __init__(self, order: Ordering, scope: Scope) -> None:
         self._fill(order=order, scope=scope)

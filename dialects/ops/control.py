@@ -1,8 +1,4 @@
-"""Structured control flow with early exits.
-
-None of these ops has an effect trait. Stock passes then leave them alone; with one, they would
-delete an `if` that holds only a `break`.
-"""
+"""Structured control flow with early exits."""
 
 from __future__ import annotations
 
@@ -24,9 +20,10 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsTerminator, Pure
+from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
 
 from ..io.syntax import KernelOp, parse_tail, parse_value, print_tail, require
+from ..traits import LeavesRegion, Loops, NeverRuns
 
 _LOOP_FLAGS = ("ascending", "no_overflow", "settled")
 
@@ -80,6 +77,8 @@ class IfOp(KernelOp):
     outputs = var_result_def()
     then_region = region_def("single_block")
     else_region = region_def("single_block")
+
+    traits = traits_def(RecursiveMemoryEffect())
 
     def __init__(
         self, condition: SSAValue, then: Block, otherwise: Block, results: Sequence[Attribute] = ()
@@ -138,6 +137,8 @@ class ForOp(KernelOp):
     no_overflow = opt_prop_def(UnitAttr)
     settled = opt_prop_def(UnitAttr)
     body = region_def("single_block")
+
+    traits = traits_def(RecursiveMemoryEffect(), Loops())
 
     def __init__(
         self,
@@ -202,6 +203,8 @@ class LoopOp(KernelOp):
     retry = opt_prop_def(UnitAttr)
     body = region_def("single_block")
 
+    traits = traits_def(RecursiveMemoryEffect(), Loops())
+
     def __init__(
         self,
         initial: Sequence[SSAValue],
@@ -249,6 +252,8 @@ class BlockOp(KernelOp):
     outputs = var_result_def()
     body = region_def("single_block")
 
+    traits = traits_def(RecursiveMemoryEffect())
+
     def __init__(self, label: str, body: Block, results: Sequence[Attribute] = ()) -> None:
         self._fill((), results, [Region(body)], label=StringAttr(label))
 
@@ -280,7 +285,7 @@ class ExitOp(KernelOp):
 
     values = var_operand_def()
 
-    traits = traits_def(IsTerminator())
+    traits = traits_def(IsTerminator(), LeavesRegion())
 
     def __init__(self, values: Sequence[SSAValue] = ()) -> None:
         self._fill(values)
@@ -356,7 +361,7 @@ class UnreachableOp(KernelOp):
 
     name = "kernel.unreachable"
 
-    traits = traits_def(IsTerminator())
+    traits = traits_def(IsTerminator(), NeverRuns())
 
     def __init__(self) -> None:
         self._fill()

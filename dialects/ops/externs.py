@@ -8,7 +8,7 @@ from typing import ClassVar
 from xdsl.dialects.builtin import ArrayAttr, StringAttr
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_op_definition, prop_def, traits_def, var_operand_def, var_result_def
-from xdsl.traits import MemoryWriteEffect
+from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
 
 from ...core.types.externs import SYMBOL
 from ..attributes import text_attribute
@@ -30,7 +30,7 @@ class ExternCallOp(KernelOp):
     arguments = var_operand_def()
     outputs = var_result_def()
 
-    traits = traits_def(MemoryWriteEffect())
+    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
 
     def __init__(
         self,

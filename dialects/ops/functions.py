@@ -19,10 +19,11 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure, SymbolOpInterface
+from xdsl.traits import IsolatedFromAbove, IsTerminator, NoMemoryEffect, Pure, SymbolOpInterface
 
 from ..attributes import text_attribute, text_of
 from ..io.syntax import KernelOp, require
+from ..traits import Calls, LeavesRegion
 
 
 @irdl_op_definition
@@ -38,7 +39,7 @@ class FuncOp(KernelOp):
     python_name = opt_prop_def(StringAttr)
     body = region_def("single_block")
 
-    traits = traits_def(IsolatedFromAbove(), SymbolOpInterface())
+    traits = traits_def(IsolatedFromAbove(), SymbolOpInterface(), NoMemoryEffect())
 
     def __init__(
         self,
@@ -136,6 +137,8 @@ class CallOp(KernelOp):
     arguments = var_operand_def()
     outputs = var_result_def()
 
+    traits = traits_def(Calls())
+
     def __init__(
         self, callee: str, arguments: Sequence[SSAValue], results: Sequence[Attribute] = ()
     ) -> None:
@@ -156,7 +159,7 @@ class ReturnOp(KernelOp):
 
     values = var_operand_def()
 
-    traits = traits_def(IsTerminator())
+    traits = traits_def(IsTerminator(), LeavesRegion())
 
     def __init__(self, values: Sequence[SSAValue] = ()) -> None:
         self._fill(values)

@@ -8,14 +8,15 @@ from typing import ClassVar, cast
 from xdsl.dialects.builtin import ArrayAttr, StringAttr, i1
 from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, traits_def, var_operand_def
-from xdsl.traits import IsTerminator, MemoryWriteEffect
+from xdsl.traits import IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from ...core import limits
 from ...core.abi.templates import hole_types, word_count
 from ..attributes import ir_type, text_attribute, text_of
+from ..effects import ANY_EFFECT, effects_of
 from ..io.syntax import KernelOp, require
-from .arrays import IndexOp
+from ..traits import LeavesRegion, MayRaise, Prints
 
 
 def _name(exception: str | type[BaseException]) -> StringAttr:
@@ -72,7 +73,7 @@ class RaiseOp(ExceptionOp):
     name = "kernel.raise"
     SYNTAX: ClassVar[str] = "$exception $message(%values) help $help"
 
-    traits = traits_def(IsTerminator())
+    traits = traits_def(IsTerminator(), MayRaise(), LeavesRegion())
 
     def __init__(
         self,
@@ -98,7 +99,7 @@ class CheckOp(ExceptionOp):
 
     condition = operand_def(i1)
 
-    traits = traits_def(MemoryWriteEffect())
+    traits = traits_def(MayRaise())
 
     def __init__(
         self,
@@ -126,21 +127,24 @@ class PrintOp(MessageOp):
     name = "kernel.print"
     SYNTAX: ClassVar[str] = "$message(%values)"
 
-    traits = traits_def(MemoryWriteEffect())
+    traits = traits_def(Prints())
 
     def __init__(self, template: str, values: Sequence[SSAValue] = ()) -> None:
         self._fill(values, message=_texts([template]))
 
 
 CHECKS_TO_A_BRANCH = 8
-"""Each keeps its index in registers until the branch."""
+"""The most checks that share one branch. Each keeps its index in registers until that branch."""
+
+_ONLY_RAISING = frozenset({MayRaise})
 
 
 def is_check(op: Operation) -> bool:
-    """Whether it does nothing but perhaps raise."""
-    return isinstance(op, CheckOp) or (isinstance(op, IndexOp) and bool(op.check))
+    """Returns whether the only effect of `op` is that it may raise."""
+    return effects_of(op) == _ONLY_RAISING
 
 
 def can_raise(op: Operation) -> bool:
-    """Whether it may raise by itself, as against passing on a callee's exception."""
-    return isinstance(op, ExceptionOp) or is_check(op)
+    """Returns whether `op` declares that it may raise. A call only passes an exception on."""
+    effects = effects_of(op)
+    return MayRaise in effects and effects is not ANY_EFFECT

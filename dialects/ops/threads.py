@@ -7,14 +7,11 @@ from typing import ClassVar
 from xdsl.dialects.builtin import StringAttr, i1, i64
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, traits_def
-from xdsl.traits import MemoryWriteEffect, OpTrait, Pure
+from xdsl.traits import Pure
 
 from ...core.targets.geometry import Axis, Coordinate
 from ..io.syntax import KernelOp, Keyword
-
-
-class Cooperates(OpTrait):
-    """The op may wait for other threads, so its function is inlined into the kernel."""
+from ..traits import Cooperates, OrdersMemory, ReadsState, Synchronizes
 
 
 @irdl_op_definition
@@ -46,7 +43,7 @@ class BarrierOp(KernelOp):
 
     name = "kernel.barrier"
 
-    traits = traits_def(MemoryWriteEffect(), Cooperates())
+    traits = traits_def(Synchronizes(), OrdersMemory(), Cooperates())
 
     def __init__(self) -> None:
         self._fill()
@@ -62,7 +59,7 @@ class CountOp(KernelOp):
     value = operand_def(i1)
     result = result_def(i64)
 
-    traits = traits_def(MemoryWriteEffect(), Cooperates())
+    traits = traits_def(Synchronizes(), OrdersMemory(), Cooperates())
 
     def __init__(self, value: SSAValue) -> None:
         self._fill([value], [i64])
@@ -74,7 +71,7 @@ class GridBarrierOp(KernelOp):
 
     name = "kernel.barrier.grid"
 
-    traits = traits_def(MemoryWriteEffect(), Cooperates())
+    traits = traits_def(Synchronizes(), OrdersMemory(), Cooperates())
 
     def __init__(self) -> None:
         self._fill()
@@ -86,7 +83,7 @@ class SpinOp(KernelOp):
 
     name = "kernel.spin"
 
-    traits = traits_def(MemoryWriteEffect(), Cooperates())
+    traits = traits_def(OrdersMemory(), Cooperates())
 
     def __init__(self) -> None:
         self._fill()
@@ -99,6 +96,8 @@ class StackRoomOp(KernelOp):
     name = "kernel.stack_room"
 
     result = result_def(i1)
+
+    traits = traits_def(ReadsState("the stack pointer"))
 
     def __init__(self) -> None:
         self._fill(results=[i1])

@@ -8,13 +8,13 @@ from typing import ClassVar
 from xdsl.dialects.builtin import ModuleOp, StringAttr, i1, i64
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, prop_def, traits_def, var_operand_def, var_result_def
-from xdsl.traits import MemoryWriteEffect
 
 from ...core.abi.tracing import CHECKED_ATOMICS, QUESTIONS, Traced
 from ...core.targets.atomic_support import AtomicSupport
 from ..attributes import text_attribute, text_of
 from ..io.syntax import KernelOp, require
 from ..module import target_of
+from ..traits import WritesState
 
 SOURCE_ATOMICS = "checker.source_atomics"
 """An attribute that a module has from `prepare-tracing` until `trace-accesses`."""
@@ -40,7 +40,7 @@ class TraceOp(KernelOp):
     words = var_operand_def(i64)
     outputs = var_result_def(i1)
 
-    traits = traits_def(MemoryWriteEffect())
+    traits = traits_def(WritesState("the race checker's log"))
 
     def __init__(self, event: Traced, words: Sequence[SSAValue]) -> None:
         self._fill(words, [i1] * (event.kind in QUESTIONS), event=text_attribute(event.text()))

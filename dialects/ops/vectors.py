@@ -19,11 +19,12 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
+from xdsl.traits import Pure
 
 from ...core.types.value_types import VECTOR_BYTES, ScalarType, Space
 from ..attributes import KernelArrayType, array_type, ir_type, scalar_element
 from ..io.syntax import KernelOp, require
+from ..traits import OrdersMemory, Reads, Writes, WritesState
 
 
 def _verify_vector(first: SSAValue, types: Sequence[Attribute]) -> None:
@@ -62,7 +63,7 @@ class LoadVectorOp(KernelOp):
     first = operand_def(KernelArrayType)
     outputs = var_result_def()
 
-    traits = traits_def(MemoryReadEffect())
+    traits = traits_def(Reads("first"))
 
     def __init__(self, first: SSAValue, count: int) -> None:
         self._fill([first], [ir_type(scalar_element(first))] * count)
@@ -81,7 +82,7 @@ class StoreVectorOp(KernelOp):
     first = operand_def(KernelArrayType)
     values = var_operand_def()
 
-    traits = traits_def(MemoryWriteEffect())
+    traits = traits_def(Writes("first"))
 
     def __init__(self, first: SSAValue, values: Sequence[SSAValue]) -> None:
         self._fill([first, *values])
@@ -102,7 +103,9 @@ class CopyAsyncOp(KernelOp):
     source = operand_def(KernelArrayType)
     size = prop_def(IntegerAttr[I64])
 
-    traits = traits_def(MemoryWriteEffect())
+    traits = traits_def(
+        Reads("source"), Writes("target"), WritesState("the thread's groups of copies")
+    )
 
     def __init__(self, target: SSAValue, source: SSAValue, size: int) -> None:
         self._fill([target, source], size=size)
@@ -121,7 +124,7 @@ class CommitCopiesOp(KernelOp):
 
     name = "kernel.commit_copies"
 
-    traits = traits_def(MemoryWriteEffect())
+    traits = traits_def(WritesState("the thread's groups of copies"))
 
     def __init__(self) -> None:
         self._fill()
@@ -136,7 +139,7 @@ class WaitCopiesOp(KernelOp):
 
     pending = prop_def(IntegerAttr[I64])
 
-    traits = traits_def(MemoryWriteEffect())
+    traits = traits_def(WritesState("the thread's groups of copies"), OrdersMemory())
 
     def __init__(self, pending: int) -> None:
         self._fill(pending=pending)

@@ -15,12 +15,12 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.traits import MemoryWriteEffect, Pure
+from xdsl.traits import Pure
 
 from ...core.types.value_types import BFLOAT16, FLOAT16
 from ..attributes import KernelArrayType, array_type
 from ..io.syntax import KernelOp, require
-from .threads import Cooperates
+from ..traits import Cooperates, OrdersMemory, Reads, Synchronizes
 
 TILE_LANES = 32
 """The lanes that hold the tile of an `MmaOp`."""
@@ -43,7 +43,7 @@ class LaneOp(KernelOp):
 class WarpOp(KernelOp):
     """An op that lanes meet at. It waits for each lane of its mask that has not returned."""
 
-    traits = traits_def(MemoryWriteEffect(), Cooperates())
+    traits = traits_def(Synchronizes(), Cooperates())
 
 
 @irdl_op_definition
@@ -66,6 +66,8 @@ class WarpSyncOp(WarpOp):
     SYNTAX: ClassVar[str] = "%mask"
 
     mask = operand_def(i64)
+
+    traits = traits_def(OrdersMemory())
 
     def __init__(self, mask: SSAValue) -> None:
         self._fill([mask])
@@ -132,6 +134,8 @@ class MmaOp(WarpOp):
     b = operand_def(KernelArrayType)
     tile = var_operand_def(f32)
     outputs = var_result_def(f32)
+
+    traits = traits_def(Reads("a"), Reads("b"))
 
     def __init__(self, a: SSAValue, b: SSAValue, tile: Sequence[SSAValue]) -> None:
         self._fill([a, b, *tile], [f32] * 4)

@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...dialects.attributes import array_type
 from ...dialects.builder import Builder, constant_value
 from ...dialects.call_graph import ops_in
-from ...dialects.cleanup import is_speculable
+from ...dialects.effects import is_speculable
 from ...dialects.ops.arrays import FieldOp, IndexOp, LoadOp, StoreOp, StrideOp, ViewOp
 
 

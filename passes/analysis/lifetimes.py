@@ -47,8 +47,10 @@ def _moves(op: Operation) -> Iterator[tuple[SSAValue, SSAValue]]:
             yield from zip(given, target.results, strict=True)
     elif target is not None and target is not op:
         yield from zip(op.operands, target.results, strict=True)
-    else:  # a view, a selection, or a call that may return any array that it is given
-        yield from ((a, b) for a in _arrays(op.operands) for b in _arrays(op.results))
+    else:  # any other op, such as a view or a call, may pass on any array that it is given
+        arguments = [x for region in op.regions for block in region.blocks for x in block.args]
+        passed_on = _arrays([*op.results, *arguments])
+        yield from ((a, b) for a in _arrays(op.operands) for b in passed_on)
 
 
 def _enclosing(op: Operation) -> Iterator[Operation]:

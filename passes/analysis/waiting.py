@@ -1,27 +1,23 @@
 """Finds the loops in which a thread may be waiting for another."""
 
 from xdsl.ir import Operation
+from xdsl.traits import RecursiveMemoryEffect
 
 from ...core.targets.memory_model import Update
 from ...dialects.builder import constant_value
 from ...dialects.call_graph import CallGraph, ops_in
-from ...dialects.cleanup import is_pure
-from ...dialects.ops.arrays import IndexOp, LoadOp
-from ...dialects.ops.atomics import AtomicCmpxchgOp, AtomicLoadOp, AtomicOp, AtomicRmwOp, FenceOp
-from ...dialects.ops.control import (
-    BlockOp,
-    BreakOp,
-    ContinueOp,
-    ExitOp,
-    ForOp,
-    IfOp,
-    LeaveOp,
-    LoopOp,
-)
-from ...dialects.ops.functions import CallOp, ReturnOp
-from ...dialects.ops.messages import CheckOp, RaiseOp
+from ...dialects.effects import effects_of
+from ...dialects.ops.atomics import AtomicCmpxchgOp, AtomicOp, AtomicRmwOp
+from ...dialects.ops.control import ContinueOp, ExitOp, ForOp, LoopOp
+from ...dialects.ops.functions import CallOp
 from ...dialects.ops.threads import SpinOp
 from ...dialects.ops.tracing import TraceOp
+from ...dialects.traits import Atomic, Cooperates, LeavesRegion, MayRaise, OrdersMemory, Reads
+
+WAITING_EFFECTS = frozenset(
+    {Reads, Atomic, OrdersMemory, Cooperates, MayRaise, LeavesRegion, RecursiveMemoryEffect}
+)
+"""The effects of a loop's ops that do not count as progress, since no other thread can see them."""
 
 
 def _observes(op: Operation) -> bool:
@@ -48,10 +44,10 @@ def waiting_loops(graph: CallGraph) -> list[ForOp | LoopOp]:
 
 def leaves(op: Operation, loop: Operation) -> bool:
     """Whether `op`, which is inside `loop`, ends it."""
-    if isinstance(op, BreakOp | LeaveOp):
-        target = op.target()
-        return target is not None and target.is_ancestor(loop)
-    return isinstance(op, ReturnOp | RaiseOp)
+    if not isinstance(op, ExitOp):  # any other terminator that runs leaves the function
+        return op.next_op is None and LeavesRegion in effects_of(op)
+    target = op.target()
+    return target is not None and not isinstance(op, ContinueOp) and target.is_ancestor(loop)
 
 
 def repeats(loop: ForOp | LoopOp) -> list[ExitOp]:
@@ -73,13 +69,12 @@ def is_idle(loop: Operation) -> bool:
     if not isinstance(loop, LoopOp) or loop.initial:
         return False
     body = ops_in(loop.body.block)
-    tries = (op for op in body if not may_be_a_poll(op))
-    return any(isinstance(op, SpinOp) for op in body) and all(
-        isinstance(op, _WITHOUT_EFFECT) or is_pure(type(op)) for op in tries
-    )
+    return any(isinstance(op, SpinOp) for op in body) and all(map(_only_waits, body))
 
 
-_WITHOUT_EFFECT = (
-    *(AtomicLoadOp, AtomicCmpxchgOp, FenceOp, LoadOp, IndexOp, CheckOp, RaiseOp),
-    *(IfOp, BlockOp, ExitOp, ReturnOp, SpinOp, TraceOp),
-)
+def _only_waits(op: Operation) -> bool:
+    """Returns whether `op` changes nothing in an iteration after which the loop keeps waiting."""
+    if effects_of(op) <= WAITING_EFFECTS or isinstance(op, TraceOp):  # a trace is instrumentation
+        return True
+    # These declare a write, but a compare-exchange that fails only reads.
+    return isinstance(op, AtomicCmpxchgOp) or may_be_a_poll(op)

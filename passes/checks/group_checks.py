@@ -10,9 +10,10 @@ from xdsl.passes import ModulePass
 from ...core.types.value_types import Space
 from ...dialects.attributes import array_type
 from ...dialects.call_graph import ops_in
-from ...dialects.cleanup import is_speculable
-from ...dialects.ops.arrays import IndexOp, LoadOp, StoreOp
+from ...dialects.effects import effects_of, is_speculable
+from ...dialects.ops.arrays import AccessOp, IndexOp
 from ...dialects.ops.messages import CHECKS_TO_A_BRANCH, is_check
+from ...dialects.traits import Reads, Writes
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,11 @@ class GroupChecks(ModulePass):
 
 
 def _can_wait(op: Operation) -> bool:
-    if isinstance(op, StoreOp):
-        return array_type(op.array).space in (Space.SHARED, Space.LOCAL)
-    return isinstance(op, LoadOp)
+    """Returns whether `op` can move behind a later check, which skips it if the check fails."""
+    if not isinstance(op, AccessOp):
+        return False
+    is_lost_on_failure = array_type(op.array).space in (Space.SHARED, Space.LOCAL)
+    return effects_of(op) <= ({Reads, Writes} if is_lost_on_failure else {Reads})
 
 
 def _group(block: Block) -> None:

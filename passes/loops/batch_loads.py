@@ -12,14 +12,15 @@ from ...core import limits
 from ...dialects.builder import Builder, constant_value
 from ...dialects.call_graph import CallGraph, ops_in
 from ...dialects.cleanup import remove_unused
+from ...dialects.effects import effects_of
 from ...dialects.module import options_of, target_of
-from ...dialects.ops.arrays import AllocOp, IndexOp
-from ...dialects.ops.control import ContinueOp, ExitOp, ForOp, IfOp, LoopOp, YieldOp
-from ...dialects.ops.functions import ReturnOp
+from ...dialects.ops.arrays import IndexOp
+from ...dialects.ops.control import ContinueOp, ExitOp, ForOp, IfOp, YieldOp
 from ...dialects.ops.messages import is_check
-from ...dialects.ops.threads import Cooperates
+from ...dialects.traits import Allocates, Cooperates, LeavesRegion, Loops, MayRaise
 from ..analysis.affine import Lines
-from ..analysis.effects import Effects, are_apart
+from ..analysis.aliasing import are_apart
+from ..analysis.load_motion import LoadObstacles
 from ..checks.guard import Guard
 from .early_loads import NOTHING, Early, find_early
 
@@ -28,6 +29,8 @@ _MOST_OPS = 400
 _MOST_LOADS = 16
 """Under way at once, since each holds a register."""
 _LONGEST_STEP = 1 << 48
+_NOT_COPIED = frozenset({Loops, Allocates, Cooperates})
+"""A body that has any of these effects is left as it is."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,9 @@ class BatchLoads(ModulePass):
         graph, batches = CallGraph(op), bool(target_of(op).vector_bytes)
         ops = graph.all_ops()
         if loops := [each for each in ops if isinstance(each, ForOp) and _is_simple(each)]:
-            effects, is_checked = Effects(graph), options_of(op).checked
+            obstacles, is_checked = LoadObstacles(graph), options_of(op).checked
             for loop in loops:
-                _split(loop, effects if batches else None, is_checked)
+                _split(loop, obstacles if batches else None, is_checked)
             remove_unused(op.body.block)
 
 
@@ -55,18 +58,21 @@ def _is_simple(loop: ForOp) -> bool:
     if loop.settled or not loop.ascending or not isinstance(loop.body.block.last_op, ContinueOp):
         return False
     for count, op in enumerate(loop.body.walk()):
-        if count > _MOST_OPS or isinstance(op, ForOp | LoopOp | ReturnOp | AllocOp):
+        effects = effects_of(op)
+        if count > _MOST_OPS or not effects.isdisjoint(_NOT_COPIED):
             return False
-        if op.has_trait(Cooperates):
-            return False
-        if isinstance(op, ExitOp) and op is not loop.body.block.last_op:
-            target = op.target()
+        if (
+            LeavesRegion in effects
+            and MayRaise not in effects
+            and op is not loop.body.block.last_op
+        ):
+            target = op.target() if isinstance(op, ExitOp) else None
             if target is None or target.is_ancestor(loop):
                 return False
     return True
 
 
-def _split(loop: ForOp, effects: Effects | None, is_checked: bool) -> None:
+def _split(loop: ForOp, obstacles: LoadObstacles | None, is_checked: bool) -> None:
     """With no `effects`, it only takes the checks out."""
     values: dict[SSAValue, SSAValue] = {}
     original = loop.body.block
@@ -74,7 +80,7 @@ def _split(loop: ForOp, effects: Effects | None, is_checked: bool) -> None:
     values |= zip(original.args, body.args, strict=True)
     body.add_ops([op.clone(values) for op in original.ops])
     lines = Lines(body, body.args[0], varying=body.args[1:])
-    early = find_early(body, lines, effects, is_checked=is_checked) if effects else NOTHING
+    early = find_early(body, lines, obstacles, is_checked=is_checked) if obstacles else NOTHING
     steps = _steps_at_once(loop, early, len(values), has_checks=any(map(is_check, ops_in(body))))
     if steps > 1 or any(isinstance(op, IndexOp) and lines.of[op.result].slope for op in lines.ops):
         _add_fast_loop(loop, body, lines, early if steps > 1 else NOTHING, steps)

@@ -7,10 +7,11 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...core.types.value_types import Space
 from ...dialects.attributes import array_type
 from ...dialects.call_graph import ops_in
-from ...dialects.cleanup import is_speculable
+from ...dialects.effects import is_speculable
 from ...dialects.ops.arrays import AccessOp, IndexOp, LoadOp
 from ..analysis.affine import Lines
-from ..analysis.effects import Effects, whole_of, writes_global_memory
+from ..analysis.aliasing import whole_of
+from ..analysis.load_motion import LoadObstacles, blocks_overlapping_loads
 
 _MOST_PAIRS = 8
 
@@ -26,14 +27,15 @@ class Early(NamedTuple):
 NOTHING = Early([], set(), [])
 
 
-def find_early(body: Block, lines: Lines, effects: Effects, *, is_checked: bool) -> Early:
+def find_early(body: Block, lines: Lines, obstacles: LoadObstacles, *, is_checked: bool) -> Early:
     """The lines' own checks do not count, since a guard takes them out."""
     ops, guarded = ops_in(body), set(lines.ops)
-    raising = [op for op in ops if effects.may_raise(op) and op not in guarded]
+    raising = [op for op in ops if obstacles.may_raise(op) and op not in guarded]
     # Without checks, it may be an exception in one step that keeps the next within its array.
-    if any(map(effects.is_opaque, ops)) or (raising and not is_checked):
+    if any(map(obstacles.blocks_all_loads, ops)) or (raising and not is_checked):
         return NOTHING
-    inside, writers = set(ops), [op for op in ops if writes_global_memory(op)]
+    inside = set(ops)
+    writers = [op for op in ops if isinstance(op, AccessOp) and blocks_overlapping_loads(op)]
     order = {op: at for at, op in enumerate(ops)}
     # One check may go early too, if nothing could tell: it still fails for the first bad step.
     movable = raising[0] if len(raising) == 1 and not writers else None
@@ -65,7 +67,7 @@ def find_early(body: Block, lines: Lines, effects: Effects, *, is_checked: bool)
 
 def _pairs_for(
     load: LoadOp,
-    writers: list[Operation],
+    writers: list[AccessOp],
     lines: Lines,
     order: dict[Operation, int],
     inside: set[Operation],
@@ -73,7 +75,6 @@ def _pairs_for(
     """None if the loop might write what it loads, whatever is apart."""
     pairs: list[tuple[SSAValue, SSAValue]] = []
     for writer in writers:
-        assert isinstance(writer, AccessOp)
         if order[load] < order[writer] and _own_element(load, writer, lines):
             continue
         read, written = whole_of(load.array, inside), whole_of(writer.array, inside)

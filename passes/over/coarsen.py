@@ -13,10 +13,10 @@ from ...dialects import module as header
 from ...dialects.builder import Builder
 from ...dialects.call_graph import CallGraph, ops_in
 from ...dialects.cleanup import remove_unused
-from ...dialects.ops.arrays import AllocOp
-from ...dialects.ops.control import ForOp, LoopOp
+from ...dialects.effects import possible_effects
 from ...dialects.ops.functions import FuncOp, ReturnOp
 from ...dialects.ops.over import OverIndexOp
+from ...dialects.traits import Allocates, Loops
 from ..analysis.affine import Lines
 from .thread import Thread
 
@@ -40,9 +40,10 @@ class Coarsen(ModulePass):
             return
         graph, vector_bytes = CallGraph(op), header.target_of(op).vector_bytes
         entry, ops = graph.entry, graph.all_ops()
-        allocates = any(isinstance(each, AllocOp) for each in ops)  # each copy would have its own
-        copies = 0 if allocates else _MOST_COPIED_OPS // len(ops)
-        loops = graph.cycles() or any(isinstance(each, ForOp | LoopOp) for each in ops)
+        effects = {effect for cls in set(map(type, ops)) for effect in possible_effects(cls)}
+        # Each copy of a body that allocates would take memory of its own.
+        copies = 0 if Allocates in effects else _MOST_COPIED_OPS // len(ops)
+        loops = graph.cycles() or Loops in effects
         body = _take_body(entry, rank)
         axes, is_tiled = _order_of_axes(body)
         thread = Thread(Builder(entry.body.block, entry.location), body, axes, rank)

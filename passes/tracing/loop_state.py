@@ -13,25 +13,20 @@ from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
 from ...dialects.builder import constant_value
 from ...dialects.call_graph import CallGraph, ops_in
-from ...dialects.cleanup import is_pure
-from ...dialects.ops.arrays import AllocOp, IndexOp, LoadOp
-from ...dialects.ops.atomics import AtomicLoadOp, AtomicOp, FenceOp
-from ...dialects.ops.control import BlockOp, ContinueOp, ExitOp, ForOp, IfOp, LoopOp, UnreachableOp
+from ...dialects.effects import effects_of, is_pure
+from ...dialects.ops.atomics import AtomicOp
+from ...dialects.ops.control import BlockOp, ContinueOp, ExitOp, ForOp, IfOp, LoopOp
 from ...dialects.ops.functions import CallOp, FuncOp, ReturnOp
 from ...dialects.ops.messages import CheckOp, RaiseOp
-from ...dialects.ops.threads import SpinOp, StackRoomOp
-from ...dialects.ops.vectors import LoadVectorOp
-from ..analysis.waiting import repeats
+from ...dialects.traits import Allocates, Calls, Loops, NeverRuns, ReadsState
+from ..analysis.waiting import WAITING_EFFECTS, repeats
 
-_WITHOUT_EFFECT = (
-    *(LoadOp, LoadVectorOp, AtomicLoadOp, FenceOp, IndexOp, AllocOp, CheckOp, RaiseOp, CallOp),
-    *(IfOp, ForOp, LoopOp, BlockOp, ExitOp, ReturnOp, UnreachableOp, SpinOp, StackRoomOp),
-)
+_INVISIBLE = WAITING_EFFECTS | {Allocates, ReadsState, Loops, NeverRuns, Calls}
 
 
 def has_effect(op: Operation) -> bool:
     """Whether another thread, or the host, could tell that it ran. A call is judged by its body."""
-    return not (isinstance(op, _WITHOUT_EFFECT) or is_pure(type(op)))
+    return not effects_of(op) <= _INVISIBLE
 
 
 def carried(loop: ForOp | LoopOp) -> list[SSAValue]:
@@ -174,5 +169,7 @@ class Slice:
 
 
 def _inputs(op: Operation) -> list[SSAValue]:
-    """Its operands, less the address of an atomic."""
-    return list(op.operands[1 + len(op.indices) if isinstance(op, AtomicOp) else 0 :])
+    """Returns the values that `op` and the ops inside it use, except the address of an atomic."""
+    nested = (each for region in op.regions for block in region.blocks for each in ops_in(block))
+    own = op.operands[1 + len(op.indices) if isinstance(op, AtomicOp) else 0 :]
+    return [*own, *(operand for each in nested for operand in each.operands)]

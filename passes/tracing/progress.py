@@ -12,7 +12,7 @@ from ...core.abi.tracing import Kind
 from ...core.types.value_types import INT64, ArrayType, Space
 from ...dialects.builder import Builder, constant_value
 from ...dialects.call_graph import CallGraph, ops_in
-from ...dialects.cleanup import is_pure
+from ...dialects.effects import is_pure
 from ...dialects.ops.arrays import AccessOp, AllocOp
 from ...dialects.ops.atomics import AtomicRmwOp
 from ...dialects.ops.control import BreakOp, ContinueOp, ExitOp, ForOp, LoopOp

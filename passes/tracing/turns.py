@@ -15,12 +15,13 @@ from ...core.abi.tracing import Kind
 from ...core.errors import CompileError
 from ...dialects.builder import Builder
 from ...dialects.call_graph import CallGraph, ops_in
-from ...dialects.ops.arrays import LoadOp
+from ...dialects.effects import effects_of
 from ...dialects.ops.atomics import AtomicOp
 from ...dialects.ops.control import ForOp, LoopOp
-from ...dialects.ops.functions import CallOp, FuncOp
+from ...dialects.ops.functions import FuncOp
 from ...dialects.ops.messages import RaiseOp
-from ...dialects.ops.threads import Cooperates, SpinOp
+from ...dialects.ops.threads import SpinOp
+from ...dialects.traits import Calls, Cooperates, Loops, Reads
 from ..analysis.waiting import leaves, repeats, waiting_loops
 from ..inline import Inline
 from .emitting import is_turn, note, take_turns
@@ -101,7 +102,7 @@ def _leading_atomic(loop: ForOp | LoopOp) -> Operation | None:
     for op in ops_in(loop.body.block):
         if isinstance(op, AtomicOp):
             return op
-        if isinstance(op, ForOp | LoopOp | CallOp) or op.has_trait(Cooperates):
+        if not effects_of(op).isdisjoint((Loops, Calls, Cooperates)):
             break
     return None
 
@@ -112,4 +113,4 @@ def _may_hog(loop: ForOp | LoopOp) -> bool:
         return not loop.retry
     body = ops_in(loop.body.block)
     ends_early = any(not isinstance(op, RaiseOp) and leaves(op, loop) for op in body)
-    return ends_early and any(isinstance(op, LoadOp) for op in body)
+    return ends_early and any(effects_of(op) == frozenset({Reads}) for op in body)
