@@ -1,6 +1,15 @@
-"""PTX to a cubin, by nvJitLink.
+"""Assembles PTX into a cubin with nvJitLink, which is loaded by its path and called through ctypes.
 
-It is called through ctypes, because `cuda.bindings` takes whichever copy the process loaded first.
+`cuda.core.Linker` has the same options and logs, and it too needs no driver. It is not used, for
+three reasons that were measured with cuda-core 1.3.1:
+
+- It runs whichever nvJitLink the process loaded first, as `cuda.bindings` does. Once a library such
+  as PyTorch for CUDA 12 has loaded 12.9, it runs that copy even if 13 is loaded too. The cubin
+  would depend on the order of imports, and the cache key would name a tool that did not run.
+- It cannot be imported with cuda-bindings 12.9.4 or 13.3, since it needs 12.9.8 or 13.5. PyTorch
+  pins the bindings, so fencepost has to work with the older ones.
+- Importing it takes 0.15 s, plus about 1 s for `ml_dtypes` 0.7, which it imports and fencepost
+  loads only for bfloat16. Loading the library by its path takes 0.02 s.
 """
 
 import ctypes
