@@ -5,7 +5,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ...core.errors import CompileError, refusal
+from ...core.errors import CompileError
 from ...core.targets.ptx_versions import OLDEST_RELEASE, version_of, with_version
 from ...core.targets.resources import resources_in
 from ...core.targets.target import Target
@@ -18,10 +18,11 @@ from ..llvm.optimise import load, optimise
 from .assembler import NoAssemblerError, assembler
 from .export_policy import EXPORT_POLICY
 from .libdevice import LIBDEVICE
+from .processors import processor_for
 from .ptxas_faults import avoid_ptxas_faults, spare_a_predicate
 from .signed_zeros import keep_signed_zeros
+from .text import with_target
 
-_VERSIONS = (*range(40, 44), 50, *range(60, 66), *range(70, 79), *range(80, 89), 90)
 _FEW_REGISTERS, _FEW_SPILLED_BYTES = 32, 16
 _OUT_OF_PREDICATES = "Register allocation failed with register count of '7'"
 _LATER_VERSION = re.compile(r"requires PTX ISA \.version (\d+)\.(\d)")
@@ -37,16 +38,14 @@ def _machine(processor: Processor) -> Any:
 def generate(
     module: ModuleOp, target: Target, facts: Facts, readable: bool, cache: LibraryCache
 ) -> Machine:
-    if facts.isa_version not in _VERSIONS or facts.isa_version < target.isa_version:
-        message = f"PTX {facts.isa_version / 10} is not a version for {target.name}"
-        raise refusal("E0507", message, "edit a stage before `lower-to-llvm` instead")
-    processor = Processor(target.name, f"+ptx{facts.isa_version}")
+    processor = processor_for(target, facts.isa_version)
     machine = _machine(processor)
     with load(module, machine, EXPORT_POLICY, lines=True) as loaded:
         link(module, loaded.module, loaded.context, Linkage(processor, [LIBDEVICE]), cache)
         optimise(loaded, machine, vectorise=False)
         llvm_ir = str(loaded.module) if readable else ""
         ptx = keep_signed_zeros(machine.emit_assembly(loaded.module), binding.llvm_version_info[0])
+    ptx = with_target(with_version(ptx, facts.isa_version), target.name)
     try:
         ptx, cubin, log = _assemble_until_accepted(ptx, target)
         reason = ""

@@ -7,6 +7,12 @@ _BEGIN, _END = "// begin inline asm", "// end inline asm"
 """The comments that LLVM puts around all inline assembly: ours, a user's and a library's."""
 _ASSEMBLY = re.compile(rf"(\t{_BEGIN}\n.*?\t{_END}\n)", re.DOTALL)
 _FUNCTION_END = re.compile(rf"{_ASSEMBLY.pattern}|^}}\n", re.DOTALL | re.MULTILINE)
+_TARGET = re.compile(r"^\.target \w+", re.MULTILINE)
+
+
+def with_target(ptx: str, name: str) -> str:
+    """Returns the PTX with `name` in its header's `.target` directive."""
+    return _TARGET.sub(f".target {name}", ptx, count=1)
 
 
 def without_markers(assembly: str) -> str:

@@ -1,10 +1,12 @@
 """What the PTX and the other outputs of `compile` hold."""
 
+import dataclasses
+import math
 import re
 
 import numpy as np
 import pytest
-from support import assemble, example, instructions, load
+from support import assemble, assemblers, example, instructions, load, refused
 
 import fencepost as fp
 from fencepost.core.targets.target import TARGETS
@@ -118,6 +120,36 @@ def test_the_histogram_compiles_for_every_gpu(target):
     ptx = histogram.compile(signature="uint8[::1], int32[::1]", target=target).asm
     assert f".target {target}\n" in ptx
     assert len(set(instructions(ptx, r"atom.*\.add\.u32"))) == 2  # shared, and global
+
+
+@pytest.mark.compiles_once
+@pytest.mark.parametrize(
+    ("capability", "ptx", "older"), [(107, 94, "sm_103"), (990, 99, "sm_121"), (91, 78, "sm_90")]
+)
+def test_a_gpu_that_llvm_does_not_know_needs_only_its_row(
+    capability, ptx, older, monkeypatch, capfd
+):
+    @fp.kernel
+    def kernel(a):
+        a[0] = math.sin(a[1]) + fp.warp.match_any(a[2])
+
+    name = f"sm_{capability}"
+    row = dataclasses.replace(TARGETS[older], name=name, capability=capability, isa_version=ptx)
+    monkeypatch.setitem(TARGETS, name, row)
+    compiled = kernel.compile(F32, target=name)
+    assert f".version {ptx / 10}\n.target {name}\n" in compiled.asm
+    assert instructions(compiled.asm) == instructions(kernel.compile(F32, target=older).asm)
+    assert capfd.readouterr().err == ""
+    if name in assemblers():
+        assemble(compiled.asm)
+
+
+@pytest.mark.compiles_once
+@pytest.mark.parametrize("edited", [70, 79, 99])
+def test_lowered_ir_with_an_old_or_unknown_ptx_version_is_refused(edited):
+    ir = fp.kernel(lambda: None).compile(target="sm_90").stage("lower-to-llvm").ir
+    loaded = fp.load_ir(ir.replace("isa_version = 78", f"isa_version = {edited}"))
+    assert refused(loaded, code="E0507").message == f"PTX {edited / 10} is not a version for sm_90"
 
 
 def test_the_ptx_version_is_the_lowest_that_the_code_needs():
