@@ -1,1 +1,1 @@
-"""What kernels call: typed, documented names that the front end gives a meaning."""
+"""The names that kernels call, with their types and docstrings. The front end implements them."""

@@ -1,7 +1,7 @@
-"""Atomic accesses to an element of a global or shared array.
+"""Atomic operations on an element of a global or shared array.
 
-`i` is an int or a tuple of ints. `order` and `scope` mean what they do for `cuda::atomic_ref`,
-and must be known at compile time.
+Each takes the array `a` and an index `i`, which is an int or a tuple of ints. `order` and `scope`
+mean what they do for `cuda::atomic_ref`, and must be known at compile time.
 """
 
 from collections.abc import Callable
@@ -36,19 +36,19 @@ Scope: TypeAlias = Literal["block", "cluster", "device", "system"]
 
 
 class CompareExchangeResult(NamedTuple):
-    """What the element held, and whether it was replaced."""
+    """The element's previous value, and whether `compare_exchange` replaced it."""
 
     old: Any
     succeeded: bool
 
 
 def load(a: Any, i: Index, *, order: Order = "seq_cst", scope: Scope = "device") -> Any:
-    """Reads `a[i]`. The order is relaxed, acquire or seq_cst."""
+    """Returns `a[i]`. `order` must be relaxed, acquire or seq_cst."""
     raise device_only("atomic.load")
 
 
 def store(a: Any, i: Index, v: Any, *, order: Order = "seq_cst", scope: Scope = "device") -> None:
-    """Writes `a[i] = v`. The order is relaxed, release or seq_cst."""
+    """Writes `a[i] = v`. `order` must be relaxed, release or seq_cst."""
     raise device_only("atomic.store")
 
 
@@ -83,22 +83,22 @@ def nand(a: Any, i: Index, v: Any, *, order: Order = "seq_cst", scope: Scope = "
 
 
 def min(a: Any, i: Index, v: Any, *, order: Order = "seq_cst", scope: Scope = "device") -> Any:
-    """Does `a[i] = np.minimum(a[i], v)`, which spreads NaN, and returns the old value."""
+    """Does `a[i] = np.minimum(a[i], v)`, which propagates NaN, and returns the old value."""
     raise device_only("atomic.min")
 
 
 def max(a: Any, i: Index, v: Any, *, order: Order = "seq_cst", scope: Scope = "device") -> Any:
-    """Does `a[i] = np.maximum(a[i], v)`, which spreads NaN, and returns the old value."""
+    """Does `a[i] = np.maximum(a[i], v)`, which propagates NaN, and returns the old value."""
     raise device_only("atomic.max")
 
 
 def fmin(a: Any, i: Index, v: Any, *, order: Order = "seq_cst", scope: Scope = "device") -> Any:
-    """Does `a[i] = np.fmin(a[i], v)`, which drops NaN, and returns the old value."""
+    """Does `a[i] = np.fmin(a[i], v)`, which ignores NaN, and returns the old value."""
     raise device_only("atomic.fmin")
 
 
 def fmax(a: Any, i: Index, v: Any, *, order: Order = "seq_cst", scope: Scope = "device") -> Any:
-    """Does `a[i] = np.fmax(a[i], v)`, which drops NaN, and returns the old value."""
+    """Does `a[i] = np.fmax(a[i], v)`, which ignores NaN, and returns the old value."""
     raise device_only("atomic.fmax")
 
 
@@ -127,9 +127,10 @@ def compare_exchange(
     failure_order: Order | None = None,
     scope: Scope = "device",
 ) -> CompareExchangeResult:
-    """Does `a[i] = desired` if `a[i]` has the bits of `expected`. It never fails spuriously.
+    """Does `a[i] = desired` if `a[i]` has the same bits as `expected`.
 
-    `failure_order` applies when nothing is written; by default it is the reading half of `order`.
+    Returns `(old, succeeded)`, and never fails spuriously. `failure_order` applies when nothing is
+    written. By default it is `order` without its release part.
     """
     raise device_only("atomic.compare_exchange")
 
@@ -137,7 +138,7 @@ def compare_exchange(
 def update(
     a: Any, i: Index, f: Callable[[Any], Any], *, order: Order = "seq_cst", scope: Scope = "device"
 ) -> Any:
-    """Does `a[i] = f(a[i])` as one step, and returns the old value. `f` may run many times."""
+    """Does `a[i] = f(a[i])` atomically, and returns the old value. `f` may run many times."""
     raise device_only("atomic.update")
 
 

@@ -1,6 +1,7 @@
-"""What the threads of a block do together.
+"""Collective operations over the threads of a block.
 
-Every live thread takes part, and gets the result. One that has returned adds nothing.
+A thread is live until it returns. Every live thread has to reach the call, and gets the result. A
+thread that has returned contributes nothing.
 """
 
 from collections.abc import Callable
@@ -20,30 +21,34 @@ def sync() -> None:
 
 
 def any(p: Any) -> bool:
-    """Waits as `sync` does, and says whether `p` is true in any thread."""
+    """Waits as `sync` does, and returns whether `p` is true in any thread."""
     raise device_only("block.any")
 
 
 def all(p: Any) -> bool:
-    """Waits as `sync` does, and says whether `p` is true in every live thread."""
+    """Waits as `sync` does, and returns whether `p` is true in every live thread."""
     raise device_only("block.all")
 
 
 def count(p: Any) -> int:
-    """Waits as `sync` does, and counts the threads in which `p` is true."""
+    """Waits as `sync` does, and returns the number of threads in which `p` is true."""
     raise device_only("block.count")
 
 
 def reduce(op: Callable[[Any, Any], Any], v: Any) -> Any:
-    """Combines every thread's `v` in thread order. `op` is associative, and `v` may be a struct."""
+    """Returns every thread's `v` combined by `op`, in thread order.
+
+    `op` must be associative, and `v` may be a struct.
+    """
     raise device_only("block.reduce")
 
 
 def scan(
     op: Callable[[Any, Any], Any], v: Any, *, init: Any = None, exclusive: bool = False
 ) -> Any:
-    """Combines `init` and the `v` of each thread up to this one; if `exclusive`, without this one.
+    """Returns `init` and each thread's `v`, up to this thread's, combined by `op` in thread order.
 
-    An exclusive scan needs `init`, unless `op` adds or multiplies.
+    An `exclusive` scan leaves out this thread's own `v`. It needs `init`, unless `op` adds or
+    multiplies numbers.
     """
     raise device_only("block.scan")

@@ -1,4 +1,4 @@
-"""Values and loops that the compiler works out."""
+"""Compile-time parameters and unrolled loops."""
 
 from typing import Annotated, TypeAlias, TypeVar
 
@@ -7,7 +7,7 @@ T = TypeVar("T")
 KNOWN_AT_COMPILE_TIME = "fencepost.Const"
 
 Const: TypeAlias = Annotated[T, KNOWN_AT_COMPILE_TIME]
-"""`n: fp.Const[int]` makes a parameter a compile-time value: each value is its own kernel."""
+"""`n: fp.Const[int]` makes a parameter a compile-time value. Each value is compiled separately."""
 
 
 def static_range(start: int, stop: int | None = None, step: int = 1, /) -> range:

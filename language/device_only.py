@@ -4,7 +4,7 @@ from ..core.errors import Error
 
 
 def device_only(name: str, launch: str = "k[grid, block]") -> Error:
-    """What `fp.<name>` raises outside a kernel."""
+    """Returns the error that `fp.<name>` raises outside a kernel."""
     return Error(
         f"`fp.{name}` has a meaning only inside a kernel: mark the function with `@fp.kernel` "
         f"and launch it with `{launch}(...)`"

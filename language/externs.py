@@ -1,4 +1,4 @@
-"""Functions that come as LLVM bitcode."""
+"""Declares external C functions that are compiled to LLVM bitcode."""
 
 import os
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from .device_only import device_only
 
 @dataclass(frozen=True)
 class Extern:
-    """What `fp.extern` gives. A kernel calls it as it would a function."""
+    """A function that `fp.extern` declared. A kernel calls it like any other function."""
 
     declaration: str
     files: tuple[str, ...]
@@ -21,10 +21,11 @@ class Extern:
 
 
 def extern(declaration: str, *files: str | os.PathLike[str]) -> Extern:
-    """Declares a C function that is in LLVM bitcode, with one file for each kind of target.
+    """Declares a C function that is defined in LLVM bitcode, in one file for each architecture.
 
-    The declaration has the types of a signature: `"float32 noise(float32, const uint8[::1])"`. The
-    result may be `void`. An array is passed as a pointer to its first element.
+    The declaration uses the types of a kernel signature, as in `"float32 noise(float32, const
+    uint8[::1])"`. The result type may be `void`. An array is passed as a pointer to its first
+    element.
     """
     parse_declaration(declaration)
     if not files:

@@ -1,4 +1,4 @@
-"""Arrays that a kernel makes for itself, and wide and asynchronous accesses."""
+"""Shared and local arrays, vector accesses, and asynchronous copies."""
 
 from typing import Any
 
@@ -9,60 +9,66 @@ from .device_only import device_only
 
 
 def shared(shape: int | tuple[int, ...], dtype: Any) -> NDArray[Any]:
-    """An uninitialised array that the threads of a block share.
+    """Returns an uninitialised array that the threads of a block share.
 
-    The shape must be known at compile time. A call in a loop reuses the memory of the call before,
-    unless that array is still in use.
+    The shape must be known at compile time. A call in a loop reuses the memory of the previous
+    iteration's array, unless that array is still in use.
     """
     raise device_only("shared")
 
 
 def local(shape: int | tuple[int, ...], dtype: Any) -> NDArray[Any]:
-    """An uninitialised array that belongs to one thread.
+    """Returns an uninitialised array that is private to this thread.
 
-    The shape must be known at compile time. A call in a loop reuses the memory of the call before,
-    unless that array is still in use.
+    The shape must be known at compile time. A call in a loop reuses the memory of the previous
+    iteration's array, unless that array is still in use.
     """
     raise device_only("local")
 
 
 def dynamic_shared(dtype: Any) -> NDArray[Any]:
-    """The `shared_bytes` of `k[grid, block, stream, shared_bytes]`, as an uninitialised array.
+    """Returns the block's dynamic shared memory, as an uninitialised array.
 
-    Every call gives the same memory. Slice it, and `view` the parts, to hold several arrays.
+    Its size is the `shared_bytes` of `k[grid, block, stream, shared_bytes]`, and every call returns
+    the same memory. To hold several arrays, slice it and `view` the parts.
     """
     raise device_only("dynamic_shared")
 
 
 def load_vector(a: Any, i: Index, count: int) -> tuple[Any, ...]:
-    """`count` neighbours along the last axis from `a[i]` on, read as one access.
+    """Returns `count` consecutive elements along the last axis, from `a[i]` on, in one access.
 
-    They take 4, 8 or 16 bytes, and the address of the first has to be a multiple of that.
+    Together they must take 4, 8 or 16 bytes, and the address of `a[i]` must be a multiple of that
+    size.
     """
     raise device_only("load_vector")
 
 
 def store_vector(a: Any, i: Index, values: tuple[Any, ...]) -> None:
-    """Writes neighbours along the last axis from `a[i]` on as one access; see `load_vector`."""
+    """Writes `values` to consecutive elements along the last axis, from `a[i]` on, in one access.
+
+    The size and the alignment must be as for `load_vector`.
+    """
     raise device_only("store_vector")
 
 
 def copy_async(target: Any, i: Index, source: Any, j: Index, count: int = 1) -> None:
-    """Starts to copy `count` neighbours from global `source[j]` on to shared `target[i]` on.
+    """Starts to copy `count` consecutive elements from global `source[j]` to shared `target[i]`.
 
-    Sizes and addresses are as for `load_vector`. A target other than sm_80 or later copies at once.
+    The size and the alignment must be as for `load_vector`. The copy is asynchronous on sm_80 and
+    later, and finishes at once everywhere else.
     """
     raise device_only("copy_async")
 
 
 def commit_copies() -> None:
-    """Makes a group of the copies that this thread has started since its last group."""
+    """Groups the copies that this thread has started since its last call, for `wait_copies`."""
     raise device_only("commit_copies")
 
 
 def wait_copies(pending: int = 0) -> None:
-    """Waits for this thread's copies: all of them, or all but its newest `pending` groups.
+    """Waits for all of this thread's copies, apart from those in its newest `pending` groups.
 
-    Other threads see them only after a barrier.
+    Other threads see the copied data only after a barrier.
     """
     raise device_only("wait_copies")

@@ -1,8 +1,8 @@
 """Counter-based random numbers: Philox 4x32-10, as published by Salmon and others in 2011.
 
-A number depends on `seed`, `counter` and `stream` alone, each an int modulo 2**64, so there is no
-state to keep. Give each thread its own `counter`, and each of its draws another `stream`. These are
-plain Python, and also work outside a kernel.
+A result depends only on `seed`, `counter` and `stream`, which are ints taken modulo 2**64, so there
+is no state to keep. Give each thread its own `counter`, and each of its draws a different `stream`.
+These functions are plain Python, and also work outside a kernel.
 """
 
 import math
@@ -22,6 +22,7 @@ def _is_integer(x: Any) -> bool:
 
 
 def _halves(x: Any) -> tuple[Any, Any]:
+    """Returns the low and the high 32 bits of an integer, each as a uint64."""
     if not _is_integer(x):
         raise TypeError("a seed, a counter and a stream are integers")
     if isinstance(x, int):
@@ -30,7 +31,7 @@ def _halves(x: Any) -> tuple[Any, Any]:
 
 
 def bits(seed: Any, counter: Any, stream: Any = 0) -> tuple[Any, Any, Any, Any]:
-    """Four independent uint32."""
+    """Returns four independent random uint32 values."""
     (key0, key1), (a, b), (c, d) = _halves(seed), _halves(counter), _halves(stream)
     for _ in static_range(10):
         first, second = a * 0xD2511F53, c * 0xCD9E8D57
@@ -40,7 +41,7 @@ def bits(seed: Any, counter: Any, stream: Any = 0) -> tuple[Any, Any, Any, Any]:
 
 
 def _fraction(high: Any, low: Any, dtype: Any) -> Any:
-    """From 0 up to but not including 1, with as many random bits as the type holds exactly."""
+    """Turns two random words into a float in [0, 1), with as many bits as `dtype` holds exactly."""
     kind = np.dtype(dtype).type
     precision = np.finfo(dtype).nmant + 1
     if precision <= 32:
@@ -54,14 +55,17 @@ def _require_float(dtype: Any) -> None:
 
 
 def uniform(seed: Any, counter: Any, stream: Any = 0, dtype: Any = np.float32) -> Any:
-    """A float from 0 up to but not including 1."""
+    """Returns a random float that is uniform in [0, 1)."""
     _require_float(dtype)
     a, b, _, _ = bits(seed, counter, stream)
     return _fraction(a, b, dtype)
 
 
 def normal(seed: Any, counter: Any, stream: Any = 0, dtype: Any = np.float32) -> Any:
-    """A float with mean 0 and deviation 1. Its last bits depend on the device's `log` and `cos`."""
+    """Returns a normally distributed float with mean 0 and standard deviation 1.
+
+    Its last bits depend on the device's `log` and `cos`.
+    """
     _require_float(dtype)
     a, b, c, d = bits(seed, counter, stream)
     wide = np.float64 if np.dtype(dtype).itemsize == 8 else np.float32
@@ -70,7 +74,7 @@ def normal(seed: Any, counter: Any, stream: Any = 0, dtype: Any = np.float32) ->
 
 
 def integer(seed: Any, counter: Any, stream: Any = 0, *, below: Any) -> int:
-    """An int from 0 to `below - 1`. Each is as likely, to within `below / 2**64`."""
+    """Returns a random int from 0 to `below - 1`, uniform to within `below / 2**64`."""
     if not _is_integer(below) or not 0 <= int(below) - 1 < 2**63 - 1:
         raise ValueError("`below` must be an int from 1 to 2**63 - 1")
     a, b, _, _ = bits(seed, counter, stream)

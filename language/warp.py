@@ -1,8 +1,8 @@
-"""What the lanes of a warp do together.
+"""Collective operations over the lanes of a warp.
 
-Every live lane has to reach the call, or else every lane in `mask`, a Python int with a bit for
-each. A lane that has returned, or that a short last warp lacks, takes no part. Values may be
-numbers, tuples and structs.
+Every lane that has not returned has to reach the call. With `mask`, a Python int with one bit for
+each lane, only the lanes in it have to. A lane that has returned, or that is missing from a block's
+partial last warp, takes no part. Values may be numbers, tuples and structs.
 """
 
 from collections.abc import Callable
@@ -31,13 +31,13 @@ __all__ = [
 ]
 
 Tile: TypeAlias = tuple[Any, ...]
-"""A lane's four numbers."""
+"""The four elements of a 16 by 8 matrix that one lane holds; see `mma`."""
 
 size: int = WARP_SIZE
-"""The lanes in a warp, known at compile time. In a kernel for some of AMD's GPUs it is 64."""
+"""The number of lanes in a warp, known at compile time. It is 64 in kernels for some AMD GPUs."""
 
 lane: int
-"""This thread's position in its warp. Threads fill warps in order, with `x` fastest."""
+"""This thread's position in its warp. Threads fill warps in order, with `x` varying fastest."""
 
 if not TYPE_CHECKING:
 
@@ -48,57 +48,60 @@ if not TYPE_CHECKING:
 
 
 def active() -> int:
-    """The mask of some lanes that are at this call together, this one among them."""
+    """Returns a mask of lanes that are at this call together.
+
+    It includes this lane, but it need not include every lane that reaches the call.
+    """
     raise device_only("warp.active")
 
 
 def sync(mask: int | None = None) -> None:
-    """Waits for the lanes, and makes their earlier writes visible."""
+    """Waits for the lanes that take part, and makes their earlier writes visible."""
     raise device_only("warp.sync")
 
 
 def ballot(p: Any, *, mask: int | None = None) -> int:
-    """The mask of the lanes in which `p` is true."""
+    """Returns the mask of the lanes in which `p` is true."""
     raise device_only("warp.ballot")
 
 
 def any(p: Any, *, mask: int | None = None) -> bool:
-    """Whether `p` is true in any lane."""
+    """Returns whether `p` is true in any lane that takes part."""
     raise device_only("warp.any")
 
 
 def all(p: Any, *, mask: int | None = None) -> bool:
-    """Whether `p` is true in every lane that takes part."""
+    """Returns whether `p` is true in every lane that takes part."""
     raise device_only("warp.all")
 
 
 def match_any(v: Any, *, mask: int | None = None) -> int:
-    """The mask of the lanes whose `v` has the same bits as this lane's."""
+    """Returns the mask of the lanes whose `v` has the same bits as this lane's."""
     raise device_only("warp.match_any")
 
 
 def shuffle(v: Any, lane: int, *, mask: int | None = None) -> Any:
-    """The `v` of that lane; or this lane's own, if there is no such lane or it takes no part."""
+    """Returns the `v` of `lane`, or this lane's own if `lane` does not exist or takes no part."""
     raise device_only("warp.shuffle")
 
 
 def shuffle_up(v: Any, delta: int, *, mask: int | None = None) -> Any:
-    """`shuffle(v, lane - delta)`."""
+    """Returns the `v` of the lane `delta` below this one: `shuffle(v, lane - delta)`."""
     raise device_only("warp.shuffle_up")
 
 
 def shuffle_down(v: Any, delta: int, *, mask: int | None = None) -> Any:
-    """`shuffle(v, lane + delta)`."""
+    """Returns the `v` of the lane `delta` above this one: `shuffle(v, lane + delta)`."""
     raise device_only("warp.shuffle_down")
 
 
 def shuffle_xor(v: Any, bits: int, *, mask: int | None = None) -> Any:
-    """`shuffle(v, lane ^ bits)`."""
+    """Returns the `v` of the lane whose number differs in `bits`: `shuffle(v, lane ^ bits)`."""
     raise device_only("warp.shuffle_xor")
 
 
 def reduce(op: Callable[[Any, Any], Any], v: Any, *, mask: int | None = None) -> Any:
-    """Combines every lane's `v` in lane order, for all of them. `op` is associative."""
+    """Returns every lane's `v` combined by `op`, in lane order. `op` must be associative."""
     raise device_only("warp.reduce")
 
 
@@ -110,15 +113,16 @@ def scan(
     exclusive: bool = False,
     mask: int | None = None,
 ) -> Any:
-    """As `fp.block.scan`, over the lanes."""
+    """Like `fp.block.scan`, over the lanes of the warp."""
     raise device_only("warp.scan")
 
 
 def mma(a: Any, b: Any, tile: Tile = (0.0, 0.0, 0.0, 0.0)) -> Tile:
-    """`tile + a @ b`, on tensor cores from sm_80 on. All 32 lanes call it with the same arrays.
+    """Returns `tile + a @ b`, computed on tensor cores from sm_80 on.
 
-    `a` is 16 by 16 and `b` is 16 by 8, both of float16 or of bfloat16. The tile is 16 by 8 float32,
-    of which lane `l` holds rows `l // 4` and `l // 4 + 8`, and columns `2 * (l % 4)` and the next.
+    All 32 lanes must call it with the same arrays. `a` is 16 by 16 and `b` is 16 by 8, both of
+    float16 or both of bfloat16. The tile is a 16 by 8 float32 matrix that is spread over the lanes:
+    lane `l` holds rows `l // 4` and `l // 4 + 8` of columns `2 * (l % 4)` and `2 * (l % 4) + 1`.
     """
     raise device_only("warp.mma")
 

@@ -1,1 +1,1 @@
-"""Parts of the language that are written in the language. Their lines are never shown to users."""
+"""Builtins written in Python and compiled like users' code. Users never see their lines."""

@@ -1,4 +1,4 @@
-"""NumPy's ufuncs on complex numbers. Arguments share one type."""
+"""NumPy's ufuncs on complex numbers. The arguments of each function have the same type."""
 
 from typing import Any
 
@@ -78,7 +78,7 @@ def power(a: Any, b: Any) -> Any:
         return one * (0 if b.real > 0 else complex(np.nan, np.nan))
     if b.imag != 0 or b.real != np.rint(b.real) or abs(b.real) >= 100:
         return exp(b * log(a))
-    # Small whole powers are exact products.
+    # A small integer power is computed by repeated squaring, which avoids `exp` and `log`.
     count = int(abs(b.real))
     while count & 1 == 0:
         a, count = a * a, count >> 1

@@ -1,6 +1,6 @@
-"""Arithmetic modulo a Python int, with Python's exact result and only 64-bit operations.
+"""Modular arithmetic on Python ints, which gives Python's exact result with 64-bit operations.
 
-Like `%` in a kernel, each function gives 0 for a modulus of 0.
+Like `%` in a kernel, each function returns 0 for a modulus of 0.
 """
 
 from typing import Any
@@ -30,7 +30,7 @@ def multiply(a: int, b: int, modulus: int) -> int:
 
 
 def power(base: int, exponent: int, modulus: int) -> int:
-    """0 for a negative exponent, which is what a shift by a negative count gives."""
+    """Returns `base**exponent % modulus`, or 0 for a negative exponent, like a negative shift."""
     result = int(exponent >= 0) % modulus
     while exponent > 0:
         if exponent & 1:
@@ -41,6 +41,7 @@ def power(base: int, exponent: int, modulus: int) -> int:
 
 
 def can_scale(modulus: int, factor: int) -> bool:
+    """Whether `modulus * factor` fits in int64, for a positive `factor`."""
     most = (2**63 - 1) // factor
     return -most <= modulus <= most
 
@@ -50,7 +51,7 @@ def scale(modulus: int, factor: int) -> int:
 
 
 def divide(rest: int, divisor: int, modulus: int) -> int:
-    """`rest` is a remainder by `divisor * modulus`."""
+    """Returns `x // divisor % modulus`, given `rest = x % (divisor * modulus)`."""
     return rest // divisor % modulus
 
 
@@ -59,14 +60,17 @@ def _magnitude(x: int) -> Any:
 
 
 def _wide_product(a: Any, b: Any) -> tuple[Any, Any]:
-    """The high and the low 64 bits."""
+    """Returns the high and the low 64 bits of the 128-bit product of two uint64 values."""
     middle = (a >> _HALF) * (b & _LOW) + ((a & _LOW) * (b & _LOW) >> _HALF)
     carry = (a & _LOW) * (b >> _HALF) + (middle & _LOW) >> _HALF
     return (a >> _HALF) * (b >> _HALF) + (middle >> _HALF) + carry, a * b
 
 
 def _wide_remainder(high: Any, low: Any, divisor: Any) -> Any:
-    """Long division in digits of 32 bits, by a divisor that is scaled to have its top bit set."""
+    """Returns `(high * 2**64 + low) % divisor`.
+
+    It does long division in 32-bit digits, with the divisor scaled so that its top bit is set.
+    """
     shift = np.uint64(as_unsigned(64 - divisor.bit_length()))
     scaled = divisor << shift
     rest = (high % divisor) << shift | low >> 64 - shift
@@ -76,7 +80,7 @@ def _wide_remainder(high: Any, low: Any, divisor: Any) -> Any:
 
 
 def _bring_down(rest: Any, digit: Any, divisor: Any) -> Any:
-    """`(rest * 2**32 + digit) % divisor`, for a `rest` below the divisor."""
+    """Returns `(rest * 2**32 + digit) % divisor`, for a `rest` that is below the divisor."""
     estimate, top = divmod(rest, divisor >> _HALF)
     have, taken = top << _HALF | digit, estimate * (divisor & _LOW)
     if have >= taken:

@@ -1,4 +1,7 @@
-"""Functions of integers and floats, with NumPy's results. Arguments share one type."""
+"""Functions of integers and floats, with the results of NumPy or of Python's `math`.
+
+The operands of each function have the same type.
+"""
 
 from typing import Any
 
@@ -69,12 +72,15 @@ def lcm(a: Any, b: Any) -> Any:
 
 
 def python_gcd(a: int, b: int) -> int:
-    """2**63 wraps, and has the same divisors then."""
+    """Implements `math.gcd`. A result of 2**63 wraps to -2**63, which has the same divisors."""
     return int(gcd(np.int64(a), np.int64(b)))
 
 
 def python_lcm(a: int, b: int) -> int:
-    """-1 if the result does not fit, or if that of an earlier step, `a`, did not."""
+    """Implements one step of `math.lcm`, and returns -1 if the result overflows int64.
+
+    If `a` is the -1 of an earlier step, the result is -1 too, unless `b` is 0.
+    """
     if a == 0 or b == 0:
         return 0
     x, y = np.uint64(np.int64(a)), _magnitude(np.int64(b))
@@ -99,12 +105,14 @@ def logaddexp2(a: Any, b: Any) -> Any:
 
 
 def round_to(x: Any, digits: int) -> Any:
+    """Implements `round(x, digits)`."""
     if digits >= 0:
         return np.rint(x * 10.0**digits) / 10.0**digits
     return np.rint(x / 10.0**-digits) * 10.0**-digits
 
 
 def is_close(a: Any, b: Any, relative: Any, absolute: Any) -> bool:
+    """Implements `math.isclose`."""
     if a == b:
         return True
     gap = abs(a - b)
@@ -112,6 +120,7 @@ def is_close(a: Any, b: Any, relative: Any, absolute: Any) -> bool:
 
 
 def integer_root(n: int) -> int:
+    """Implements `math.isqrt`."""
     if n < 0:
         raise ValueError("isqrt() argument must be nonnegative")
     root = int(np.sqrt(np.float64(n)))
@@ -130,6 +139,7 @@ def factorial(n: int) -> int:
 
 
 def split_exponent(x: Any) -> tuple[Any, int]:
+    """Implements `math.frexp`."""
     if x == 0 or not np.isfinite(x):
         return x, 0
     exponent = int(np.floor(np.log2(abs(np.float64(x))))) + 1
@@ -143,11 +153,13 @@ def split_exponent(x: Any) -> tuple[Any, int]:
 
 
 def split_whole(x: Any) -> tuple[Any, Any]:
+    """Implements `math.modf`."""
     whole = np.trunc(x)
     return np.copysign(0 if np.isinf(x) else x - whole, x), whole
 
 
 def is_whole(x: Any) -> Any:
+    """Implements `float.is_integer`."""
     return np.isfinite(x) and np.trunc(x) == x
 
 

@@ -1,4 +1,4 @@
-"""Ranges, slices and whole arrays."""
+"""Operations on ranges, slices and whole arrays."""
 
 from typing import Any
 
@@ -12,18 +12,18 @@ def _is_empty(start: int, stop: int, step: int) -> bool:
 
 
 def _distance(start: int, end: int, step: int) -> Any:
-    """How far `end` lies from `start` in the direction of the step. It may not fit in int64."""
+    """Returns how far `end` is from `start` in the step's direction. It may overflow int64."""
     low, high = (start, end) if step > 0 else (end, start)
     return as_unsigned(high - low)
 
 
 def _last_position(start: int, stop: int, step: int) -> Any:
-    """Of a range that is not empty."""
+    """Returns the position of the last item of a range that is not empty."""
     return (_distance(start, stop, step) - 1) // as_unsigned(abs(step))
 
 
 def range_length(start: int, stop: int, step: int) -> int:
-    """At most the largest int64."""
+    """Returns the number of items, capped at the largest int64."""
     if _is_empty(start, stop, step):
         return 0
     last = _last_position(start, stop, step)
@@ -31,7 +31,7 @@ def range_length(start: int, stop: int, step: int) -> int:
 
 
 def range_len(start: int, stop: int, step: int) -> int:
-    """`len` of a range."""
+    """Implements `len` of a range, which raises if the length overflows int64."""
     if not _is_empty(start, stop, step) and _last_position(start, stop, step) >= _MOST:
         raise OverflowError("Python int too large to convert to C ssize_t")
     return range_length(start, stop, step)
@@ -52,6 +52,7 @@ def range_item(start: int, stop: int, step: int, index: int) -> int:
 
 
 def in_range(x: Any, start: int, stop: int, step: int) -> bool:
+    """Implements `x in range(start, stop, step)`."""
     if not isinstance(x, int) and not (_LEAST <= x < _MOST + 1 and x == int(x)):
         return False
     n = int(x)
@@ -60,18 +61,19 @@ def in_range(x: Any, start: int, stop: int, step: int) -> bool:
 
 
 def slice_index(x: Any) -> int:
-    """Python takes a bound or a step of any size, since no sequence is that long."""
+    """Clamps a slice's bound or step to int64. No sequence is long enough for that to matter."""
     return _MOST if x > _MOST else _LEAST if x < _LEAST else as_signed(x)
 
 
 def _clipped(index: int, low: int, high: int, extent: int) -> int:
+    """Resolves a negative slice bound against `extent`, and clamps it from `low` to `high`."""
     return max(index + extent, low) if index < 0 else min(index, high)
 
 
 def slice_bounds(
     start: int | None, stop: int | None, step: int | None, extent: int
 ) -> tuple[int, int, int]:
-    """The first position, the length and the step of a slice."""
+    """Returns the first position, the length and the step of a slice of `extent` items."""
     step = 1 if step is None else step
     if step == 0:
         raise ValueError("slice step cannot be zero")
@@ -92,7 +94,7 @@ def fill(array: Any, value: Any) -> None:
 
 
 def extreme(values: Any, better: Any, key: Any) -> Any:
-    """`min` or `max` of a sequence whose length is known only at run time."""
+    """Implements `min` or `max` of a sequence whose length is known only at run time."""
     if len(values) == 0:
         raise ValueError("min() or max() of an empty sequence")
     best = values[0]

@@ -1,4 +1,4 @@
-"""Applies a NumPy ufunc to numbers. Python's operators on numbers come here too."""
+"""Applies a NumPy ufunc to numbers. Python's operators on numbers are implemented this way too."""
 
 from collections.abc import Sequence
 
@@ -29,14 +29,20 @@ _LOGICAL = (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
 
 
 def can_fold(operands: Sequence[Value]) -> bool:
-    """Whether the host can compute with these; ml_dtypes promotes bfloat16 by other rules."""
+    """Whether an operation on these operands can be constant-folded on the host.
+
+    bfloat16 is excluded, since ml_dtypes promotes it by different rules.
+    """
     return all(isinstance(x, Constant) and number_type(x) is not BFLOAT16 for x in operands)
 
 
 def apply_ufunc(
     t: Tracer, ufunc: np.ufunc, operands: Sequence[Value], *, as_operator: bool
 ) -> Value | None:
-    """None if it does not take these types. An operator on Python numbers gives a Python number."""
+    """Emits `ufunc(*operands)` and returns its result, or None if it does not take these types.
+
+    With `as_operator`, operands that are all Python numbers give a Python number.
+    """
     types = [type_of_number(t, operand) for operand in operands]
     python = as_operator and all(type.python for type in types)
     if ufunc in COMPARISONS and all(type.kind in "biu" for type in types):
@@ -79,7 +85,7 @@ def _compare_exactly(
     types: Sequence[ScalarType],
     output: ScalarType,
 ) -> Value:
-    """NumPy compares any two integers by value, whether or not a type holds both."""
+    """Compares two integers by value, as NumPy does, even if no one type can hold both."""
     for side, (operand, other) in enumerate(zip(operands, types[::-1], strict=True)):
         holder = INT64 if other.kind == "b" else other
         if isinstance(operand, Constant) and not fits(operand.value, holder):
@@ -87,7 +93,7 @@ def _compare_exactly(
             outcome = ufunc(sign, 0) if side == 0 else ufunc(0, sign)
             return Constant(bool(outcome) if output.python else outcome)
     ir = t.ir
-    # A constant fits the other side's type by now. A run-time Python int may not.
+    # Here any constant fits the other operand's type, but a run-time Python int may not.
     pairs = zip(operands, types, strict=True)
     a, b = (type if isinstance(x, Constant) else type.strong for x, type in pairs)
     common = promote(a, b)

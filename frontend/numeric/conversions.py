@@ -1,4 +1,4 @@
-"""Converts a number to another type, as `astype` does. A Python int must fit."""
+"""Converts a number to another type, as `astype` does. A Python int that does not fit raises."""
 
 import math
 from typing import Any
@@ -23,7 +23,7 @@ _OVERFLOW_HELP = (
 
 
 def type_of_number(t: Tracer, value: Value, role: str = "this") -> ScalarType:
-    """The type of a value that has to be a number."""
+    """Returns the type of a number, or reports an error that names `value` by its `role`."""
     type = number_type(value)
     if type is None:
         t.fail(
@@ -36,14 +36,14 @@ def type_of_number(t: Tracer, value: Value, role: str = "this") -> ScalarType:
 
 
 def fits(value: object, type: ScalarType) -> bool:
-    """False only for a Python int outside the range of an integer type."""
+    """Whether `value` fits `type`. Only a Python int outside an integer type's range does not."""
     if isinstance(value, int) and type.is_integer:
         return type.bounds[0] <= value <= type.bounds[1]
     return True
 
 
 def convert(t: Tracer, value: Value, to: ScalarType) -> Constant | Scalar:
-    """`value` as a number of type `to`; a constant stays one."""
+    """Returns `value` as a number of type `to`. A compile-time constant stays a constant."""
     source = type_of_number(t, value)
     if source.kind == "c" and to.kind not in "cb":
         t.fail(
@@ -71,7 +71,7 @@ def convert(t: Tracer, value: Value, to: ScalarType) -> Constant | Scalar:
 
 
 def materialise(t: Tracer, value: Value, to: ScalarType | None = None) -> SSAValue:
-    """The SSA value of a number, converted to `to` if that is given."""
+    """Returns the SSA value of a number, converted to `to` if that is given."""
     to = to or type_of_number(t, value)
     number = convert(t, value, to)
     if isinstance(number, Scalar):
@@ -80,7 +80,7 @@ def materialise(t: Tracer, value: Value, to: ScalarType | None = None) -> SSAVal
     if not fits(known, to):
         t.throw(
             OverflowError,
-            f"{_shown(known)} does not fit in 64 signed bits, which a kernel's Python ints have",
+            f"{_int_text(known)} does not fit in 64 signed bits, which a kernel's Python ints have",
             "write a larger constant as `np.uint64(...)` or as a float",
         )
     if to.kind == "c":
@@ -90,16 +90,17 @@ def materialise(t: Tracer, value: Value, to: ScalarType | None = None) -> SSAVal
 
 
 def run_time(t: Tracer, value: Value, to: ScalarType | None = None) -> Scalar:
-    """Like `materialise`, as a value."""
+    """Like `materialise`, but returns a `Scalar`, so that a constant becomes a run-time value."""
     to = to or type_of_number(t, value)
     return Scalar(to, materialise(t, value, to))
 
 
-def _shown(number: int) -> str:
+def _int_text(number: int) -> str:
     return str(number) if number.bit_length() < 256 else f"of {number.bit_length()} bits"
 
 
 def _convert_constant(t: Tracer, value: Any, source: ScalarType, to: ScalarType) -> Any:
+    """Converts a compile-time number on the host, and returns the converted number."""
     if source is to:
         return value
     if to.kind == "b":
@@ -110,7 +111,7 @@ def _convert_constant(t: Tracer, value: Any, source: ScalarType, to: ScalarType)
         exact = to.python and math.isfinite(real)
         value = int(real) if exact else 0 if math.isnan(real) else int(max(low, min(high, real)))
     elif source is INT and not fits(value, to):
-        message = f"Python integer {_shown(value)} out of bounds for {to}"
+        message = f"Python integer {_int_text(value)} out of bounds for {to}"
         t.throw(OverflowError, message, _OVERFLOW_HELP)
     try:
         if to.python:
@@ -126,6 +127,7 @@ def _convert_constant(t: Tracer, value: Any, source: ScalarType, to: ScalarType)
 
 
 def _check_range(t: Tracer, value: SSAValue, to: ScalarType) -> None:
+    """Emits a check that raises `OverflowError` unless a Python int fits the integer type `to`."""
     ir = t.ir
     low, high = to.bounds
     shifted = ir.apply(arith.SubiOp, value, ir.constant(low)) if low else value
@@ -147,7 +149,10 @@ def complex_parts(ir: Builder, value: SSAValue, type: ScalarType) -> tuple[SSAVa
 
 
 def cast(ir: Builder, value: SSAValue, source: ScalarType, to: ScalarType) -> SSAValue:
-    """`astype` with no checks. Float to int saturates, and NaN gives 0."""
+    """Emits the conversion that `astype` does, with no checks.
+
+    A float that is converted to an integer saturates, and NaN gives 0.
+    """
     source, to = source.strong, to.strong
     if source is to:
         return value
@@ -161,7 +166,7 @@ def cast(ir: Builder, value: SSAValue, source: ScalarType, to: ScalarType) -> SS
     if to.kind == "c":
         real = cast(ir, value, source, to.part)
         return make_complex(ir, real, ir.constant(0, real.type), to)
-    # The 16-bit floats go through float32, as in NumPy, apart from rounding a float64.
+    # As in NumPy, 16-bit floats convert through float32, but a float64 is rounded to them directly.
     is_half = source.kind == "f" and source.size == 2
     to_half = to.kind == "f" and to.size == 2 and source is not value_types.FLOAT64
     if FLOAT32 not in (source, to) and (is_half or to_half):

@@ -1,4 +1,7 @@
-"""Which type an operation computes in. NumPy itself is asked, so the answers are NumPy's."""
+"""Type promotion. It asks NumPy which type an operation computes in, so the rules are NumPy's.
+
+As in NumPy, the types of Python numbers are called weak, and NumPy's own types strong.
+"""
 
 import functools
 from collections.abc import Collection
@@ -14,13 +17,13 @@ _PYTHON = {"b": t.BOOL, "i": t.INT, "u": t.INT, "f": t.FLOAT, "c": t.COMPLEX}
 
 
 def python_counterpart(type: ScalarType) -> ScalarType:
-    """The Python number type of the same kind."""
+    """Returns the Python number type of the same kind."""
     return _PYTHON[type.kind]
 
 
 @functools.cache
 def resolve(ufunc: np.ufunc, *types: ScalarType) -> tuple[ScalarType, ...] | None:
-    """The types of a ufunc's inputs, then of its outputs. None if it does not take these."""
+    """Returns a ufunc's input types and then its output types, or None if it refuses `types`."""
     # bfloat16 promotes like float16, except that the two together need float32.
     stand_in = t.FLOAT32 if t.FLOAT16 in types else t.FLOAT16
     if all(type.python for type in types):
@@ -33,25 +36,25 @@ def resolve(ufunc: np.ufunc, *types: ScalarType) -> tuple[ScalarType, ...] | Non
     found = [scalar_of_dtype(dtype) for dtype in dtypes]
     if None in found:
         return None
-    brain = t.BFLOAT16 in types
-    return tuple(t.BFLOAT16 if brain and x is t.FLOAT16 else x for x in found if x)
+    has_bfloat16 = t.BFLOAT16 in types
+    return tuple(t.BFLOAT16 if has_bfloat16 and x is t.FLOAT16 else x for x in found if x)
 
 
 def promote(a: ScalarType, b: ScalarType) -> ScalarType:
-    """The type of `a + b`, except that two bools stay one."""
+    """Returns the type of `a + b`, except that two bools give a bool."""
     types = resolve(np.add, a, b)
     assert types is not None
     return python_counterpart(types[-1]) if a.python and b.python else types[-1]
 
 
 def precision(type: ScalarType) -> int:
-    """The bits of the integers that a float or complex type holds exactly."""
+    """Returns the significand's width in bits. The type holds integers of that width exactly."""
     size = type.part.size if type.kind == "c" else type.size
     return 8 if type is t.BFLOAT16 else {2: 11, 4: 24, 8: 53}[size]
 
 
 def holds(wide: ScalarType, narrow: ScalarType) -> bool:
-    """Whether every value of `narrow` is one of `wide`."""
+    """Whether `wide` can represent every value of `narrow`."""
     if wide is narrow or narrow.kind == "b":
         return True
     if narrow.is_integer and wide.kind in "fc":
@@ -60,7 +63,7 @@ def holds(wide: ScalarType, narrow: ScalarType) -> bool:
 
 
 def common_type(types: Collection[ScalarType]) -> ScalarType | None:
-    """The one type that a variable has where paths with these types meet, if there is one."""
+    """Returns the type of a variable where paths with these types merge, or None if none fits."""
     strong = [type for type in types if not type.python]
     weak = [type for type in types if type.python]
     if not strong:

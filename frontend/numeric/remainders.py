@@ -1,7 +1,8 @@
-"""Makes `%` exact where its left side has a product of Python ints that may pass int64.
+"""Makes `%` exact when its left operand contains a product of Python ints that may overflow int64.
 
-A Python int remembers the formula that it came from. `%` keeps its 64-bit result if the formula's
-operands are small enough, and otherwise evaluates the formula again in modular arithmetic.
+A run-time Python int records the `Formula`, or expression tree, that computed it. `%` keeps its
+64-bit result if the formula's operands are small enough at run time. Otherwise it evaluates the
+formula again in modular arithmetic.
 """
 
 import functools
@@ -30,7 +31,11 @@ _MODULAR: dict[np.ufunc, Callable[[int, int, int], int]] = {
 
 
 def track(t: Tracer, ufunc: np.ufunc, operands: Sequence[Value], result: Scalar) -> Value:
-    """Takes the wrapped `result` of an operator on Python ints, and gives the value to use."""
+    """Returns the value to use for an operator on Python ints, given its wrapped 64-bit `result`.
+
+    For `%` that is the exact remainder. For the other operators it is `result`, with its formula
+    attached if it has one.
+    """
     if ufunc is np.remainder:
         return _remainder(t, *_as_ints(t, operands), wrapped=result)
     if ufunc in _MODULAR:
@@ -44,12 +49,19 @@ def track(t: Tracer, ufunc: np.ufunc, operands: Sequence[Value], result: Scalar)
         factor = Constant(1 << known) if is_small else Formula(np.power, Constant(2), count)  # pyright: ignore[reportOperatorIssue]
         return Scalar(INT, result.ir, _formula(np.multiply, number, factor))
     if ufunc in (np.floor_divide, np.right_shift):
-        return Scalar(INT, result.ir, _quotient(ufunc, *_as_ints(t, operands), result=result))
+        return Scalar(
+            INT, result.ir, _quotient_formula(ufunc, *_as_ints(t, operands), result=result)
+        )
     return result
 
 
-def _quotient(ufunc: np.ufunc, number: Value, by: Value, *, result: Scalar) -> Formula | None:
-    """The formula for a product over a positive constant, as in `n * (n + 1) // 2`."""
+def _quotient_formula(
+    ufunc: np.ufunc, number: Value, by: Value, *, result: Scalar
+) -> Formula | None:
+    """Returns the formula for a product divided by a positive constant, as in `n * (n + 1) // 2`.
+
+    Returns None for any other quotient.
+    """
     known = known_int(by) or 0
     divisor = known if ufunc is np.floor_divide else 1 << known if 0 < known < 63 else 0
     if divisor > 0 and isinstance(number, Scalar) and number.formula and number.formula.has_product:
@@ -64,6 +76,8 @@ def _as_ints(t: Tracer, operands: Sequence[Value]) -> list[Value]:
 
 
 def _formula(ufunc: np.ufunc, left: Value | Formula, right: Value | Formula) -> Formula | None:
+    """Returns the formula for one operator, or None if it would have too many operators."""
+
     def expanded(operand: Value | Formula) -> Value | Formula:
         return (isinstance(operand, Scalar) and operand.formula) or operand
 
@@ -72,42 +86,47 @@ def _formula(ufunc: np.ufunc, left: Value | Formula, right: Value | Formula) -> 
 
 
 def _remainder(t: Tracer, left: Value, modulus: Value, *, wrapped: Scalar) -> Value:
+    """Returns the exact `left % modulus`, which is `wrapped` whenever `left` did not overflow."""
     formula = left.formula if isinstance(left, Scalar) else None
     if not (formula and formula.has_product):
         return wrapped
-    # Wrapping is arithmetic modulo 2**64, so it leaves a remainder by a power of two as it is.
+    # Wrapping is arithmetic modulo 2**64, so it does not change a remainder by a power of two.
     known = known_int(modulus)
     if known is not None and known.bit_count() < 2 and not formula.has_quotient:
         return wrapped
-    tests = list(_tests_of_size(t, formula, 2**63))
+    tests = list(_magnitude_checks(t, formula, 2**63))
     if any(test is None for test in tests):
         return _modular(t, formula, modulus)
     fits = functools.reduce(functools.partial(t.ir.apply, arith.AndIOp), filter(None, tests))
     return branch(t, Scalar(BOOL, fits), lambda: wrapped, lambda: _modular(t, formula, modulus))
 
 
-def _tests_of_size(t: Tracer, term: Value | Formula, bound: int) -> Iterator[SSAValue | None]:
-    """Conditions that together keep `abs(term)` below `bound`. None is one that never holds."""
+def _magnitude_checks(t: Tracer, term: Value | Formula, bound: int) -> Iterator[SSAValue | None]:
+    """Yields conditions that together imply `abs(term) < bound`. None stands for a false one."""
     if isinstance(term, Scalar):
         shifted = t.ir.apply(arith.AddiOp, term.ir, t.ir.constant(bound - 1))
         yield t.ir.compare("ult", shifted, 2 * bound - 1) if bound > 0 else None
     elif not isinstance(term, Formula):
         yield from [None] * (abs(known_int(term) or 0) >= bound)
     elif term.quotient:
-        yield from _tests_of_size(t, term.left, bound)
+        yield from _magnitude_checks(t, term.left, bound)
     elif term.ufunc is np.power:
         exponent = known_int(term.right) if isinstance(term.right, Value) else None
         if not exponent or exponent < 0 or not bound:
             yield None
         else:
-            yield from _tests_of_size(t, term.left, 1 << (bound.bit_length() - 1) // exponent)
+            yield from _magnitude_checks(t, term.left, 1 << (bound.bit_length() - 1) // exponent)
     else:
         for operand, other in ((term.left, term.right), (term.right, term.left)):
-            yield from _tests_of_size(t, operand, _share(term.ufunc, bound, operand, other))
+            yield from _magnitude_checks(
+                t, operand, _operand_bound(term.ufunc, bound, operand, other)
+            )
 
 
-def _share(ufunc: np.ufunc, bound: int, operand: Value | Formula, other: Value | Formula) -> int:
-    """The bound on one operand of a sum or a product."""
+def _operand_bound(
+    ufunc: np.ufunc, bound: int, operand: Value | Formula, other: Value | Formula
+) -> int:
+    """Returns the bound on `operand` that keeps its sum or product with `other` below `bound`."""
     if isinstance(operand, Constant):
         return bound
     if isinstance(other, Constant):
@@ -117,7 +136,7 @@ def _share(ufunc: np.ufunc, bound: int, operand: Value | Formula, other: Value |
 
 
 def _modular(t: Tracer, term: Value | Formula, modulus: Value) -> Value:
-    """A number that is congruent to `term`. For a formula it is the remainder itself."""
+    """Returns a number that is congruent to `term`. For a formula, it is the remainder itself."""
     if not isinstance(term, Formula):
         return Scalar(INT, materialise(t, term))  # so that constants share one specialisation
     if term.quotient:
@@ -127,7 +146,7 @@ def _modular(t: Tracer, term: Value | Formula, modulus: Value) -> Value:
 
 
 def _modular_quotient(t: Tracer, term: Formula, wrapped: Scalar, modulus: Value) -> Value:
-    """`x // d % m` is `x % (d * m) // d % m`. It stays wrapped if `d * m` does not fit in int64."""
+    """Computes `x // d % m` as `x % (d * m) // d % m`, or from `wrapped` if `d * m` overflows."""
     divisor = term.right
     assert isinstance(divisor, Constant)
 

@@ -1,7 +1,7 @@
-"""The IR for each of NumPy's ufuncs, by the kind of number that it computes in.
+"""Emits the IR for each of NumPy's ufuncs, by the kind of number that it computes in.
 
-Operands have been promoted already, and 16-bit floats widened. Nothing here can trap or be
-undefined, whatever the values: a pass may move these ops anywhere.
+The operands are already promoted, and 16-bit floats are widened. No op emitted here can trap or
+have undefined behaviour, whatever the values, so a pass may move these ops anywhere.
 """
 
 import math
@@ -25,7 +25,7 @@ from ..values import Scalar
 from .conversions import materialise
 
 Implementation: TypeAlias = Callable[..., SSAValue]
-"""`(tracer, type, *operands)`."""
+"""Emits one ufunc. It is called as `(tracer, type, *operands)`, and returns the result."""
 
 COMPARISONS: dict[np.ufunc, str] = {
     np.equal: "eq",
@@ -38,7 +38,7 @@ COMPARISONS: dict[np.ufunc, str] = {
 
 
 def c_function(ir: Builder, name: str, *operands: SSAValue) -> SSAValue:
-    """A function of C's `math.h`."""
+    """Emits a call of a function of C's `math.h`, and returns its result."""
     if name in MATH_OPS:
         return ir.apply(MATH_OPS[name], *operands)
     return ir.value(MathOp(name, operands))
@@ -59,21 +59,23 @@ def _op(cls: type[Operation]) -> Implementation:
     return emit
 
 
-def _c(name: str) -> Implementation:
+def _c_call(name: str) -> Implementation:
     def emit(t: Tracer, _: ScalarType, *operands: SSAValue) -> SSAValue:
         return c_function(t.ir, name, *operands)
 
     return emit
 
 
-def _python(function: Any) -> Implementation:
+def _library_call(function: Any) -> Implementation:
+    """Returns an implementation that compiles a Python function from `frontend/library/`."""
+
     def emit(t: Tracer, type: ScalarType, *operands: SSAValue) -> SSAValue:
         return materialise(t, call_library(t, function, *(Scalar(type, x) for x in operands)))
 
     return emit
 
 
-def _same(t: Tracer, type: ScalarType, x: SSAValue) -> SSAValue:
+def _identity(t: Tracer, type: ScalarType, x: SSAValue) -> SSAValue:
     return x
 
 
@@ -99,6 +101,8 @@ def _float_comparison(predicate: str) -> Implementation:
 
 
 def _magnitude_test(predicate: str) -> Implementation:
+    """Returns an implementation that compares `abs(x)` with infinity by `predicate`."""
+
     def emit(t: Tracer, _: ScalarType, x: SSAValue) -> SSAValue:
         return t.ir.compare(predicate, c_function(t.ir, "fabs", x), math.inf)
 
@@ -145,6 +149,11 @@ def _shift(left: bool) -> Implementation:
 
 
 def _divide(quotient: bool, floored: bool = True) -> Implementation:
+    """Returns an implementation of the integer quotient or remainder, floored or else truncated.
+
+    As in NumPy, division by zero gives 0.
+    """
+
     def emit(t: Tracer, type: ScalarType, a: SSAValue, b: SSAValue) -> SSAValue:
         ir = t.ir
         signed = type.kind == "i"
@@ -154,7 +163,7 @@ def _divide(quotient: bool, floored: bool = True) -> Implementation:
             if quotient:
                 return _shift(left=False)(t, type, a, ir.constant(known.bit_length() - 1, a.type))
             return ir.apply(arith.AndIOp, a, ir.constant(known - 1, a.type))
-        # Dividing by 0 traps, and so does the least integer by -1: divide by 1 there instead.
+        # Dividing by 0 traps, as does dividing the least integer by -1. Both divisors become 1.
         special = None
         if known <= 0:
             special = ir.compare("ule", ir.apply(arith.AddiOp, b, one) if signed else b, signed)
@@ -188,7 +197,7 @@ def _integer_power(t: Tracer, type: ScalarType, a: SSAValue, b: SSAValue) -> SSA
         if type.kind == "i":
             message = "Integers to negative integer powers are not allowed."
             t.check(t.ir.compare("sge", b, 0), ValueError, message, help="make the base a float")
-        return _python(reals.integer_power)(t, type, a, b)
+        return _library_call(reals.integer_power)(t, type, a, b)
     result = a if exponent else t.ir.constant(1, a.type)
     for bit in bin(exponent)[3:]:
         result = t.ir.apply(arith.MuliOp, result, result)
@@ -198,7 +207,7 @@ def _integer_power(t: Tracer, type: ScalarType, a: SSAValue, b: SSAValue) -> SSA
 
 def _float_power(t: Tracer, _: ScalarType, a: SSAValue, b: SSAValue) -> SSAValue:
     known = b.owner.value if isinstance(b.owner, arith.ConstantOp) else None
-    # Only where the short form is exact.
+    # `pow` is replaced only for the exponents where the simpler operation is exact.
     match known.value.data if isinstance(known, FloatAttr) else None:
         case 2:
             return t.ir.apply(arith.MulfOp, a, a)
@@ -217,30 +226,30 @@ def _ldexp(t: Tracer, _: ScalarType, x: SSAValue, exponent: SSAValue) -> SSAValu
 
 
 _OR, _AND, _XOR = _op(arith.OrIOp), _op(arith.AndIOp), _op(arith.XOrIOp)
-_LEAST = {"b": _AND, "i": _op(arith.MinSIOp), "u": _op(arith.MinUIOp)}
-_GREATEST = {"b": _OR, "i": _op(arith.MaxSIOp), "u": _op(arith.MaxUIOp)}
+_MINIMUM = {"b": _AND, "i": _op(arith.MinSIOp), "u": _op(arith.MinUIOp)}
+_MAXIMUM = {"b": _OR, "i": _op(arith.MaxSIOp), "u": _op(arith.MaxUIOp)}
 
 IMPLEMENTATIONS: dict[np.ufunc, dict[str, Implementation]] = {
     np.add: {"b": _OR, "iu": _op(arith.AddiOp), "f": _op(arith.AddfOp)},
     np.subtract: {"iu": _op(arith.SubiOp), "f": _op(arith.SubfOp)},
     np.multiply: {"b": _AND, "iu": _op(arith.MuliOp), "f": _op(arith.MulfOp)},
     np.divide: {"f": _op(arith.DivfOp)},
-    np.floor_divide: {"iu": _divide(quotient=True), "f": _python(reals.floor_divide)},
-    np.remainder: {"iu": _divide(quotient=False), "f": _python(reals.remainder)},
-    np.fmod: {"iu": _divide(quotient=False, floored=False), "f": _c("fmod")},
+    np.floor_divide: {"iu": _divide(quotient=True), "f": _library_call(reals.floor_divide)},
+    np.remainder: {"iu": _divide(quotient=False), "f": _library_call(reals.remainder)},
+    np.fmod: {"iu": _divide(quotient=False, floored=False), "f": _c_call("fmod")},
     np.power: {"iu": _integer_power, "f": _float_power},
     np.float_power: {"f": _float_power},
     np.negative: {"iu": _negate, "f": _op(arith.NegfOp)},
-    np.positive: {"iufc": _same},
-    np.conjugate: {"iuf": _same},
-    np.absolute: {"bu": _same, "i": _op(math_dialect.AbsIOp), "f": _c("fabs")},
-    np.sign: {"iuf": _python(reals.sign)},
-    np.square: {"iufc": _python(reals.square)},
-    np.reciprocal: {"fc": _python(reals.reciprocal)},
-    np.minimum: {**_LEAST, "f": _op(arith.MinimumfOp)},
-    np.maximum: {**_GREATEST, "f": _op(arith.MaximumfOp)},
-    np.fmin: {**_LEAST, "f": _op(arith.MinnumfOp)},
-    np.fmax: {**_GREATEST, "f": _op(arith.MaxnumfOp)},
+    np.positive: {"iufc": _identity},
+    np.conjugate: {"iuf": _identity},
+    np.absolute: {"bu": _identity, "i": _op(math_dialect.AbsIOp), "f": _c_call("fabs")},
+    np.sign: {"iuf": _library_call(reals.sign)},
+    np.square: {"iufc": _library_call(reals.square)},
+    np.reciprocal: {"fc": _library_call(reals.reciprocal)},
+    np.minimum: {**_MINIMUM, "f": _op(arith.MinimumfOp)},
+    np.maximum: {**_MAXIMUM, "f": _op(arith.MaximumfOp)},
+    np.fmin: {**_MINIMUM, "f": _op(arith.MinnumfOp)},
+    np.fmax: {**_MAXIMUM, "f": _op(arith.MaxnumfOp)},
     np.bitwise_and: {"biu": _AND},
     np.bitwise_or: {"biu": _OR},
     np.bitwise_xor: {"biu": _XOR},
@@ -252,24 +261,24 @@ IMPLEMENTATIONS: dict[np.ufunc, dict[str, Implementation]] = {
     np.logical_or: {"b": _OR},
     np.logical_xor: {"b": _XOR},
     np.logical_not: {"b": _invert},
-    np.gcd: {"iu": _python(reals.gcd)},
-    np.lcm: {"iu": _python(reals.lcm)},
+    np.gcd: {"iu": _library_call(reals.gcd)},
+    np.lcm: {"iu": _library_call(reals.lcm)},
     np.isnan: {"biu": _always(False), "f": _is_nan},
     np.isinf: {"biu": _always(False), "f": _magnitude_test("oeq")},
     np.isfinite: {"biu": _always(True), "f": _magnitude_test("olt")},
     np.signbit: {"f": _sign_bit},
-    np.floor: {"biu": _same, "f": _c("floor")},
-    np.ceil: {"biu": _same, "f": _c("ceil")},
-    np.trunc: {"biu": _same, "f": _c("trunc")},
+    np.floor: {"biu": _identity, "f": _c_call("floor")},
+    np.ceil: {"biu": _identity, "f": _c_call("ceil")},
+    np.trunc: {"biu": _identity, "f": _c_call("trunc")},
     np.ldexp: {"f": _ldexp},
-    np.heaviside: {"f": _python(reals.heaviside)},
-    np.logaddexp: {"f": _python(reals.logaddexp)},
-    np.logaddexp2: {"f": _python(reals.logaddexp2)},
+    np.heaviside: {"f": _library_call(reals.heaviside)},
+    np.logaddexp: {"f": _library_call(reals.logaddexp)},
+    np.logaddexp2: {"f": _library_call(reals.logaddexp2)},
     **{ufunc: {"f": _scaled(math.pi / 180)} for ufunc in (np.radians, np.deg2rad)},
     **{ufunc: {"f": _scaled(180 / math.pi)} for ufunc in (np.degrees, np.rad2deg)},
     **{ufunc: {"f": _float_comparison(name)} for ufunc, name in COMPARISONS.items()},
     **{
-        getattr(np, name): {"f": _c(name.replace("arc", "a"))}
+        getattr(np, name): {"f": _c_call(name.replace("arc", "a"))}
         for name in (
             *("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p"),
             *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "hypot"),
@@ -278,5 +287,6 @@ IMPLEMENTATIONS: dict[np.ufunc, dict[str, Implementation]] = {
         )
     },
 }
+"""The implementations of each ufunc, keyed by the NumPy `dtype.kind` letters that each takes."""
 for _name in complexes.UFUNCS:
-    IMPLEMENTATIONS[getattr(np, _name)]["c"] = _python(getattr(complexes, _name))
+    IMPLEMENTATIONS[getattr(np, _name)]["c"] = _library_call(getattr(complexes, _name))

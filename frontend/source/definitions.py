@@ -1,4 +1,4 @@
-"""What the front end works out once for each `def` or `lambda`: its names, and where they live."""
+"""The facts that the front end computes once for each `def` or `lambda`: its names and scopes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ _CONST = re.compile(r"'?(\w+\.)?Const\b")
 
 
 class Definition:
-    """The source of one function. An `internal` one is fencepost's own, and is never shown."""
+    """The syntax tree of one function, and the analyses of it.
+
+    An `internal` function is fencepost's own, and its source is never shown to users.
+    """
 
     def __init__(
         self, node: FunctionNode, file: str, *, internal: bool = False, owner: str = ""
@@ -26,15 +29,16 @@ class Definition:
         self.file = file
         self.internal = internal
         self.in_bounds = False
-        """Whether it is one of our own that needs no checks."""
+        """Whether it is one of fencepost's own functions that needs no bounds checks."""
         self.owner = owner
+        """The name of the class that the function is defined in, or the empty string."""
         self.name = "<lambda>" if isinstance(node, ast.Lambda) else node.name
         self.body = body_of(node)
         self._nested: dict[FunctionNode, Definition] = {}
         self._generators: dict[ast.GeneratorExp, Definition] = {}
 
     def nested(self, node: FunctionNode) -> Definition:
-        """The definition of a function inside this one."""
+        """Returns the definition of a function that is nested in this one."""
         if node not in self._nested:
             self._nested[node] = Definition(
                 node, self.file, internal=self.internal, owner=self.owner
@@ -42,7 +46,7 @@ class Definition:
         return self._nested[node]
 
     def item_function(self, node: ast.GeneratorExp) -> Definition:
-        """The function from an item to the element, for a generator with one plain clause."""
+        """Returns a function from an item to the element, for a generator with one plain `for`."""
         if node not in self._generators:
             function: Any = ast.parse("def f(_item_): _ = _item_; return _").body[0]
             for part in ast.walk(function):
@@ -59,6 +63,7 @@ class Definition:
 
     @cached_property
     def locals(self) -> frozenset[str]:
+        """The parameters, and the names that the function binds in its own scope."""
         parameters = {parameter.arg for parameter in parameters_of(self.node)}
         return frozenset((parameters | assigned_names(self.body)) - self.shared_names)
 
@@ -76,15 +81,15 @@ class Definition:
 
     @cached_property
     def free(self) -> tuple[str, ...]:
-        """The names that it takes from the functions around it, or else from its module."""
+        """The names that the function takes from enclosing functions, or else from its module."""
         used = {node.id for node in self._nodes if isinstance(node, ast.Name)}
         return tuple(sorted((used | self.captured) - self.locals - self.globals))
 
     @cached_property
     def captured(self) -> frozenset[str]:
-        """The names that functions inside it read."""
+        """The names that nested functions and lazily run generators read."""
         loops = (node.iter for node in self._nodes if isinstance(node, ast.For))
-        # A `for` statement runs its generator's code between the iterations of its own.
+        # A generator that a `for` statement iterates over runs between the loop's iterations.
         lazy = read_names(node for node in walk_scope(loops) if isinstance(node, ast.GeneratorExp))
         inner = (self.nested(node) for node in self._nodes if isinstance(node, FunctionNode))
         return frozenset(lazy.union(*(each.free for each in inner)))
@@ -98,7 +103,7 @@ class Definition:
 
     @cached_property
     def compile_time_parameters(self) -> frozenset[str]:
-        """Those annotated `fp.Const`."""
+        """The names of the parameters that are annotated `fp.Const`."""
         return frozenset(
             parameter.arg
             for parameter in parameters_of(self.node)
@@ -110,25 +115,25 @@ class Definition:
         return any(isinstance(n, ast.Yield | ast.YieldFrom) for n in self._nodes)
 
     def mangled(self, name: str) -> str:
-        """A private name, as Python spells it inside a class."""
+        """Returns `name` after Python's mangling of private names, such as `__x`, in a class."""
         if self.owner.strip("_") and name.startswith("__") and not name.endswith("__"):
             return f"_{self.owner.lstrip('_')}{name}"
         return name
 
     def span(self, node: ast.AST) -> Span:
-        """Where `node` stands, or its first line does."""
+        """Returns the source span of `node`, or of its first line if it has several."""
         line: int = getattr(node, "lineno", self.node.lineno)
         start: int = getattr(node, "col_offset", 0)
         text = linecache.getline(self.file, line).rstrip()
         data = text.encode()
         on_one_line = getattr(node, "end_lineno", None) == line
         end: int = getattr(node, "end_col_offset", 0) if on_one_line else len(data)
-        if len(data) != len(text):  # the tree counts bytes
+        if len(data) != len(text):  # `ast` gives columns in bytes
             start, end = (len(data[:n].decode(errors="ignore")) for n in (start, end))
         return Span(self.file, line, start + 1, max(start, end) + 1)
 
     def text(self, node: ast.AST) -> str:
-        """The source of `node`, cut short if it is long."""
+        """Returns the source of `node`, shortened to one line of 60 characters."""
         span = self.span(node)
         text = span.text[span.column - 1 : span.end - 1]
         cut = len(text) > 60 or getattr(node, "end_lineno", span.line) != span.line

@@ -1,4 +1,4 @@
-"""Finds the syntax tree of a live function, and proves that it is that function's.
+"""Finds the syntax tree of a function object, and verifies that it matches the function's code.
 
 The file may have been edited since it was imported, so a definition is accepted only if compiling
 it gives the function's own bytecode.
@@ -29,7 +29,7 @@ FunctionNode: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 _PATCHED_CLASS = "__autoreload_class__"
 _PATCHED_FILE = "<string>"
-"""Autoreload keeps the file's name only where it replaces one plain function with another."""
+"""The file name of code from IPython's autoreload, unless one plain function replaced another."""
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 _QUIET_FILE = "<fencepost source>"
 _QUIET_FILTER = ("ignore", None, Warning, re.compile(_QUIET_FILE), 0)
@@ -44,10 +44,10 @@ class ChangedSourceError(Exception):
 
 
 def find_definition(function: FunctionType) -> tuple[FunctionNode, str]:
-    """The `def` or `lambda` that made `function`, and the name of its file."""
+    """Returns the `def` or `lambda` node that made `function`, and the name of its file."""
     code = function.__code__
     found_source = False
-    for filename, text in _texts(function):
+    for filename, text in _candidate_sources(function):
         found_source = True
         if code.co_name.strip("<>") in unicodedata.normalize("NFKC", text) and (
             parsed := _parse(text, filename)
@@ -57,44 +57,49 @@ def find_definition(function: FunctionType) -> tuple[FunctionNode, str]:
                 node = parsed.find_patched(code)
             if node:
                 return node, filename
-    # Text under a name such as `<string>` may be any other code's that had the same name.
+    # A name such as `<string>` is shared, so its text may belong to unrelated code.
     is_file = not code.co_filename.startswith("<")
     raise ChangedSourceError if found_source and is_file else NoSourceError
 
 
 def first_line(node: FunctionNode) -> int:
-    """As `co_firstlineno` counts: from the first decorator."""
+    """Returns the line of the first decorator, or else of the `def`, as `co_firstlineno` does."""
     decorators: list[ast.expr] = getattr(node, "decorator_list", [])
     return min(part.lineno for part in (node, *decorators))
 
 
-def _texts(function: FunctionType) -> Iterator[tuple[str, str]]:
-    """The text that came in pickles, that Python remembers, and on disk: any may have been run."""
+def _candidate_sources(function: FunctionType) -> Iterator[tuple[str, str]]:
+    """Yields each file name and text that the function may have been compiled from.
+
+    These are the texts that came in pickles, the one in `linecache`, and the file on disk.
+    """
     filename = function.__code__.co_filename
     yield from received_sources.each_in_turn(filename)
-    home = function.__globals__.get("__file__")
-    if home and filename == received_sources.NO_FILE:
-        filename = home
-    elif home and filename == _PATCHED_FILE and _may_be_patched(home):
-        yield from received_sources.each_in_turn(home)
-        yield from _texts_of(home, function)
-    yield from _texts_of(filename, function)
+    module_file = function.__globals__.get("__file__")
+    if module_file and filename == received_sources.NO_FILE:
+        filename = module_file
+    elif module_file and filename == _PATCHED_FILE and _may_be_patched(module_file):
+        yield from received_sources.each_in_turn(module_file)
+        yield from _file_contents(module_file, function)
+    yield from _file_contents(filename, function)
 
 
 def _may_be_patched(filename: str) -> bool:
+    """Whether IPython's autoreload may have replaced the file's functions, here or in a sender."""
     return "IPython.extensions.autoreload" in sys.modules or bool(
         received_sources.versions(filename)
     )
 
 
-def _texts_of(filename: str, function: FunctionType) -> Iterator[tuple[str, str]]:
-    if remembered := linecache.getlines(filename, function.__globals__):
-        yield filename, "".join(remembered)
+def _file_contents(filename: str, function: FunctionType) -> Iterator[tuple[str, str]]:
+    """Yields the file's text as `linecache` has it, and then as it is on disk."""
+    if cached := linecache.getlines(filename, function.__globals__):
+        yield filename, "".join(cached)
     if os.path.isfile(filename):
         linecache.cache.pop(filename, None)
         yield filename, "".join(linecache.getlines(filename))
-    elif not remembered:
-        # Newer prompts keep their input where only `inspect` looks.
+    elif not cached:
+        # Newer interactive interpreters keep their input where only `inspect` finds it.
         try:
             yield filename, "".join(inspect.findsource(function)[0])
         except OSError:
@@ -103,7 +108,7 @@ def _texts_of(filename: str, function: FunctionType) -> Iterator[tuple[str, str]
 
 @contextmanager
 def _without_warnings() -> Generator[None]:
-    """Python has given the warnings about a user's source already, and need not repeat them.
+    """Silences warnings about a user's source, which Python already gave when it first compiled it.
 
     `warnings.catch_warnings` would silence every thread, and undo their changes to the filters.
     """
@@ -117,15 +122,17 @@ def _without_warnings() -> Generator[None]:
 
 
 @functools.lru_cache(maxsize=32)
-def _parse(text: str, filename: str) -> "_File | None":
+def _parse(text: str, filename: str) -> "_ParsedFile | None":
     try:
         with _without_warnings():
-            return _File(text, ast.parse(text, _QUIET_FILE), filename)
+            return _ParsedFile(text, ast.parse(text, _QUIET_FILE), filename)
     except (SyntaxError, ValueError):
         return None
 
 
-class _File:
+class _ParsedFile:
+    """One version of a source file, with its functions indexed by name and first line."""
+
     def __init__(self, text: str, tree: ast.Module, filename: str) -> None:
         self.text = text
         self.tree = tree
@@ -139,21 +146,25 @@ class _File:
                 self.nodes.setdefault((node.name, first_line(node)), []).append(node)
 
     def find(self, code: CodeType, namespace: dict[str, Any]) -> FunctionNode | None:
+        """Returns the node that compiles to `code`, or None. `namespace` is the code's globals."""
         wanted = _fingerprint(code)
         # Python compiles a file whole. Notebooks compile each statement of a cell on its own,
         # which changes how calls through an imported name are encoded.
-        for piecewise in (False, True):
-            codes = self._compile(code.co_flags & _FUTURE_FLAGS, piecewise, namespace)
+        for by_statement in (False, True):
+            codes = self._compile(code.co_flags & _FUTURE_FLAGS, by_statement, namespace)
             # An edit elsewhere in the file may have moved the function.
-            if twins := codes.get(wanted):
-                nearest = min(twins, key=lambda c: abs(c.co_firstlineno - code.co_firstlineno))
+            if matches := codes.get(wanted):
+                nearest = min(matches, key=lambda c: abs(c.co_firstlineno - code.co_firstlineno))
                 same_line = nearest.co_firstlineno == code.co_firstlineno
-                exact = same_line and any(twin == code for twin in twins)
+                exact = same_line and any(match == code for match in matches)
                 return self._node_of(code if exact else nearest)
         return None
 
     def find_patched(self, code: CodeType) -> FunctionNode | None:
-        """IPython's autoreload compiles an edited statement alone, from `ast.unparse`'s text."""
+        """Like `find`, for code that IPython's autoreload made.
+
+        Autoreload compiles an edited statement alone, from the text that `ast.unparse` gives.
+        """
         for statement in _statements(self.tree):
             functions = _functions_in(statement)
             if all(getattr(node, "name", "<lambda>") != code.co_name for node in functions):
@@ -161,20 +172,21 @@ class _File:
             text = ast.unparse(statement)
             if code.co_qualname.startswith(_PATCHED_CLASS):
                 text = f"class {_PATCHED_CLASS}:\n{textwrap.indent(text, '    ')}"
-            if (alone := _parse(text, self.filename)) and (twin := alone.find(code, {})):
-                return functions[_functions_in(alone.tree).index(twin)]
+            if (alone := _parse(text, self.filename)) and (match := alone.find(code, {})):
+                return functions[_functions_in(alone.tree).index(match)]
         return None
 
     def _compile(
-        self, flags: int, piecewise: bool, namespace: dict[str, Any]
+        self, flags: int, by_statement: bool, namespace: dict[str, Any]
     ) -> dict[Hashable, list[CodeType]]:
+        """Compiles the file, and returns all its code objects, grouped by `_fingerprint`."""
         rewritten = "@pytest_ar" in namespace
-        key = (flags, piecewise, rewritten)
+        key = (flags, by_statement, rewritten)
         if key not in self.compiled:
             codes: dict[Hashable, list[CodeType]] = {}
             with _without_warnings():
                 tree = self._as_pytest_runs_it(namespace) if rewritten else self.tree
-                for unit in [ast.Module([s], []) for s in tree.body] if piecewise else [tree]:
+                for unit in [ast.Module([s], []) for s in tree.body] if by_statement else [tree]:
                     options = flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
                     try:
                         whole = compile(unit, _QUIET_FILE, "exec", options, dont_inherit=True)
@@ -182,10 +194,11 @@ class _File:
                         continue
                     for code in _codes_in(whole):
                         codes.setdefault(_fingerprint(code), []).append(code)
-            self.compiled[key] = codes  # only now, since other threads may be looking
+            self.compiled[key] = codes  # stored last, since other threads may read it
         return self.compiled[key]
 
     def _as_pytest_runs_it(self, namespace: dict[str, Any]) -> ast.Module:
+        """Returns the file's tree with pytest's rewriting of `assert` statements applied."""
         tree = ast.parse(self.text, _QUIET_FILE)
         config = getattr(namespace.get("__loader__"), "config", None)
         rewrite = sys.modules["_pytest.assertion.rewrite"].rewrite_asserts
@@ -196,19 +209,21 @@ class _File:
         nodes = self.nodes.get((code.co_name, code.co_firstlineno), [])
         if len(nodes) < 2:
             return nodes[0] if nodes else None
-        # Several lambdas start on the line. Take the innermost whose body holds all the code.
+        # Several lambdas start on the line. Take the innermost whose body contains all the code.
         starts = [
             (line, a) for line, _, a, b in code.co_positions() if line and a is not None and b
         ]
         if starts:
-            holders = [node for node in nodes if all(_holds(node, start) for start in starts)]
-            return max(holders, key=lambda node: node.col_offset, default=None)
+            enclosing = [
+                node for node in nodes if all(_body_contains(node, start) for start in starts)
+            ]
+            return max(enclosing, key=lambda node: node.col_offset, default=None)
         # A lambda that only returns a constant has no columns.
         return next((node for node in nodes if _compiles_alone_to(node, code)), None)
 
 
 def _statements(scope: ast.AST) -> Iterator[ast.stmt]:
-    """Those that are outside every function."""
+    """Yields the statements that are outside every function."""
     for node in ast.iter_child_nodes(scope):
         if isinstance(node, ast.stmt):
             yield node
@@ -227,7 +242,7 @@ def _codes_in(outermost: CodeType) -> list[CodeType]:
     return codes
 
 
-def _holds(node: FunctionNode, position: tuple[int, int]) -> bool:
+def _body_contains(node: FunctionNode, position: tuple[int, int]) -> bool:
     body = node.body
     assert isinstance(body, ast.expr)
     return (body.lineno, body.col_offset) <= position < (body.end_lineno, body.end_col_offset)
@@ -245,6 +260,7 @@ def _compiles_alone_to(node: FunctionNode, code: CodeType) -> bool:
 
 
 def _behaviour(code: CodeType) -> Hashable:
+    """Returns the parts of a code object that decide what it does, without its name or lines."""
     return (
         code.co_code,
         tuple(map(_fingerprint, code.co_consts)),
@@ -255,7 +271,7 @@ def _behaviour(code: CodeType) -> Hashable:
 
 
 def _fingerprint(constant: Any) -> Hashable:
-    """Equal for code that does the same under the same name, wherever in a file it stands."""
+    """Returns a key that is equal for code with the same behaviour and name, at any position."""
     if isinstance(constant, CodeType):
         return constant.co_qualname, _behaviour(constant)
     if isinstance(constant, tuple | frozenset):

@@ -1,7 +1,8 @@
 """Renames a comprehension's variable if a nested function reads another variable of that name.
 
-A function's variables are one table, in which a comprehension hides those that it shadows. A
-closure looks in that table when it is called, and so would find the comprehension's.
+The front end keeps a function's variables in one table, in which a comprehension's variable hides
+any that it shadows. A closure looks in that table when it is called, so it would find the wrong
+one.
 """
 
 import ast
@@ -25,16 +26,22 @@ class _Scope(NamedTuple):
     names: Set[str]
 
 
-class _Use(NamedTuple):
+class _NameUse(NamedTuple):
+    """One occurrence of a name, and the scope that it resolves to."""
+
     name: ast.Name
     binder: FunctionNode | Comprehension
-    """The scope whose variable it is. A global counts as the outermost function's."""
+    """The scope that binds the name. For a global, it is the outermost function."""
     is_captured: bool
+    """Whether the occurrence is in a function or a generator that is nested in that scope."""
 
 
 def unshadowed(function: FunctionNode) -> FunctionNode:
-    """`function`, or a copy in which such an `i` is `i.1`. The IR still calls that `i`."""
-    uses = list(_uses(function))
+    """Returns `function`, or a copy in which each clashing variable is renamed, as `i` to `i.1`.
+
+    The IR still shows such a variable as `i`.
+    """
+    uses = list(_name_uses(function))
     binders: dict[str, set[ast.AST]] = {}
     for use in uses:
         if use.is_captured:
@@ -54,7 +61,7 @@ def unshadowed(function: FunctionNode) -> FunctionNode:
     return renamed
 
 
-def _uses(function: FunctionNode) -> Iterator[_Use]:
+def _name_uses(function: FunctionNode) -> Iterator[_NameUse]:
     pending: list[tuple[ast.AST, tuple[_Scope, ...]]] = [
         (statement, (_Scope(function, frozenset()),)) for statement in body_of(function)
     ]
@@ -64,17 +71,19 @@ def _uses(function: FunctionNode) -> Iterator[_Use]:
             at = max((i for i, scope in enumerate(scopes) if node.id in scope.names), default=0)
             # A generator may become a closure too.
             is_captured = any(not isinstance(s.node, ast.ListComp) for s in scopes[at + 1 :])
-            yield _Use(node, scopes[at].node, is_captured)
+            yield _NameUse(node, scopes[at].node, is_captured)
         elif isinstance(node, FunctionNode | Comprehension):
-            names, outside, inside = _parts(node)
+            names, outside, inside = _split_scope(node)
             pending += [(part, scopes) for part in outside]
             pending += [(part, (*scopes, _Scope(node, names))) for part in inside]
         else:
             pending += [(part, scopes) for part in ast.iter_child_nodes(node)]
 
 
-def _parts(node: FunctionNode | Comprehension) -> tuple[set[str], list[ast.AST], list[ast.AST]]:
-    """A scope's own names, what is evaluated around it, and what is evaluated in it."""
+def _split_scope(
+    node: FunctionNode | Comprehension,
+) -> tuple[set[str], list[ast.AST], list[ast.AST]]:
+    """Returns a scope's own names, its nodes that run in the enclosing scope, and the rest."""
     if isinstance(node, Comprehension):
         first, *others = node.generators
         return targets_of(node), [first.iter], [first.target, *first.ifs, *others, node.elt]

@@ -1,4 +1,4 @@
-"""Questions about Python's syntax trees."""
+"""Helpers that query Python's syntax trees."""
 
 import ast
 from collections.abc import Iterable, Iterator
@@ -16,13 +16,13 @@ def body_of(node: FunctionNode) -> list[ast.stmt]:
 
 
 def parameters_of(node: FunctionNode) -> list[ast.arg]:
-    """In the order of `inspect.signature`."""
+    """Returns all the parameters, in the order of `inspect.signature`."""
     a = node.args
     return [p for p in (*a.posonlyargs, *a.args, a.vararg, *a.kwonlyargs, a.kwarg) if p]
 
 
 def defaults_of(node: FunctionNode) -> dict[str, ast.expr]:
-    """The default of each parameter that has one."""
+    """Returns the default expression of each parameter that has one, by name."""
     a = node.args
     positional = [*a.posonlyargs, *a.args]
     pairs = [
@@ -46,7 +46,7 @@ def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 
 def assigned_names(nodes: Iterable[ast.AST]) -> set[str]:
-    """The variables of the enclosing function that `nodes` bind or delete."""
+    """Returns the variables of the enclosing function that `nodes` bind or delete."""
     names: set[str] = set()
     private: set[ast.AST] = set()
     for node in walk_scope(nodes):
@@ -63,7 +63,7 @@ def assigned_names(nodes: Iterable[ast.AST]) -> set[str]:
 
 
 def read_names(nodes: Iterable[ast.AST]) -> set[str]:
-    """The variables that `nodes` may read."""
+    """Returns the variables that `nodes` may read."""
     names: set[str] = set()
     for node in walk_scope(nodes):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
@@ -74,7 +74,7 @@ def read_names(nodes: Iterable[ast.AST]) -> set[str]:
 
 
 def bound_names(target: ast.expr) -> set[str]:
-    """The variables that an assignment to `target` certainly binds."""
+    """Returns the variables that an assignment to `target` always binds."""
     if isinstance(target, ast.Tuple | ast.List):
         return {name for part in target.elts for name in bound_names(part)}
     if isinstance(target, ast.Starred):
@@ -83,5 +83,5 @@ def bound_names(target: ast.expr) -> set[str]:
 
 
 def targets_of(node: Comprehension) -> set[str]:
-    """A comprehension's own variables."""
+    """Returns the variables that a comprehension's `for` clauses bind."""
     return {name for clause in node.generators for name in bound_names(clause.target)}

@@ -1,4 +1,4 @@
-"""What to say about syntax that has no meaning on a device."""
+"""The error messages for Python syntax that kernels do not support."""
 
 import ast
 import sys
@@ -34,6 +34,6 @@ if sys.version_info >= (3, 14):
 
 
 def describe_unsupported(node: ast.AST) -> tuple[str, str]:
-    """A message and a help line."""
+    """Returns the message and the help line for an unsupported node."""
     what, help = _ADVICE.get(type(node), (f"`{type(node).__name__}`", "move it out of the kernel"))
     return f"{what} cannot be used in a kernel", help
