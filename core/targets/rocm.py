@@ -1,11 +1,11 @@
-"""Finds the parts of ROCm that code for AMD's GPUs needs. It loads none of them."""
+"""Finds ROCm's device libraries and the linker for AMD code objects, without loading them."""
 
 import glob
 import os
 import shutil
 import sys
 
-_BITCODE = (
+_BITCODE_FOLDERS = (
     "amdgcn/bitcode",
     "lib*/amdgcn/bitcode",
     "lib/*/amdgcn/bitcode",
@@ -16,26 +16,30 @@ _BITCODE = (
 _SYSTEM = ("/opt/rocm*", "/usr")
 
 
-def _homes() -> list[str]:
+def _prefixes() -> list[str]:
+    """Returns glob patterns for the folders where ROCm may be installed, in order of preference."""
     named = (os.environ.get("ROCM_PATH"), sys.prefix, os.environ.get("CONDA_PREFIX"))
-    return [*(glob.escape(home) for home in named if home), *_SYSTEM]
+    return [*(glob.escape(prefix) for prefix in named if prefix), *_SYSTEM]
 
 
 def _matches(*places: str) -> list[str]:
-    found = (sorted(glob.glob(f"{home}/{place}")) for home in _homes() for place in places)
+    found = (sorted(glob.glob(f"{prefix}/{place}")) for prefix in _prefixes() for place in places)
     return list(dict.fromkeys(path for paths in found for path in paths))
 
 
 def library_copies() -> list[str]:
-    """Each `ocml.bc`. As for clang, `HIP_DEVICE_LIB_PATH` names the only folders to look in."""
+    """Returns the path of each installed `ocml.bc`.
+
+    As for clang, `HIP_DEVICE_LIB_PATH` names the only folders to search if it is set.
+    """
     if folders := os.environ.get("HIP_DEVICE_LIB_PATH"):
         paths = (os.path.join(folder, "ocml.bc") for folder in folders.split(os.pathsep))
         return list(filter(os.path.exists, paths))
-    return _matches(*(f"{folder}/ocml.bc" for folder in _BITCODE))
+    return _matches(*(f"{folder}/ocml.bc" for folder in _BITCODE_FOLDERS))
 
 
 def linker() -> str | None:
-    """Debian's has its version in its name."""
+    """Returns the path of `ld.lld`, or None. Debian's has a version in its name, as `ld.lld-22`."""
     names = ("ld.lld", *(f"ld.lld-{version}" for version in range(30, 14, -1)))
     on_path = next(filter(None, map(shutil.which, names)), None)
     return (

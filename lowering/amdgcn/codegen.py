@@ -1,4 +1,4 @@
-"""A lowered module to AMD's assembly, and to a code object that HIP loads."""
+"""Compiles a lowered module to AMD GPU assembly, and to a code object that HIP can load."""
 
 import subprocess
 import tempfile
@@ -27,7 +27,8 @@ def generate(
     machine = binding.Target.from_triple("amdgcn-amd-amdhsa").create_target_machine(
         *linkage.processor, opt=3, reloc="pic", codemodel="small"
     )
-    # Version 5 is the first that tells a kernel its grid. LLVM's default would need a newer ROCm.
+    # Code object version 5 is the first that passes a kernel the size of its grid. LLVM's default,
+    # version 6, would need a newer ROCm.
     version = option("amdhsa-code-object-version", "5", default="6")
     with version, load(module, machine, EXPORT_POLICY, lines=True) as loaded:
         link(module, loaded.module, loaded.context, linkage, cache)
@@ -35,7 +36,7 @@ def generate(
         code.get_function(facts.symbol).visibility = "protected"
         optimise(loaded, machine, vectorise=False)
         llvm_ir = str(code) if readable else ""
-        with code.clone() as copy:  # emitting code changes a module
+        with code.clone() as copy:  # emitting code modifies the module
             assembly, relocatable = machine.emit_assembly(copy), machine.emit_object(code)
     metadata = assembly.rpartition("amdhsa.kernels:")[2]
     if (linker := rocm.linker()) is None:
@@ -44,14 +45,15 @@ def generate(
 
 
 def _shared_object(linker: str, relocatable: bytes) -> bytes:
+    """Links an object file into a shared object, which is the form that HIP loads."""
     with tempfile.TemporaryDirectory(prefix="fencepost-") as folder:
         Path(folder, "kernel.o").write_bytes(relocatable)
         command = [linker, "-shared", "--no-undefined", "kernel.o", "-o", "kernel.hsaco"]
         try:
             subprocess.run(command, cwd=folder, capture_output=True, check=True)
         except (OSError, subprocess.CalledProcessError) as error:
-            said = getattr(error, "stderr", b"").decode(errors="replace").strip() or str(error)
+            output = getattr(error, "stderr", b"").decode(errors="replace").strip() or str(error)
             raise refusal(
-                "E0504", f"{linker} cannot link the code object", _INSTALL, said
+                "E0504", f"{linker} cannot link the code object", _INSTALL, output
             ) from None
         return Path(folder, "kernel.hsaco").read_bytes()

@@ -20,9 +20,10 @@ _OCKL = replace(OCML, prefix="__ockl_", beside="ockl.bc")
 
 
 def linkage_for(target: Target) -> Linkage:
+    """Returns what to link for a model. Its name holds its ISA version: gfx90a is 9.0.10."""
     major, minor, stepping = int(target.name[3:-2]), *(int(digit, 16) for digit in target.name[-2:])
-    controls = {
-        # Subnormals, NaN and infinity count as they do in NumPy, with `fastmath` too.
+    control_constants = {
+        # Subnormals, NaN and infinity behave as in NumPy, even with `fastmath`.
         "__oclc_daz_opt": 0,
         "__oclc_finite_only_opt": 0,
         "__oclc_unsafe_math_opt": 0,
@@ -33,5 +34,9 @@ def linkage_for(target: Target) -> Linkage:
         "__oclc_ABI_version": 500,
     }
     return Linkage(
-        Processor(target.name, f"+wavefrontsize{target.warp_size}"), [OCML, _OCKL], True, controls
+        Processor(target.name, f"+wavefrontsize{target.warp_size}"),
+        [OCML, _OCKL],
+        needs_exact_model=True,
+        control_constants=control_constants,
+        constant_space=4,
     )

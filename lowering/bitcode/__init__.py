@@ -1,1 +1,1 @@
-"""One loader for all LLVM bitcode: the vendors' device libraries, and users' own."""
+"""Loads and links LLVM bitcode: the vendors' device libraries, and the files of `fp.extern`."""

@@ -1,7 +1,7 @@
-"""Reads what a file of bitcode says of itself, without LLVM, which may not be able to read it.
+"""Reads the header of a bitcode file without LLVM, which may be unable to read the file.
 
-The format is in LLVM's "LLVM Bitcode File Format". A file is a magic number and then blocks, each
-with its length. The first, from LLVM 3.8 on, names the producer.
+The format is described in LLVM's "LLVM Bitcode File Format". A file is a magic number followed by
+blocks, each with its length. From LLVM 3.8 on, the first block names the producer.
 """
 
 import string
@@ -12,19 +12,24 @@ _MAGIC, _WRAPPER = b"BC\xc0\xde", b"\xde\xc0\x17\x0b"
 _ENTER_BLOCK, _DEFINE_ABBREVIATION, _UNABBREVIATED = 1, 2, 3
 _MODULE_BLOCK, _IDENTIFICATION_BLOCK = 8, 13
 _ARRAY_OF_CHARACTERS = 3 << 1 | 4 << 5
-"""Two operands of an abbreviation, four bits each."""
+"""The abbreviation operands Array and Char6, of four bits each."""
 _CHARACTERS = string.ascii_lowercase + string.ascii_uppercase + string.digits + "._"
 _LONGEST_NAME = 200
 
 
 class Container(NamedTuple):
+    """What the outer structure of a file shows."""
+
     is_bitcode: bool
     producer: str | None
     """Such as `"LLVM15.0.6"`."""
-    is_whole: bool
+    is_complete: bool
+    """Whether the file has a module block, and no block runs past its end."""
 
 
-class _Bits:
+class _BitReader:
+    """Reads the fields of a bitstream, least significant bit first."""
+
     def __init__(self, data: bytes) -> None:
         self._rest = int.from_bytes(data, "little")
 
@@ -33,6 +38,7 @@ class _Bits:
         return value
 
     def variable(self, width: int) -> int:
+        """Reads a variable-width (VBR) integer, whose chunks have `width` bits."""
         value = shift = 0
         while True:
             value |= self.fixed(width - 1) << shift
@@ -41,29 +47,36 @@ class _Bits:
                 return value
 
 
-def look_into(data: bytes) -> Container:
+def read_container(data: bytes) -> Container:
+    """Walks the top-level blocks of `data`. Malformed input is described, and never raises."""
     if data.startswith(_WRAPPER) and len(data) >= 16:
         start, size = struct.unpack_from("<II", data, 8)
         data = data[start : start + size]
     if not data.startswith(_MAGIC):
         return Container(False, None, False)
-    producer, at, whole_blocks = None, len(_MAGIC), set[int]()
+    producer, at, complete_blocks = None, len(_MAGIC), set[int]()
     while at + 8 <= len(data):
-        header = _Bits(data[at : at + 4])
+        header = _BitReader(data[at : at + 4])
         if header.fixed(2) != _ENTER_BLOCK:  # padding
             break
         kind, width = header.variable(8), header.variable(4)
         start, at = at + 8, at + 8 + 4 * int.from_bytes(data[at + 4 : at + 8], "little")
         if at > len(data):
             return Container(True, producer, False)
-        whole_blocks.add(kind)
+        complete_blocks.add(kind)
         if kind == _IDENTIFICATION_BLOCK:
-            producer = _producer(_Bits(data[start : min(at, start + 4 * _LONGEST_NAME)]), width)
-    return Container(True, producer, _MODULE_BLOCK in whole_blocks)
+            producer = _producer(
+                _BitReader(data[start : min(at, start + 4 * _LONGEST_NAME)]), width
+            )
+    return Container(True, producer, _MODULE_BLOCK in complete_blocks)
 
 
-def _producer(bits: _Bits, width: int) -> str | None:
-    """LLVM defines one abbreviation, for a code and an array of characters, and then uses it."""
+def _producer(bits: _BitReader, width: int) -> str | None:
+    """Returns the producer's name from an identification block, or None if its layout is unknown.
+
+    LLVM defines one abbreviation there, for a code and an array of characters, and then uses it.
+    `width` is the number of bits in the block's abbreviation IDs.
+    """
     if width > 32 or bits.fixed(width) != _DEFINE_ABBREVIATION:
         return None
     operands, is_literal, _ = bits.variable(5), bits.fixed(1), bits.variable(8)

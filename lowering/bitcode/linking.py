@@ -1,4 +1,4 @@
-"""Gives a module private copies of the functions that it calls, if it calls any."""
+"""Links the external functions that a module calls into it, as internal definitions."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,24 +7,29 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..backend import LibraryCache
 from ..llvm.api import binding, ir, parsing
-from . import users
+from . import externs
 from .files import Bitcode
 from .libraries import DeviceLibrary, definitions
 from .trial import Processor, try_compiling
 
-_CONSTANT_SPACE = 4
+_RESOLVED_BY_LLVM = "__nvvm_"
+"""The prefix of functions that LLVM replaces itself, such as `__nvvm_reflect`."""
 
 
 class Linkage(NamedTuple):
-    """What a target links. With no libraries, the process provides what is left."""
+    """What a target links with. If it has no libraries, the process resolves undefined symbols."""
 
     processor: Processor
     libraries: Sequence[DeviceLibrary] = ()
-    """The first has the math functions."""
-    needs_own_model: bool = False
-    """Whether bitcode for another model of the same kind will not do."""
-    controls: Mapping[str, int] = {}
-    """The constants by which its libraries ask how to behave."""
+    """The device libraries. The first one has the math functions."""
+    needs_exact_model: bool = False
+    """Whether a user's bitcode is refused if it is for another model of the same architecture."""
+    control_constants: Mapping[str, int] = {}
+    """The values of the global constants that the libraries read to choose their behaviour."""
+    constant_space: int = 0
+    """The address space of those constants."""
+    emits_objects: bool = True
+    """Whether LLVM can emit an object file for the target, and not only assembly."""
 
 
 def _undefined(module: Any) -> list[Any]:
@@ -35,53 +40,68 @@ def _undefined(module: Any) -> list[Any]:
 def link(
     source: ModuleOp, module: Any, context: Any, linkage: Linkage, cache: LibraryCache
 ) -> None:
-    """`module` is the export of `source`."""
-    externs = users.declared_in(source)
-    if not externs and not (linkage.libraries and any(f.is_declaration for f in module.functions)):
+    """Links `fp.extern` files and device libraries into `module`, the LLVM export of `source`."""
+    declared = externs.externs_in(source)
+    if not declared and not (linkage.libraries and any(f.is_declaration for f in module.functions)):
         return
     own = {each.name for each in definitions(module)}
 
-    def take_in(other: Any) -> None:
+    def link_in(other: Any) -> None:
         other.triple, other.data_layout = module.triple, module.data_layout
         module.link_in(other, preserve=True)
 
-    model = linkage.processor.model if linkage.needs_own_model else None
-    for paths, names in externs.items():
-        with users.for_target(paths, module.triple, model, context) as (bitcode, other):
-            users.keep_wanted(bitcode, other, [module.get_function(name) for name in names])
+    model = linkage.processor.model if linkage.needs_exact_model else None
+    for paths, names in declared.items():
+        with externs.open_for_target(paths, module.triple, model, context) as (bitcode, other):
+            externs.keep_only_declared(
+                bitcode, other, [module.get_function(name) for name in names]
+            )
             if linkage.libraries:
-                users.use_math_of(linkage.libraries[0], other)
-                _require_whole(bitcode, other, linkage)
-            users.require_features(bitcode, other, linkage.processor)
-            try_compiling(bitcode, other.as_bitcode(), module.triple, linkage.processor)
+                externs.redirect_math_calls(linkage.libraries[0], other)
+                _require_resolved(bitcode, other, linkage)
+            externs.require_features(bitcode, other, linkage.processor)
+            try_compiling(
+                bitcode,
+                other.as_bitcode(),
+                module.triple,
+                linkage.processor,
+                as_object=linkage.emits_objects,
+            )
             try:
-                take_in(other)
+                link_in(other)
             except RuntimeError as error:
-                raise bitcode.fault("cannot be linked", str(error).strip()[:300]) from None
+                raise bitcode.error("cannot be linked", str(error).strip()[:300]) from None
     for library in linkage.libraries:
         wanted = [each.name for each in _undefined(module) if each.name.startswith(library.prefix)]
         for piece in library.pieces(wanted, cache, reuse=True) if wanted else ():
             with parsing(), binding.parse_bitcode(piece, context) as other:
-                take_in(other)
-    if asked := [each for each in _undefined(module) if each.name in linkage.controls]:
-        with binding.parse_assembly(_constants(asked, linkage.controls), context) as other:
-            take_in(other)
+                link_in(other)
+    if asked := [each for each in _undefined(module) if each.name in linkage.control_constants]:
+        with binding.parse_assembly(_define_constants(asked, linkage), context) as other:
+            link_in(other)
     for each in definitions(module):
         if each.name not in own:
             each.linkage = "internal"
 
 
-def _require_whole(bitcode: Bitcode, module: Any, linkage: Linkage) -> None:
-    provided = (*(library.prefix for library in linkage.libraries), *linkage.controls, "__nvvm_")
+def _require_resolved(bitcode: Bitcode, module: Any, linkage: Linkage) -> None:
+    """Refuses a user's module that refers to a symbol that linking will not define."""
+    provided = (
+        *(library.prefix for library in linkage.libraries),
+        *linkage.control_constants,
+        _RESOLVED_BY_LLVM,
+    )
     if missing := [each.name for each in _undefined(module) if not each.name.startswith(provided)]:
         help = "define it in the same file, or join several with `llvm-link`"
-        raise bitcode.fault(f"uses `{min(missing)}`, which a GPU does not have", help=help)
+        raise bitcode.error(f"uses `{min(missing)}`, which a GPU does not have", help=help)
 
 
-def _constants(asked: Sequence[Any], values: Mapping[str, int]) -> str:
+def _define_constants(declarations: Sequence[Any], linkage: Linkage) -> str:
+    """Returns LLVM IR that defines each declared control constant with its value."""
     module = ir.Module(context=ir.Context())
-    for each in asked:
+    for each in declarations:
         type = ir.IntType(each.global_value_type.type_width)
-        constant = ir.GlobalVariable(module, type, each.name, _CONSTANT_SPACE)
-        constant.global_constant, constant.initializer = True, ir.Constant(type, values[each.name])
+        constant = ir.GlobalVariable(module, type, each.name, linkage.constant_space)
+        constant.global_constant = True
+        constant.initializer = ir.Constant(type, linkage.control_constants[each.name])
     return str(module)

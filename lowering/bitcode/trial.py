@@ -1,4 +1,4 @@
-"""Tries users' bitcode in another process first, since LLVM ends its own on what it cannot take."""
+"""Tries users' bitcode in a subprocess first, since LLVM aborts on input that it cannot handle."""
 
 import os
 import subprocess
@@ -14,26 +14,28 @@ llvm.set_option("", "-disable-auto-upgrade-debug-info")
 try:
     module = llvm.parse_bitcode(sys.stdin.buffer.read())
     module.verify(), str(module)
-except RuntimeError:  # which the first process can catch as well
+except RuntimeError:  # the parent process can catch this one itself
     sys.exit()
 if sys.argv[1:]:
     llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
-    machine = llvm.Target.from_triple(sys.argv[1]).create_target_machine(*sys.argv[2:], opt=1)
-    module.triple, module.data_layout = sys.argv[1], str(machine.target_data)
-    (machine.emit_assembly if sys.argv[1].startswith("nvptx") else machine.emit_object)(module)
+    triple, model, features, output = sys.argv[1:]
+    machine = llvm.Target.from_triple(triple).create_target_machine(model, features, opt=1)
+    module.triple, module.data_layout = triple, str(machine.target_data)
+    (machine.emit_object if output == "object" else machine.emit_assembly)(module)
 """
 _passed: set[tuple[bytes, tuple[str, ...]]] = set()
 
 
 class Processor(NamedTuple):
-    """In LLVM's words."""
+    """A CPU or GPU model and its feature string, as LLVM names them."""
 
     model: str
     features: str
 
 
-def _complaint(data: bytes, *arguments: str) -> str | None:
+def _error_in_subprocess(data: bytes, *arguments: str) -> str | None:
+    """Runs `_SCRIPT` on `data`. Returns LLVM's message if the process failed, and else None."""
     if (data, arguments) in _passed:
         return None
     command = [sys.executable, "-P", "-c", _SCRIPT, *arguments]
@@ -47,11 +49,17 @@ def _complaint(data: bytes, *arguments: str) -> str | None:
 
 
 def try_reading(bitcode: Bitcode) -> None:
-    if complaint := _complaint(bitcode.data):
-        raise bitcode.fault("is damaged", complaint)
+    """Raises `CompileError` if parsing the file would crash LLVM."""
+    if message := _error_in_subprocess(bitcode.data):
+        raise bitcode.error("is damaged", message)
 
 
-def try_compiling(bitcode: Bitcode, part: bytes, triple: str, processor: Processor) -> None:
-    if complaint := _complaint(part, triple, *processor):
+def try_compiling(
+    bitcode: Bitcode, part: bytes, triple: str, processor: Processor, *, as_object: bool
+) -> None:
+    """Raises `CompileError` if generating code for `part`, a pruned `bitcode`, would crash LLVM."""
+    if message := _error_in_subprocess(
+        part, triple, *processor, "object" if as_object else "assembly"
+    ):
         help = "do without the function or the instruction that LLVM names, for this target"
-        raise bitcode.fault("has code that this target cannot run", complaint, help=help)
+        raise bitcode.error("has code that this target cannot run", message, help=help)

@@ -1,4 +1,4 @@
-"""A lowered module to an object file for this machine."""
+"""Compiles a lowered module to an object file for the host CPU, or for a named x86-64 model."""
 
 import functools
 import re
@@ -20,10 +20,12 @@ from .export_policy import EXPORT_POLICY
 
 @functools.cache
 def _processor(target: Target) -> Processor:
+    """Returns LLVM's model and feature string for a CPU target."""
     if target is CPU_TARGET:
         model, features = host.model(), host.features()
     elif host.level():
-        # Tuned for the model, but with only its level's instructions, which a launch can check for.
+        # Tune for the model, but use only the instructions of its x86-64 level, since the level is
+        # what a launch checks.
         allowed = [
             name for n, names in host.LEVELS.items() if n <= target.capability for name in names
         ]
@@ -40,9 +42,9 @@ def _processor(target: Target) -> Processor:
 @functools.cache
 def _machine(target: Target) -> Any:
     model, features = _processor(target)
-    # These convert to bfloat16 with subnormals flushed to zero, which NumPy does not.
+    # These extensions flush subnormals to zero when they convert to bfloat16. NumPy keeps them.
     features = re.sub(r"\+(?=avx512bf16|avxneconvert)", "-", features)
-    # The loader may put code and constants gigabytes apart, and would abort in the small model.
+    # The JIT may place code and constants gigabytes apart, and would abort in the small code model.
     return binding.Target.from_triple(host.triple()).create_target_machine(
         model, features, opt=3, reloc="static", codemodel="large"
     )
@@ -58,5 +60,5 @@ def generate(
         code = loaded.module
         if not readable:
             return Machine("", "", machine.emit_object(code))
-        with code.clone() as copy:  # emitting code changes a module
+        with code.clone() as copy:  # emitting code modifies the module
             return Machine(str(code), machine.emit_assembly(copy), machine.emit_object(code))

@@ -1,4 +1,8 @@
-"""Conversions of 16-bit floats that LLVM calls by name, and that the process does not have."""
+"""Defines the float16 and bfloat16 conversion routines that LLVM emits calls to.
+
+They normally come from the compiler's runtime library, which the Python process does not provide.
+Each conversion here returns the bits of its result as an integer.
+"""
 
 from collections.abc import Callable, Iterable
 
@@ -29,7 +33,7 @@ def _float_to_bfloat(e: Emitter, x: SSAValue) -> SSAValue:
 
 
 def _double_to_bfloat(e: Emitter, x: SSAValue) -> SSAValue:
-    # Rounding to odd first keeps the second rounding right.
+    # Rounding to float32 with round-to-odd avoids a double rounding error in the second step.
     near = e.make(llvm.FPTruncOp, f32, x)
     back, bits = e.make(llvm.FPExtOp, f64, near), e.as_integer(near)
     went_up = e.compare("ogt", *(e.call("llvm.fabs.f64", f64, each) for each in (back, x)))
@@ -41,7 +45,7 @@ def _to_half(e: Emitter, x: SSAValue) -> SSAValue:
     x = x if x.type == f64 else e.make(llvm.FPExtOp, f64, x)
     size = e.call("llvm.fabs.f64", f64, x)
     normal = e.binary(llvm.SubOp, _round_off(e, e.as_integer(size), 52 - 10), (1023 - 15) << 10)
-    # At 2**28 a double counts in units of 2**-24, which is the least subnormal half.
+    # The last bit of a double near 2**28 is worth 2**-24, which is the least subnormal float16.
     subnormal = e.as_integer(e.binary(llvm.FAddOp, size, 2.0**28))
     result = e.select(e.compare("olt", size, 2.0**-14), subnormal, normal)
     result = e.select(e.compare("olt", size, 65520.0), result, 0x7C00)
@@ -69,7 +73,9 @@ _CONVERSIONS: dict[str, tuple[Attribute, Attribute, Callable[[Emitter, SSAValue]
 
 
 def define_conversions(backend: Backend) -> None:
+    """Adds every conversion routine to the module that `backend` is building."""
     for name, (source, result, bits_for) in _CONVERSIONS.items():
         e = Emitter(name, [source], result)
         e.ret(e.bitcast(bits_for(e, e.arguments[0]), result))
-        backend.define(e, exported=True)  # the calls appear after LLVM has dropped unused internals
+        # LLVM adds the calls only after it has deleted unused internal functions.
+        backend.define(e, exported=True)

@@ -1,4 +1,4 @@
-"""What this machine's processor can do. It needs llvmlite, but not xDSL."""
+"""Describes the host CPU. It imports llvmlite but not xDSL, so that a cache lookup can use it."""
 
 import functools
 import importlib
@@ -14,7 +14,7 @@ LEVELS = {
     3: ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave"),
     4: ("avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"),
 }
-"""What each level of x86-64 adds to the one before, by LLVM's names."""
+"""The features that each x86-64 microarchitecture level adds, by LLVM's names."""
 
 
 @functools.cache
@@ -31,15 +31,19 @@ def triple() -> str:
 
 
 def identity() -> tuple[str, str, list[str]]:
-    """Equal on machines that get the same code for the target `cpu`."""
+    """Returns a key that is equal on machines that get the same code for the target `cpu`."""
     return triple(), model(), sorted(name for name, present in features().items() if present)
 
 
 def level() -> int:
-    """By its features and not its model, since a virtual machine may hide some. 0 if not x86."""
+    """Returns the host's x86-64 microarchitecture level, or 0 on another architecture.
+
+    It goes by the features and not by the model, since a virtual machine may hide some features.
+    """
     lacking = (n for n, names in LEVELS.items() if not all(map(features().get, names)))
     return next(lacking, len(LEVELS) + 1) - 1
 
 
 def is_model(target: Target) -> bool:
+    """Whether `target` names the host's own CPU model."""
     return target.name == f"cpu:{model()}"

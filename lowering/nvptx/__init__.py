@@ -1,1 +1,1 @@
-"""NVIDIA GPUs, through PTX."""
+"""The back end for NVIDIA's GPUs, which generates PTX."""

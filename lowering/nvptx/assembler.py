@@ -24,10 +24,12 @@ _OPTIONS = ("-lineinfo", "-Xptxas=-v", "-verbose", "-no-cache")
 
 
 class NoAssemblerError(Exception):
-    """The driver will have to assemble the PTX."""
+    """nvJitLink is missing or does not know the target, so the driver has to assemble the PTX."""
 
 
 class Assembler:
+    """One loaded copy of nvJitLink."""
+
     def __init__(self, path: str) -> None:
         major, minor = ctypes.c_uint(), ctypes.c_uint()
         try:
@@ -40,10 +42,10 @@ class Assembler:
     def __str__(self) -> str:
         return "nvJitLink {}.{}".format(*self.version)
 
-    def assemble(self, ptx: str, target: str, *more: str) -> tuple[bytes, str]:
+    def assemble(self, ptx: str, target: str, *extra_options: str) -> tuple[bytes, str]:
         """Returns the cubin and the log, or raises `CompileError` with the log as its note."""
         library, handle = self._library, ctypes.c_void_p()
-        options = [option.encode() for option in (f"-arch={target}", *_OPTIONS, *more)]
+        options = [option.encode() for option in (f"-arch={target}", *_OPTIONS, *extra_options)]
         array = (ctypes.c_char_p * len(options))(*options)
         try:
             if library.nvJitLinkCreate(ctypes.byref(handle), len(options), array):
@@ -65,6 +67,7 @@ class Assembler:
                 library.nvJitLinkDestroy(ctypes.byref(handle))
 
     def _fetch(self, handle: ctypes.c_void_p, what: str) -> bytes:
+        """Returns the output of `nvJitLinkGet<what>`, such as a log or the cubin."""
         size = ctypes.c_size_t()
         code = self._library[f"nvJitLinkGet{what}Size"](handle, ctypes.byref(size))
         data = ctypes.create_string_buffer(size.value + 1)  # a log's size may leave out its NUL
@@ -75,7 +78,7 @@ class Assembler:
 
 @functools.cache
 def assembler() -> Assembler:
-    """The one that the cache's key names. Raises `NoAssemblerError` if there is none."""
+    """Returns the nvJitLink that the cache key names, or raises `NoAssemblerError`."""
     if (found := nvjitlink.installed()) is None:
         raise NoAssemblerError("nvJitLink is not installed (the `nvidia-nvjitlink` wheel)")
     return Assembler(found.path)

@@ -1,4 +1,4 @@
-"""Atomics as PTX. LLVM drops ordering and scope from a native atomicrmw, so we spell them."""
+"""Lowers atomics to inline PTX, since LLVM drops ordering and scope from a native `atomicrmw`."""
 
 from abc import ABC
 
@@ -12,20 +12,25 @@ from ..backend import Access, Backend
 from ..emitter import Emitter, struct_of
 
 _SCOPES = {Scope.BLOCK: "cta", Scope.CLUSTER: "cluster", Scope.DEVICE: "gpu", Scope.SYSTEM: "sys"}
-_LEVELS = {Scope.BLOCK: "cta", Scope.DEVICE: "gl", Scope.SYSTEM: "sys"}
+_MEMBAR_LEVELS = {Scope.BLOCK: "cta", Scope.DEVICE: "gl", Scope.SYSTEM: "sys"}
 _SPACES = {Space.GLOBAL: ".global", Space.SHARED: ".shared", Space.GENERIC: ""}
 _REGISTER_CLASSES = {8: "h", 16: "h", 32: "r", 64: "l"}
 
 
 class PtxAtomics(Backend, ABC):
+    """The atomic and fence hooks of the NVIDIA back end."""
+
     def need_ptx(self, version: int) -> None:
+        """Raises the module's PTX version to at least `version`, which is given times ten."""
         self.isa_version = max(self.isa_version, version)
 
     @property
     def _has_orderings(self) -> bool:
+        """Whether the target's instructions take qualifiers such as `.acquire`, as from sm_70."""
         return Ordering.ACQUIRE in (recipe.access for recipe in self.target.atomics.loads.values())
 
     def _qualifiers(self, access: Access, *, is_update: bool) -> str:
+        """Returns the ordering, scope and address space, as in `.relaxed.gpu.global`."""
         if self._has_orderings:
             ordered = f".{access.order}.{_SCOPES[access.scope]}"
         elif not is_update:
@@ -34,21 +39,25 @@ class PtxAtomics(Backend, ABC):
             ordered = "" if access.scope is Scope.DEVICE else f".{_SCOPES[access.scope]}"
         return ordered + _SPACES[access.space]
 
-    def _run(
+    def _instruction(
         self, e: Emitter, opcode: str, access: Access, *values: SSAValue, reads: bool = True
     ) -> SSAValue:
-        """`opcode result, [address], values`, on integers of the element's width."""
+        """Emits `opcode result, [address], values`, on integers of the element's width.
+
+        Unless it `reads`, the instruction has no result.
+        """
         bits = access.element.bits
         if bits == 128:
-            return self._run_wide(e, opcode, access, values, reads)
+            return self._instruction_128(e, opcode, access, values, reads)
         register = i16 if bits == 8 else IntegerType(bits)
         classes = _REGISTER_CLASSES[bits]
-        operands = ["$0"] * reads + [f"[${int(reads)}]"]
+        operands = ["$0", "[$1]"] if reads else ["[$0]"]
         operands += [f"${reads + 1 + i}" for i in range(len(values))]
-        constraints = [f"={classes}"] * reads + ["l"] + [classes] * len(values)
+        constraints = ([f"={classes}", "l"] if reads else ["l"]) + [classes] * len(values)
         text = f"{opcode} {', '.join(operands)};"
         if bits == 8 and not reads:
-            # The register may hold a float16, which `ptxas_faults.py` cannot protect in here.
+            # The register may hold a float16, and `ptxas_faults.py` does not rewrite inline
+            # assembly. So this applies its workaround for narrow stores itself.
             text = f"{{ .reg .b16 bits; mov.b16 bits, $1; {opcode} [$0], bits; }}"
         result = e.assembly(
             text,
@@ -59,22 +68,27 @@ class PtxAtomics(Backend, ABC):
         )
         return result and e.resize(result, IntegerType(bits))
 
-    def _run_wide(
+    def _instruction_128(
         self, e: Emitter, opcode: str, access: Access, values: tuple[SSAValue, ...], reads: bool
     ) -> SSAValue:
+        """Like `_instruction` for 128 bits. LLVM passes each value as two 64-bit halves."""
         self.need_ptx(84 if access.scope is Scope.SYSTEM else 83)
-        first = 2 * reads + 1
+        address = 2 if reads else 0  # the operand number, after the halves of the result
+        first = address + 1
         names = [f"v{i}" for i in range(len(values))]
         lines = [f".reg .b128 {', '.join(['old', *names])}"]
         lines += [
             f"mov.b128 {n}, {{${first + 2 * i}, ${first + 2 * i + 1}}}" for i, n in enumerate(names)
         ]
-        lines.append(f"{opcode} {', '.join(['old'] * reads + [f'[${first - 1}]', *names])}")
-        lines += ["mov.b128 {$0, $1}, old"] * reads
+        operands = ", ".join([f"[${address}]", *names])
+        if reads:
+            lines += [f"{opcode} old, {operands}", "mov.b128 {$0, $1}, old"]
+        else:
+            lines.append(f"{opcode} {operands}")
         halves = [e.resize(x, i64) for v in values for x in (v, e.binary(llvm.LShrOp, v, 64))]
         result = e.assembly(
             f"{{ {'; '.join(lines)}; }}",
-            ",".join(["=l"] * (2 * reads) + ["l"] * (1 + len(halves))),
+            ",".join((["=l", "=l"] if reads else []) + ["l"] * (1 + len(halves))),
             struct_of([i64, i64]) if reads else None,
             access.address,
             *halves,
@@ -86,11 +100,11 @@ class PtxAtomics(Backend, ABC):
 
     def atomic_load(self, e: Emitter, access: Access) -> SSAValue:
         qualifiers = self._qualifiers(access, is_update=False)
-        return self._run(e, f"ld{qualifiers}.b{access.element.bits}", access)
+        return self._instruction(e, f"ld{qualifiers}.b{access.element.bits}", access)
 
     def atomic_store(self, e: Emitter, access: Access, value: SSAValue) -> None:
         qualifiers = self._qualifiers(access, is_update=False)
-        self._run(e, f"st{qualifiers}.b{access.element.bits}", access, value, reads=False)
+        self._instruction(e, f"st{qualifiers}.b{access.element.bits}", access, value, reads=False)
 
     def atomic_rmw(self, e: Emitter, access: Access, kind: Update, value: SSAValue) -> SSAValue:
         element = access.element
@@ -105,7 +119,7 @@ class PtxAtomics(Backend, ABC):
                 f"{kind}.{'f' if element.kind == 'f' else 's' if signed else 'u'}{element.bits}"
             )
         qualifiers = self._qualifiers(access, is_update=True)
-        return self._run(e, f"atom{qualifiers}.{operation}", access, value)
+        return self._instruction(e, f"atom{qualifiers}.{operation}", access, value)
 
     def atomic_cmpxchg(
         self, e: Emitter, access: Access, expected: SSAValue, desired: SSAValue, failure: Ordering
@@ -113,12 +127,12 @@ class PtxAtomics(Backend, ABC):
         bits = access.element.bits
         self.need_ptx(63 if bits == 16 else 0)
         qualifiers = self._qualifiers(access, is_update=True)
-        old = self._run(e, f"atom{qualifiers}.cas.b{bits}", access, expected, desired)
+        old = self._instruction(e, f"atom{qualifiers}.cas.b{bits}", access, expected, desired)
         return old, e.compare("eq", old, expected)
 
     def fence(self, e: Emitter, order: Ordering, scope: Scope) -> None:
         if self._has_orderings:
             text = f"fence.{'sc' if order is Ordering.SEQ_CST else 'acq_rel'}.{_SCOPES[scope]};"
         else:
-            text = f"membar.{_LEVELS[scope]};"
+            text = f"membar.{_MEMBAR_LEVELS[scope]};"
         e.assembly(text, "", None)

@@ -1,4 +1,4 @@
-"""A lowered module to PTX, and PTX to a cubin."""
+"""Compiles a lowered module to PTX, and assembles the PTX into a cubin."""
 
 import re
 from typing import Any
@@ -23,13 +23,13 @@ from .ptxas_faults import avoid_ptxas_faults, spare_a_predicate
 from .signed_zeros import keep_signed_zeros
 from .text import with_target
 
-_FEW_REGISTERS, _FEW_SPILLED_BYTES = 32, 16
+_REGISTERS_FOR_TWO_BLOCKS, _MAX_SPILLED_BYTES = 32, 16
 _OUT_OF_PREDICATES = "Register allocation failed with register count of '7'"
 _LATER_VERSION = re.compile(r"requires PTX ISA \.version (\d+)\.(\d)")
 
 
 def _machine(processor: Processor) -> Any:
-    """A new one each time: it numbers calls, so a used one would give the same kernel other PTX."""
+    """Returns a new target machine. It numbers call sites, so reusing one would change the PTX."""
     nvptx = binding.Target.from_triple("nvptx64-nvidia-cuda")
     # Level 3 only adds a second round of value numbering, which is slow on long kernels.
     return nvptx.create_target_machine(*processor, opt=2, codemodel="default")
@@ -41,7 +41,8 @@ def generate(
     processor = processor_for(target, facts.isa_version)
     machine = _machine(processor)
     with load(module, machine, EXPORT_POLICY, lines=True) as loaded:
-        link(module, loaded.module, loaded.context, Linkage(processor, [LIBDEVICE]), cache)
+        linkage = Linkage(processor, [LIBDEVICE], emits_objects=False)
+        link(module, loaded.module, loaded.context, linkage, cache)
         optimise(loaded, machine, vectorise=False)
         llvm_ir = str(loaded.module) if readable else ""
         ptx = keep_signed_zeros(machine.emit_assembly(loaded.module), binding.llvm_version_info[0])
@@ -51,18 +52,21 @@ def generate(
         reason = ""
     except NoAssemblerError as error:
         cubin, log, reason = None, "", str(error)
-    # Any driver may get this text, and so may the user's own ptxas.
+    # Any driver or the user's own ptxas may assemble this PTX, so it gets every workaround.
     return Machine(llvm_ir, avoid_ptxas_faults(ptx, OLDEST_RELEASE), cubin, reason, log)
 
 
 def _assemble_until_accepted(ptx: str, target: Target) -> tuple[str, bytes, str]:
-    """Returns the PTX with the changes that its refusals called for, the cubin and the log."""
+    """Assembles the PTX, and retries after the errors that an edit can fix.
+
+    Returns the edited PTX, the cubin and the assembler's log.
+    """
     release, has_spared = assembler().version, False
     while True:
         try:
             return ptx, *_assemble_for_occupancy(avoid_ptxas_faults(ptx, release), target)
         except CompileError as error:
-            # Only the assembler knows which version a user's instructions need.
+            # Only the assembler knows which PTX version a user's inline assembly needs.
             needed = max((int(a + b) for a, b in _LATER_VERSION.findall(str(error))), default=0)
             if needed > version_of(ptx):
                 ptx = with_version(ptx, needed)
@@ -73,19 +77,22 @@ def _assemble_until_accepted(ptx: str, target: Target) -> tuple[str, bytes, str]
 
 
 def _assemble_for_occupancy(ptx: str, target: Target) -> tuple[bytes, str]:
-    """With one register over 32, a multiprocessor holds one block of 1,024 threads and not two.
+    """Assembles the PTX, with a limit of 32 registers if that raises occupancy and hardly spills.
 
-    It then idles at every barrier, so a kernel that has one is squeezed if it nearly fits.
+    With more than 32 registers, a multiprocessor holds one block of 1,024 threads instead of two,
+    and idles at every barrier. So a kernel that has a barrier and no launch bounds, and that needs
+    up to 40 registers, is assembled again under the limit.
     """
     cubin, log = _assemble(ptx, target)
     used = resources_in(log)
-    may_squeeze = "barrier.sync" in ptx and ".maxntid" not in ptx
-    if may_squeeze and used and _FEW_REGISTERS < used.registers <= _FEW_REGISTERS + 8:
-        smaller, its_log = _assemble(ptx, target, f"-maxrregcount={_FEW_REGISTERS}")
-        if (squeezed := resources_in(its_log)) and squeezed.spill_store_bytes <= _FEW_SPILLED_BYTES:
-            return smaller, its_log
+    may_limit = "barrier.sync" in ptx and ".maxntid" not in ptx
+    if may_limit and used and 0 < used.registers - _REGISTERS_FOR_TWO_BLOCKS <= 8:
+        smaller, smaller_log = _assemble(ptx, target, f"-maxrregcount={_REGISTERS_FOR_TWO_BLOCKS}")
+        limited = resources_in(smaller_log)
+        if limited and limited.spill_store_bytes <= _MAX_SPILLED_BYTES:
+            return smaller, smaller_log
     return cubin, log
 
 
-def _assemble(ptx: str, target: Target, *more: str) -> tuple[bytes, str]:
-    return assembler().assemble(ptx, target.name, *more)
+def _assemble(ptx: str, target: Target, *extra_options: str) -> tuple[bytes, str]:
+    return assembler().assemble(ptx, target.name, *extra_options)

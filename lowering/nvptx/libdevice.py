@@ -12,7 +12,7 @@ from ..bitcode.libraries import DeviceLibrary
 
 @functools.cache
 def _copies() -> list[str]:
-    """That of a wheel or of conda first, then those of toolkits."""
+    """Returns the installed copies of libdevice: a wheel's or conda's first, then a toolkit's."""
     pathfinder: Any = importlib.import_module("cuda.pathfinder")
     found: list[str] = []
     with suppress(pathfinder.BitcodeLibNotFoundError):

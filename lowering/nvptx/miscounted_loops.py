@@ -1,4 +1,4 @@
-"""Keeps ptxas from unrolling the loops whose trips it miscounts.
+"""Keeps ptxas from unrolling the loops whose trip count it gets wrong.
 
 `while 0 <= j < 32: j -= 1` becomes a loop that steps down while an unsigned value is below a bound,
 and that ends when the value wraps. ptxas unrolls it as if it counted down towards the bound. So if
@@ -13,25 +13,28 @@ _LABEL = re.compile(r"^(\$L__BB\w+):.*\n", re.MULTILINE)
 _BRANCH = re.compile(r"^\t(?:@(!?)(%p\d+) )?bra(?:\.uni)?\s+(\$L__BB\w+);", re.MULTILINE)
 _STEP = re.compile(r"^\t(?:add\.s|mov\.b)\d+\s+(%\w+), (%\w+)(?:, (-?\d+))?;", re.MULTILINE)
 _TEST = re.compile(r"^\tsetp\.([lg])[te]\.u\d+\s+(%p\d+), (\S+), (\S+);", re.MULTILINE)
-_LONGEST = 100_000
-"""Characters of a loop. ptxas unrolls only short ones, and cold code jumps back from far away."""
+_MAX_LOOP_LENGTH = 100_000
+"""In characters. ptxas unrolls only short loops, and cold code jumps back from far away."""
 
 
 def keep_rolled(function: str) -> str:
-    """Marks each loop that goes on while a counter moves away from its bound."""
+    """Adds `.pragma "nounroll"` to each loop that continues while a counter leaves its bound."""
     text = blank_inline_assembly(function)
     labels = {label[1]: label.end() for label in _LABEL.finditer(text)}
     ends = {
         jump[3]: jump.end()
         for jump in _BRANCH.finditer(text)
-        if 0 < jump.end() - labels.get(jump[3], len(text)) < _LONGEST
+        if 0 < jump.end() - labels.get(jump[3], len(text)) < _MAX_LOOP_LENGTH
     }
-    starts = sorted(labels[x] for x, end in ends.items() if _diverges(text[labels[x] : end], x))
+    starts = sorted(
+        labels[x] for x, end in ends.items() if _counter_moves_away(text[labels[x] : end], x)
+    )
     parts = [function[a:b] for a, b in zip([0, *starts], [*starts, None], strict=True)]
     return '\t.pragma "nounroll";\n'.join(parts)
 
 
-def _diverges(loop: str, header: str) -> bool:
+def _counter_moves_away(loop: str, header: str) -> bool:
+    """Whether the loop continues on an unsigned comparison that only wrapping can make false."""
     tests = {test[2]: test for test in _TEST.finditer(loop)}
     if not tests:
         return False
@@ -39,15 +42,15 @@ def _diverges(loop: str, header: str) -> bool:
     for negated, predicate, target in _BRANCH.findall(loop):
         # Any other branch stays in the loop either way.
         if (test := tests.get(predicate)) and (target == header or target not in inside):
-            goes_on_if_less = (test[1] == "l") ^ bool(negated) ^ (target != header)
+            continues_if_less = (test[1] == "l") ^ bool(negated) ^ (target != header)
             growth = steps.get(test[3], 0) - steps.get(test[4], 0)
-            if growth < 0 if goes_on_if_less else growth > 0:
+            if growth < 0 if continues_if_less else growth > 0:
                 return True
     return False
 
 
 def _steps(loop: str) -> dict[str, int]:
-    """The constant by which each counter, or a sum of it and a constant, changes in one trip."""
+    """Returns the step per iteration of each counter, and of each counter plus a constant."""
     sums: dict[str, tuple[str, int]] = {}
     for result, source, term in _STEP.findall(loop):
         base, offset = sums.get(source, (source, 0))

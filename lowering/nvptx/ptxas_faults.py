@@ -1,7 +1,7 @@
-"""Rewrites PTX that ptxas would assemble wrongly, or fail on.
+"""Rewrites PTX that ptxas would miscompile or fail on.
 
-LLVM makes these sequences while it selects instructions, so they can be caught only in the PTX.
-ptxas is also inside nvJitLink and inside the driver, with the faults of the same release of CUDA.
+LLVM creates these sequences during instruction selection, so they can be caught only in the PTX.
+nvJitLink and the driver each contain a ptxas, which has the faults of the same CUDA release.
 """
 
 import re
@@ -31,19 +31,20 @@ _ONES = {
 }
 
 
-class Fault(NamedTuple):
-    """One that gives wrong results. CUDA 12.0, the oldest release that is supported, has each."""
+class PtxasFault(NamedTuple):
+    """A miscompilation in ptxas. CUDA 12.0, the oldest supported release, has all of them."""
 
     avoid: Callable[[str], str]
-    """Rewrites one function."""
+    """Applies the workaround to the PTX of one function."""
     fixed_in: Release | None
+    """The first release without the fault, or None if every known release has it."""
 
     def is_in(self, release: Release) -> bool:
         return self.fixed_in is None or release < self.fixed_in
 
 
 def avoid_ptxas_faults(ptx: str, oldest: Release) -> str:
-    """Makes the PTX safe for the ptxas of that release, and of any later one."""
+    """Returns PTX that is safe for the ptxas of the release `oldest`, and of any later one."""
     for fault in FAULTS.values():
         if fault.is_in(oldest):
             ptx = "".join(map(fault.avoid, functions(ptx)))
@@ -51,13 +52,14 @@ def avoid_ptxas_faults(ptx: str, oldest: Release) -> str:
 
 
 def spare_a_predicate(ptx: str) -> str:
-    """Takes bit 6 of a byte by shifts, for PTX that ptxas has run out of predicates on.
+    """Extracts bit 6 of a byte by shifts, in PTX for which ptxas ran out of predicate registers.
 
-    It moves bits 0 to 6 into all seven at once, and has none left for a vote. A `lop3` would hide
-    the mask too, but ptxas may drop a test of its result.
+    When code tests bits 0 to 6 of one byte, ptxas moves them into all seven predicates at once, and
+    has none left for a vote. A `lop3` would hide the mask too, but ptxas may drop a test of its
+    result.
     """
 
-    def mend(test: re.Match[str]) -> str:
+    def replace(test: re.Match[str]) -> str:
         width, result, source, mask = test.groups()
         if int(mask) not in _SEVENTH_BITS:
             return test[0]
@@ -67,7 +69,7 @@ def spare_a_predicate(ptx: str) -> str:
             f"shr.u{width} {result}, {result}, {top}; shl.b{width} {result}, {result}, {bit};"
         )
 
-    return rewrite(_MASK, mend, ptx)
+    return rewrite(_MASK, replace, ptx)
 
 
 def _wrap_negations(ptx: str) -> str:
@@ -76,13 +78,13 @@ def _wrap_negations(ptx: str) -> str:
     Given `neg.s16` or `abs.s16` of -32768 and then a sign extension, ptxas yields 32768.
     """
 
-    def mend(negation: re.Match[str]) -> str:
+    def replace(negation: re.Match[str]) -> str:
         name, result, source = negation.groups()
         widen = f".reg .b32 wide; cvt.s32.s16 wide, {source};"
         negate = f"{'abs' if name == 'abs' else 'neg'}.s32 wide, wide;"
         return f"\t{{ {widen} {negate} cvt.u16.u32 {result}, wide; }}"
 
-    return rewrite(_NEGATION, mend, ptx)
+    return rewrite(_NEGATION, replace, ptx)
 
 
 def _select_ones(ptx: str) -> str:
@@ -94,7 +96,7 @@ def _select_ones(ptx: str) -> str:
     writes = Counter(re.findall(r"%\w+", " ".join(_RESULTS.findall(ptx))))
     flags = {register for register in _FLAG.findall(ptx) if writes[register] == 1}
 
-    def mend(conversion: re.Match[str]) -> str:
+    def replace(conversion: re.Match[str]) -> str:
         type, width, result, source = conversion.groups()
         if source not in flags:
             return conversion[0]
@@ -102,11 +104,11 @@ def _select_ones(ptx: str) -> str:
         test = f".reg .pred flag; setp.ne.b{width} flag, {source}, 0;"
         return f"\t{{ {test} selp.{bits} {result}, {one}, 0, flag; }}"
 
-    return rewrite(_TO_FLOAT, mend, ptx)
+    return rewrite(_TO_FLOAT, replace, ptx)
 
 
 def _protect_narrow_stores(ptx: str) -> str:
-    """Stores the low bits of a float, as for a misaligned one, by way of a `mov`.
+    """Copies a float through a `mov` before its low bits are stored, as in a misaligned store.
 
     LLVM's registers are untyped. Given `st.b8 [a], %rd1` where a float instruction wrote `%rd1`,
     ptxas converts its value to an integer instead of taking its bits.
@@ -115,7 +117,7 @@ def _protect_narrow_stores(ptx: str) -> str:
     # Inline assembly may be laid out in any way, so each of its registers might be such a float.
     floats.update(re.findall(r"%\w+", "".join(inline_assembly(ptx))))
 
-    def mend(store: re.Match[str]) -> str:
+    def replace(store: re.Match[str]) -> str:
         moves: list[str] = []
 
         def copy(register: re.Match[str]) -> str:
@@ -129,12 +131,12 @@ def _protect_narrow_stores(ptx: str) -> str:
         sources = _REGISTER.sub(copy, store[3])
         return f"\t{{ {' '.join(moves)} {store[1]}{sources}; }}" if moves else store[0]
 
-    return rewrite(_STORE, mend, ptx)
+    return rewrite(_STORE, replace, ptx)
 
 
 FAULTS = {
-    "narrow store": Fault(_protect_narrow_stores, fixed_in=(13, 1)),
-    "bool to float": Fault(_select_ones, fixed_in=None),
-    "negation": Fault(_wrap_negations, fixed_in=(13, 3)),
-    "miscounted loop": Fault(keep_rolled, fixed_in=None),
+    "narrow store": PtxasFault(_protect_narrow_stores, fixed_in=(13, 1)),
+    "bool to float": PtxasFault(_select_ones, fixed_in=None),
+    "negation": PtxasFault(_wrap_negations, fixed_in=(13, 3)),
+    "miscounted loop": PtxasFault(keep_rolled, fixed_in=None),
 }

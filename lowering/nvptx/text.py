@@ -1,4 +1,4 @@
-"""Edits the text of PTX, and never the inline assembly in it."""
+"""Helpers that edit PTX as text, and leave the inline assembly in it untouched."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ def with_target(ptx: str, name: str) -> str:
 
 
 def without_markers(assembly: str) -> str:
-    """Assembly that was pasted from a compiler's output may have those comments itself."""
+    """Rewords LLVM's marker comments in a user's assembly, which may be pasted from its output."""
     return assembly.replace(_BEGIN, "// begin asm").replace(_END, "// end asm")
 
 
@@ -25,12 +25,12 @@ def inline_assembly(ptx: str) -> list[str]:
 
 
 def blank_inline_assembly(ptx: str) -> str:
-    """Puts spaces in its place, so that all else keeps its position."""
+    """Replaces inline assembly with spaces, so that all other text keeps its offset."""
     return _ASSEMBLY.sub(lambda found: " " * (len(found[0]) - 1) + "\n", ptx)
 
 
 def functions(ptx: str) -> Iterator[str]:
-    """Splits it after each function, since each numbers its registers afresh."""
+    """Splits the PTX after each function, since register names are local to a function."""
     start = 0
     for found in _FUNCTION_END.finditer(ptx):
         if not found[1]:
@@ -39,8 +39,8 @@ def functions(ptx: str) -> Iterator[str]:
     yield ptx[start:]
 
 
-def rewrite(pattern: re.Pattern[str], mend: Callable[[re.Match[str]], str], ptx: str) -> str:
-    """As `pattern.sub`, on the instructions that LLVM selected."""
+def rewrite(pattern: re.Pattern[str], replace: Callable[[re.Match[str]], str], ptx: str) -> str:
+    """Like `pattern.sub(replace, ptx)`, but skips inline assembly."""
     parts = _ASSEMBLY.split(ptx)
-    parts[::2] = [pattern.sub(mend, part) for part in parts[::2]]
+    parts[::2] = [pattern.sub(replace, part) for part in parts[::2]]
     return "".join(parts)

@@ -12,7 +12,7 @@ from support import refused, use_cache
 import fencepost as fp
 from fencepost.core.targets import rocm
 from fencepost.lowering.amdgcn.rocm import OCML
-from fencepost.lowering.bitcode.container import look_into
+from fencepost.lowering.bitcode.container import read_container
 from fencepost.lowering.nvptx.libdevice import LIBDEVICE
 
 pytestmark = pytest.mark.compiles_once
@@ -81,7 +81,7 @@ def test_the_producer_is_that_which_llvm_reads(old, new, installed):
     paths = [LIBDEVICE.find().path, *map(installed, (old, new, from_the_future(new)))]
     for path in paths:
         with open(path, "rb") as file:
-            assert look_into(file.read()) == (True, producer_of(path), True)
+            assert read_container(file.read()) == (True, producer_of(path), True)
 
 
 def test_the_newest_that_can_be_read_is_taken(old, new, installed):

@@ -1,4 +1,4 @@
-"""The bitcode behind `fp.extern`."""
+"""Chooses, checks and prunes the bitcode files that users name in `fp.extern`."""
 
 import re
 from collections.abc import Generator, Sequence
@@ -17,7 +17,7 @@ from .files import Bitcode, open_bitcode
 from .libraries import DeviceLibrary, definitions, prune
 from .trial import Processor, try_reading
 
-_AS_INSTRUCTIONS = (
+_OTHER_MATH_FUNCTIONS = (
     "sqrt",
     "fabs",
     "floor",
@@ -29,13 +29,13 @@ _AS_INSTRUCTIONS = (
     "fmin",
     "fmax",
 )
-
+"""Kernels get these as LLVM intrinsics, but C code may call them by name."""
 
 _CONVENTION = re.compile(r"\b(\w+cc|cc ?\d+|\w+_kernel)\b")
 
 
-def declared_in(module: ModuleOp) -> dict[tuple[str, ...], list[str]]:
-    """The functions that are wanted from each set of files."""
+def externs_in(module: ModuleOp) -> dict[tuple[str, ...], list[str]]:
+    """Returns the names of the module's `fp.extern` functions, grouped by their lists of files."""
     found: dict[tuple[str, ...], list[str]] = {}
     for op in module.ops:
         if isinstance(op, llvm.FuncOp) and (files := op.attributes.get(BITCODE)):
@@ -49,10 +49,14 @@ def _architecture(triple: str) -> str:
 
 
 @contextmanager
-def for_target(
+def open_for_target(
     paths: Sequence[str], triple: str, model: str | None, context: Any
 ) -> Generator[tuple[Bitcode, Any]]:
-    """The first file that is for this kind of processor, and for this `model` if it names one."""
+    """Yields the first file that suits the target, and its parsed module.
+
+    The file has to be for the architecture of `triple`. If `model` is given, the file must not name
+    any other model.
+    """
     command = (
         f"clang --target={triple}{f' -mcpu={model} -nogpulib' * bool(model)} -O2 -emit-llvm -c"
     )
@@ -71,31 +75,31 @@ def for_target(
     raise refusal("E0509", message, f"add one that is made with `{command}`", *notes)
 
 
-def keep_wanted(bitcode: Bitcode, module: Any, declarations: Sequence[Any]) -> None:
-    """Checks the types of the functions that a kernel has declared, and drops the rest."""
+def keep_only_declared(bitcode: Bitcode, module: Any, declarations: Sequence[Any]) -> None:
+    """Checks the file's functions against the kernel's declarations, and deletes unused code."""
     defined = {each.name: each for each in definitions(module) if each.is_function}
     for wanted in declarations:
         if wanted.name not in defined:
             hint = suggestion(wanted.name, defined) or 'define it without `static`, as `extern "C"`'
-            raise bitcode.fault(f"defines no function `{wanted.name}`", help=hint)
+            raise bitcode.error(f"defines no function `{wanted.name}`", help=hint)
         types = [str(each.global_value_type) for each in (defined[wanted.name], wanted)]
         if types[0] != types[1]:
             notes = f"in LLVM's words it is `{types[0]}`, and was declared as `{types[1]}`"
             help = "make the declaration match; a struct cannot be passed by value"
-            raise bitcode.fault(f"has other types for `{wanted.name}`", notes, help=help)
+            raise bitcode.error(f"has other types for `{wanted.name}`", notes, help=help)
         if convention := _CONVENTION.search(_first_line(defined[wanted.name]).partition("@")[0]):
             what = f"gives `{wanted.name}` the calling convention `{convention[0]}`"
-            raise bitcode.fault(what, help="wrap it in a plain C function")
+            raise bitcode.error(what, help="wrap it in a plain C function")
     if any(each.name == "llvm.global_ctors" for each in module.global_variables):
         help = "give its globals constant values"
-        raise bitcode.fault(
+        raise bitcode.error(
             "has code that must run at start-up, and nothing would run it", help=help
         )
     prune(module, [each.name for each in declarations], "external", "internal")
     for each in module.global_variables:
         if re.search(r'^@("[^"]*"|\S+) =[a-z_ ]* thread_local\b', str(each)):
             help = "use a local variable, or an array that the kernel passes"
-            raise bitcode.fault(f"has the thread-local variable `{each.name}`", help=help)
+            raise bitcode.error(f"has the thread-local variable `{each.name}`", help=help)
 
 
 def _first_line(function: Any) -> str:
@@ -103,18 +107,24 @@ def _first_line(function: Any) -> str:
 
 
 def require_features(bitcode: Bitcode, module: Any, processor: Processor) -> None:
-    """A function's own features override the target's, and would end in an illegal instruction."""
+    """Refuses a module that enables a CPU feature that the target lacks.
+
+    A function's own features override the target's, so it could run an illegal instruction.
+    """
     lacked = {f"+{each[1:]}" for each in processor.features.split(",") if each.startswith("-")}
     used = ",".join(re.findall(r'"target-features"="([^"]*)"', str(module))).split(",")
     if missing := sorted(lacked.intersection(used)):
         what = f"is for a processor with {', '.join(each[1:] for each in missing)}"
-        raise bitcode.fault(what, help="compile it without `-march`, or for this target's model")
+        raise bitcode.error(what, help="compile it without `-march`, or for this target's model")
 
 
-def use_math_of(library: DeviceLibrary, module: Any) -> None:
-    """A GPU has no C library, and LLVM aborts on the intrinsics that would call one."""
+def redirect_math_calls(library: DeviceLibrary, module: Any) -> None:
+    """Renames the module's calls of C math functions and intrinsics to those of `library`.
+
+    A GPU has no C library, and LLVM aborts on an intrinsic that it would lower to a call of one.
+    """
     symbols: dict[str, tuple[str, int]] = {}
-    for name in (*LIBRARY_FUNCTIONS, *_AS_INSTRUCTIONS):
+    for name in (*LIBRARY_FUNCTIONS, *_OTHER_MATH_FUNCTIONS):
         symbols |= {f"{name}f": (name, 32), name: (name, 64)}
     for name in set(LIBRARY_FUNCTIONS) - {"round", "ldexp"}:
         symbols |= {f"llvm.{name}.f{bits}": (name, bits) for bits in (32, 64)}
