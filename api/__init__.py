@@ -6,9 +6,8 @@ What is not exported here, from `fencepost.dialects` or from `fencepost.passes` 
 from typing import TYPE_CHECKING, Any
 
 from fencepost.core import forking as _forking
-from fencepost.core import hooks as _hooks
 from fencepost.core import settings as _settings
-from fencepost.core.messages import equivalents as _familiar
+from fencepost.core.messages import equivalents as _equivalents
 
 if TYPE_CHECKING:
     from ml_dtypes import bfloat16
@@ -61,7 +60,7 @@ if TYPE_CHECKING:
     from fencepost.runtime.devices import devices, synchronize
     from fencepost.runtime.launch.compiled import CompiledKernel, Report
     from fencepost.runtime.launch.kernel import Kernel, kernel
-    from fencepost.runtime.launch.over import Over
+    from fencepost.runtime.launch.launchable import Over
     from fencepost.runtime.launch.precompiling import precompile
     from fencepost.runtime.launch.saved import load_ir
     from fencepost.runtime.streams import Event, Graph, Stream
@@ -138,6 +137,7 @@ __all__ = [
     "zeros_like",
 ]
 
+# Each name is imported on first use, so that a program loads only the parts that it needs.
 _EXPORTS = {
     "ml_dtypes": "bfloat16",
     ".algorithms.mapping": "map",
@@ -164,7 +164,7 @@ _EXPORTS = {
     ".runtime.arrays.creation": "asarray empty empty_like full zeros zeros_like",
     ".runtime.devices": "devices synchronize",
     ".runtime.launch.kernel": "Kernel kernel",
-    ".runtime.launch.over": "Over",
+    ".runtime.launch.launchable": "Over",
     ".runtime.launch.precompiling": "precompile",
     ".runtime.launch.saved": "load_ir",
     ".runtime.streams": "Event Graph Stream",
@@ -183,22 +183,9 @@ if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
         elif name in _HOMES:
             value = getattr(_forking.lazy_import(_HOMES[name], __name__), name)
         else:
-            raise _familiar.missing("module 'fencepost'", __name__, name)
+            raise _equivalents.missing("module 'fencepost'", __name__, name)
         globals()[name] = value
         return value
-
-
-def _render_report(artifact: Any) -> str:
-    return _forking.lazy_import(".report.page", __name__).render(artifact)
-
-
-def _describe_foreign(value: Any) -> Any:
-    _hooks.describe_foreign = _forking.lazy_import(".runtime.interop.foreign", __name__).describe
-    return _hooks.describe_foreign(value)
-
-
-_hooks.render_report = _render_report
-_hooks.describe_foreign = _describe_foreign
 
 
 def __dir__() -> list[str]:

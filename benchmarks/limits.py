@@ -23,6 +23,7 @@ import fencepost as fp
 from fencepost.compiler.building import run_compiler
 from fencepost.core import limits
 from fencepost.core.targets.target import find_target
+from fencepost.runtime.launch.kernel import dispatcher_of
 
 CAP = 8 << 30
 TARGETS = ("cpu", "sm_90")
@@ -197,7 +198,8 @@ def compile_here(case, target, *size):
             kernel[1, 1](a, b)
             assert b[0] == expected, f"{case.__name__} gave {b[0]}, and not {expected}"
         else:
-            job = kernel._job(kernel._examples((a, b), {}, None), {}, find_target(target))
+            definition = dispatcher_of(kernel).definition
+            job = definition.job(definition.examples((a, b), {}), {}, find_target(target))
             assert run_compiler(job).binary
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return time.process_time() - start, peak

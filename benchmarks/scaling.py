@@ -40,12 +40,13 @@ def compile_here(kind, size, folder):
     """As a launch compiles: to a cubin, without the text of each stage."""
     from fencepost.compiler.building import run_compiler  # noqa: PLC0415
     from fencepost.core.targets.target import find_target  # noqa: PLC0415
+    from fencepost.runtime.launch.kernel import dispatcher_of  # noqa: PLC0415
 
     (path := Path(folder, f"{kind}{size}.py")).write_text(source_of(kind, size))
-    kernel = runpy.run_path(str(path))["kernel"]
-    examples = kernel._examples((), {}, "float32[::1], float32[::1]")
+    definition = dispatcher_of(runpy.run_path(str(path))["kernel"]).definition
+    examples = definition.examples((), {}, "float32[::1], float32[::1]")
     memory, start = peak_bytes(), time.perf_counter()
-    log = run_compiler(kernel._job(examples, {}, find_target("sm_90"))).assembler_log
+    log = run_compiler(definition.job(examples, {}, find_target("sm_90"))).assembler_log
     seconds = time.perf_counter() - start
     assembling = sum(map(float, re.findall(r"Compile time = ([\d.]+) ms", log))) / 1000
     return {"seconds": seconds, "rest": seconds - assembling, "bytes": peak_bytes() - memory}

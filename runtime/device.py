@@ -22,6 +22,11 @@ Geometry: TypeAlias = tuple[int, int, int, int, int, int]
 
 HostBytes: TypeAlias = np.ndarray[Any, np.dtype[np.uint8]]
 
+LEGACY_HANDLE = 1
+"""`CU_STREAM_LEGACY`, the handle that always means the legacy default stream."""
+PER_THREAD_HANDLE = 2
+"""`CU_STREAM_PER_THREAD`, the handle by which each thread names its own default stream."""
+
 
 class Memory(NamedTuple):
     """Device memory, which lives as long as `owner` does."""
@@ -30,10 +35,10 @@ class Memory(NamedTuple):
     owner: Any
 
 
-class Queue:
+class DeviceStream:
     """A stream. Its CUDA `handle` is valid as long as `keeper` lives; the CPU has no use for it."""
 
-    __slots__ = ("__weakref__", "device", "find_handle", "handle", "keeper", "recording")
+    __slots__ = ("__weakref__", "device", "find_handle", "graph", "handle", "keeper")
 
     def __init__(
         self,
@@ -42,11 +47,13 @@ class Queue:
         device: str | None = None,
         find_handle: Callable[[], int] | None = None,
     ) -> None:
-        self.handle = 0 if handle == 1 else handle  # the legacy default stream has two names
+        self.handle = (
+            0 if handle == LEGACY_HANDLE else handle
+        )  # the legacy default stream has two names
         self.keeper = keeper
         self.device = device
         """None unless it is the stream of an `fp.Stream` or an `fp.Graph`."""
-        self.recording: Recording | None = None
+        self.graph: DeviceGraph | None = None
         self.find_handle = find_handle if self.handle else None
         """Asks the owner again, if the stream is *transient*: one that `keeper` cannot keep valid.
 
@@ -61,29 +68,29 @@ class Queue:
 
 
 class _Current(threading.local):
-    queue: Queue | None = None
+    stream: DeviceStream | None = None
 
 
 current = _Current()
 """What this thread's innermost `with stream:`, `with graph:` or `as_one_piece` chose."""
 
-Config: TypeAlias = tuple[Geometry, Queue | None, int]
+LaunchConfig: TypeAlias = tuple[Geometry, DeviceStream | None, int]
 """What `k[...]` was given: the geometry, the stream, and the bytes of dynamic shared memory."""
 
 Launch: TypeAlias = Callable[..., None]
-Shortcut: TypeAlias = Callable[[Any, Config], Launch | None]
+FastPath: TypeAlias = Callable[[Any, LaunchConfig], Launch | None]
 """Given a `Launchable` and a configuration, a quicker way to launch one piece of its code."""
 
 
-def queue_on(device: str, given: Queue | None) -> Queue | None:
+def chosen_stream(device: str, given: DeviceStream | None) -> DeviceStream | None:
     """The stream that the user chose for work on this device, if any."""
-    queue = given or current.queue
-    if queue is None or queue.device in (device, None):
-        return queue
-    if given or queue.recording:
-        what = "graph" if queue.recording else "stream"
+    stream = given or current.stream
+    if stream is None or stream.device in (device, None):
+        return stream
+    if given or stream.graph:
+        what = "graph" if stream.graph else "stream"
         raise LaunchError(
-            f"the {what} is on {queue.device}, but this work is on {device}\n"
+            f"the {what} is on {stream.device}, but this work is on {device}\n"
             f'help: make one there, with `fp.{what.title()}(device="{device}")`'
         )
     return None
@@ -93,16 +100,16 @@ _UNCHANGED = nullcontext()
 
 
 @contextmanager
-def _choosing(queue: Queue) -> Generator[None]:
-    outer, current.queue = current.queue, queue
+def _using_stream(stream: DeviceStream) -> Generator[None]:
+    outer, current.stream = current.stream, stream
     try:
         yield
     finally:
-        current.queue = outer
+        current.stream = outer
 
 
 def is_recording() -> bool:
-    return bool(current.queue and current.queue.recording)
+    return bool(current.stream and current.stream.graph)
 
 
 def refuse_to_wait_in_a_graph() -> None:
@@ -113,14 +120,14 @@ def refuse_to_wait_in_a_graph() -> None:
         )
 
 
-class Marker(ABC):
+class DeviceEvent(ABC):
     """An event."""
 
     @abstractmethod
-    def record(self, queue: Queue | None) -> None: ...
+    def record(self, stream: DeviceStream | None) -> None: ...
 
     @abstractmethod
-    def hold_back(self, queue: Queue) -> None:
+    def make_wait(self, stream: DeviceStream) -> None:
         """Makes the stream's later work wait for it."""
 
     @abstractmethod
@@ -133,55 +140,55 @@ class Marker(ABC):
     def seconds_since(self, start: Any) -> float: ...
 
 
-class Recording(ABC):
+class DeviceGraph(ABC):
     """A graph. Work that is put on its `queue` is kept instead of being run."""
 
-    queue: Queue
+    stream: DeviceStream
 
     @abstractmethod
     def finish(self) -> None: ...
 
     @abstractmethod
-    def launch(self, queue: Queue | None) -> None: ...
+    def launch(self, stream: DeviceStream | None) -> None: ...
 
 
 _identities = itertools.count(1)
 
 
-class Loaded(ABC):
+class LoadedKernel(ABC):
     """A kernel that is ready to run on one device."""
 
-    def __init__(self, artifact: Artifact, most_shared_bytes: int) -> None:
+    def __init__(self, artifact: Artifact, max_shared_bytes: int) -> None:
         self.artifact, self.walk = artifact, artifact.walk
         self.identity = next(_identities) % (1 << 64 - status.LAUNCH_BITS)
         self.tokens = itertools.count(
             (self.identity << status.LAUNCH_BITS) + 1 + 61 * self.identity
         )
-        self.most_threads = artifact.options.max_threads or MAX_THREADS
-        self.why_most_threads = "which is its `max_threads`"
-        self.most_shared_bytes = most_shared_bytes
+        self.max_threads = artifact.options.max_threads or MAX_THREADS
+        self.max_threads_reason = "which is its `max_threads`"
+        self.max_shared_bytes = max_shared_bytes
         self.static_shared_bytes = artifact.shared_bytes
-        self.plain_threads = self._most_plain_threads()
+        self.max_plain_threads = self._find_max_plain_threads()
         """A block of no more threads, with no dynamic shared memory, needs no `check`."""
-        self.long_launches = 0
+        self.slow_launches = 0
         """How many have gone the long way."""
 
-    def _most_plain_threads(self) -> int:
+    def _find_max_plain_threads(self) -> int:
         is_special = self.artifact.cooperative or self.artifact.walk
-        fits = self.static_shared_bytes <= self.most_shared_bytes
-        return self.most_threads if fits and not is_special else 0
+        fits = self.static_shared_bytes <= self.max_shared_bytes
+        return self.max_threads if fits and not is_special else 0
 
     def check_block(self, threads: int, shared_bytes: int) -> None:
         name, static = self.artifact.name, self.static_shared_bytes
-        if threads > self.most_threads:
+        if threads > self.max_threads:
             raise LaunchError(
                 f"the block has {threads} threads, and the limit for `{name}` is "
-                f"{self.most_threads}, {self.why_most_threads}"
+                f"{self.max_threads}, {self.max_threads_reason}"
             )
-        if static + shared_bytes > self.most_shared_bytes:
+        if static + shared_bytes > self.max_shared_bytes:
             raise LaunchError(
                 f"`{name}` would have {shared_bytes:,} bytes of dynamic shared memory and "
-                f"{static:,} of its own, and the limit for both is {self.most_shared_bytes:,}"
+                f"{static:,} of its own, and the limit for both is {self.max_shared_bytes:,}"
             )
 
     def check(self, geometry: Geometry, shared_bytes: int) -> None:
@@ -201,7 +208,7 @@ class Loaded(ABC):
                     f"`{self.artifact.name}.max_blocks(block, *args)`, and loop over the work"
                 )
 
-    def shortcut(self, arity: int, arrays: Mapping[int, Any]) -> Shortcut | None:
+    def fast_path(self, arity: int, arrays: Mapping[int, Any]) -> FastPath | None:
         """For launches like the one that has these arrays, by read; if the device has any."""
         return None
 
@@ -210,7 +217,7 @@ class Loaded(ABC):
         """How many such blocks can run at once."""
 
     @abstractmethod
-    def launch(self, config: Config, slots: Sequence[Any], owners: Sequence[Any]) -> None:
+    def launch(self, config: LaunchConfig, slots: Sequence[Any], owners: Sequence[Any]) -> None:
         """Starts the kernel. `slots` are the user's parameters, and `owners` hold their memory."""
 
 
@@ -221,20 +228,22 @@ class Device(ABC):
     model: str
     target: Target
 
-    def capture_of(self, owners: Sequence[Any]) -> Queue | None:
+    def capturing_stream(self, owners: Sequence[Any]) -> DeviceStream | None:
         """The stream on which another library is capturing work on this memory into a graph."""
         return None
 
-    def as_one_piece(self, owners: Sequence[Any]) -> AbstractContextManager[None]:
+    def joining_capture(self, owners: Sequence[Any]) -> AbstractContextManager[None]:
         """For work of several steps, of which such a graph must get all or none."""
-        queue = self.capture_of(owners)
-        return _choosing(queue) if queue and not queue_on(self.name, None) else _UNCHANGED
+        stream = self.capturing_stream(owners)
+        return (
+            _using_stream(stream) if stream and not chosen_stream(self.name, None) else _UNCHANGED
+        )
 
     @abstractmethod
     def can_run(self, target: Target) -> bool: ...
 
     @abstractmethod
-    def load(self, artifact: Artifact) -> Loaded: ...
+    def load(self, artifact: Artifact) -> LoadedKernel: ...
 
     @abstractmethod
     def allocate(self, size: int) -> Memory:
@@ -253,7 +262,9 @@ class Device(ABC):
         """Repeats the pattern, unless that needs a kernel. One of a single byte never does."""
 
     @abstractmethod
-    def copy(self, target: Memory, source: Memory, size: int, queue: Queue | None = None) -> None:
+    def copy(
+        self, target: Memory, source: Memory, size: int, stream: DeviceStream | None = None
+    ) -> None:
         """Copies between stretches that do not overlap. One of them may be on the host."""
 
     @abstractmethod
@@ -265,18 +276,18 @@ class Device(ABC):
         """Waits as `synchronize` does, then copies to the host."""
 
     @abstractmethod
-    def share(self, memory: Memory, stream: int | None) -> None:
+    def share(self, memory: Memory, raw_stream: int | None) -> None:
         """Lets another library use the memory, and has its stream wait for our work on it."""
 
     @abstractmethod
-    def synchronize(self, queue: Queue | None = None) -> None:
+    def synchronize(self, stream: DeviceStream | None = None) -> None:
         """Waits for all work or one stream's, prints what kernels printed, raises what one did."""
 
     @abstractmethod
-    def new_queue(self) -> Queue: ...
+    def new_stream(self) -> DeviceStream: ...
 
     @abstractmethod
-    def new_marker(self) -> Marker: ...
+    def new_event(self) -> DeviceEvent: ...
 
     @abstractmethod
-    def new_recording(self) -> Recording: ...
+    def new_graph(self) -> DeviceGraph: ...

@@ -6,10 +6,8 @@ import threading
 from collections.abc import Iterable
 
 from ..core import settings
-from ..core.errors import LaunchError
-from ..core.forking import lazy_import
 from ..core.types.arrays import CPU, Described
-from .cuda import driver
+from .backends import gpu_count, is_usable, open_device, seems_to_have_a_gpu
 from .device import Device, refuse_to_wait_in_a_graph
 from .warning import warn_the_user
 
@@ -38,7 +36,7 @@ def default_name() -> str:
     """The device that `FENCEPOST_DEVICE` names, else the first GPU, else the CPU."""
     if chosen := settings.default_device():
         return canonical_name(chosen, "FENCEPOST_DEVICE")
-    return "cuda:0" if driver.gpu_count() else CPU
+    return "cuda:0" if gpu_count() else CPU
 
 
 def get_device(name: str | None = None) -> Device:
@@ -48,35 +46,20 @@ def get_device(name: str | None = None) -> Device:
     name = default_name() if name is None else canonical_name(name)
     with _lock:
         if name not in _opened:
-            _opened[name] = _open(name)
+            _opened[name] = open_device(name)
         return _opened[name]
-
-
-def _open(name: str) -> Device:
-    if name == CPU:
-        return lazy_import(".cpu.device", __package__).CpuDevice()  # few programs need both kinds
-    return lazy_import(".cuda.device", __package__).CudaDevice(_ordinal(name))
-
-
-def _ordinal(name: str) -> int:
-    ordinal, count = int(name.partition(":")[2]), driver.gpu_count()
-    if count == 0:
-        raise LaunchError(f'there is no "{name}": {driver.why_no_gpu()}')
-    if ordinal >= count:
-        raise LaunchError(f'there is no "{name}": the last GPU is "cuda:{count - 1}"')
-    return ordinal
 
 
 def devices() -> list[str]:
     """The names of the devices that kernels can run on: each GPU, then `"cpu"`."""
-    return [*(f"cuda:{ordinal}" for ordinal in range(driver.gpu_count())), CPU]
+    return [*(f"cuda:{ordinal}" for ordinal in range(gpu_count())), CPU]
 
 
 def synchronize() -> None:
     """Waits for all work on every device, and raises what a kernel raised."""
     refuse_to_wait_in_a_graph()
     for device in list(_opened.values()):
-        if device.name == CPU or not driver.in_forked_child():
+        if is_usable(device):
             device.synchronize()
 
 
@@ -87,10 +70,10 @@ def _likely_default() -> str:
     """As `default_name`, but it does not start CUDA, so that a forked child still can."""
     if settings.default_device():
         return default_name()
-    return "cuda:0" if driver.seems_to_have_a_gpu() else CPU
+    return "cuda:0" if seems_to_have_a_gpu() else CPU
 
 
-def warn_of_cpu(arguments: Iterable[object]) -> None:
+def warn_if_gpu_is_unused(arguments: Iterable[object]) -> None:
     global _warned_of_cpu  # noqa: PLW0603
     ours = any(isinstance(argument, Described) for argument in arguments)
     if not (_warned_of_cpu or ours) and (default := _likely_default()) != CPU:

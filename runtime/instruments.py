@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from ..compiler.job import Artifact
 from ..compiler.pipeline import Pipeline
 from ..core.targets.target import Target
-from .device import Device, Loaded
+from .device import Device, LoadedKernel
 
 
 class Instrument(ABC):
@@ -23,7 +23,7 @@ class Instrument(ABC):
         """Returns the variant's pipeline, given the kernel's own."""
 
     @abstractmethod
-    def load(self, artifact: Artifact, device: Device, pipeline: Pipeline) -> Loaded:
+    def load(self, artifact: Artifact, device: Device, pipeline: Pipeline) -> LoadedKernel:
         """Loads a variant that `pipeline` compiled, for launches whose arrays are on `device`."""
 
 

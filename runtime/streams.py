@@ -7,27 +7,35 @@ from typing import Any, Self
 
 from ..core.errors import LaunchError
 from ..core.types.arrays import CPU
-from .device import Queue, Recording, current, is_recording, queue_on, refuse_to_wait_in_a_graph
+from .device import (
+    DeviceEvent,
+    DeviceGraph,
+    DeviceStream,
+    chosen_stream,
+    current,
+    is_recording,
+    refuse_to_wait_in_a_graph,
+)
 from .devices import get_device
-from .interop.foreign import queue_of
+from .interop.foreign_streams import foreign_stream
 
 
 class _Outer(threading.local):
     def __init__(self) -> None:
-        self.queues: list[Queue | None] = []
+        self.streams: list[DeviceStream | None] = []
 
 
 _outer = _Outer()
 
 
-def _enter(queue: Queue) -> None:
+def _enter(stream: DeviceStream) -> None:
     _refuse_in_a_graph("a graph records one sequence of work, so it cannot hold a stream or graph")
-    _outer.queues.append(current.queue)
-    current.queue = queue
+    _outer.streams.append(current.stream)
+    current.stream = stream
 
 
 def _leave() -> None:
-    current.queue = _outer.queues.pop()
+    current.stream = _outer.streams.pop()
 
 
 def _refuse_in_a_graph(reason: str) -> None:
@@ -35,17 +43,17 @@ def _refuse_in_a_graph(reason: str) -> None:
         raise LaunchError(f"{reason}\nhelp: move this out of the `with fp.Graph()` block")
 
 
-def as_queue(stream: Any) -> Queue | None:
+def as_device_stream(stream: Any) -> DeviceStream | None:
     """What the user gave as a stream. None and 0 choose none."""
     if stream is None or (type(stream) is int and stream == 0):
         return None
     _refuse_in_a_graph("work that names a stream would run now, and not be part of the graph")
-    queue = stream._queue if isinstance(stream, Stream) else queue_of(stream)  # pyright: ignore[reportPrivateUsage]
-    if queue is None:
+    found = stream.__fencepost_stream__() if isinstance(stream, Stream) else foreign_stream(stream)
+    if found is None:
         raise LaunchError(
             f"a stream is an `fp.Stream`, one of PyTorch or CuPy, or None, not {stream!r}"
         )
-    return queue
+    return found
 
 
 class Stream:
@@ -55,7 +63,7 @@ class Stream:
 
     def __init__(self, device: str | None = None) -> None:
         self._device = get_device(device)
-        self._queue = self._device.new_queue()
+        self._stream = self._device.new_stream()
 
     @property
     def device(self) -> str:
@@ -66,29 +74,32 @@ class Stream:
         return f"<fp.Stream on {self.device}>"
 
     def __enter__(self) -> Self:
-        _enter(self._queue)
+        _enter(self._stream)
         return self
 
     def __exit__(self, *_: object) -> None:
         _leave()
 
+    def __fencepost_stream__(self) -> DeviceStream:
+        return self._stream
+
     def __cuda_stream__(self) -> tuple[int, int]:
         if self.device == CPU:
             raise TypeError("the stream is on the CPU")
-        return 0, self._queue.handle
+        return 0, self._stream.handle
 
     def wait(self, event: Event) -> None:
         """Makes this stream's later work wait for the event. The host does not wait."""
-        marker = event._recorded()  # pyright: ignore[reportPrivateUsage]
+        recorded = event.__fencepost_event__()
         if event.device == self.device:
-            marker.hold_back(self._queue)
+            recorded.make_wait(self._stream)
         else:
-            marker.synchronize()
+            recorded.synchronize()
 
     def synchronize(self) -> None:
         """Waits for this stream's work, and raises what a kernel raised."""
         refuse_to_wait_in_a_graph()
-        self._device.synchronize(self._queue)
+        self._device.synchronize(self._stream)
 
 
 class Event:
@@ -98,7 +109,7 @@ class Event:
 
     def __init__(self, device: str | None = None) -> None:
         self._device = get_device(device)
-        self._marker = self._device.new_marker()
+        self._event = self._device.new_event()
         self._is_recorded = False
 
     @property
@@ -109,26 +120,27 @@ class Event:
     def __repr__(self) -> str:
         return f"<fp.Event on {self.device}>"
 
-    def _recorded(self) -> Any:
+    def __fencepost_event__(self) -> DeviceEvent:
+        """Returns the event behind this one, which has to have been recorded."""
         if not self._is_recorded:
             raise LaunchError("the event has not been recorded: call `event.record()` first")
-        return self._marker
+        return self._event
 
     def record(self, stream: Any = None) -> Self:
         """Marks the end of the work that is on `stream`, or on the current one, so far."""
         _refuse_in_a_graph("a graph cannot hold an event")
-        self._marker.record(queue_on(self.device, as_queue(stream)))
+        self._event.record(chosen_stream(self.device, as_device_stream(stream)))
         self._is_recorded = True
         return self
 
     def is_done(self) -> bool:
         """Whether that work has ended. It does not wait."""
-        return self._recorded().is_done()
+        return self.__fencepost_event__().is_done()
 
     def synchronize(self) -> None:
         """Waits for that work, and raises what a kernel raised."""
         refuse_to_wait_in_a_graph()
-        self._recorded().synchronize()
+        self.__fencepost_event__().synchronize()
 
     def seconds_since(self, start: Event) -> float:
         """Waits for both events, and gives the time between them on the device."""
@@ -136,7 +148,7 @@ class Event:
             raise LaunchError(f"one event is on {start.device}, and the other on {self.device}")
         start.synchronize()
         self.synchronize()
-        return self._marker.seconds_since(start._marker)
+        return self._event.seconds_since(start._event)
 
 
 class Graph:
@@ -149,33 +161,33 @@ class Graph:
 
     def __init__(self, device: str | None = None) -> None:
         self._device = get_device(device)
-        self._recording: Recording | None = None
-        self._is_whole = False
+        self._graph: DeviceGraph | None = None
+        self._is_complete = False
 
     def __repr__(self) -> str:
         return f"<fp.Graph on {self._device.name}>"
 
     def __enter__(self) -> Self:
         _refuse_in_a_graph("a graph cannot hold another")
-        if self._recording:
+        if self._graph:
             raise LaunchError("the graph has been recorded already: make another `fp.Graph()`")
-        self._recording = self._device.new_recording()
-        _enter(self._recording.queue)
+        self._graph = self._device.new_graph()
+        _enter(self._graph.stream)
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        assert self._recording
+        assert self._graph
         _leave()
         try:
-            self._recording.finish()
+            self._graph.finish()
         except LaunchError:
             if failure is None:
                 raise
-        self._is_whole = failure is None
+        self._is_complete = failure is None
 
     def launch(self, stream: Any = None) -> None:
         """Runs the recorded work, on `stream` or on the current one."""
         _refuse_in_a_graph("a graph cannot be launched while one is being recorded")
-        if not (self._recording and self._is_whole):
+        if not (self._graph and self._is_complete):
             raise LaunchError("the graph has no recording: write `with fp.Graph() as graph:` first")
-        self._recording.launch(as_queue(stream))
+        self._graph.launch(as_device_stream(stream))

@@ -21,9 +21,9 @@ from fencepost.core.abi.tracing import STEPPER
 from fencepost.core.targets.target import TARGETS, find_target
 from fencepost.lowering.nvptx import codegen
 from fencepost.runtime.devices import get_device
-from fencepost.runtime.launch import launching
+from fencepost.runtime.launch import launcher
 
-launching.PATIENCE = 1  # so that every second launch on a GPU tests its shortcut
+launcher.LAUNCHES_BEFORE_FAST_PATH = 1  # so that a repeated launch on a GPU tests its fast path
 
 
 def pytest_runtest_setup(item):

@@ -2,37 +2,30 @@
 
 import dataclasses
 import functools
-import os
-import sys
+import inspect
 from collections.abc import Callable, Hashable
 from types import FrameType
 from typing import Any, ParamSpec, TypeVar
 
 from fencepost.compiler.pipeline import Pipeline
 from fencepost.core.errors import CompileError
+from fencepost.core.host.libraries import Origin, origin_of_file
 from fencepost.core.messages.diagnostics import Diagnostic, Frame, Span
 from fencepost.core.settings import Options
 from fencepost.core.types.results import ResultType
-from fencepost.runtime.launch.kernel import Kernel
+from fencepost.runtime.launch.definition import KernelDefinition
+from fencepost.runtime.launch.kernel import Kernel, dispatcher_of
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
-_FOLDER = os.path.dirname(__file__) + os.sep
 _POSITIONS = "pass positions as one more array, or write a kernel for `k.over(shape)`"
 
 
-class OurKernel(Kernel[...]):
-    def _copy(self, options: Options, pipeline: Pipeline) -> "OurKernel":
-        return OurKernel(self._function, options, pipeline)
-
-    def _note_cpu(self, arguments: tuple[Any, ...]) -> None:
-        """Only the caller knows what the user passed."""
-
-    def result_type(self, *arguments: Any) -> ResultType:
-        """What the kernel gives `note_result`. Nothing is launched."""
-        result = self._bind(arguments, {})[0].artifact.interface.result
-        assert result is not None
-        return result
+def result_type(kernel: Kernel[...], *arguments: Any) -> ResultType:
+    """Compiles a probe kernel, and returns the type that it gives `note_result`. Nothing runs."""
+    result = dispatcher_of(kernel).bind(arguments, {})[0].artifact.interface.result
+    assert result is not None
+    return result
 
 
 def kernel_for(function: Callable[..., None], users: Any, *more: Hashable, **options: Any) -> Any:
@@ -45,8 +38,11 @@ def _kind(users: Any) -> object:
 
 
 @functools.lru_cache(maxsize=1024)
-def _kernel(function: Callable[..., None], *key: Hashable, **options: Any) -> OurKernel:
-    return OurKernel(function, Options(**options), Pipeline.default())
+def _kernel(function: Callable[..., None], *key: Hashable, **options: Any) -> Kernel[...]:
+    # `operands.device_of` warns of an unused GPU, since it knows which arrays the user passed.
+    return Kernel(
+        KernelDefinition(function, Options(**options), Pipeline.default(), warns_on_cpu=False)
+    )
 
 
 def blaming_the_caller(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -55,7 +51,7 @@ def blaming_the_caller(function: Callable[_P, _R]) -> Callable[_P, _R]:
         try:
             return function(*arguments, **keywords)
         except CompileError as error:
-            caller = _frame_of(sys._getframe(1))  # pyright: ignore[reportPrivateUsage]
+            caller = _caller_of(inspect.currentframe())
             found = (_as_seen_from(caller, each) for each in error.diagnostics)
             distinct = {(each.code, each.span): each for each in reversed(list(found))}
             raise CompileError(reversed(distinct.values())) from None
@@ -63,7 +59,10 @@ def blaming_the_caller(function: Callable[_P, _R]) -> Callable[_P, _R]:
     return call
 
 
-def _frame_of(frame: FrameType) -> Frame:
+def _caller_of(callee: FrameType | None) -> Frame:
+    """Returns the function and the source span of the call that made the frame `callee`."""
+    frame = callee and callee.f_back
+    assert frame
     code = frame.f_code
     line, last, start, end = list(code.co_positions())[frame.f_lasti // 2]
     span = Span(code.co_filename, line or frame.f_lineno, 1, 1)
@@ -75,7 +74,7 @@ def _frame_of(frame: FrameType) -> Frame:
 
 def _as_seen_from(caller: Frame, error: Diagnostic) -> Diagnostic:
     def is_users(span: Span | None) -> bool:
-        return bool(span and not span.file.startswith(_FOLDER))
+        return bool(span and origin_of_file(span.file) is not Origin.FENCEPOST)
 
     if error.code == "E0408":
         error = dataclasses.replace(error, help=_POSITIONS)

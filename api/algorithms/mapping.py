@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fencepost.algorithms import operands
-from fencepost.algorithms.calling import blaming_the_caller, kernel_for
+from fencepost.algorithms.calling import blaming_the_caller, kernel_for, result_type
 from fencepost.algorithms.kernels.mapping import map_elements, type_of_map
 from fencepost.algorithms.result_types import dtypes_for
-from fencepost.core.types.arrays import ArrayInfo
+from fencepost.core.types.arrays import ArrayInfo, info_of
 from fencepost.core.types.value_types import ScalarType
 from fencepost.runtime.arrays.array import allocate
-from fencepost.runtime.arrays.strides import broadcast_shape, may_overlap, side_by_side
+from fencepost.runtime.arrays.strides import broadcast_shape, common_views, may_overlap
 from fencepost.runtime.device import Device
 
 
@@ -35,16 +35,16 @@ def map(f: Callable[..., Any], *args: Any, out: Any = None) -> Any:
     if out is None or type(out) is tuple:
         examples = [a and operands.stand_in(a.type.element, a.device) for a in found.values()]
         examples = tuple(arg if a is None else a for a, arg in zip(examples, args, strict=True))
-        wanted = dtypes_for(kernel_for(type_of_map, f).result_type(f, examples))
+        wanted = dtypes_for(result_type(kernel_for(type_of_map, f), f, examples))
         _require_fit("out", out, wanted)
-    with device.as_one_piece([array.owner for array in (inputs | outs).values()]):
+    with device.joining_capture([array.owner for array in (inputs | outs).values()]):
         if out is None:
             out = _allocated(device, shape, wanted)
-            outs = {name: operands.info_of(a) for name, a in _leaves("out", out)}
+            outs = {name: info_of(a) for name, a in _leaves("out", out)}
         if 0 not in shape:
             if given:
                 inputs = _kept_apart(dict(zip(found, args, strict=True)), inputs, outs)
-            shape, views = side_by_side(shape, [*outs.values(), *inputs.values()])
+            shape, views = common_views(shape, [*outs.values(), *inputs.values()])
             rest = iter(views)
             targets = _rebuilt(out, lambda _: next(rest))
             sources = tuple(

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from fencepost.core.host.guards import refuse_mixed_devices
-from fencepost.core.types.arrays import CPU, ArrayInfo, Described, describe
+from fencepost.core.types.arrays import CPU, ArrayInfo, Described, describe, info_of
 from fencepost.core.types.dtypes import UnsupportedDtypeError
 from fencepost.core.types.value_types import ArrayType, ElementType, ScalarType
 from fencepost.runtime.arrays.array import Array, borrow, duplicate
 from fencepost.runtime.arrays.strides import broadcast_strides, may_overlap, overlaps_itself
 from fencepost.runtime.device import Device
-from fencepost.runtime.devices import get_device, warn_of_cpu
+from fencepost.runtime.devices import get_device, warn_if_gpu_is_unused
 
 
 def array_in(name: str, value: Any) -> ArrayInfo | None:
@@ -58,7 +58,7 @@ def device_of(arrays: Mapping[str, ArrayInfo], given: Sequence[Any]) -> Device:
     if len(places) > 1:
         refuse_mixed_devices(list(arrays), list(arrays.values()))
     if CPU in places:
-        warn_of_cpu(given)
+        warn_if_gpu_is_unused(given)
     return get_device(places.pop() if places else None)
 
 
@@ -72,10 +72,6 @@ def as_array(value: Any) -> Array:
     array = borrow(value)
     assert array is not None
     return array
-
-
-def info_of(array: Array) -> ArrayInfo:
-    return array._info  # pyright: ignore[reportPrivateUsage]
 
 
 def apart_from(outs: Sequence[ArrayInfo], value: Any, array: ArrayInfo, *, in_place: bool) -> Any:

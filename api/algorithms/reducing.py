@@ -19,7 +19,7 @@ from fencepost.algorithms.kernels.reducing import (
 )
 from fencepost.algorithms.totals import Totals
 from fencepost.core.targets.geometry import WARP_SIZE
-from fencepost.core.types.arrays import ArrayInfo, Described
+from fencepost.core.types.arrays import ArrayInfo, Described, info_of
 from fencepost.core.types.value_types import dense_strides
 from fencepost.runtime.arrays.array import Array, allocate
 from fencepost.runtime.arrays.strides import merged_axes
@@ -58,15 +58,15 @@ def reduce(
         shape, length = (*whole[:axis], *whole[axis + 1 :]), whole[axis]
     if op is np.hypot or op is np.gcd:  # NumPy starts from 0, which takes a lone element's sign
         totals.need_init(f"`{op.__name__}` starts from 0")
-    with totals.as_one_piece():
+    with totals.joining_capture():
         result = totals.output(shape, in_place=False)
         if not length:
             totals.need_init("there are no elements to reduce")
             kernel_for(fill_with_init, None).over(shape)(totals.dtype, totals.init, result)
         elif axis is None:
-            _reduce_all(totals, operands.info_of(result))
+            _reduce_all(totals, info_of(result))
         elif result.size:
-            _reduce_axis(totals, totals.init, totals.input, axis, operands.info_of(result))
+            _reduce_axis(totals, totals.init, totals.input, axis, info_of(result))
     return result
 
 
@@ -74,7 +74,7 @@ def _reduce_all(totals: Totals, out: ArrayInfo) -> None:
     extents, (strides,) = merged_axes(totals.input.shape, totals.input.strides)
     a = totals.input.restrided(extents, strides)
     while a.type.ndim > 1:  # the last axis first, which keeps the elements in order
-        rows = operands.info_of(allocate(totals.device, a.shape[:-1], totals.dtype))
+        rows = info_of(allocate(totals.device, a.shape[:-1], totals.dtype))
         _reduce_axis(totals, None, a, a.type.ndim - 1, rows)
         a = rows.restrided((rows.size,), (totals.dtype.itemsize,))
     _reduce_axis(totals, totals.init, a, 0, out)
@@ -91,7 +91,7 @@ def _reduce_axis(totals: Totals, init: Any, a: ArrayInfo, axis: int, out: ArrayI
         length, launch = _plan(totals, a)
         if (segments := -(-a.shape[-1] // length)) == 1:
             return launch(init, out.restrided((1, *rest), (0, *out_steps)))
-        parts = operands.info_of(allocate(totals.device, (segments, *rest), totals.dtype))
+        parts = info_of(allocate(totals.device, (segments, *rest), totals.dtype))
         launch(None, parts)
         first, *steps = dense_strides(parts.shape, totals.dtype.itemsize)
         a = parts.restrided((*rest, segments), (*steps, first))

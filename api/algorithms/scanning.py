@@ -12,7 +12,7 @@ from fencepost.algorithms.kernels.look_back import Board
 from fencepost.algorithms.kernels.scanning import Tiling, scan_by_threads, scan_by_warps
 from fencepost.algorithms.totals import Totals
 from fencepost.core.targets.geometry import WARP_SIZE
-from fencepost.core.types.arrays import ArrayInfo, Described
+from fencepost.core.types.arrays import ArrayInfo, Described, info_of
 from fencepost.runtime.arrays.array import Array, allocate, duplicate
 from fencepost.runtime.arrays.creation import zeros
 from fencepost.runtime.arrays.strides import merged_axes
@@ -42,17 +42,15 @@ def scan(
     totals = Totals(op, a, init, dtype, out)
     if exclusive:
         totals.need_init("an exclusive scan needs a first value")
-    with totals.as_one_piece():
+    with totals.joining_capture():
         result = totals.output((totals.input.size,), in_place=True)
         if result.size:
             source = totals.input
             shape, (strides,) = merged_axes(source.shape, source.strides)
             if len(shape) > 1:
-                source = operands.info_of(duplicate(operands.as_array(a)))
+                source = info_of(duplicate(operands.as_array(a)))
                 shape, strides = result.shape, (source.type.element.size,)
-            _scan(
-                totals, source.restrided(shape, strides), operands.info_of(result), bool(exclusive)
-            )
+            _scan(totals, source.restrided(shape, strides), info_of(result), bool(exclusive))
     return result
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fencepost.algorithms import operands
-from fencepost.algorithms.calling import kernel_for
+from fencepost.algorithms.calling import kernel_for, result_type
 from fencepost.algorithms.kernels.combining import type_of_total
 from fencepost.checker.active import current_check
 from fencepost.core.types import dtypes
@@ -120,7 +120,7 @@ class Totals:
         if (self._ufunc is np.add or self._ufunc is np.multiply) and element.kind in "biu":
             element = UINT64 if element.kind == "u" else INT64
         example = operands.stand_in(element, self.device.name)
-        found = kernel_for(type_of_total, self.op).result_type(self.op, example, self.init, 0)
+        found = result_type(kernel_for(type_of_total, self.op), self.op, example, self.init, 0)
         if not isinstance(found, ScalarType):
             raise TypeError(
                 "`op` takes two numbers, so it has to give a number\n"
@@ -133,8 +133,8 @@ class Totals:
             )
         return found.strong
 
-    def as_one_piece(self) -> AbstractContextManager[None]:
-        return self.device.as_one_piece([array.owner for array in self._arrays.values()])
+    def joining_capture(self) -> AbstractContextManager[None]:
+        return self.device.joining_capture([array.owner for array in self._arrays.values()])
 
     def need_init(self, when: str) -> None:
         """Makes it the operator's identity, if the user gave none."""

@@ -13,7 +13,7 @@ from fencepost.core.abi.tracing import Traced
 from fencepost.core.errors import LaunchError
 from fencepost.core.targets.memory_model import Scope
 from fencepost.core.types.value_types import Space
-from fencepost.runtime.arrays.kernels import RuntimeKernel
+from fencepost.runtime.launch.kernel import internal_kernel
 
 _POOLS = ("nodes", "rows", "cells", "entries")
 _FREE_STEPS, _STEPS_FOR_AN_EVENT = 1 << 28, 256
@@ -47,7 +47,7 @@ def too_large(what: str) -> LaunchError:
     )
 
 
-_analyser = RuntimeKernel(analyse)
+_analyser = internal_kernel(analyse)
 
 
 def _describe(event: Traced | None) -> tuple[int, ...]:

@@ -12,7 +12,7 @@ from fencepost.compiler.job import Artifact
 from fencepost.compiler.pipeline import Pipeline
 from fencepost.core.forking import lazy_import
 from fencepost.core.targets.target import CPU_TARGET
-from fencepost.runtime.device import Device, Loaded, is_recording
+from fencepost.runtime.device import Device, LoadedKernel, is_recording
 from fencepost.runtime.instruments import Instrument, attached
 from fencepost.runtime.warning import warn_the_user
 
@@ -30,7 +30,7 @@ class _RaceChecker(Instrument):
     def rewrite(self, pipeline: Pipeline) -> Pipeline:
         return traced(pipeline)
 
-    def load(self, artifact: Artifact, device: Device, pipeline: Pipeline) -> Loaded:
+    def load(self, artifact: Artifact, device: Device, pipeline: Pipeline) -> LoadedKernel:
         return lazy_import("fencepost.checker.loader").CheckedKernel(artifact, device, pipeline)
 
 

@@ -20,9 +20,9 @@ from fencepost.core import limits
 from fencepost.core.abi import tracing
 from fencepost.core.abi.tracing import Kind, Traced
 from fencepost.core.types.value_types import Space
-from fencepost.runtime.cpu.loader import CpuKernel, Running
-from fencepost.runtime.device import Config, Device
-from fencepost.runtime.interop.foreign import require_unmoved
+from fencepost.runtime.cpu.loader import CpuKernel, CpuLaunch
+from fencepost.runtime.device import Device, LaunchConfig
+from fencepost.runtime.interop.borrowed import require_unmoved
 
 _WRITING = (*tracing.PLAIN_WRITES, *tracing.ATOMIC_WRITES)
 
@@ -47,7 +47,7 @@ class CheckedKernel(CpuKernel):
         writable = {array.name for array in arrays if not array.info.type.readonly}
         return writable if "" in names else names
 
-    def launch(self, config: Config, slots: Sequence[Any], owners: Sequence[Any]) -> None:
+    def launch(self, config: LaunchConfig, slots: Sequence[Any], owners: Sequence[Any]) -> None:
         if (threads := math.prod(config[0])) > limits.CHECKED_THREADS:
             raise too_large(
                 f"it has {threads:,} threads, and the limit is {limits.CHECKED_THREADS:,}"
@@ -61,7 +61,7 @@ class CheckedKernel(CpuKernel):
 
     def _check(
         self,
-        config: Config,
+        config: LaunchConfig,
         slots: Sequence[Any],
         arrays: list[Argument],
         written: set[str],
@@ -70,7 +70,7 @@ class CheckedKernel(CpuKernel):
         check, (geometry, _, dynamic_bytes) = current_check(), config
         assert check is not None
         count_launch(check)
-        running, log = Running(self, config, slots), np.zeros(tracing.LOG_WORDS, np.int64)
+        running, log = CpuLaunch(self, config, slots), np.zeros(tracing.LOG_WORDS, np.int64)
         step = functools.partial(self.worker, running.parameters, running.launch)
         traced = [(at, each) for at, each in enumerate(self._sites) if each]
         grid_barriers = frozenset(at for at, each in traced if each.kind is Kind.GRID_BARRIER)

@@ -1,6 +1,7 @@
 """Turns a kernel's pipeline into the one that compiles it for the race checker."""
 
-from fencepost.compiler.pipeline import Entry, Pipeline, entries_of
+from fencepost.compiler.pipeline import Pipeline, entries_of
+from fencepost.compiler.pipeline_entry import Entry
 from fencepost.core.errors import LaunchError
 from fencepost.core.forking import lazy_import
 

@@ -11,7 +11,7 @@ from fencepost.checker.blocks import Stuck
 from fencepost.checker.schedule import Schedule
 from fencepost.core.abi import tracing
 from fencepost.core.abi.tracing import Kind, Traced
-from fencepost.runtime.cpu.loader import Running
+from fencepost.runtime.cpu.loader import CpuLaunch
 
 _KEPT_EVENTS = 1 << 22
 """A longer log is not kept, so a race in it gets no advice that was tried out."""
@@ -43,7 +43,7 @@ class Reader:
         sites: Sequence[Traced | None],
         matters: Sequence[bool],
         analysis: Analysis,
-        running: Running,
+        running: CpuLaunch,
     ) -> None:
         """`matters` says of each site whether its events are to be analysed."""
         self._log, self.analysis, self._running = log, analysis, running

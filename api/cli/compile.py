@@ -79,9 +79,13 @@ def compile_kernel(
     module: ModuleType,
     observer: Callable[[fp.Stage], None],
 ) -> fp.CompiledKernel:
+    from fencepost.runtime.launch.kernel import dispatcher_of  # noqa: PLC0415 (slow to import)
+
     arguments, keywords = examples_of(options.args, module)
     try:
-        return kernel._inspect(arguments, keywords, options.target, options.signature, observer)  # pyright: ignore[reportPrivateUsage]
+        return dispatcher_of(kernel).compile(
+            arguments, keywords, options.target, options.signature, observer
+        )
     except TypeError as error:
         raise UsageError(f"{error}\nhelp: {NEEDS_TYPES}") from None
 

@@ -27,7 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from fencepost.compiler import driver  # noqa: PLC0415 (other commands start faster without it)
-    from fencepost.runtime.launch.saved import SavedKernel, remaining_passes  # noqa: PLC0415
+    from fencepost.runtime.launch.kernel import dispatcher_of  # noqa: PLC0415
+    from fencepost.runtime.launch.saved import kernel_from_ir, remaining_passes  # noqa: PLC0415
 
     if re.search(r"\.py(:|$)", options.file):
         raise UsageError(
@@ -47,5 +48,5 @@ def run(options: argparse.Namespace) -> None:
     rest = remaining_passes(saved.is_lowered or "lower-to-llvm" in pipeline.names)
     pipeline = fp.Pipeline(entries_of(pipeline) + entries_of(rest))
     output.check(pipeline)
-    kernel = SavedKernel(saved, pipeline)
-    output.run(lambda: kernel._inspect((), {}, options.target, None, output.observe))  # pyright: ignore[reportPrivateUsage]
+    dispatcher = dispatcher_of(kernel_from_ir(saved, pipeline))
+    output.run(lambda: dispatcher.compile((), {}, options.target, None, output.observe))

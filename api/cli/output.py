@@ -12,8 +12,8 @@ from typing import TextIO
 import fencepost as fp
 from fencepost.cli.loading import UsageError
 from fencepost.compiler.pipeline import position_of
-from fencepost.report.diff import changes
-from fencepost.report.listing import count_ops, ir_lines
+from fencepost.compiler.report.diff import changes
+from fencepost.compiler.report.listing import count_ops, ir_lines
 
 MACHINE_CODE = ("asm", "ptx", "llvm", "binary", "header")
 _COLOURS = {"+": 32, "-": 31, "/": 1, "@": 36}

@@ -6,12 +6,12 @@ import functools
 import math
 import struct
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import hooks, limits
+from .. import limits
 from .dtypes import UnsupportedDtypeError, element_type
 from .value_types import ArrayType, ElementType, alignment_of
 
@@ -65,6 +65,14 @@ class Described:
     def __init__(self, info: ArrayInfo) -> None:
         self._info = info
 
+    def __fencepost_info__(self) -> ArrayInfo:
+        return self._info
+
+
+def info_of(array: Described) -> ArrayInfo:
+    """Returns the description that an array carries. A method would be public on `fp.Array`."""
+    return array.__fencepost_info__()
+
 
 @functools.lru_cache(maxsize=1024)
 def _array_type(
@@ -112,10 +120,25 @@ def _type_at(
     return _array_type(element, len(used), unit_axis, alignment, readonly)
 
 
+_adapters: list[Callable[[Any], ArrayInfo | None]] = []
+
+
+def register_array_adapter(adapter: Callable[[Any], ArrayInfo | None]) -> None:
+    """Teaches `describe` about arrays that offer DLPack or the CUDA array interface.
+
+    Describing one takes its library's streams and perhaps a GPU's driver, which this layer does
+    not know. An adapter returns None for an object that it does not recognise.
+    """
+    _adapters.append(adapter)
+
+
 def describe(value: object) -> ArrayInfo | None:
-    """Describes `value` if it is an array."""
+    """Describes `value`, or returns None if it is not an array.
+
+    Raises `UnsupportedDtypeError` for an array that no kernel could read.
+    """
     if isinstance(value, Described):
-        return value._info  # pyright: ignore[reportPrivateUsage]
+        return value.__fencepost_info__()
     kind = type(value)
     if isinstance(value, np.ndarray):
         array: Any = value  # pyright: ignore[reportUnknownVariableType]
@@ -123,10 +146,15 @@ def describe(value: object) -> ArrayInfo | None:
             return None
         layout = array.ctypes.data, array.shape, array.strides, array.dtype
         return describe_memory(*layout, not array.flags.writeable, CPU, array)
-    if hasattr(kind, "__dlpack__") or hasattr(kind, _INTERFACE):
-        return hooks.describe_foreign(value)
-    has_own = not isinstance(value, type) and _INTERFACE in getattr(value, "__dict__", ())
-    return hooks.describe_foreign(value) if has_own else None
+    if (
+        hasattr(kind, "__dlpack__")
+        or hasattr(kind, _INTERFACE)
+        or (not isinstance(value, type) and _INTERFACE in getattr(value, "__dict__", ()))
+    ):
+        for adapter in _adapters:
+            if info := adapter(value):
+                return info
+    return None
 
 
 def describe_if_supported(value: object) -> ArrayInfo | None:

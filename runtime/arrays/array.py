@@ -13,28 +13,29 @@ import numpy as np
 
 from ...core.messages import equivalents
 from ...core.types import dtypes
-from ...core.types.arrays import CPU, Described, describe, describe_memory
+from ...core.types.arrays import CPU, describe, describe_memory, info_of
 from ...core.types.value_types import dense_strides
 from ..device import Device, Memory, is_recording, refuse_to_wait_in_a_graph
 from ..devices import get_device
 from ..interop import dlpack
-from ..interop.foreign import require_unmoved
+from ..interop.borrowed import require_unmoved
+from .base import DeviceArray, memory_of
 from .kernels import copy_elements
 from .strides import byte_range, is_in_c_order, may_overlap
 
-_WORTH_A_KERNEL = 8 << 20
+_MIN_BYTES_FOR_A_KERNEL = 8 << 20
 """Below this many bytes a fill does without one, so that a precompiled program compiles none."""
-_NOWHERE = 256
+_DUMMY_ADDRESS = 256
 """For an array with no elements and no address, for which NumPy would allocate."""
 
 
-class Array(Described):
+class Array(DeviceArray):
     """An array on the CPU or on a GPU. Make one with `fp.asarray`, `fp.zeros` and their kin.
 
     It holds data for kernels and does no arithmetic. Slices are views.
     """
 
-    __slots__ = ("__weakref__", "_device", "_dtype", "_memory", "_packed", "_type", "_usage")
+    __slots__ = ("__weakref__", "_device", "_dtype")
     __module__ = "fencepost"
 
     def __init__(
@@ -46,17 +47,11 @@ class Array(Described):
         dtype: np.dtype[Any],
         readonly: bool = False,
     ) -> None:
-        super().__init__(
-            describe_memory(
-                memory.address, shape, strides, dtype, readonly, device.name, memory.owner
-            )
-        )
+        address, owner = memory
+        info = describe_memory(address, shape, strides, dtype, readonly, device.name, owner)
+        super().__init__(info, memory)
         self._device = device
-        self._memory = memory
         self._dtype = dtype
-        # For a launch's shortcut, to which each further step is a few percent.
-        self._type, self._packed = self._info.type, self._info.packed
-        self._usage = getattr(memory.owner, "usage", None)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -108,29 +103,12 @@ class Array(Described):
             raise TypeError("iteration over a 0-d array")
         return map(self.__getitem__, range(len(self)))
 
-    def _with_numpy_layout(self, work: Callable[[Any], Any]) -> Any:
-        """Lets NumPy compute on this array's addresses. Only on the CPU may `work` touch them."""
-        require_unmoved([self._memory.owner])
-        interface = {
-            "version": 3,
-            "data": (self._memory.address or _NOWHERE, False),
-            "shape": self.shape,
-            "strides": self.strides,
-            "typestr": f"|V{self._dtype.itemsize}",
-        }
-        try:
-            holder = SimpleNamespace(__array_interface__=interface, owner=self._memory.owner)
-            return work(np.asarray(holder).view(self._dtype))
-        except (ValueError, TypeError, LookupError, BufferError) as error:
-            # A debugger that showed the frames of `work` would read device memory from the host.
-            raise error.with_traceback(None) from None
-
     def _derive(self, change: Callable[[Any], Any]) -> Array:
         def layout(array: Any) -> tuple[Any, ...]:
             view = change(array)
             return view.ctypes.data, view.shape, view.strides, view.dtype
 
-        address, shape, strides, dtype = self._with_numpy_layout(layout)
+        address, shape, strides, dtype = _with_numpy_layout(self, layout)
         memory = Memory(address, self._memory.owner)
         return Array(self._device, memory, shape, strides, dtype, self._info.type.readonly)
 
@@ -155,11 +133,11 @@ class Array(Described):
         """Assigns a number or an array, which is broadcast as in NumPy."""
         if self._info.type.readonly:
             raise ValueError("the array is read-only")
-        target, value = self[index], adopted(value)
+        target, value = self[index], borrow_unless_numpy(value)
         if not (isinstance(value, Array) and value.device == self.device):
             value = host_array(value, target.dtype)
         owners = [each._memory.owner for each in (target, value) if isinstance(each, Array)]
-        with self._device.as_one_piece(owners):
+        with self._device.joining_capture(owners):
             target._assign(value)
 
     def _assign(self, value: Array | np.ndarray[Any, Any]) -> None:
@@ -177,41 +155,11 @@ class Array(Described):
             source = source._derive(lambda array: np.broadcast_to(array, shape))
         except ValueError:
             raise ValueError(f"the shape {source.shape} cannot be broadcast to {shape}") from None
-        self._copy_from(source)
+        _copy_into(self, source)
 
     def _fill(self, element: bytes) -> bool:
         size = self.size * len(element)
-        return not size or (self._is_dense() and self._device.fill(self._memory, size, element))
-
-    def _copy_from(self, source: Array) -> None:
-        """Copies an array of the same shape, on the same device, that does not overlap this one."""
-        if source.dtype.kind == "c" and self._dtype.kind in "iuf":
-            raise TypeError(
-                f"{source.dtype} cannot become {self._dtype}: take `fp.map(np.real, a)` or "
-                "`fp.map(abs, a)` first"
-            )
-        if not self.size:
-            return
-        size, memory = self._dtype.itemsize, self._memory
-        total, is_alike = self.size * size, source.dtype == self._dtype
-        is_plain, is_small = is_alike and self._is_dense(), total < _WORTH_A_KERNEL
-        if is_plain and source._is_dense():
-            self._device.copy(memory, source._memory, total)
-        elif is_plain and is_small and not any(source.strides):
-            self._device.copy(memory, source._memory, size)
-            while size < total:
-                rest = Memory(memory.address + size, memory.owner)
-                self._device.copy(rest, memory, min(size, total - size))
-                size *= 2
-        elif is_alike and is_small and self.device == CPU and not is_recording():
-            self._with_numpy_layout(lambda a: source._with_numpy_layout(partial(np.copyto, a)))
-        else:
-            copy_elements(self._info, source._info)
-
-    def _is_dense(self) -> bool:
-        """Whether it is in C order, with no bytes but its own among its elements."""
-        in_order = is_in_c_order(self.shape, self.strides, self._dtype.itemsize)
-        return in_order and not _has_gaps(self._dtype)
+        return not size or (is_dense(self) and self._device.fill(self._memory, size, element))
 
     def reshape(self, *shape: Any) -> Array:
         """A view with another shape. Raises `ValueError` if the strides allow none."""
@@ -300,7 +248,7 @@ class Array(Described):
             layout.flags.writeable = not given._info.type.readonly
             return dlpack.give(layout, self.device, max_version, is_copy=bool(copy))
 
-        capsule = given._with_numpy_layout(export)
+        capsule = _with_numpy_layout(given, export)
         self._device.share(given._memory, None if stream == -1 else stream or 1)
         return capsule
 
@@ -331,6 +279,61 @@ class Array(Described):
     __array_priority__ = 1000  # so that `ndarray + a` comes here, and makes no hidden copy
 
 
+def _with_numpy_layout(array: Array, work: Callable[[Any], Any]) -> Any:
+    """Calls `work` with a NumPy array that has the same address, shape, strides and dtype.
+
+    NumPy can then compute views for any device. `work` may touch the elements only on the CPU.
+    """
+    address, owner = memory_of(array)
+    require_unmoved([owner])
+    interface = {
+        "version": 3,
+        "data": (address or _DUMMY_ADDRESS, False),
+        "shape": array.shape,
+        "strides": array.strides,
+        "typestr": f"|V{array.dtype.itemsize}",
+    }
+    try:
+        holder = SimpleNamespace(__array_interface__=interface, owner=owner)
+        return work(np.asarray(holder).view(array.dtype))
+    except (ValueError, TypeError, LookupError, BufferError) as error:
+        # A debugger that showed the frames of `work` would read device memory from the host.
+        raise error.with_traceback(None) from None
+
+
+def _copy_into(target: Array, source: Array) -> None:
+    """Copies between arrays that have one shape and one device, and do not overlap."""
+    if source.dtype.kind == "c" and target.dtype.kind in "iuf":
+        raise TypeError(
+            f"{source.dtype} cannot become {target.dtype}: take `fp.map(np.real, a)` or "
+            "`fp.map(abs, a)` first"
+        )
+    if not target.size:
+        return
+    device, memory, size = get_device(target.device), memory_of(target), target.dtype.itemsize
+    total, same_dtype = target.size * size, source.dtype == target.dtype
+    is_bytewise, is_small = same_dtype and is_dense(target), total < _MIN_BYTES_FOR_A_KERNEL
+    if is_bytewise and is_dense(source):
+        device.copy(memory, memory_of(source), total)
+    elif is_bytewise and is_small and not any(source.strides):
+        # Broadcasts one element by doubling the part that is filled.
+        device.copy(memory, memory_of(source), size)
+        while size < total:
+            rest = Memory(memory.address + size, memory.owner)
+            device.copy(rest, memory, min(size, total - size))
+            size *= 2
+    elif same_dtype and is_small and target.device == CPU and not is_recording():
+        _with_numpy_layout(target, lambda a: _with_numpy_layout(source, partial(np.copyto, a)))
+    else:
+        copy_elements(info_of(target), info_of(source))
+
+
+def is_dense(array: Array) -> bool:
+    """Whether an array is in C order, with no foreign bytes between or inside its elements."""
+    in_order = is_in_c_order(array.shape, array.strides, array.dtype.itemsize)
+    return in_order and not _has_gaps(array.dtype)
+
+
 def _has_gaps(dtype: Any) -> bool:
     """A view of some fields of a record has the other fields in its gaps."""
     fields = [dtype[name] for name in dtype.names or ()]
@@ -352,7 +355,7 @@ def borrow(value: Any) -> Array | None:
     return Array(device, memory, info.shape, info.strides, info.owner.dtype, info.type.readonly)
 
 
-def adopted(value: Any) -> Any:
+def borrow_unless_numpy(value: Any) -> Any:
     """An array of a library other than NumPy as an `fp.Array`; anything else as it is."""
     array = None if issubclass(value.__class__, np.ndarray) else borrow(value)
     return value if array is None else array
@@ -377,16 +380,16 @@ def allocate(
 
 def duplicate(array: Array, dtype: np.dtype[Any] | None = None) -> Array:
     """A copy in C order, on the same device."""
-    device, owner = array._device, array._memory.owner  # pyright: ignore[reportPrivateUsage]
-    with device.as_one_piece([owner]):
+    device, owner = get_device(array.device), info_of(array).owner
+    with device.joining_capture([owner]):
         copy = allocate(device, array.shape, array.dtype if dtype is None else dtype)
-        copy._copy_from(array)  # pyright: ignore[reportPrivateUsage]
+        _copy_into(copy, array)
     return copy
 
 
 def upload(device: Device, host: np.ndarray[Any, Any]) -> Array:
     array = allocate(device, host.shape, host.dtype)
-    device.write(array._memory, np.ascontiguousarray(host).reshape(-1).view(np.uint8))  # pyright: ignore[reportPrivateUsage]
+    device.write(memory_of(array), np.ascontiguousarray(host).reshape(-1).view(np.uint8))
     return array
 
 

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from ...core.types import dtypes
-from ...core.types.arrays import CPU
+from ...core.types.arrays import CPU, info_of
 from ..devices import get_device
-from ..interop.foreign import require_unmoved
-from ..streams import as_queue
-from .array import Array, borrow
+from ..interop.borrowed import require_unmoved
+from ..streams import as_device_stream
+from .array import Array, borrow, is_dense
+from .base import memory_of
 from .creation import Shape, extents_of
 
 
@@ -33,32 +34,32 @@ def copy(target: Any, source: Any, stream: Any = None) -> None:
             f"{origin.shape}; to convert or broadcast, write `target[...] = source`"
         )
     # Two arrays in Fortran order, as from `fp.empty_like`, are as good as two in C order.
-    if not (to._is_dense() or origin._is_dense()):  # pyright: ignore[reportPrivateUsage]
+    if not (is_dense(to) or is_dense(origin)):
         to, origin = to.T, origin.T
     for role, array in (("target", to), ("source", origin)):
-        if array.size and not array._is_dense():  # pyright: ignore[reportPrivateUsage]
+        if array.size and not is_dense(array):
             raise ValueError(
                 f"the {role} is not contiguous, in the order of the other array: "
                 "write `target[...] = source`"
             )
-    if to._info.type.readonly:  # pyright: ignore[reportPrivateUsage]
+    if info_of(to).type.readonly:
         raise ValueError("the target is read-only")
     gpus = {to.device, origin.device} - {CPU}
     if len(gpus) > 1:
         raise ValueError(
             f"the target is on {to.device} and the source on {origin.device}: use `fp.asarray`"
         )
-    size, ends = to.size * to.dtype.itemsize, (to._memory, origin._memory)  # pyright: ignore[reportPrivateUsage]
+    size, ends = to.size * to.dtype.itemsize, (memory_of(to), memory_of(origin))
     if abs(ends[0].address - ends[1].address) < size:
         raise ValueError("the target overlaps the source: write `target[...] = source`")
-    queue = as_queue(stream)
+    chosen = as_device_stream(stream)
     if size:
-        get_device(gpus.pop() if gpus else CPU).copy(*ends, size, queue)
+        get_device(gpus.pop() if gpus else CPU).copy(*ends, size, chosen)
 
 
 def _array(role: str, given: Any) -> Array:
     array = borrow(given)
     if array is None:
         raise TypeError(f"the {role} must be an array, not a `{type(given).__name__}`")
-    require_unmoved([array._memory.owner])  # pyright: ignore[reportPrivateUsage]
+    require_unmoved([info_of(array).owner])
     return array

@@ -11,7 +11,8 @@ from ...core.types import dtypes
 from ...core.types.arrays import CPU
 from ..device import Memory
 from ..devices import get_device
-from .array import Array, adopted, allocate, duplicate, host_array, upload
+from .array import Array, allocate, borrow_unless_numpy, duplicate, host_array, upload
+from .base import memory_of
 from .strides import strides_like
 
 Shape: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
@@ -28,7 +29,7 @@ def asarray(
     `copy=False` shares its memory instead.
     """
     wanted = None if dtype is None else dtypes.dtype(dtype)
-    given, x = x, adopted(x)
+    given, x = x, borrow_unless_numpy(x)
     if x is not given and x.device == CPU and copy is None:
         copy = True
     stays = device is None and isinstance(x, Array) and x.device != CPU
@@ -79,7 +80,7 @@ def zeros(
 
 
 def _cleared(array: Array) -> Array:
-    get_device(array.device).fill(array._memory, array.size * array.dtype.itemsize, b"\0")  # pyright: ignore[reportPrivateUsage]
+    get_device(array.device).fill(memory_of(array), array.size * array.dtype.itemsize, b"\0")
     return array
 
 
@@ -103,7 +104,7 @@ def empty_like(a: Any, dtype: Any = None, *, device: str | None = None, ipc: boo
 
     It is on the device of `a`, unless that is host data.
     """
-    model = adopted(a)
+    model = borrow_unless_numpy(a)
     if not isinstance(model, Array):
         model = host_array(a, None)
     elif device is None and (model is a or model.device != CPU):

@@ -68,7 +68,7 @@ def merged_axes(
     return extents, tuple(zip(*steps, strict=True))
 
 
-def side_by_side(shape: Shape, arrays: Sequence[ArrayInfo]) -> tuple[Shape, list[Described]]:
+def common_views(shape: Shape, arrays: Sequence[ArrayInfo]) -> tuple[Shape, list[Described]]:
     """Views that one index serves, and their shape. The first array's order is the fast one."""
     strides = [broadcast_strides(array, shape) for array in arrays]
     shape, strides = merged_axes(shape, *strides, any_order=True)

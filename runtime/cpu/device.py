@@ -10,10 +10,10 @@ from ...compiler.job import Artifact
 from ...core.forking import lazy_import
 from ...core.targets.target import CPU_TARGET, Target
 from ...core.types.arrays import CPU
-from ..device import Device, HostBytes, Loaded, Marker, Memory, Queue, Recording
-from ..interop.foreign import require_unmoved
+from ..device import Device, DeviceEvent, DeviceGraph, DeviceStream, HostBytes, LoadedKernel, Memory
+from ..interop.borrowed import require_unmoved
 from .loader import CpuKernel
-from .streams import CpuMarker, CpuRecording, submit
+from .streams import CpuEvent, CpuGraph, submit
 
 _ALIGNMENT = 64
 
@@ -28,7 +28,7 @@ class CpuDevice(Device):
         host: Any = lazy_import("...lowering.cpu.host", __package__)
         return target.family == self.target.family and target.capability <= host.level()
 
-    def load(self, artifact: Artifact) -> Loaded:
+    def load(self, artifact: Artifact) -> LoadedKernel:
         return CpuKernel(artifact)
 
     def allocate(self, size: int) -> Memory:
@@ -47,12 +47,14 @@ class CpuDevice(Device):
             submit(None, work)
         return is_one_byte
 
-    def copy(self, target: Memory, source: Memory, size: int, queue: Queue | None = None) -> None:
+    def copy(
+        self, target: Memory, source: Memory, size: int, stream: DeviceStream | None = None
+    ) -> None:
         def work() -> None:
             require_unmoved([target.owner, source.owner])
             ctypes.memmove(target.address, source.address, size)
 
-        submit(queue, work)
+        submit(stream, work)
 
     def write(self, memory: Memory, data: HostBytes) -> None:
         ctypes.memmove(memory.address, data.ctypes.data, data.size)
@@ -60,17 +62,17 @@ class CpuDevice(Device):
     def read(self, address: int, data: HostBytes) -> None:
         ctypes.memmove(data.ctypes.data, address, data.size)
 
-    def share(self, memory: Memory, stream: int | None) -> None:
+    def share(self, memory: Memory, raw_stream: int | None) -> None:
         """There is no pending work to wait for."""
 
-    def synchronize(self, queue: Queue | None = None) -> None:
+    def synchronize(self, stream: DeviceStream | None = None) -> None:
         """A launch on the CPU has finished, or raised, when it returns."""
 
-    def new_queue(self) -> Queue:
-        return Queue(0, device=CPU)
+    def new_stream(self) -> DeviceStream:
+        return DeviceStream(0, device=CPU)
 
-    def new_marker(self) -> Marker:
-        return CpuMarker()
+    def new_event(self) -> DeviceEvent:
+        return CpuEvent()
 
-    def new_recording(self) -> Recording:
-        return CpuRecording()
+    def new_graph(self) -> DeviceGraph:
+        return CpuGraph()

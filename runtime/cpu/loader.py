@@ -12,11 +12,12 @@ import numpy as np
 from ...compiler.job import Artifact
 from ...core.abi import cpu_launch, status
 from ...core.errors import LaunchError
-from ..device import Config, Loaded
-from ..interop.foreign import require_unmoved
-from ..reports import exception_from, write_output
+from ..cores import core_count
+from ..device import LaunchConfig, LoadedKernel
+from ..interop.borrowed import require_unmoved
+from ..kernel_status import exception_from, write_output
 from .jit import link
-from .pool import Pool, Task, core_count
+from .pool import WorkerPool, WorkerTask
 from .streams import submit
 
 _WORKER_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p)
@@ -28,10 +29,10 @@ _POLL_SECONDS = 0.1
 _STOP_SECONDS = 1.0
 """A worker that takes longer to stop is left to do so by itself; it keeps its memory alive."""
 
-_pool = Pool()
+_pool = WorkerPool()
 
 
-class CpuKernel(Loaded):
+class CpuKernel(LoadedKernel):
     def __init__(self, artifact: Artifact, imports: Mapping[str, int] = {}) -> None:
         super().__init__(artifact, cpu_launch.MOST_SHARED_BYTES)
         if artifact.symbol != cpu_launch.WORKER and not imports:
@@ -54,13 +55,13 @@ class CpuKernel(Loaded):
     def max_blocks(self, threads: int, shared_bytes: int) -> int:
         return max(core_count(), cpu_launch.RESIDENT_BLOCKS * self.artifact.cooperative)
 
-    def launch(self, config: Config, slots: Sequence[Any], owners: Sequence[Any]) -> None:
+    def launch(self, config: LaunchConfig, slots: Sequence[Any], owners: Sequence[Any]) -> None:
         self.packer.pack(0, 0, *slots)  # so that a graph too refuses a large number at once
         submit(config[1], lambda: self._run(config, slots, owners))
 
-    def _run(self, config: Config, slots: Sequence[Any], owners: Sequence[Any]) -> None:
+    def _run(self, config: LaunchConfig, slots: Sequence[Any], owners: Sequence[Any]) -> None:
         require_unmoved(owners)
-        running, (geometry, _, shared_bytes) = Running(self, config, slots), config
+        running, (geometry, _, shared_bytes) = CpuLaunch(self, config, slots), config
         blocks = geometry[0] * geometry[1] * geometry[2]
         workers = blocks if self.artifact.cooperative else min(blocks, core_count())
         # Blocks that may wait for each other have to start one by one.
@@ -76,10 +77,10 @@ class CpuKernel(Loaded):
         running.report()
 
 
-class Running:
+class CpuLaunch:
     """One launch: its parameters, and the memory in which it leaves an exception and its output."""
 
-    def __init__(self, kernel: CpuKernel, config: Config, slots: Sequence[Any]) -> None:
+    def __init__(self, kernel: CpuKernel, config: LaunchConfig, slots: Sequence[Any]) -> None:
         self._kernel, self._token = kernel, next(kernel.tokens)
         self._block, self._record = _Status(), _Record()
         self._flag = status.FLAGS + self._token % status.FLAG_COUNT
@@ -103,7 +104,7 @@ class Running:
         def work(task: Callable[[], object], _alive: object = (self, keeping)) -> None:
             task()
 
-        running = [Task(functools.partial(work, task)) for task in tasks]
+        running = [WorkerTask(functools.partial(work, task)) for task in tasks]
         try:
             for task in running:
                 _pool.submit(task)
@@ -125,7 +126,7 @@ class Running:
             raise exception_from(self._record[:], self._kernel.artifact)
 
 
-def _wait(running: Sequence[Task], launch: Any) -> None:
+def _wait(running: Sequence[WorkerTask], launch: Any) -> None:
     """It declares a deadlock if every worker that is left stays stalled."""
     seen, since = None, 0.0
     for task in reversed(running):

@@ -14,13 +14,7 @@ from queue import SimpleQueue
 from ...core.abi.cpu_launch import STACK_BYTES
 
 
-def core_count() -> int:
-    """The cores that this process may use."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
-
-
-class Task:
+class WorkerTask:
     def __init__(self, work: Callable[[], None]) -> None:
         self._work = [work]
         """Whoever takes it out first has it: a worker, or `cancel`."""
@@ -51,17 +45,17 @@ class Task:
         return self.is_done or self._ended.acquire(timeout=seconds)
 
 
-class Pool:
+class WorkerPool:
     def __init__(self) -> None:
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self._idle: list[SimpleQueue[Task]] = []
+        self._idle: list[SimpleQueue[WorkerTask]] = []
         """The inbox of each worker that has nothing to do."""
         self._growing = threading.Lock()
 
-    def submit(self, task: Task) -> None:
+    def submit(self, task: WorkerTask) -> None:
         """Starts `task` at once, since others may wait for it."""
         try:
             inbox = self._idle.pop()
@@ -69,8 +63,8 @@ class Pool:
             inbox = self._grow()
         inbox.put(task)
 
-    def _grow(self) -> SimpleQueue[Task]:
-        inbox = SimpleQueue[Task]()
+    def _grow(self) -> SimpleQueue[WorkerTask]:
+        inbox = SimpleQueue[WorkerTask]()
         thread = threading.Thread(
             target=self._work, args=[inbox], name="fencepost-cpu", daemon=True
         )
@@ -82,7 +76,7 @@ class Pool:
                 threading.stack_size(usual)
         return inbox
 
-    def _work(self, inbox: SimpleQueue[Task]) -> None:
+    def _work(self, inbox: SimpleQueue[WorkerTask]) -> None:
         _reset_floating_point_modes()
         while True:
             task = inbox.get()

@@ -4,16 +4,16 @@ import time
 from collections.abc import Callable
 
 from ...core.types.arrays import CPU
-from ..device import Marker, Queue, Recording, queue_on
+from ..device import DeviceEvent, DeviceGraph, DeviceStream, chosen_stream
 
 
-class CpuMarker(Marker):
+class CpuEvent(DeviceEvent):
     time = 0.0
 
-    def record(self, queue: Queue | None) -> None:
+    def record(self, stream: DeviceStream | None) -> None:
         self.time = time.perf_counter()
 
-    def hold_back(self, queue: Queue) -> None:
+    def make_wait(self, stream: DeviceStream) -> None:
         pass
 
     def is_done(self) -> bool:
@@ -22,27 +22,27 @@ class CpuMarker(Marker):
     def synchronize(self) -> None:
         pass
 
-    def seconds_since(self, start: "CpuMarker") -> float:
+    def seconds_since(self, start: "CpuEvent") -> float:
         return self.time - start.time
 
 
-class CpuRecording(Recording):
+class CpuGraph(DeviceGraph):
     def __init__(self) -> None:
-        self.queue = Queue(0, device=CPU)
-        self.queue.recording = self
+        self.stream = DeviceStream(0, device=CPU)
+        self.stream.graph = self
         self.steps: list[Callable[[], object]] = []
 
     def finish(self) -> None:
-        self.queue.recording = None
+        self.stream.graph = None
 
-    def launch(self, queue: Queue | None) -> None:
+    def launch(self, stream: DeviceStream | None) -> None:
         for step in self.steps:
-            submit(queue, step)
+            submit(stream, step)
 
 
-def submit(given: Queue | None, work: Callable[[], object]) -> None:
-    queue = queue_on(CPU, given)
-    if queue and isinstance(queue.recording, CpuRecording):
-        queue.recording.steps.append(work)
+def submit(given: DeviceStream | None, work: Callable[[], object]) -> None:
+    stream = chosen_stream(CPU, given)
+    if stream and isinstance(stream.graph, CpuGraph):
+        stream.graph.steps.append(work)
     else:
         work()

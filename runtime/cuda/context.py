@@ -12,25 +12,28 @@ _DESTROYED = 709
 """`CUDA_ERROR_CONTEXT_IS_DESTROYED`."""
 
 
-class Context:
+class PrimaryContext:
     def __init__(self, device: Any) -> None:
         self.handle = driver.call("cuDevicePrimaryCtxRetain", device)
         self.address = int(self.handle)
         # To the CUDA runtime no context means GPU 0, so that one may stay where there was none.
-        self._stays_over = (self.address,) if int(device) else (self.address, 0)
-        self._ask = driver.entry_point("cuCtxGetId", may_block=False)
+        self._need_no_restoring = (self.address,) if int(device) else (self.address, 0)
+        self._query = driver.entry_point("cuCtxGetId", may_block=False)
         self._identity = int(driver.call("cuCtxGetId", self.handle))
         """A reset destroys all that is in the context. Its address stays, but this changes."""
-        self._answer = ctypes.c_uint64()
-        self._answer_pointer = ctypes.byref(self._answer)
+        self._current_id = ctypes.c_uint64()
+        self._current_id_pointer = ctypes.byref(self._current_id)
 
     def is_current(self) -> bool:
         """Only for the thread that holds the device's lock."""
-        return not self._ask(None, self._answer_pointer) and self._answer.value == self._identity
+        return (
+            not self._query(None, self._current_id_pointer)
+            and self._current_id.value == self._identity
+        )
 
     def _refuse_if_reset(self) -> None:
         answer = ctypes.c_uint64()
-        code = self._ask(None, ctypes.byref(answer))
+        code = self._query(None, ctypes.byref(answer))
         if code == _DESTROYED or (not code and answer.value != self._identity):
             raise driver.DriverError(
                 "another library has reset the GPU, which destroyed every array and kernel on it\n"
@@ -47,16 +50,16 @@ class Context:
             self._refuse_if_reset()
             yield
         finally:
-            if previous not in self._stays_over:
+            if previous not in self._need_no_restoring:
                 driver.call("cuCtxSetCurrent", previous)
 
     def call(self, function: str, *arguments: Any) -> Any:
         with self.current():
             return driver.call(function, *arguments)
 
-    def call_beside_captures(self, function: str, *arguments: Any) -> Any:
+    def call_during_captures(self, function: str, *arguments: Any) -> Any:
         """For a call that is forbidden while another library captures, though it does no harm."""
-        with self.current(), driver.outside_any_capture():
+        with self.current(), driver.relaxed_capture_mode():
             return driver.call(function, *arguments)
 
     def release_with(self, owner: object, function: str, resource: Any) -> None:
@@ -67,4 +70,4 @@ class Context:
         # It fails only if the context is lost, which has been or will be reported where it matters.
         with suppress(driver.DriverError):
             if not driver.in_forked_child():
-                self.call_beside_captures(function, resource)
+                self.call_during_captures(function, resource)

@@ -9,15 +9,24 @@ from ...compiler.building import getting_ready
 from ...compiler.job import Artifact
 from ...core.errors import LaunchError
 from ...core.targets.target import Target, nvidia_target
-from ..device import Device, HostBytes, Loaded, Marker, Memory, Queue, Recording, queue_on
+from ..device import (
+    Device,
+    DeviceEvent,
+    DeviceGraph,
+    DeviceStream,
+    HostBytes,
+    LoadedKernel,
+    Memory,
+    chosen_stream,
+)
 from . import driver
-from .context import Context
-from .foreign_graphs import capture_on, is_capturing, is_legacy_barred
+from .context import PrimaryContext
+from .foreign_graphs import capture_on, is_capturing, is_legacy_blocked
 from .loader import CudaKernel
 from .mailbox import Mailbox
 from .memory import MemoryPool
-from .ordering import LEGACY, Ordering, Owner
-from .streams import CudaMarker, CudaRecording, new_queue
+from .ordering import LEGACY, Allocation, StreamOrdering
+from .streams import CudaEvent, CudaGraph, new_stream
 
 
 class CudaDevice(Device):
@@ -39,10 +48,10 @@ class CudaDevice(Device):
             )
         self.target = target
         with getting_ready():
-            self._context = Context(handle)
+            self._context = PrimaryContext(handle)
         self._ordinal = ordinal
-        self._ordering = Ordering(self._context, self.name)
-        with self._context.current(), driver.outside_any_capture():
+        self._ordering = StreamOrdering(self._context, self.name)
+        with self._context.current(), driver.relaxed_capture_mode():
             self._mailbox = Mailbox(self._context, self._ordering)
             self._pool = MemoryPool(self._context, self._ordering, ordinal)
         atexit.register(self._collect_at_exit)
@@ -55,31 +64,33 @@ class CudaDevice(Device):
     def can_run(self, target: Target) -> bool:
         return target.family == self.target.family and target.capability <= self.target.capability
 
-    def load(self, artifact: Artifact) -> Loaded:
+    def load(self, artifact: Artifact) -> LoadedKernel:
         return CudaKernel(artifact, self._ordinal, self._context, self._mailbox, self._ordering)
 
     def allocate(self, size: int) -> Memory:
-        queue = queue_on(self.name, None) or LEGACY
-        if queue.recording:
+        stream = chosen_stream(self.name, None) or LEGACY
+        if stream.graph:
             return self._pool.allocate(size, LEGACY)
-        if queue is not LEGACY:
+        if stream is not LEGACY:
             with self._context.current():
-                capture = capture_on(queue)
-            if capture or queue.find_handle:
+                capture = capture_on(stream)
+            if capture or stream.find_handle:
                 # Once and now, since a replay may come on any stream and waits for none of ours.
-                aside = self._ordering.aside
-                memory = self._ordering.run_aside(lambda _: self._pool.allocate(size, aside))
-                memory.owner.usage.made_in = capture
+                private_stream = self._ordering.private_stream
+                memory = self._ordering.run_on_private_stream(
+                    lambda _: self._pool.allocate(size, private_stream)
+                )
+                memory.owner.usage.producing_capture = capture
                 return memory
-        return self._pool.allocate(size, queue)
+        return self._pool.allocate(size, stream)
 
     def allocate_for_ipc(self, size: int) -> Memory:
         memory = self._pool.allocate(size, None)
         memory.owner.usage.is_shared = True
         return memory
 
-    def capture_of(self, owners: Sequence[Any]) -> Queue | None:
-        return self._ordering.capture_of(owners)
+    def capturing_stream(self, owners: Sequence[Any]) -> DeviceStream | None:
+        return self._ordering.capturing_stream(owners)
 
     def allocate_pinned(self, size: int) -> HostBytes:
         return self._pool.allocate_pinned(size)
@@ -89,41 +100,45 @@ class CudaDevice(Device):
         if not (unit := next(periods, 0)) or memory.address % unit:
             return False
 
-        def work(stream: int) -> None:
+        def work(raw_stream: int) -> None:
             value = int.from_bytes(pattern[:unit], "little")
-            driver.call(f"cuMemsetD{8 * unit}Async", memory.address, value, size // unit, stream)
+            driver.call(
+                f"cuMemsetD{8 * unit}Async", memory.address, value, size // unit, raw_stream
+            )
 
         self._ordering.submit(None, [memory.owner], work)
         return True
 
-    def copy(self, target: Memory, source: Memory, size: int, queue: Queue | None = None) -> None:
-        def work(stream: int) -> None:
-            driver.call("cuMemcpyAsync", target.address, source.address, size, stream)
+    def copy(
+        self, target: Memory, source: Memory, size: int, stream: DeviceStream | None = None
+    ) -> None:
+        def work(raw_stream: int) -> None:
+            driver.call("cuMemcpyAsync", target.address, source.address, size, raw_stream)
 
-        self._ordering.submit(queue, [target.owner, source.owner], work)
+        self._ordering.submit(stream, [target.owner, source.owner], work)
 
     def write(self, memory: Memory, data: HostBytes) -> None:
         if data.size:
-            stream, source = memory.owner.usage.last, data.ctypes.data
-            with self._context.current(), driver.outside_any_capture():
-                if not stream and is_legacy_barred():
+            raw_stream, source = memory.owner.usage.last, data.ctypes.data
+            with self._context.current(), driver.relaxed_capture_mode():
+                if not raw_stream and is_legacy_blocked():
                     self._ordering.drain()
-                    stream = self._ordering.aside.handle
-                stream = stream or driver.LEGACY_STREAM
-                driver.call("cuMemcpyHtoDAsync", memory.address, source, data.size, stream)
-                driver.call("cuStreamSynchronize", stream)  # `data` may be pinned, and change
+                    raw_stream = self._ordering.private_stream.handle
+                raw_stream = raw_stream or driver.LEGACY_STREAM
+                driver.call("cuMemcpyHtoDAsync", memory.address, source, data.size, raw_stream)
+                driver.call("cuStreamSynchronize", raw_stream)  # `data` may be pinned, and change
 
     def read(self, address: int, data: HostBytes) -> None:
         self.synchronize()
         if data.size:
             self._context.call("cuMemcpyDtoH", data.ctypes.data, address, data.size)
 
-    def share(self, memory: Memory, stream: int | None) -> None:
-        if isinstance(memory.owner, Owner):
+    def share(self, memory: Memory, raw_stream: int | None) -> None:
+        if isinstance(memory.owner, Allocation):
             memory.owner.usage.is_shared = True
-        if stream is None or self.capture_of([memory.owner]):
+        if raw_stream is None or self.capturing_stream([memory.owner]):
             return
-        consumer = Queue(stream)
+        consumer = DeviceStream(raw_stream)
 
         def hand_over(_: int) -> None:
             if is_capturing(consumer):
@@ -134,19 +149,19 @@ class CudaDevice(Device):
         # By way of the legacy stream, since the consumer's may not outlive the call.
         self._ordering.submit(LEGACY, [memory.owner], hand_over)
 
-    def synchronize(self, queue: Queue | None = None) -> None:
-        if queue:
-            self._context.call_beside_captures("cuStreamSynchronize", queue.handle)
+    def synchronize(self, stream: DeviceStream | None = None) -> None:
+        if stream:
+            self._context.call_during_captures("cuStreamSynchronize", stream.handle)
             self._mailbox.collect_if_written()
         else:
             self._mailbox.collect()
-            self._pool.free_waiting()
+            self._pool.free_deferred()
 
-    def new_queue(self) -> Queue:
-        return new_queue(self._context, self.name, is_blocking=True)
+    def new_stream(self) -> DeviceStream:
+        return new_stream(self._context, self.name, is_blocking=True)
 
-    def new_marker(self) -> Marker:
-        return CudaMarker(self._context, self._mailbox, self._ordering)
+    def new_event(self) -> DeviceEvent:
+        return CudaEvent(self._context, self._mailbox, self._ordering)
 
-    def new_recording(self) -> Recording:
-        return CudaRecording(self._context, self._mailbox, self._ordering, self.name)
+    def new_graph(self) -> DeviceGraph:
+        return CudaGraph(self._context, self._mailbox, self._ordering, self.name)

@@ -85,7 +85,7 @@ def call_entry_point(function: str, *arguments: Any) -> None:
 
 
 @contextmanager
-def outside_any_capture() -> Generator[None]:
+def relaxed_capture_mode() -> Generator[None]:
     """Allows the calls that would otherwise spoil a graph that some thread is recording."""
     relaxed = api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
     before = call("cuThreadExchangeStreamCaptureMode", relaxed)

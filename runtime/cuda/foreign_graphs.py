@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ..device import Queue
+from ..device import DeviceStream
 from . import driver
 
 _SEMAPHORE_BYTES = 32
@@ -20,41 +20,41 @@ def _libc() -> Any:
     return libc
 
 
-def is_capturing(queue: Queue) -> bool:
-    return queue.handle > 0 and bool(driver.call("cuStreamIsCapturing", queue.handle))
+def is_capturing(stream: DeviceStream) -> bool:
+    return stream.handle > 0 and bool(driver.call("cuStreamIsCapturing", stream.handle))
 
 
 @functools.cache
 def legacy_probe() -> Callable[[], int]:
     """Gives the driver's return code for a question about the legacy stream, which does no harm."""
-    ask = driver.entry_point("cuStreamIsCapturing", may_block=False)
-    return functools.partial(ask, None, ctypes.byref(ctypes.c_int()))
+    query = driver.entry_point("cuStreamIsCapturing", may_block=False)
+    return functools.partial(query, None, ctypes.byref(ctypes.c_int()))
 
 
-def is_legacy_barred() -> bool:
+def is_legacy_blocked() -> bool:
     """Whether a blocking stream is capturing, which any use of the legacy stream would ruin."""
     return legacy_probe()() == _CAPTURE_IMPLICIT
 
 
 class Capture(NamedTuple):
-    queue: Queue
+    stream: DeviceStream
     number: int
     graph: int
 
     def is_active(self) -> bool:
-        now = capture_on(self.queue) if self.queue.is_open() else None
+        now = capture_on(self.stream) if self.stream.is_open() else None
         return now is not None and now.number == self.number
 
 
-def capture_on(queue: Queue) -> Capture | None:
-    if not queue.handle:
+def capture_on(stream: DeviceStream) -> Capture | None:
+    if not stream.handle:
         return None
     status, number, graph = ctypes.c_int(), ctypes.c_uint64(), ctypes.c_uint64()
     results = map(ctypes.byref, (status, number, graph))
-    stream = ctypes.c_void_p(queue.handle)
+    raw_stream = ctypes.c_void_p(stream.handle)
     # CUDA 13's bindings would ask for the form of it that came with CUDA 12.3.
-    driver.call_entry_point("cuStreamGetCaptureInfo", stream, *results, None, None)
-    return Capture(queue, number.value, graph.value) if status.value == _ACTIVE else None
+    driver.call_entry_point("cuStreamGetCaptureInfo", raw_stream, *results, None, None)
+    return Capture(stream, number.value, graph.value) if status.value == _ACTIVE else None
 
 
 class ForeignGraph:
@@ -86,9 +86,9 @@ class ForeignGraphs:
     def __init__(self) -> None:
         self._live: dict[int, ForeignGraph] = {}
 
-    def keep(self, queue: Queue, owners: Sequence[object]) -> None:
+    def keep(self, stream: DeviceStream, owners: Sequence[object]) -> None:
         """Keeps them alive as long as the graph that the stream is capturing, if it is."""
-        if owners and (capture := capture_on(queue)):
+        if owners and (capture := capture_on(stream)):
             if capture.number not in self._live:
                 self.drop_destroyed()
                 self._live[capture.number] = ForeignGraph(capture.graph)

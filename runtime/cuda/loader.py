@@ -12,14 +12,14 @@ from ...core.abi import status
 from ...core.errors import LaunchError
 from ...core.targets import nvjitlink
 from ...core.targets.ptx_versions import newest_read_by, version_of, with_version
-from ..device import Config, Geometry, Loaded, Shortcut
-from ..interop.foreign import require_unmoved
+from ..device import FastPath, Geometry, LaunchConfig, LoadedKernel
+from ..interop.borrowed import require_unmoved
 from . import driver
-from .context import Context
+from .context import PrimaryContext
+from .fast_path import SIZES, STREAM, kinds_of, make_fast_path
 from .mailbox import Mailbox
-from .ordering import Ordering, plain_stream
-from .shortcut import SIZES, STREAM, make_shortcut
-from .stack import Stack
+from .ordering import StreamOrdering, stream_without_waits
+from .stack import RecursionStack
 
 _CUBIN_REFUSED = (
     "CUDA_ERROR_INVALID_IMAGE",
@@ -30,34 +30,34 @@ _CUBIN_REFUSED = (
 _LOG_BYTES = 1 << 16
 
 
-class CudaKernel(Loaded):
+class CudaKernel(LoadedKernel):
     def __init__(
         self,
         artifact: Artifact,
         ordinal: int,
-        context: Context,
+        context: PrimaryContext,
         mailbox: Mailbox,
-        ordering: Ordering,
+        ordering: StreamOrdering,
     ) -> None:
         self._ordinal, self._context = ordinal, context
         self._mailbox, self._ordering = mailbox, ordering
         self._api, self._device = driver.api(), ordering.device
-        super().__init__(artifact, self._of_device("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"))
-        with context.current(), driver.outside_any_capture():
+        super().__init__(artifact, self._device_attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"))
+        with context.current(), driver.relaxed_capture_mode():
             module, log = _load_cubin(artifact) or _load_ptx(artifact)
             context.release_with(self, "cuModuleUnload", module)
             self._function = driver.call("cuModuleGetFunction", module, artifact.symbol.encode())
-            self._stack = Stack(artifact, log) if artifact.recursive else None
+            self._stack = RecursionStack(artifact, log) if artifact.recursive else None
             self.reserve_stack()
-            self.static_shared_bytes = self._of_function("SHARED_SIZE_BYTES")
-            self._dynamic_bytes = self._of_function("MAX_DYNAMIC_SHARED_SIZE_BYTES")
-            if (most := self._of_function("MAX_THREADS_PER_BLOCK")) < self.most_threads:
-                self.most_threads = most
-                self.why_most_threads = (
-                    f"since each needs {self._of_function('NUM_REGS')} registers\n"
+            self.static_shared_bytes = self._function_attribute("SHARED_SIZE_BYTES")
+            self._dynamic_bytes = self._function_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
+            if (most := self._function_attribute("MAX_THREADS_PER_BLOCK")) < self.max_threads:
+                self.max_threads = most
+                self.max_threads_reason = (
+                    f"since each needs {self._function_attribute('NUM_REGS')} registers\n"
                     "help: launch smaller blocks, or give `max_threads`, so that it uses fewer"
                 )
-        self.plain_threads = self._most_plain_threads()
+        self.max_plain_threads = self._find_max_plain_threads()
         if artifact.prints:
             mailbox.prepare_for_output()
         # One `pack_into` fills in a `CUlaunchConfig`, and the parameters behind it.
@@ -69,19 +69,19 @@ class CudaKernel(Loaded):
         self._pointers = (ctypes.c_void_p * len(offsets))(*(start + offset for offset in offsets))
         # Converted once, and not at each call.
         function, nothing = map(ctypes.c_void_p.from_param, (int(self._function), 0))
-        self._go = functools.partial(
+        self._call_driver = functools.partial(
             driver.entry_point("cuLaunchKernelEx", may_block=True),
             *(ctypes.byref(self._buffer), function, ctypes.byref(self._pointers), nothing),
         )
         self._is_cooperative = artifact.cooperative
         self._resident: dict[tuple[int, int], int] = {}
-        self._shortcuts: dict[tuple[Any, ...], Shortcut | None] = {}
+        self._fast_paths: dict[tuple[Any, ...], FastPath | None] = {}
 
-    def _of_device(self, name: str) -> int:
+    def _device_attribute(self, name: str) -> int:
         attribute = getattr(self._api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return driver.call("cuDeviceGetAttribute", attribute, self._ordinal)
 
-    def _of_function(self, name: str) -> int:
+    def _function_attribute(self, name: str) -> int:
         attribute = getattr(self._api.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
         return driver.call("cuFuncGetAttribute", attribute, self._function)
 
@@ -89,7 +89,7 @@ class CudaKernel(Loaded):
         if self._stack:
             self._stack.reserve()
 
-    def _allow(self, shared_bytes: int) -> None:
+    def _allow_shared_bytes(self, shared_bytes: int) -> None:
         """A kernel has to ask for more than 48 KiB."""
         with self._mailbox.lock:
             if shared_bytes > self._dynamic_bytes:
@@ -101,28 +101,30 @@ class CudaKernel(Loaded):
 
     def max_blocks(self, threads: int, shared_bytes: int) -> int:
         if (found := self._resident.get((threads, shared_bytes))) is None:
-            self._allow(shared_bytes)
+            self._allow_shared_bytes(shared_bytes)
             query = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
             each = self._context.call(query, self._function, threads, shared_bytes)
-            found = each * self._of_device("MULTIPROCESSOR_COUNT")
+            found = each * self._device_attribute("MULTIPROCESSOR_COUNT")
             self._resident = {(threads, shared_bytes): found}
         return found
 
-    def shortcut(self, arity: int, arrays: Mapping[int, Any]) -> Shortcut | None:
-        if not (arity and arrays and self.plain_threads):
+    def fast_path(self, arity: int, arrays: Mapping[int, Any]) -> FastPath | None:
+        if not (arity and arrays and self.max_plain_threads):
             return None
-        kinds = tuple((a.__class__, getattr(a, "_usage", None) is None) for a in arrays.values())
-        if kinds not in self._shortcuts:
-            self._shortcuts[kinds] = make_shortcut(self, arity, arrays)
-        return self._shortcuts[kinds]
+        kinds = kinds_of(arrays)
+        if kinds not in self._fast_paths:
+            self._fast_paths[kinds] = make_fast_path(
+                self.artifact, self._launch_state(), self._needs_no_check, arity, arrays
+            )
+        return self._fast_paths[kinds]
 
-    def needs_no_check(self, geometry: Geometry, shared_bytes: int) -> bool:
-        fits = geometry[3] * geometry[4] * geometry[5] <= self.plain_threads
+    def _needs_no_check(self, geometry: Geometry, shared_bytes: int) -> bool:
+        fits = geometry[3] * geometry[4] * geometry[5] <= self.max_plain_threads
         return fits and 0 not in geometry and shared_bytes <= self._dynamic_bytes
 
-    def launch_parts(self) -> dict[str, Any]:
+    def _launch_state(self) -> dict[str, Any]:
         """What a shortcut needs in order to do as `_start` does."""
-        mailbox, stack, go = self._mailbox, self._stack, self._go
+        mailbox, stack, go = self._mailbox, self._stack, self._call_driver
         return {
             "buffer": self._bytes,
             "device": self._device,
@@ -135,36 +137,50 @@ class CudaKernel(Loaded):
             "tokens": self.tokens,
         }
 
-    def launch(self, config: Config, slots: Sequence[Any], owners: Sequence[Any]) -> None:
-        geometry, queue, shared_bytes = config
+    def launch(self, config: LaunchConfig, slots: Sequence[Any], owners: Sequence[Any]) -> None:
+        geometry, stream, shared_bytes = config
         require_unmoved(owners)
         if shared_bytes > self._dynamic_bytes:
-            self._allow(shared_bytes)
+            self._allow_shared_bytes(shared_bytes)
         if self._is_cooperative:
             owners = (*owners, self._mailbox.grid_barrier)
-        elif (stream := plain_stream(queue, owners, self._device)) is not None:
+        elif (raw_stream := stream_without_waits(stream, owners, self._device)) is not None:
             with self._mailbox.lock:
                 if self._context.is_current():
-                    return self._start(geometry, shared_bytes, slots, stream)
+                    return self._start(geometry, shared_bytes, slots, raw_stream)
         work = functools.partial(self._start, geometry, shared_bytes, slots)
-        self._ordering.submit(queue, owners, work, [self])
+        self._ordering.submit(stream, owners, work, [self])
 
     def _start(
-        self, geometry: Geometry, shared_bytes: int, slots: Sequence[Any], stream: int
+        self, geometry: Geometry, shared_bytes: int, slots: Sequence[Any], raw_stream: int
     ) -> None:
         mailbox, (a, b, c, x, y, z), token = self._mailbox, geometry, next(self.tokens)
         self._packer.pack_into(
-            self._bytes, 0, a, b, c, x, y, z, shared_bytes, stream, mailbox.address, token, *slots
+            self._bytes,
+            0,
+            a,
+            b,
+            c,
+            x,
+            y,
+            z,
+            shared_bytes,
+            raw_stream,
+            mailbox.address,
+            token,
+            *slots,
         )
         mailbox.launched[self.identity] = self
         if self._stack:
             self._stack.reserve()
         if self._is_cooperative:
             parameters = ctypes.addressof(self._pointers)
-            driver.call("cuMemsetD8Async", mailbox.address + 8 * status.GRID_BARRIER, 0, 8, stream)
+            driver.call(
+                "cuMemsetD8Async", mailbox.address + 8 * status.GRID_BARRIER, 0, 8, raw_stream
+            )
             sizes = *geometry, shared_bytes
-            driver.call("cuLaunchCooperativeKernel", self._function, *sizes, stream, parameters)
-        elif code := self._go():
+            driver.call("cuLaunchCooperativeKernel", self._function, *sizes, raw_stream, parameters)
+        elif code := self._call_driver():
             raise driver.failure("cuLaunchKernelEx", code)
 
 

@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 
 from ...core.abi import status
-from ..device import Loaded
-from ..reports import exception_from, write_output
+from ..device import LoadedKernel
+from ..kernel_status import exception_from, write_output
 from . import driver
-from .context import Context
-from .ordering import LEGACY, Ordering, Owner, Usage
+from .context import PrimaryContext
+from .ordering import LEGACY, Allocation, StreamOrdering, StreamUsage
 
 
 class Mailbox:
-    def __init__(self, context: Context, ordering: Ordering) -> None:
+    def __init__(self, context: PrimaryContext, ordering: StreamOrdering) -> None:
         self._context, self._ordering = context, ordering
         self.lock = ordering.lock
         """Held to launch, so that nothing runs while the mailbox is being emptied."""
-        self.launched: dict[int, Loaded] = {}
+        self.launched: dict[int, LoadedKernel] = {}
         """The kernels that may still be running, by identity. This also keeps them loaded."""
         self.address = int(context.call("cuMemAlloc", 8 * status.STATUS_WORDS))
-        self.grid_barrier = Owner(Usage(LEGACY, is_exclusive=True))
+        self.grid_barrier = Allocation(StreamUsage(LEGACY, is_exclusive=True))
         """The status block has one grid barrier, so the launches that use it take turns."""
         self._initial = np.zeros(status.STATUS_WORDS, np.uint64)
         self._record = self._map(status.RECORD_WORDS, status.RECORD_ADDRESS)
@@ -40,10 +40,10 @@ class Mailbox:
     def _reset(self, start: int = 0, end: int = status.STATUS_WORDS) -> None:
         part = self._initial[start:end]
         copy = "cuMemcpyHtoDAsync", self.address + 8 * start, part.ctypes.data, part.nbytes
-        self._ordering.run_aside(lambda stream: driver.call(*copy, stream))
+        self._ordering.run_on_private_stream(lambda raw_stream: driver.call(*copy, raw_stream))
 
     def prepare_for_output(self) -> None:
-        with self.lock, self._context.current(), driver.outside_any_capture():
+        with self.lock, self._context.current(), driver.relaxed_capture_mode():
             if self._output is None:
                 self._output = self._map(status.OUTPUT_WORDS, status.OUTPUT_ADDRESS)
                 self._reset(status.OUTPUT_ADDRESS, status.OUTPUT_ADDRESS + 1)

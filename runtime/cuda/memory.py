@@ -6,33 +6,33 @@ from typing import Any
 
 import numpy as np
 
-from ..device import HostBytes, Memory, Queue
+from ..device import DeviceStream, HostBytes, Memory
 from . import driver
-from .context import Context
-from .foreign_graphs import is_capturing, is_legacy_barred
-from .ordering import LEGACY, Bookmark, Ordering, Owner, Usage
+from .context import PrimaryContext
+from .foreign_graphs import is_capturing, is_legacy_blocked
+from .ordering import LEGACY, Allocation, ProxyEvent, StreamOrdering, StreamUsage
 
 KEPT_BYTES = 256 << 20
 """What the pool holds on to when it is idle, and how much shared memory may wait to be freed."""
-_MOST_SPARE_BYTES = 4 << 30
+_MAX_SPARE_BYTES = 4 << 30
 """Beyond that it keeps as much as is in use, up to this: mapping memory anew takes milliseconds."""
 _STEP_BYTES = 32 << 20
-_READY_BYTES, _READY_SIZES = KEPT_BYTES // 2, 64
-_LEAST_BYTES = 64 << 10
+_MAX_CACHED_BYTES, _MAX_CACHED_SIZES = KEPT_BYTES // 2, 64
+_MIN_DEFERRED_BYTES = 64 << 10
 """What a waiting allocation counts for, so that small ones do not pile up either."""
 
 
 class MemoryPool:
-    def __init__(self, context: Context, ordering: Ordering, ordinal: int) -> None:
+    def __init__(self, context: PrimaryContext, ordering: StreamOrdering, ordinal: int) -> None:
         self._context, self._ordering = context, ordering
-        self._waiting: list[int] = []
+        self._deferred: list[int] = []
         """Dropped memory that unseen work may still use. It is freed once the whole GPU is idle."""
-        self._waiting_bytes = 0
+        self._deferred_bytes = 0
         self._pool: Any = None
         self._used_bytes = self._threshold = 0
-        self._ready: dict[int, list[int]] = {}
+        self._cached: dict[int, list[int]] = {}
         """Dropped memory of the legacy stream, by size. Taking it again needs no driver call."""
-        self._ready_bytes = 0
+        self._cached_bytes = 0
         self._unpooled: set[int] = set()
         """The addresses that came from `cuMemAlloc`."""
         api = driver.api()
@@ -48,55 +48,55 @@ class MemoryPool:
     def _set_threshold(self) -> None:
         """The driver's is for all that the pool holds, in use or not."""
         used = self._used_bytes + -self._used_bytes % _STEP_BYTES
-        threshold, api = KEPT_BYTES + used + min(used, _MOST_SPARE_BYTES), driver.api()
+        threshold, api = KEPT_BYTES + used + min(used, _MAX_SPARE_BYTES), driver.api()
         if threshold != self._threshold and self._pool is not None:
             self._threshold = threshold
             name = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
             driver.call("cuMemPoolSetAttribute", self._pool, name, api.cuuint64_t(threshold))
 
-    def allocate(self, size: int, queue: Queue | None) -> Memory:
+    def allocate(self, size: int, stream: DeviceStream | None) -> Memory:
         """Memory that is ready on the stream; or with None, memory from outside the pool."""
         size = max(4, size + -size % 4)
-        if queue is LEGACY and (ready := self._ready.get(size)):
+        if stream is LEGACY and (cached := self._cached.get(size)):
             with suppress(IndexError):  # another thread was first
-                address = ready.pop()
-                self._ready_bytes -= size
+                address = cached.pop()
+                self._cached_bytes -= size
                 self._used_bytes += size
-                return Memory(address, Owner(Usage(LEGACY), self._free, address, size))
-        with self._context.current(), driver.outside_any_capture():
-            if self._waiting_bytes > KEPT_BYTES:
-                self.free_waiting()
+                return Memory(address, Allocation(StreamUsage(LEGACY), self._free, address, size))
+        with self._context.current(), driver.relaxed_capture_mode():
+            if self._deferred_bytes > KEPT_BYTES:
+                self.free_deferred()
             try:
-                address = self._take(size, queue)
+                address = self._take(size, stream)
             except MemoryError:
-                address = self._take_after_freeing(size, queue)
+                address = self._take_after_freeing(size, stream)
             self._used_bytes += size
             self._set_threshold()
-        return Memory(address, Owner(Usage(queue or LEGACY), self._free, address, size))
+        return Memory(address, Allocation(StreamUsage(stream or LEGACY), self._free, address, size))
 
-    def _take(self, size: int, queue: Queue | None) -> int:
-        if self._pool is None or queue is None:
+    def _take(self, size: int, stream: DeviceStream | None) -> int:
+        if self._pool is None or stream is None:
             self._unpooled.add(address := int(driver.call("cuMemAlloc", size)))
             return address
 
-        def take(stream: int) -> int:
-            return int(driver.call("cuMemAllocFromPoolAsync", size, self._pool, stream))
+        def take(raw_stream: int) -> int:
+            return int(driver.call("cuMemAllocFromPoolAsync", size, self._pool, raw_stream))
 
-        if not queue.handle and is_legacy_barred():
-            return self._ordering.run_aside(take)
-        return take(queue.handle or driver.LEGACY_STREAM)
+        if not stream.handle and is_legacy_blocked():
+            return self._ordering.run_on_private_stream(take)
+        return take(stream.handle or driver.LEGACY_STREAM)
 
-    def _take_after_freeing(self, size: int, queue: Queue | None) -> int:
+    def _take_after_freeing(self, size: int, stream: DeviceStream | None) -> int:
         self._ordering.drain()
         self._ordering.drop_finished()
-        self._free_ready()
-        self.free_waiting()
+        self._free_cached()
+        self.free_deferred()
         self._ordering.drain()
         if self._pool is not None:
-            driver.call("cuStreamSynchronize", self._ordering.aside.handle)
+            driver.call("cuStreamSynchronize", self._ordering.private_stream.handle)
             driver.call("cuMemPoolTrimTo", self._pool, 0)
         try:
-            return self._take(size, queue)
+            return self._take(size, stream)
         except MemoryError:
             free, total = driver.call("cuMemGetInfo")
             raise MemoryError(
@@ -105,61 +105,61 @@ class MemoryPool:
                 "and JAX also keep memory in pools of their own"
             ) from None
 
-    def _give_back(self, address: int, queue: Queue) -> None:
+    def _give_back(self, address: int, stream: DeviceStream) -> None:
         if address in self._unpooled:
             self._unpooled.remove(address)
             return driver.call("cuMemFree", address)
-        if isinstance(queue, Bookmark):
-            self._ordering.wait(self._ordering.aside, queue)
-            queue = self._ordering.aside
-        driver.call("cuMemFreeAsync", address, queue.handle or driver.LEGACY_STREAM)
+        if isinstance(stream, ProxyEvent):
+            self._ordering.wait(self._ordering.private_stream, stream)
+            stream = self._ordering.private_stream
+        driver.call("cuMemFreeAsync", address, stream.handle or driver.LEGACY_STREAM)
 
-    def _release(self, address: int, size: int, queue: Queue | None) -> None:
+    def _release(self, address: int, size: int, stream: DeviceStream | None) -> None:
         """`queue` is behind all work on the memory. None if no stream is known to be."""
-        if queue is None or (is_capturing(queue) if queue.handle else is_legacy_barred()):
-            self._waiting.append(address)
-            self._waiting_bytes += max(size, _LEAST_BYTES)
+        if stream is None or (is_capturing(stream) if stream.handle else is_legacy_blocked()):
+            self._deferred.append(address)
+            self._deferred_bytes += max(size, _MIN_DEFERRED_BYTES)
         else:
-            self._give_back(address, queue)
+            self._give_back(address, stream)
 
-    def _free(self, address: int, size: int, usage: Usage) -> None:
+    def _free(self, address: int, size: int, usage: StreamUsage) -> None:
         self._used_bytes -= size
-        is_plain = not (usage.is_shared or usage.last) and len(usage.queues) == 1
-        if is_plain and size <= _READY_BYTES // 2:
-            self._ready.setdefault(size, []).append(address)
-            self._ready_bytes += size
-            if self._ready_bytes <= _READY_BYTES and len(self._ready) <= _READY_SIZES:
+        is_plain = not (usage.is_shared or usage.last) and len(usage.streams) == 1
+        if is_plain and size <= _MAX_CACHED_BYTES // 2:
+            self._cached.setdefault(size, []).append(address)
+            self._cached_bytes += size
+            if self._cached_bytes <= _MAX_CACHED_BYTES and len(self._cached) <= _MAX_CACHED_SIZES:
                 return
             address = 0
         if driver.in_forked_child():
             return
         # It fails only if the context is lost, which has been or will be reported where it matters.
-        with suppress(driver.DriverError), self._context.current(), driver.outside_any_capture():
+        with suppress(driver.DriverError), self._context.current(), driver.relaxed_capture_mode():
             self._set_threshold()
             if not address:
-                self._free_ready()
+                self._free_cached()
             else:
-                self._release(address, size, None if usage.is_shared else usage.behind_all())
+                self._release(address, size, None if usage.is_shared else usage.stream_after_all())
 
-    def _free_ready(self) -> None:
-        ready, self._ready, self._ready_bytes = self._ready, {}, 0
-        for size, addresses in list(ready.items()):
+    def _free_cached(self) -> None:
+        cached, self._cached, self._cached_bytes = self._cached, {}, 0
+        for size, addresses in list(cached.items()):
             with suppress(IndexError):
                 while True:
                     self._release(addresses.pop(), size, LEGACY)
 
-    def free_waiting(self) -> None:
+    def free_deferred(self) -> None:
         with self._ordering.lock:
             self._ordering.graphs.drop_destroyed()
-        if self._waiting:
-            waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
-            with self._context.current(), driver.outside_any_capture():
+        if self._deferred:
+            deferred, self._deferred, self._deferred_bytes = self._deferred, [], 0
+            with self._context.current(), driver.relaxed_capture_mode():
                 self._ordering.drain()
-                for address in waiting:
-                    self._give_back(address, self._ordering.aside)
+                for address in deferred:
+                    self._give_back(address, self._ordering.private_stream)
 
     def allocate_pinned(self, size: int) -> HostBytes:
-        with self._context.current(), driver.outside_any_capture():
+        with self._context.current(), driver.relaxed_capture_mode():
             portable = driver.api().CU_MEMHOSTALLOC_PORTABLE
             try:
                 address = int(driver.call("cuMemHostAlloc", max(size, 1), portable))

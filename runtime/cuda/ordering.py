@@ -17,19 +17,19 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from ...core.errors import LaunchError
-from ..device import Queue, current, queue_on
-from ..interop.foreign import PER_THREAD, Borrowed, require_unmoved
+from ..device import PER_THREAD_HANDLE, DeviceStream, chosen_stream, current
+from ..interop.borrowed import BorrowedMemory, require_unmoved
 from . import driver
-from .context import Context
-from .foreign_graphs import Capture, ForeignGraphs, is_capturing, is_legacy_barred, legacy_probe
+from .context import PrimaryContext
+from .foreign_graphs import Capture, ForeignGraphs, is_capturing, is_legacy_blocked, legacy_probe
 
 _T = TypeVar("_T")
-LEGACY = Queue(0)
-_MOST_STREAMS = 64
+LEGACY = DeviceStream(0)
+_MAX_STREAMS = 64
 """How many one allocation remembers, and so keeps alive. A forgotten one just waits again."""
 
 
-class Bookmark(Queue):
+class ProxyEvent(DeviceStream):
     """An event that stands in for the transient stream on which it was recorded.
 
     Its handle is negative and its own, so that nothing takes it for a stream.
@@ -38,46 +38,50 @@ class Bookmark(Queue):
     __slots__ = ("_spares", "event")
     _handles = itertools.count(-1, -1)
 
-    def __init__(self, queue: Queue, event: Any, spares: list[Any]) -> None:
+    def __init__(self, stream: DeviceStream, event: Any, spares: list[Any]) -> None:
         # One object stands for the per-thread streams of all threads, so it identifies none.
-        super().__init__(next(self._handles), None if queue.handle == PER_THREAD else queue.keeper)
+        super().__init__(
+            next(self._handles), None if stream.handle == PER_THREAD_HANDLE else stream.keeper
+        )
         self.event, self._spares = event, spares
 
-    def advance(self, stream: int) -> None:
+    def advance(self, raw_stream: int) -> None:
         """Moves it to the end of the work that is now on its stream."""
-        driver.call("cuEventRecord", self.event, stream)
+        driver.call("cuEventRecord", self.event, raw_stream)
 
     def __del__(self) -> None:
         self._spares.append(self.event)
 
 
-class Usage:
+class StreamUsage:
     """The streams that may have work pending on some memory of ours. The first made it ready."""
 
-    __slots__ = ("is_exclusive", "is_shared", "last", "made_in", "queues")
+    __slots__ = ("is_exclusive", "is_shared", "last", "producing_capture", "streams")
 
-    def __init__(self, queue: Queue, is_exclusive: bool = False) -> None:
-        self.queues: dict[int, Queue] = {queue.handle: queue}
-        self.last = queue.handle
+    def __init__(self, stream: DeviceStream, is_exclusive: bool = False) -> None:
+        self.streams: dict[int, DeviceStream] = {stream.handle: stream}
+        self.last = stream.handle
         self.is_exclusive = is_exclusive
         """Whether even two of the user's own streams have to take turns with it."""
         self.is_shared = False
         """Whether another library has it, whose work we cannot see."""
-        self.made_in: Capture | None = None
+        self.producing_capture: Capture | None = None
         """The capture that computes it. Until that ends, work on the memory has to join it."""
 
-    def behind_all(self) -> Queue:
+    def stream_after_all(self) -> DeviceStream:
         """A stream whose next work follows all that is pending on the memory."""
-        first, *rest = self.queues.values()
+        first, *rest = self.streams.values()
         return LEGACY if rest else first  # it waits for blocking ones, as several always are
 
 
-class Owner:
+class Allocation:
     """Holds an allocation, and calls `release(address, size, usage)` when it is dropped."""
 
     __slots__ = ("address", "release", "size", "usage")
 
-    def __init__(self, usage: Usage, release: Any = None, address: int = 0, size: int = 0) -> None:
+    def __init__(
+        self, usage: StreamUsage, release: Any = None, address: int = 0, size: int = 0
+    ) -> None:
         self.usage, self.release, self.address, self.size = usage, release, address, size
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
@@ -85,66 +89,68 @@ class Owner:
             self.release(self.address, self.size, self.usage)
 
 
-def plain_stream(given: Queue | None, owners: Sequence[Any], device: str) -> int | None:
+def stream_without_waits(
+    given: DeviceStream | None, owners: Sequence[Any], device: str
+) -> int | None:
     """The handle of the stream for some work, in the usual case that there is nothing to order."""
-    stream = find = None
+    raw_stream = find = None
     for owner in owners:
-        if type(owner) is Owner:
+        if type(owner) is Allocation:
             own = owner.usage.last
-        elif type(owner) is not Borrowed or not owner.handle:
+        elif type(owner) is not BorrowedMemory or not owner.get_handle:
             return None
-        elif owner.handle is find:
+        elif owner.get_handle is find:
             continue
         else:
-            own = (find := owner.handle)()
-        if own != stream and stream is not None:
+            own = (find := owner.get_handle)()
+        if own != raw_stream and raw_stream is not None:
             return None
-        stream = own
-    if queue := given or current.queue:
-        if queue.device not in (device, None) or stream not in (queue.handle, None):
+        raw_stream = own
+    if stream := given or current.stream:
+        if stream.device not in (device, None) or raw_stream not in (stream.handle, None):
             return None
-        if queue.find_handle:
+        if stream.find_handle:
             return None
-        stream = queue.handle
-    elif stream and not find:
+        raw_stream = stream.handle
+    elif raw_stream and not find:
         return None
-    if not stream:
+    if not raw_stream:
         return None if legacy_probe()() else 0
-    return None if _may_be_capturing(stream) else stream
+    return None if _may_be_capturing(raw_stream) else raw_stream
 
 
-def common_bookmark(given: Queue | None, owners: Sequence[Any]) -> Bookmark | None:
+def common_proxy_event(given: DeviceStream | None, owners: Sequence[Any]) -> ProxyEvent | None:
     """The bookmark of all these, if their last work was on this very transient stream."""
-    if not (given and given.find_handle and type(owners[0]) is Owner):
+    if not (given and given.find_handle and type(owners[0]) is Allocation):
         return None
-    mark = owners[0].usage.behind_all()
-    if type(mark) is not Bookmark or mark.keeper is not given.keeper:
+    proxy = owners[0].usage.stream_after_all()
+    if type(proxy) is not ProxyEvent or proxy.keeper is not given.keeper:
         return None
     for owner in owners:
-        if type(owner) is not Owner or owner.usage.last != mark.handle:
+        if type(owner) is not Allocation or owner.usage.last != proxy.handle:
             return None
-    return mark if given.is_open() and not _may_be_capturing(given.handle) else None
+    return proxy if given.is_open() and not _may_be_capturing(given.handle) else None
 
 
-def _may_be_capturing(stream: int) -> bool:
+def _may_be_capturing(raw_stream: int) -> bool:
     status = ctypes.c_int()
-    ask = driver.entry_point("cuStreamIsCapturing", may_block=True)
-    return bool(ask(ctypes.c_void_p(stream), ctypes.byref(status)) or status.value)
+    query = driver.entry_point("cuStreamIsCapturing", may_block=True)
+    return bool(query(ctypes.c_void_p(raw_stream), ctypes.byref(status)) or status.value)
 
 
-def _are_ordered_by_the_driver(a: Queue, b: Queue) -> bool:
+def _are_ordered_by_the_driver(a: DeviceStream, b: DeviceStream) -> bool:
     return a.handle == b.handle or bool((a.device and not b.handle) or (b.device and not a.handle))
 
 
-class Ordering:
-    def __init__(self, context: Context, device: str) -> None:
+class StreamOrdering:
+    def __init__(self, context: PrimaryContext, device: str) -> None:
         self._context, self.device = context, device
         self.lock = threading.RLock()
         """Held to start work, so that its waits stay beside it."""
         # Shortcuts hold the lock itself, so the child of a fork cannot just get a new one.
         os.register_at_fork(after_in_child=self.lock._at_fork_reinit)  # pyright: ignore
         non_blocking = driver.api().CUstream_flags.CU_STREAM_NON_BLOCKING
-        self.aside = Queue(int(context.call("cuStreamCreate", non_blocking)))
+        self.private_stream = DeviceStream(int(context.call("cuStreamCreate", non_blocking)))
         """For our own chores. On the legacy stream they would ruin a blocking stream's capture."""
         self._held = deque[tuple[Any, object]]()
         self._spare_events: list[Any] = []
@@ -152,23 +158,23 @@ class Ordering:
         """The kernels in other libraries' graphs, which may be replayed at any time."""
         self.graphs = ForeignGraphs()
 
-    def _mark(self, queue: Queue) -> Any:
+    def _record_event(self, stream: DeviceStream) -> Any:
         flags = driver.api().CUevent_flags.CU_EVENT_DISABLE_TIMING
         spare = self._spare_events
         event = spare.pop() if spare else driver.call("cuEventCreate", flags)
-        driver.call("cuEventRecord", event, queue.handle or driver.LEGACY_STREAM)
+        driver.call("cuEventRecord", event, stream.handle or driver.LEGACY_STREAM)
         return event
 
-    def wait(self, later: Queue, earlier: Queue) -> None:
+    def wait(self, later: DeviceStream, earlier: DeviceStream) -> None:
         if _are_ordered_by_the_driver(later, earlier) or is_capturing(earlier):
             return None
-        if not (later.handle and earlier.handle) and is_legacy_barred():
+        if not (later.handle and earlier.handle) and is_legacy_blocked():
             return self.drain()
-        mark = earlier if isinstance(earlier, Bookmark) else self._bookmark(earlier)
-        driver.call("cuStreamWaitEvent", later.handle or driver.LEGACY_STREAM, mark.event, 0)
+        proxy = earlier if isinstance(earlier, ProxyEvent) else self._proxy_event(earlier)
+        driver.call("cuStreamWaitEvent", later.handle or driver.LEGACY_STREAM, proxy.event, 0)
 
-    def _bookmark(self, queue: Queue) -> Bookmark:
-        return Bookmark(queue, self._mark(queue), self._spare_events)
+    def _proxy_event(self, stream: DeviceStream) -> ProxyEvent:
+        return ProxyEvent(stream, self._record_event(stream), self._spare_events)
 
     def drain(self) -> None:
         """Waits for all work on the GPU, for when the user has not asked to wait.
@@ -176,114 +182,123 @@ class Ordering:
         `cuCtxSynchronize` would ruin any capture, and nothing tells whether some thread has begun
         one. `cuMemFree` also waits, since any kernel might use the memory, but spares captures.
         """
-        with driver.outside_any_capture():
+        with driver.relaxed_capture_mode():
             driver.call("cuMemFree", driver.call("cuMemAlloc", 1))
 
-    def run_aside(self, work: Callable[[int], _T]) -> _T:
+    def run_on_private_stream(self, work: Callable[[int], _T]) -> _T:
         """Does some work that follows no other, and waits for it."""
-        with self._context.current(), driver.outside_any_capture():
-            result = work(self.aside.handle)
-            driver.call("cuStreamSynchronize", self.aside.handle)
+        with self._context.current(), driver.relaxed_capture_mode():
+            result = work(self.private_stream.handle)
+            driver.call("cuStreamSynchronize", self.private_stream.handle)
         return result
 
-    def move(self, usage: Usage, queue: Queue) -> None:
-        others = [*usage.queues.values()]
+    def move(self, usage: StreamUsage, stream: DeviceStream) -> None:
+        others = [*usage.streams.values()]
         are_ours = all(other.device or not other.handle for other in others)
-        if queue.device and are_ours and not usage.is_exclusive:
-            if queue.handle not in usage.queues:
-                self.wait(queue, others[0])
-                if len(others) >= _MOST_STREAMS:
-                    del usage.queues[others[1].handle]
-                usage.queues[queue.handle] = queue
+        if stream.device and are_ours and not usage.is_exclusive:
+            if stream.handle not in usage.streams:
+                self.wait(stream, others[0])
+                if len(others) >= _MAX_STREAMS:
+                    del usage.streams[others[1].handle]
+                usage.streams[stream.handle] = stream
         else:
-            self.wait(queue, usage.behind_all())
-            usage.queues = {queue.handle: queue}
-        usage.last = queue.handle
+            self.wait(stream, usage.stream_after_all())
+            usage.streams = {stream.handle: stream}
+        usage.last = stream.handle
 
-    def capture_of(self, owners: Sequence[Any]) -> Queue | None:
+    def capturing_stream(self, owners: Sequence[Any]) -> DeviceStream | None:
         """The stream on which another library is capturing work on one of these."""
         for owner in owners:
-            if type(owner) is Owner and (capture := owner.usage.made_in):
+            if type(owner) is Allocation and (capture := owner.usage.producing_capture):
                 with self._context.current():
                     if capture.is_active():
-                        return capture.queue
-                owner.usage.made_in = None
-            elif type(owner) is Borrowed and owner.queue and (queue := owner.queue()).handle:
+                        return capture.stream
+                owner.usage.producing_capture = None
+            elif (
+                type(owner) is BorrowedMemory
+                and owner.get_stream
+                and (stream := owner.get_stream()).handle
+            ):
                 with self._context.current():
-                    if is_capturing(queue):
-                        return queue
+                    if is_capturing(stream):
+                        return stream
         return None
 
     def submit(
         self,
-        given: Queue | None,
+        given: DeviceStream | None,
         owners: Sequence[Any],
         work: Callable[[int], None],
         kernels: Iterable[Any] = (),
     ) -> None:
         """Calls `work` with a stream's handle. An owner is an `Owner`, `Borrowed` or host array."""
         require_unmoved(owners)
-        if (stream := plain_stream(given, owners, self.device)) is not None:
+        if (raw_stream := stream_without_waits(given, owners, self.device)) is not None:
             with self.lock:
                 if self._context.is_current():
-                    return work(stream or driver.LEGACY_STREAM)
-        chosen = queue_on(self.device, given)
+                    return work(raw_stream or driver.LEGACY_STREAM)
+        chosen = chosen_stream(self.device, given)
         if chosen and not chosen.is_open():
             raise LaunchError("the stream has been closed\nhelp: launch on one that is open")
-        borrowed = [owner for owner in owners if isinstance(owner, Borrowed)]
-        sources = {each.queue: each.queue() for each in borrowed if each.queue}
-        queue = chosen or self.capture_of(owners) or next(iter(sources.values()), LEGACY)
+        borrowed = [owner for owner in owners if isinstance(owner, BorrowedMemory)]
+        sources = {each.get_stream: each.get_stream() for each in borrowed if each.get_stream}
+        stream = chosen or self.capturing_stream(owners) or next(iter(sources.values()), LEGACY)
         with self.lock, self._context.current():
-            if queue.recording or is_capturing(queue):
-                work(queue.handle)
-                self._note_capture(queue, owners, kernels)
+            if stream.graph or is_capturing(stream):
+                work(stream.handle)
+                self._note_capture(stream, owners, kernels)
                 return None
-            if not queue.handle and is_legacy_barred():
+            if not stream.handle and is_legacy_blocked():
                 self.drain()
-                return self.run_aside(work)
-            usages = [owner.usage for owner in owners if type(owner) is Owner]
+                return self.run_on_private_stream(work)
+            usages = [owner.usage for owner in owners if type(owner) is Allocation]
             for usage in usages:
-                if queue.find_handle:
-                    self.wait(queue, usage.behind_all())
-                elif usage.last != queue.handle:
-                    self.move(usage, queue)
-            homes = [*sources.values(), *[LEGACY] * any(not each.queue for each in borrowed)]
-            for home in homes:
-                self.wait(queue, home)
-            work(queue.handle or driver.LEGACY_STREAM)
-            if queue.find_handle and usages:
-                mark = self._bookmark(queue)
+                if stream.find_handle:
+                    self.wait(stream, usage.stream_after_all())
+                elif usage.last != stream.handle:
+                    self.move(usage, stream)
+            owner_streams = [
+                *sources.values(),
+                *[LEGACY] * any(not each.get_stream for each in borrowed),
+            ]
+            for owner_stream in owner_streams:
+                self.wait(stream, owner_stream)
+            work(stream.handle or driver.LEGACY_STREAM)
+            if stream.find_handle and usages:
+                proxy = self._proxy_event(stream)
                 for usage in usages:
-                    usage.queues = {mark.handle: mark}
-                    usage.last = mark.handle
+                    usage.streams = {proxy.handle: proxy}
+                    usage.last = proxy.handle
             if not chosen:
-                for home in homes:
-                    self.wait(home, queue)
+                for owner_stream in owner_streams:
+                    self.wait(owner_stream, stream)
 
             def is_safe_to_drop(owner: Any) -> bool:
-                if isinstance(owner, Borrowed) and owner.queue and owner.handle:
-                    return sources[owner.queue].handle == queue.handle
-                return type(owner) is Owner
+                if isinstance(owner, BorrowedMemory) and owner.get_stream and owner.get_handle:
+                    return sources[owner.get_stream].handle == stream.handle
+                return type(owner) is Allocation
 
             if not all(map(is_safe_to_drop, owners)):
-                self._held.append((self._mark(queue), owners))
+                self._held.append((self._record_event(stream), owners))
                 self.drop_finished()
 
-    def _note_capture(self, queue: Queue, owners: Sequence[Any], kernels: Iterable[Any]) -> None:
-        graph: Any = queue.recording
+    def _note_capture(
+        self, stream: DeviceStream, owners: Sequence[Any], kernels: Iterable[Any]
+    ) -> None:
+        graph: Any = stream.graph
         if graph:
             graph.owners |= {id(owner): owner for owner in owners}
             graph.kernels |= {kernel.identity: kernel for kernel in kernels}
             return
         self.captured |= {kernel.identity: kernel for kernel in kernels}
-        self.graphs.keep(queue, [owner for owner in owners if type(owner) is Owner])
+        self.graphs.keep(stream, [owner for owner in owners if type(owner) is Allocation])
 
     def drop_finished(self, *, in_any_order: bool = False) -> None:
         """Lets go of the arrays of other libraries whose work has ended.
 
         Unless `in_any_order`, it stops at the oldest work that has not.
         """
-        with self.lock, self._context.current(), driver.outside_any_capture():
+        with self.lock, self._context.current(), driver.relaxed_capture_mode():
             for _ in range(len(held := self._held)):
                 if held and not driver.api().cuEventQuery(held[0][0])[0]:
                     self._spare_events.append(held.popleft()[0])

@@ -7,10 +7,10 @@ from ...compiler.job import Artifact
 from ...core.errors import LaunchError
 from . import driver
 
-_MOST_BYTES = 500 * 1024
+_MAX_BYTES = 500 * 1024
 
 
-class Stack:
+class RecursionStack:
     """Enough for the deepest recursion that is allowed.
 
     The limit belongs to the context, and another library may lower it. So each launch checks it.
@@ -23,22 +23,22 @@ class Stack:
         self._name, depth = artifact.name, artifact.options.max_depth
         self._bytes = sum(frames) + depth * max(frames)
         self._advice = f"lower `max_depth`, which is {depth}; each level takes {max(frames)} bytes"
-        if self._bytes > _MOST_BYTES:
+        if self._bytes > _MAX_BYTES:
             raise LaunchError(
                 f"`{self._name}` needs {self._bytes:,} bytes of stack for each thread, and the "
-                f"limit is {_MOST_BYTES:,}\nhelp: {self._advice}"
+                f"limit is {_MAX_BYTES:,}\nhelp: {self._advice}"
             )
         self._limit = driver.api().CUlimit.CU_LIMIT_STACK_SIZE
-        self._ask = driver.entry_point("cuCtxGetLimit", may_block=True)
+        self._query = driver.entry_point("cuCtxGetLimit", may_block=True)
 
     def is_reserved(self) -> bool:
         size = ctypes.c_size_t()
-        return not self._ask(ctypes.byref(size), int(self._limit)) and size.value >= self._bytes
+        return not self._query(ctypes.byref(size), int(self._limit)) and size.value >= self._bytes
 
     def reserve(self) -> None:
         if not self.is_reserved():
             try:
-                with driver.outside_any_capture():
+                with driver.relaxed_capture_mode():
                     driver.call("cuCtxSetLimit", self._limit, self._bytes)
             except MemoryError as error:
                 error.add_note(f"it was reserving stacks for `{self._name}`\nhelp: {self._advice}")

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import FunctionType
 from typing import Any, NoReturn
 
 from ...compiler.job import Artifact, Stage
 from ...compiler.pipeline import position_of
-from ...core import hooks
+from ...core.abi.domain import Domain
 from ...core.abi.layout import Slot
 from ...core.errors import LaunchError, refusal
 from ...core.forking import lazy_import
@@ -19,11 +19,10 @@ from ...core.host.reads import Read
 from ...core.messages.diagnostics import Diagnostic
 from ...core.targets.resources import Resources, resources_in
 from ...core.types.arrays import CPU
-from ..device import Loaded
+from ..device import LoadedKernel
 from ..devices import get_device
 from ..instruments import Instrument
-from .launching import Launchable
-from .specialisation import (
+from .arguments import (
     added_keywords,
     guard_for,
     match_arguments,
@@ -31,6 +30,8 @@ from .specialisation import (
     require_known,
     split_keywords,
 )
+from .launchable import Launchable
+from .launcher import Launcher
 
 
 @dataclass(frozen=True)
@@ -41,22 +42,22 @@ class Report:
     path: Path | None
 
     def _repr_html_(self) -> str:
-        # In a frame, so that the page's style and script keep apart from the notebook's.
-        style = "width: 100%; height: 640px; border: 0"
-        page = lazy_import("html").escape(self.html)  # few programs need it
-        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
+        return _in_an_iframe(self.html)
+
+
+def _in_an_iframe(html: str) -> str:
+    """Wraps a page so that its style and script stay apart from a notebook's."""
+    style = "width: 100%; height: 640px; border: 0"
+    page = lazy_import("html").escape(html)  # few programs need it
+    return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
 
 
 class CompiledKernel(Launchable):
     """A kernel compiled for one target and one set of types. It launches as a kernel does."""
 
-    def __init__(self, function: FunctionType, artifact: Artifact, origin: Launchable) -> None:
-        super().__init__(function)
-        self._origin = origin
+    def __init__(self, artifact: Artifact, origin: Launcher) -> None:
+        super().__init__(_ArtifactLauncher(artifact, origin))
         self._artifact = artifact
-        self._added = added_keywords(artifact)
-        self._guard = guard_for(artifact, exact=False)
-        self._loaded: dict[str | None, Loaded] = {}
 
     def __repr__(self) -> str:
         return f"<fencepost kernel {self._artifact.name}, compiled for {self.target}>"
@@ -135,37 +136,58 @@ class CompiledKernel(Launchable):
 
         It is written to `path` if there is one. A notebook shows the result inline.
         """
-        report = Report(hooks.render_report(self._artifact), None if path is None else Path(path))
+        html = lazy_import("...compiler.report.page", __package__).render(self._artifact)
+        report = Report(html, None if path is None else Path(path))
         if report.path:
             report.path.write_text(report.html, encoding="utf-8")
         return report
 
     def _repr_html_(self) -> str:
-        return self.report()._repr_html_()  # pyright: ignore[reportPrivateUsage]
+        return _in_an_iframe(self.report().html)
 
-    def _for_instrument(self, instrument: Instrument) -> Launchable:
-        return self._origin._for_instrument(instrument)
 
-    def _bind(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Loaded, Bound]:
-        if not self._artifact.target.can_launch:
+class _ArtifactLauncher(Launcher):
+    """Launches one artifact, and refuses arguments that it was not compiled for."""
+
+    def __init__(self, artifact: Artifact, origin: Launcher) -> None:
+        super().__init__(origin.function)
+        self._artifact, self._origin = artifact, origin
+        self._added = added_keywords(artifact)
+        self._guard = guard_for(artifact, exact=False)
+        self._loaded: dict[str | None, LoadedKernel] = {}
+
+    def for_domain(self, domain: Domain) -> Launcher:
+        return self
+
+    def for_instrument(self, instrument: Instrument) -> Launcher:
+        return self._origin.for_instrument(instrument)  # the tool needs code of its own
+
+    def compile(self, *_: Any, **__: Any) -> NoReturn:
+        raise AttributeError("'CompiledKernel' object has no attribute 'compile'")
+
+    def bind(
+        self, arguments: tuple[Any, ...], keywords: Mapping[str, Any], /
+    ) -> tuple[LoadedKernel, Bound]:
+        target = self._artifact.target
+        if not target.can_launch:
             raise LaunchError(
-                f"fencepost compiles for {self.target}, but cannot launch there\n"
+                f"fencepost compiles for {target.name}, but cannot launch there\n"
                 "help: load `.binary` in a HIP program, which `.header` gives the arguments"
             )
-        if len(arguments) != self._arity or keywords.keys() != self._added:
-            own, others = split_keywords(self._function, keywords)
+        if len(arguments) != self.arity or self._added != keywords.keys():
+            own, others = split_keywords(self.function, keywords)
             require_known(self._artifact, others)
-            arguments = tuple(match_arguments(self._function, arguments, own).values())
-        bound = self._guard(self._function, arguments, keywords)
+            arguments = tuple(match_arguments(self.function, arguments, own).values())
+        bound = self._guard(self.function, arguments, keywords)
         if isinstance(bound, Read):
             help = "compile it again, or launch the kernel itself, which compiles as needed"
             raise mismatch(self._artifact, bound, keywords, help)
         place = bound[0]
         if place not in self._loaded:
-            device = get_device(place or (CPU if self._artifact.target.family == CPU else "cuda"))
-            if not device.can_run(self._artifact.target):
+            device = get_device(place or (CPU if target.family == CPU else "cuda"))
+            if not device.can_run(target):
                 raise LaunchError(
-                    f"`{self._artifact.name}` was compiled for {self.target}, but its arrays "
+                    f"`{self._artifact.name}` was compiled for {target.name}, but its arrays "
                     f"are on {device.name}, which needs {device.target.name}\n"
                     "help: compile it for that target, or move the arrays with `fp.asarray`"
                 )

@@ -14,7 +14,7 @@ from ...core.types.arrays import CPU, ArrayInfo, Described, describe_if_supporte
 from ...core.types.signatures import Known, parse_signature
 from ...core.types.value_types import ArrayType, ParameterType
 from ...language.compile_time import KNOWN_AT_COMPILE_TIME
-from .specialisation import match_arguments
+from .arguments import match_arguments
 
 _T = TypeVar("_T")
 _GUESSES = 4

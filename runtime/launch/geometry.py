@@ -6,11 +6,11 @@ from typing import Any, SupportsIndex
 
 from ...core.errors import LaunchError
 from ...core.targets.geometry import MAX_BLOCK, MAX_GRID, MAX_THREADS
-from ..device import Config, Geometry
-from ..streams import as_queue
+from ..device import Geometry, LaunchConfig
+from ..streams import as_device_stream
 
 
-def parse_config(config: Any) -> Config:
+def parse_config(config: Any) -> LaunchConfig:
     parts: tuple[Any, ...] = config if type(config) is tuple else ()  # pyright: ignore[reportUnknownVariableType]
     if len(parts) == 2:
         return _geometry(*parts), None, 0
@@ -20,7 +20,7 @@ def parse_config(config: Any) -> Config:
             f"`kernel[grid, block, stream, shared_bytes](...)`, not `kernel[{config!r}]`"
         )
     grid, block, stream, shared_bytes = (*parts, 0)[:4]
-    return _geometry(grid, block), as_queue(stream), byte_count(shared_bytes)
+    return _geometry(grid, block), as_device_stream(stream), byte_count(shared_bytes)
 
 
 def byte_count(given: Any) -> int:

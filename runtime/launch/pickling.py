@@ -1,187 +1,66 @@
-"""Kernels in pickles. cloudpickle sends functions by value, and their source has to go too."""
+"""The two forms of a kernel's function in a pickle: by name, or by value with its source."""
 
 import contextlib
-import dis
 import functools
 import importlib
-import linecache
-import re
-import sys
-import types
-import typing
-import weakref
-from collections.abc import Iterable, Mapping
+from types import FrameType, FunctionType
 from typing import Any, NamedTuple
 
-from ...core.host import received_sources
-from ...core.host.annotations import annotations_of
-from ...core.host.steps import cell
-from ...core.types.dtypes import hints_of, is_generated, struct_fields
-
-_MOST_OBJECTS = 20_000
+from ...compiler.pipeline import entries_of
+from ...core.host.reads import PythonFunction
+from ...core.host.source_bundles import SourceBundle, make_bundle, receive_bundle
+from .definition import KernelDefinition
 
 
-def is_by_value(pickler: types.FrameType) -> bool:
-    """Whether the frame that asks how to pickle an object is cloudpickle's, vendored or not."""
-    return "cloudpickle" in pickler.f_globals.get("__name__", "")
+class FunctionByName(NamedTuple):
+    """For plain pickle, and so for `multiprocessing`."""
+
+    module: str
+    name: str
+
+    def load(self) -> Any:
+        """Returns what the module holds under that name: the function, or its kernel."""
+        return functools.reduce(getattr, self.name.split("."), importlib.import_module(self.module))
 
 
-def find_by_name(module: str, name: str) -> Any:
-    return functools.reduce(getattr, name.split("."), importlib.import_module(module))
+class FunctionByValue(NamedTuple):
+    """For cloudpickle, and so for Dask, Ray and joblib."""
+
+    function: PythonFunction
+    bundle: SourceBundle
+
+    def load(self) -> Any:
+        receive_bundle(self.function, self.bundle)
+        return self.function
 
 
-def name_of(function: types.FunctionType) -> tuple[str, str]:
-    """Where `find_by_name` finds the function, or its kernel."""
-    place = function.__module__, function.__qualname__
+def pickled_function(
+    definition: KernelDefinition, reducer: FrameType | None
+) -> FunctionByName | FunctionByValue:
+    """Returns the form that suits the pickler. `reducer` is the frame of `Kernel.__reduce__`."""
+    function: FunctionType = definition.function
+    if _is_called_by_cloudpickle(reducer):
+        passes = [entry.instance for entry in entries_of(definition.pipeline)]
+        return FunctionByValue(function, make_bundle(function, passes))
+    named = FunctionByName(function.__module__, function.__qualname__)
     with contextlib.suppress(ImportError, AttributeError):
-        if function in (found := find_by_name(*place), getattr(found, "__wrapped__", None)):
-            return place
+        if function in (found := named.load(), getattr(found, "__wrapped__", None)):
+            return named
     raise importlib.import_module("pickle").PicklingError(
         f"the kernel `{function.__qualname__}` is not at the top level of a module, so plain "
         "pickle cannot name it: use cloudpickle"
     )
 
 
-class Luggage(NamedTuple):
-    """What a kernel needs, and cloudpickle leaves behind."""
+def _is_called_by_cloudpickle(reducer: FrameType | None) -> bool:
+    """Whether cloudpickle, or a vendored copy of it, is the pickler.
 
-    sources: dict[str, str]
-    hints: dict[type, Mapping[str, Any]]
-    """Of the structs that have strings for annotations."""
-    names: dict[types.FunctionType, dict[str, Any]]
-    """The globals that only such annotations use, for each of the user's builtins."""
-
-
-_sent_with = weakref.WeakKeyDictionary[Any, Mapping[str, str]]()
-"""The sources that came with a function, to send on with it, as Dask's scheduler does."""
-
-
-def pack(function: types.FunctionType, passes: Iterable[Any]) -> Luggage:
-    reached = _reached([function, *passes], function)
-    # The script's or the notebook's functions count too, since any of them may be an argument.
-    others = _reached([*vars(sys.modules["__main__"]).values()], function)
-    sources = _sources(x for x in [function, *reached, *others] if type(x) is types.FunctionType)
-    sent = _sent_with.get(function, {})
-    luggage = Luggage({**{f: text for f, text in sources.items() if f not in sent}, **sent}, {}, {})
-    for found in reached:
-        if type(found) is types.FunctionType:
-            if any(name.startswith("__fencepost") for name in vars(found)) and _is_sent(found):
-                used = re.findall(r"\w+", " ".join(_strings(found)))
-                luggage.names[found] = {
-                    n: found.__globals__[n] for n in used if n in found.__globals__
-                }
-        elif hints := _resolved_hints(found):
-            luggage.hints[found] = hints
-    return luggage
-
-
-def unpack(function: types.FunctionType, luggage: Luggage) -> None:
-    received_sources.receive(luggage.sources)
-    _sent_with[function] = luggage.sources
-    received_sources.hints.update(luggage.hints)
-    for builtin, names in luggage.names.items():
-        builtin.__globals__.update(names | builtin.__globals__)
-
-
-def _reached(pending: list[Any], kernel: types.FunctionType) -> list[Any]:
-    """The objects that these lead to, but for the functions of installed packages."""
-    seen: dict[int, Any] = {}
-    while pending and len(seen) < _MOST_OBJECTS:
-        found = pending.pop()
-        is_other_function = type(found) is types.FunctionType and found is not kernel
-        if id(found) not in seen and not (is_other_function and _is_installed(_file_of(found))):
-            seen[id(found)] = found
-            pending += _parts(found)
-    return [*seen.values()]
-
-
-def _file_of(function: types.FunctionType) -> str:
-    """cloudpickle and autoreload both make code that does not name its file."""
-    file = function.__code__.co_filename
-    return (
-        file in (received_sources.NO_FILE, "<string>") and function.__globals__.get("__file__")
-    ) or file
-
-
-def _sources(functions: Iterable[types.FunctionType]) -> dict[str, str]:
-    """The text of each file or cell that the functions are from.
-
-    The first function's comes last, so that it counts as newer than any other that holds its twin.
+    The pickle protocol does not tell `__reduce__` who asks, and no one form suits both: plain
+    pickle cannot send a function by value, and cloudpickle has to, even from an importable module.
+    Two ways to let the pickler choose work for cloudpickle itself, but joblib 1.6 then gets the
+    name, which its workers cannot find if the kernel is in the script. A reducer that is added to
+    cloudpickle's `dispatch_table` misses joblib's earlier copy of that table. A bound method, whose
+    function only cloudpickle sends, goes through joblib's own reducer for methods.
     """
-    sources: dict[str, str] = {}
-    strays: set[str] = set()
-    for function in functions:
-        code, file = function.__code__, _file_of(function)
-        if file not in sources:
-            sources[file] = "".join(linecache.getlines(file, function.__globals__))
-        if file == received_sources.NO_FILE and not is_generated(function):
-            strays.add(
-                "lambda" if code.co_name == "<lambda>" else rf"def\s+{re.escape(code.co_name)}"
-            )
-    if strays:
-        # A method forgets its cell when its class comes back in a pickle, as Dask has it do.
-        defines = re.compile(rf"\b({'|'.join(sorted(strays))})\b").search
-        for name, text in received_sources.without_files():
-            if not sources.get(name) and defines(text):
-                sources[name] = text
-    return {file: text for file, text in reversed(sources.items()) if text}
-
-
-def _is_sent(found: Any) -> bool:
-    """Whether cloudpickle takes this class or function by value."""
-    registry = getattr(sys.modules.get("cloudpickle"), "list_registry_pickle_by_value", list[str])
-    module = f"{found.__module__}."
-    is_named = found.__module__ in sys.modules and "<locals>" not in found.__qualname__
-    return not is_named or module.startswith(("__main__.", *(f"{name}." for name in registry())))
-
-
-def _strings(owner: Any) -> list[str]:
-    """The annotations that have yet to be evaluated."""
-    hints = (getattr(x, "__forward_arg__", x) for x in annotations_of(owner).values())
-    return [hint for hint in hints if isinstance(hint, str)]
-
-
-def _resolved_hints(found: Any) -> Mapping[str, Any]:
-    is_struct = issubclass(type(found), type) and struct_fields(found)  # pyright: ignore[reportUnknownArgumentType]
-    if is_struct and _is_sent(found) and any(map(_strings, found.__mro__)):
-        with contextlib.suppress(Exception):  # an annotation may fail in any way
-            return hints_of(found)
-    return {}
-
-
-def _is_installed(file: str) -> bool:
-    return "-packages" in file or file.startswith((sys.base_prefix + "/lib", "<frozen"))
-
-
-@functools.lru_cache(maxsize=4096)
-def _globals_of(code: types.CodeType) -> tuple[str, ...]:
-    loads = (x for x in dis.get_instructions(code) if x.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-    inner = (_globals_of(x) for x in code.co_consts if isinstance(x, types.CodeType))
-    return sum(inner, tuple(load.argval for load in loads))
-
-
-def _is_users(found: Any) -> bool:
-    module = found if isinstance(found, types.ModuleType) else sys.modules.get(found.__module__)
-    file, name = getattr(module, "__file__", None), getattr(module, "__name__", "__main__")
-    return name == "__main__" or bool(file and not _is_installed(file) and "fencepost" not in name)
-
-
-def _parts(found: Any) -> Iterable[Any]:
-    cls: Any = type(found)  # pyright: ignore[reportUnknownVariableType]
-    if cls is types.FunctionType:
-        cells = [cell(found, at) for at in range(len(found.__closure__ or ()))]
-        named = [found.__globals__.get(name) for name in _globals_of(found.__code__)]
-        return [*cells, *named, found.__defaults__, *(found.__kwdefaults__ or {}).values()]
-    if issubclass(cls, type | types.ModuleType):
-        if not _is_users(found):
-            return ()
-        hints = _resolved_hints(found) or annotations_of(found)
-        return [*found.__dict__.values(), *getattr(found, "__bases__", ()), *hints.values()]
-    if cls.__module__ in ("types", "typing") and (origin := typing.get_origin(found)):
-        return [origin, *typing.get_args(found)]
-    if cls in (staticmethod, classmethod, types.MethodType, property, functools.cached_property):
-        return [getattr(found, name, None) for name in ("__func__", "__self__", "fget", "func")]
-    if cls is functools.partial:
-        return [found.func, *found.args, *found.keywords.values()]
-    items: Any = found[:1000] if issubclass(cls, tuple) else ()
-    return [*items, cls, *getattr(found, "__dict__", {}).values()] if _is_users(cls) else items
+    caller = reducer and reducer.f_back
+    return caller is not None and "cloudpickle" in caller.f_globals.get("__name__", "")

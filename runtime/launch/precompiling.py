@@ -12,9 +12,10 @@ from ...compiler.variants import variants
 from ...core.errors import CompileError, Error
 from ...core.targets.target import find_target
 from ..devices import get_device
+from .definition import KernelDefinition
 from .examples import guessing_the_shape
-from .kernel import Kernel
-from .over import Over
+from .kernel import Kernel, dispatcher_of
+from .launchable import Over
 
 
 def precompile(
@@ -41,12 +42,8 @@ def precompile(
         if kernel is None:
             families = {target.family: target for target in chosen}
             return sum(building.driver().prepare_library(t, store) for t in families.values())
-        if isinstance(kernel, Over):
-            kernel = kernel._launchable  # pyright: ignore[reportPrivateUsage]
-        if not isinstance(kernel, Kernel):  # pyright: ignore[reportUnnecessaryIsInstance]
-            raise TypeError(f"`precompile` needs an `@fp.kernel`, not {kernel!r}")
-        examples = kernel._examples(arguments, keywords, signature)  # pyright: ignore[reportPrivateUsage]
-        job = kernel._job(examples, keywords, None)  # pyright: ignore[reportPrivateUsage]
+        definition = _definition_of(kernel)
+        job = definition.job(definition.examples(arguments, keywords, signature), keywords)
         if isinstance(job.source, SavedIr):
             raise TypeError("a kernel that was loaded from IR is never cached on disk")
         written: list[tuple[str, str]] = []
@@ -71,6 +68,13 @@ def precompile(
     if not all(name in store.names(group) for group, name in written):
         raise Error(f"the cache holds only {store.limit:,} bytes: raise FENCEPOST_CACHE_SIZE")
     return len(written)
+
+
+def _definition_of(given: object) -> KernelDefinition:
+    kernel, domain = given.__fencepost_parts__() if isinstance(given, Over) else (given, None)
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"`precompile` needs an `@fp.kernel`, not {kernel!r}")
+    return dataclasses.replace(dispatcher_of(kernel).definition, domain=domain)  # pyright: ignore[reportUnknownArgumentType]
 
 
 def _unportable(name: str) -> str:

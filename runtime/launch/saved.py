@@ -7,69 +7,59 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from ...compiler.building import driver
-from ...compiler.job import Job, SavedIr, Stage
+from ...compiler.job import Artifact, Job, SavedIr, Stage
 from ...compiler.pipeline import Pipeline
 from ...core.errors import CompileError, LaunchError, refusal
 from ...core.host.annotations import signature_of
 from ...core.settings import Options
 from ...core.targets.target import Target
 from ..device import Device
-from .compiled import CompiledKernel
+from .definition import KernelDefinition
 from .kernel import Kernel
 
 
-class SavedKernel(Kernel[...]):
-    """A kernel whose source is IR. Its function is a stand-in, which only has the signature."""
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class SavedDefinition(KernelDefinition):
+    """A kernel whose source is IR. Its `function` is a stand-in that has only the signature."""
 
-    def __init__(self, saved: SavedIr, pipeline: Pipeline) -> None:
-        def stand_in(*arguments: Any, **keywords: Any) -> None: ...
+    saved: SavedIr
 
-        stand_in.__name__ = stand_in.__qualname__ = saved.name
-        stand_in.__signature__ = saved.signature  # pyright: ignore[reportFunctionMemberAccess]
-        super().__init__(stand_in, saved.options, pipeline)
-        self._saved = saved
-
-    def _copy(self, options: Options, pipeline: Pipeline) -> SavedKernel:
-        if options != self._options:
+    def with_options(self, options: Options, pipeline: Pipeline) -> Self:
+        if options != self.options:
             raise TypeError("saved IR holds its own options: edit `kernel.options` in the text")
-        return SavedKernel(self._saved, pipeline)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        saved = self._saved
-        load = functools.partial(load_ir, pipeline=self._pipeline, dialects=saved.dialects)
-        return load, (saved.text,)
+        return super().with_options(options, pipeline)
 
     def _may_gain_parameters(self) -> bool:
         return True
 
-    def _inspect(
+    def compile_for_inspection(
         self,
         arguments: tuple[Any, ...],
         keywords: Mapping[str, Any],
         target: str | None,
         signature: str | None,
         observer: Callable[[Stage], None] | None,
-    ) -> CompiledKernel:
+    ) -> Artifact:
         if not (arguments or keywords or signature):  # the IR has the types, and a target
-            parameters = signature_of(self._function).parameters.values()
+            parameters = signature_of(self.function).parameters.values()
             needed = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
             arguments = tuple(None for p in needed if p.kind is not p.KEYWORD_ONLY)
             keywords = {p.name: None for p in needed if p.kind is p.KEYWORD_ONLY}
-            target = target or self._saved.target.name
-        elif self._saved.target_is_fixed:
-            target = target or self._saved.target.name
-        return super()._inspect(arguments, keywords, target, signature, observer)
+            target = target or self.saved.target.name
+        elif self.saved.target_is_fixed:
+            target = target or self.saved.target.name
+        return super().compile_for_inspection(arguments, keywords, target, signature, observer)
 
-    def _job(
-        self, examples: Mapping[str, Any], keywords: Mapping[str, Any], target: Target | None
+    def job(
+        self, examples: Mapping[str, Any], keywords: Mapping[str, Any], target: Target | None = None
     ) -> Job:
-        return dataclasses.replace(super()._job(examples, keywords, target), source=self._saved)
+        return dataclasses.replace(super().job(examples, keywords, target), source=self.saved)
 
     def _target_on(self, device: Device) -> Target:
-        saved = self._saved
+        saved = self.saved
         if saved.target_is_fixed and not device.can_run(saved.target):
             raise LaunchError(
                 f"the IR of `{saved.name}` has been legalized or lowered for {saved.target.name}, "
@@ -77,6 +67,27 @@ class SavedKernel(Kernel[...]):
                 "help: load an earlier stage, or one that was compiled for that target"
             )
         return saved.target if saved.target_is_fixed else device.target
+
+
+class SavedKernel(Kernel[...]):
+    """What `fp.load_ir` returns. It is pickled as its text."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        definition = self._dispatcher.definition
+        assert isinstance(definition, SavedDefinition)
+        saved = definition.saved
+        load = functools.partial(load_ir, pipeline=definition.pipeline, dialects=saved.dialects)
+        return load, (saved.text,)
+
+
+def kernel_from_ir(saved: SavedIr, pipeline: Pipeline) -> SavedKernel:
+    """Returns a kernel that takes the arguments which the IR declares."""
+
+    def stand_in(*arguments: Any, **keywords: Any) -> None: ...
+
+    stand_in.__name__ = stand_in.__qualname__ = saved.name
+    stand_in.__signature__ = saved.signature  # pyright: ignore[reportFunctionMemberAccess]
+    return SavedKernel(SavedDefinition(stand_in, saved.options, pipeline, saved))
 
 
 def decode_text(data: bytes, name: str) -> str:
@@ -112,7 +123,9 @@ def load_ir(
         saved = driver().read_ir(text, file, dialects)
     except CompileError as error:
         raise error.with_traceback(None) from None
-    return SavedKernel(saved, remaining_passes(saved.is_lowered) if pipeline is None else pipeline)
+    return kernel_from_ir(
+        saved, remaining_passes(saved.is_lowered) if pipeline is None else pipeline
+    )
 
 
 def remaining_passes(is_lowered: bool) -> Pipeline:

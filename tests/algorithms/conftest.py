@@ -2,11 +2,13 @@ import pytest
 
 from fencepost.algorithms import calling
 from fencepost.runtime.arrays import kernels
+from fencepost.runtime.launch.kernel import dispatcher_of
 
 
 def forget_our_kernels():
     calling._kernel.cache_clear()
-    kernels.copy_element._over.clear()
+    copier = dispatcher_of(kernels.copy_element)
+    copier.reset(copier.definition)
 
 
 @pytest.fixture

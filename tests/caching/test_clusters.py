@@ -76,7 +76,7 @@ def loaded_for(*arrays):
     kernel = fp.kernel(scale)
     with counting() as counts:
         kernel[1, 2](*arrays)
-    artifact = kernel._specialisations[0].loaded.artifact
+    artifact = kernel._dispatcher.specialisations[0].loaded.artifact
     return counts[0], artifact.target.name, [str(p.type) for p in artifact.layout.parameters]
 
 

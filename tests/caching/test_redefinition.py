@@ -190,7 +190,7 @@ def test_superseded_code_is_unloaded_and_other_code_is_kept(device, tmp_path):
     kernel, arrays = module["first"], [fp.zeros(1, dtype) for dtype in (np.int8, np.float32)]
     for array in arrays:
         kernel[1, 1](array)
-    old = [weakref.ref(each.loaded) for each in kernel._specialisations]
+    old = [weakref.ref(each.loaded) for each in kernel._dispatcher.specialisations]
     assert len(old) == 2
     module["A"] = 2
     kernel[1, 1](arrays[0])

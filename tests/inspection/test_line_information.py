@@ -12,9 +12,9 @@ import pytest
 from support import assemblers, example, load
 
 import fencepost as fp
+from fencepost.compiler.report.listing import assembly_lines, llvm_lines
 from fencepost.lowering.llvm import optimise
 from fencepost.lowering.nvptx import codegen
-from fencepost.report.listing import assembly_lines, llvm_lines
 
 HELPERS = """
     def waits(a):

@@ -7,8 +7,8 @@ import linecache
 import pytest
 from support import load
 
-from fencepost.report.diff import changes
-from fencepost.report.listing import Line
+from fencepost.compiler.report.diff import changes
+from fencepost.compiler.report.listing import Line
 
 HOSTILE = """
     SECRET = "hunter2"

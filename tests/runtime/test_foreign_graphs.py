@@ -283,10 +283,10 @@ def test_freeing_exported_arrays_spares_the_capture(library, on_another_thread):
     with library.capture(), ThreadPoolExecutor(1) as other:
         add[1, 2](x, x)
         exported.clear()
-        assert len(pool._waiting) >= 3
+        assert len(pool._deferred) >= 3
         size = 20 << 20  # too large for the pool to have one ready
         made = other.submit(fp.empty, size).result() if on_another_thread else fp.empty(size)
-        assert (made.size, pool._waiting) == (size, [])
+        assert (made.size, pool._deferred) == (size, [])
     library.replay()
     fp.synchronize()
     assert x.tolist() == [4, 4]

@@ -38,7 +38,7 @@ stream.wait(end)
 assert end.seconds_since(start) > 0 or not is_real
 with fp.Graph() as graph:
     add[1, 2](a, a)
-    capture = capture_on(graph._recording.queue)
+    capture = capture_on(graph._graph.stream)
     assert capture or not is_real
 graph.launch()
 expect(a, [512, 512])

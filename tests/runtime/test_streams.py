@@ -348,10 +348,10 @@ def test_another_context_that_is_current_stays_so(device):
 
 
 def test_an_array_does_not_keep_every_stream_that_used_it():
-    a, b, queues = fp.zeros(200, np.int64), ones(), weakref.WeakSet()
+    a, b, streams = fp.zeros(200, np.int64), ones(), weakref.WeakSet()
     for i in range(len(a)):
         with fp.Stream() as stream:
             slowly_add[1, 1](a[i:], b, 1000)
-        queues.add(stream._queue)
-    assert len(queues) <= 65
+        streams.add(stream._stream)
+    assert len(streams) <= 65
     assert a.numpy().tolist() == [1] * 200

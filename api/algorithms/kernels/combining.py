@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-import fencepost as fp
 from fencepost.frontend.library.primitives import as_element, in_bounds, note_result
+from fencepost.language.compile_time import Const, static_range
+from fencepost.language.memory import load_vector
 
 VECTOR_BYTES = 16
 _NUMBERS = (int, float, complex, np.generic)
@@ -45,7 +46,7 @@ def fold(combine: Combiner, line: Any, start: int, stop: int) -> Any:
     """One thread combines at least one element."""
     total, rest = combine.of(line[start]), start + 1
     for i in range(start, stop - _AT_ONCE + 1, _AT_ONCE):
-        part = tree(combine, [line[i + k] for k in fp.static_range(_AT_ONCE)])
+        part = tree(combine, [line[i + k] for k in static_range(_AT_ONCE)])
         total, rest = part if i == start else combine(total, part), i + _AT_ONCE
     for i in range(rest, stop):
         total = combine(total, combine.of(line[i]))
@@ -53,10 +54,10 @@ def fold(combine: Combiner, line: Any, start: int, stop: int) -> Any:
 
 
 @in_bounds
-def neighbours(line: Any, i: int, width: fp.Const[int], is_vector: fp.Const[bool]) -> Any:
+def neighbours(line: Any, i: int, width: Const[int], is_vector: Const[bool]) -> Any:
     if is_vector:
-        return fp.load_vector(line, i, width)
-    return tuple([line[i + k] for k in fp.static_range(width)])
+        return load_vector(line, i, width)
+    return tuple([line[i + k] for k in static_range(width)])
 
 
 def _settled(op: Any, x: Any, init: Any, steps: int) -> Any:

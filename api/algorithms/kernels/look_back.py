@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import fencepost as fp
 from fencepost.algorithms.kernels.combining import Combiner
 from fencepost.frontend.library.primitives import in_bounds
+from fencepost.language import atomic, warp
+from fencepost.language.bits import bitcast, trailing_zeros
+from fencepost.language.memory import shared
 
 NOTHING, TOTAL, PREFIX = range(3)
 _BITS: Any = (None, np.uint8, np.uint16, None, np.uint32)
@@ -27,7 +29,7 @@ class Board(NamedTuple):
 @in_bounds
 def take_ticket(board: Board) -> int:
     """Tiles go by the order in which blocks start, so that each waits only for running ones."""
-    return int(fp.atomic.add(board.words, -1, 1, order="relaxed"))
+    return int(atomic.add(board.words, -1, 1, order="relaxed"))
 
 
 @in_bounds
@@ -35,18 +37,18 @@ def publish(board: Board, tile: int, status: int, value: Any) -> None:
     word = np.uint64(status) << 32
     if board.values is None:
         is_bool = value.dtype.kind == "b"
-        bits = value if is_bool else fp.bitcast(value, _BITS[value.dtype.itemsize])
-        fp.atomic.store(board.words, tile, word | np.uint64(bits), order="relaxed")
+        bits = value if is_bool else bitcast(value, _BITS[value.dtype.itemsize])
+        atomic.store(board.words, tile, word | np.uint64(bits), order="relaxed")
     else:
         board.values[status - TOTAL, tile] = value
-        fp.atomic.store(board.words, tile, word, order="release")
+        atomic.store(board.words, tile, word, order="release")
 
 
 @in_bounds
 def _word_of(board: Board, tile: int) -> Any:
     if board.values is None:
-        return fp.atomic.load(board.words, tile, order="relaxed")
-    return fp.atomic.load(board.words, tile, order="acquire")
+        return atomic.load(board.words, tile, order="relaxed")
+    return atomic.load(board.words, tile, order="acquire")
 
 
 @in_bounds
@@ -54,7 +56,7 @@ def _value_of(combine: Combiner, board: Board, tile: int, word: Any) -> Any:
     if board.values is not None:
         return combine.of(board.values[int(word >> 32) - TOTAL, tile])
     bits = word.astype(_BITS[combine.dtype.itemsize])
-    return combine.of(bits) if combine.dtype.kind == "b" else fp.bitcast(bits, combine.dtype)
+    return combine.of(bits) if combine.dtype.kind == "b" else bitcast(bits, combine.dtype)
 
 
 def look_back_alone(combine: Combiner, board: Board, tile: int) -> Any:
@@ -74,16 +76,16 @@ def look_back_alone(combine: Combiner, board: Board, tile: int) -> Any:
 @in_bounds
 def look_back_together(combine: Combiner, board: Board, tile: int) -> Any:
     """The same, by a whole warp. Each lane looks at one tile: more is slower."""
-    other = tile - 1 - fp.warp.lane
+    other = tile - 1 - warp.lane
     while True:  # until the nearest tile that has more or less than a total has a prefix
         word = _word_of(board, other) if other >= 0 else np.uint64(NOTHING)
-        ends = fp.warp.ballot(word >> 32 != TOTAL)
-        if fp.warp.ballot(word >> 32 == PREFIX) & ends & -ends:
+        ends = warp.ballot(word >> 32 != TOTAL)
+        if warp.ballot(word >> 32 == PREFIX) & ends & -ends:
             break
-    first, window = tile - 1 - fp.trailing_zeros(ends), fp.shared(fp.warp.size, combine.dtype)
+    first, window = tile - 1 - trailing_zeros(ends), shared(warp.size, combine.dtype)
     if other >= first:
         window[other - first] = _value_of(combine, board, other, word)
-    fp.warp.sync()
+    warp.sync()
     prefix = combine.of(window[0])
     for at in range(1, tile - first):
         prefix = combine(prefix, combine.of(window[at]))

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-import fencepost as fp
 from fencepost.frontend.library.primitives import note_result
+from fencepost.language import threads
 
 
 def _at(given: Any, index: Any) -> Any:
@@ -21,7 +21,7 @@ def _store(out: Any, index: Any, value: Any) -> None:
 
 
 def map_elements(f: Any, args: Any, out: Any) -> None:
-    index = fp.index()
+    index = threads.index()
     _store(out, index, f(*[_at(given, index) for given in args]))
 
 

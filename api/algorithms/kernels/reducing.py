@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-import fencepost as fp
 from fencepost.algorithms.kernels.combining import (
     VECTOR_BYTES,
     Combiner,
@@ -13,6 +12,10 @@ from fencepost.algorithms.kernels.combining import (
     tree,
 )
 from fencepost.frontend.library.primitives import in_bounds
+from fencepost.language import block, threads, warp
+from fencepost.language.compile_time import Const, static_range
+from fencepost.language.memory import shared
+from fencepost.language.threads import block_dim, block_idx, thread_idx
 
 MOST_WARPS = 8
 
@@ -23,7 +26,7 @@ def _finish(combine: Combiner, init: Any, total: Any) -> Any:
 
 @in_bounds
 def reduce_by_threads(op: Any, dtype: Any, init: Any, a: Any, out: Any, length: int) -> None:
-    combine, index = Combiner(op, dtype), fp.index()
+    combine, index = Combiner(op, dtype), threads.index()
     line, start = a[index[1:]], index[0] * length
     out[index] = _finish(combine, init, fold(combine, line, start, min(start + length, len(line))))
 
@@ -36,17 +39,17 @@ def chunk_of(itemsize: int) -> tuple[int, int]:
 
 @in_bounds
 def reduce_by_warps(
-    op: Any, dtype: Any, init: Any, a: Any, out: Any, share: int, is_vector: fp.Const[bool]
+    op: Any, dtype: Any, init: Any, a: Any, out: Any, share: int, is_vector: Const[bool]
 ) -> None:
     """A block takes a segment, and each of its warps `share` elements of that."""
-    combine, size = Combiner(op, dtype), fp.warp.size
-    number, where = np.uint32(fp.block_idx.x), ()  # a GPU is slow to divide in 64 bits
+    combine, size = Combiner(op, dtype), warp.size
+    number, where = np.uint32(block_idx.x), ()  # a GPU is slow to divide in 64 bits
     for extent in a.shape[-2::-1]:
         where, number = (number % extent, *where), number // extent
     segment = int(number)
-    line, warp, warps = a[where], fp.thread_idx.x // size, fp.block_dim.x // size
+    line, warp_id, warps = a[where], thread_idx.x // size, block_dim.x // size
     first = segment * warps * share
-    start = first + warp * share
+    start = first + warp_id * share
     if start >= len(line):
         return
     stop = min(start + share, len(line))
@@ -54,27 +57,27 @@ def reduce_by_warps(
     width, depth = chunk_of(a.itemsize)
     total, rest, chunk = combine.of(line[start]), start, size * width * depth
     for at in range(start, stop - chunk + 1, chunk):
-        own = at + fp.warp.lane * width
+        own = at + warp.lane * width
         rows = [
             neighbours(line, own + row * size * width, width, is_vector)
-            for row in fp.static_range(depth)
+            for row in static_range(depth)
         ]
         owns = tuple([tree(combine, row) for row in rows])
-        part = tree(combine, fp.warp.reduce(combine.each, owns))
+        part = tree(combine, warp.reduce(combine.each, owns))
         total, rest = part if at == start else combine(total, part), at + chunk
     if rest < stop:
         each = (stop - rest + size - 1) // size
-        own = rest + fp.warp.lane * each
+        own = rest + warp.lane * each
         if own >= stop:
             return
-        part = fp.warp.reduce(combine, fold(combine, line, own, min(own + each, stop)))
+        part = warp.reduce(combine, fold(combine, line, own, min(own + each, stop)))
         total = part if rest == start else combine(total, part)
 
-    totals = fp.shared(MOST_WARPS, dtype)
-    if fp.warp.lane == 0:
-        totals[warp] = total
-    fp.block.sync()
-    if fp.thread_idx.x == 0:
+    totals = shared(MOST_WARPS, dtype)
+    if warp.lane == 0:
+        totals[warp_id] = total
+    block.sync()
+    if thread_idx.x == 0:
         for other in range(1, warps):
             if first + other * share < len(line):
                 total = combine(total, combine.of(totals[other]))
@@ -82,4 +85,4 @@ def reduce_by_warps(
 
 
 def fill_with_init(dtype: Any, init: Any, out: Any) -> None:
-    out[fp.index()] = Combiner(None, dtype).of(init)
+    out[threads.index()] = Combiner(None, dtype).of(init)

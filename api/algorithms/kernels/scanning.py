@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import fencepost as fp
 from fencepost.algorithms.kernels.combining import Combiner, fold, neighbours, tree
 from fencepost.algorithms.kernels.look_back import (
     PREFIX,
@@ -16,6 +15,10 @@ from fencepost.algorithms.kernels.look_back import (
     take_ticket,
 )
 from fencepost.frontend.library.primitives import in_bounds
+from fencepost.language import block, warp
+from fencepost.language.compile_time import Const, static_range
+from fencepost.language.memory import shared, store_vector
+from fencepost.language.threads import thread_idx
 
 
 class Tiling(NamedTuple):
@@ -57,7 +60,7 @@ def scan_by_threads(
     out: Any,
     board: Board,
     length: int,
-    exclusive: fp.Const[bool],
+    exclusive: Const[bool],
 ) -> None:
     """For blocks of one thread."""
     combine, tile = Combiner(op, dtype), take_ticket(board)
@@ -75,22 +78,22 @@ def scan_by_threads(
 
 def _scan_lanes(combine: Any, value: Any, is_there: Any) -> Any:
     """The lanes that are there come first, and only they call the operator."""
-    return fp.warp.scan(lambda a, b: combine(a, b) if is_there else b, value)  # pyright: ignore
+    return warp.scan(lambda a, b: combine(a, b) if is_there else b, value)  # pyright: ignore
 
 
 def _scan_rows(combine: Combiner, rows: Any, is_there: Any) -> tuple[Any, Any]:
     """What the warp holds before this lane's part of each row, and in all."""
     runnings = _scan_lanes(combine.each, tuple([tree(combine, row) for row in rows]), is_there)
-    ends, aboves = fp.warp.shuffle(runnings, fp.warp.size - 1), fp.warp.shuffle_up(runnings, 1)
+    ends, aboves = warp.shuffle(runnings, warp.size - 1), warp.shuffle_up(runnings, 1)
     befores, total = aboves[:1], ends[0]
     for above, end in zip(aboves[1:], ends[1:], strict=True):
-        befores = (*befores, combine(total, above) if fp.warp.lane else total)
+        befores = (*befores, combine(total, above) if warp.lane else total)
         total = combine(total, end)
     return befores, total
 
 
 def _results(
-    combine: Combiner, row: Any, before: Any, has_any: bool, exclusive: fp.Const[bool]
+    combine: Combiner, row: Any, before: Any, has_any: bool, exclusive: Const[bool]
 ) -> Any:
     results: Any = (before, combine(before, row[0]) if has_any else row[0])
     for x in row[1:]:
@@ -107,20 +110,20 @@ def scan_by_warps(
     out: Any,
     board: Board,
     tiles_before: int,
-    exclusive: fp.Const[bool],
-    tiling: fp.Const[Tiling],
+    exclusive: Const[bool],
+    tiling: Const[Tiling],
 ) -> None:
     """`a` and `out` begin after `tiles_before` tiles of an earlier launch."""
-    combine, size = Combiner(op, dtype), fp.warp.size
+    combine, size = Combiner(op, dtype), warp.size
     width, depth, warps, reads_vectors, writes_vectors = tiling
-    warp, lane, step = fp.thread_idx.x // size, fp.warp.lane, size * width
-    ticket, totals = fp.shared(1, np.int64), fp.shared(warps + 1, dtype)
-    if fp.thread_idx.x == 0:
+    warp_id, lane, step = thread_idx.x // size, warp.lane, size * width
+    ticket, totals = shared(1, np.int64), shared(warps + 1, dtype)
+    if thread_idx.x == 0:
         ticket[0] = take_ticket(board)
-    fp.block.sync()
+    block.sync()
     tile = int(ticket[0])
     start = (tile - tiles_before) * warps * depth * step
-    first = start + warp * depth * step + lane * width
+    first = start + warp_id * depth * step + lane * width
     is_there, whole_warps = True, warps
     if width * depth == 1:
         if first - lane >= len(a):
@@ -128,36 +131,36 @@ def scan_by_warps(
         is_there, whole_warps = first < len(a), min(warps, (len(a) - start) // size)
         first = min(first, len(a) - 1)
 
-    places = [first + row * step for row in fp.static_range(depth)]
+    places = [first + row * step for row in static_range(depth)]
     rows = [neighbours(a, i, width, reads_vectors) for i in places]
     rows = [[combine.of(x) for x in row] for row in rows]
     befores, total = _scan_rows(combine, rows, is_there)
     if lane == 0:
-        totals[1 + warp] = total
-    fp.block.sync()
+        totals[1 + warp_id] = total
+    block.sync()
 
-    if warp == 0:
+    if warp_id == 0:
         counts = lane < whole_warps
         running = _scan_lanes(combine, combine.of(totals[1 + lane * counts]), counts)
-        total, publishes = fp.warp.shuffle(running, warps - 1), lane == 0 and whole_warps == warps
+        total, publishes = warp.shuffle(running, warps - 1), lane == 0 and whole_warps == warps
         prefix = _prefix_of(combine, init, board, tile, total, publishes, look_back_together)
-        fp.warp.sync()
+        warp.sync()
         if counts:
             totals[1 + lane] = combine(prefix, running) if tile > 0 or init is not None else running
         if lane == 0:
             totals[0] = prefix
-    fp.block.sync()
+    block.sync()
 
     if not is_there:
         return
-    prefix, has_prefix = combine.of(totals[warp]), warp > 0 or tile > 0 or init is not None
-    for row in fp.static_range(depth):
+    prefix, has_prefix = combine.of(totals[warp_id]), warp_id > 0 or tile > 0 or init is not None
+    for row in static_range(depth):
         before, is_inside = prefix, row > 0 or lane > 0
         if is_inside:
             before = combine(prefix, befores[row]) if has_prefix else befores[row]
         results = _results(combine, rows[row], before, is_inside or has_prefix, exclusive)
         if writes_vectors:
-            fp.store_vector(out, places[row], results)
+            store_vector(out, places[row], results)
         else:
-            for k in fp.static_range(width):
+            for k in static_range(width):
                 out[places[row] + k] = results[k]

@@ -1,28 +1,20 @@
 """`k.over(shape)`: checks the shape, and chooses the grid and the block that cover it."""
 
-from __future__ import annotations
-
 import functools
 import math
 import operator
 import struct
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...core import limits
-from ...core.abi.domain import Domain, Walk
+from ...core.abi.domain import Walk
 from ...core.errors import LaunchError
 from ...core.host.guards import Bound
 from ...core.messages.diagnostics import count
 from ...core.targets.geometry import MAX_GRID
-from ..cpu.pool import core_count
-from ..device import Geometry, Loaded, Queue
-from ..instruments import attached, current_instrument
-from ..streams import as_queue
-from .specialisation import overflow_in
-
-if TYPE_CHECKING:
-    from .compiled import CompiledKernel
-    from .launching import Launchable
+from ..cores import core_count
+from ..device import DeviceStream, Geometry, LoadedKernel
+from .arguments import overflow_in
 
 _THREADS = 256
 _TILE = 16
@@ -32,41 +24,7 @@ _LEAST_WORK = 1 << 15
 """Light indices that are worth waking a core for."""
 
 
-class Over:
-    """A kernel with the shape to run over. Call it with the kernel's arguments."""
-
-    __module__ = "fencepost"
-    __slots__ = ("_domain", "_kernel", "_queue", "_shape")
-
-    def __init__(self, kernel: Launchable, shape: Any, stream: Any) -> None:
-        if type(stream) is int and stream:
-            raise LaunchError(f"a shape of several axes is one tuple: `.over(({shape}, {stream}))`")
-        is_tuple = isinstance(shape, tuple | list)
-        self._kernel, self._shape = kernel, _extents(shape if is_tuple else (shape,), shape)  # pyright: ignore[reportUnknownArgumentType]
-        self._domain, self._queue = Domain(len(self._shape), is_tuple), as_queue(stream)
-
-    def __repr__(self) -> str:
-        return f"{self._kernel!r}.over({self._shape if self._domain.is_tuple else self._shape[0]})"
-
-    @property
-    def _launchable(self) -> Any:
-        return self._kernel._for_domain(self._domain)  # pyright: ignore[reportPrivateUsage]
-
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> None:
-        kernel = (
-            self._kernel._for_instrument(tool)
-            if attached and (tool := current_instrument())
-            else self._kernel
-        )  # pyright: ignore[reportPrivateUsage]
-        loaded, bound = kernel._for_domain(self._domain)._bind(arguments, keywords)  # pyright: ignore[reportPrivateUsage]
-        start_over(loaded, self._shape, self._queue, bound)
-
-    def compile(self, /, *arguments: Any, **keywords: Any) -> CompiledKernel:
-        """As `k.compile`, for every shape that has as many axes."""
-        return self._launchable.compile(*arguments, **keywords)
-
-
-def _extents(parts: Any, shape: Any) -> tuple[int, ...]:
+def checked_extents(parts: Any, shape: Any) -> tuple[int, ...]:
     try:
         extents = tuple(map(operator.index, parts))
     except TypeError:
@@ -83,7 +41,9 @@ def _extents(parts: Any, shape: Any) -> tuple[int, ...]:
     return extents
 
 
-def start_over(loaded: Loaded, shape: tuple[int, ...], queue: Queue | None, bound: Bound) -> None:
+def launch_over(
+    loaded: LoadedKernel, shape: tuple[int, ...], stream: DeviceStream | None, bound: Bound
+) -> None:
     artifact = loaded.artifact
     if loaded.walk is None or artifact.layout.rank != len(shape):
         rank = artifact.layout.rank
@@ -93,9 +53,9 @@ def start_over(loaded: Loaded, shape: tuple[int, ...], queue: Queue | None, boun
             "help: compile it with `k.over(shape).compile(...)`"
         )
     if 0 not in shape:
-        geometry = _geometry(loaded.walk, shape, min(_THREADS, loaded.most_threads))
+        geometry = _geometry(loaded.walk, shape, min(_THREADS, loaded.max_threads))
         try:
-            loaded.launch((geometry, queue, 0), bound[1] + shape, bound[2])
+            loaded.launch((geometry, stream, 0), bound[1] + shape, bound[2])
         except struct.error as error:
             raise overflow_in(artifact, bound[1]) or error from None
 

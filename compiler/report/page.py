@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from importlib import resources
 from typing import Any
 
-from fencepost.compiler.job import Artifact
-from fencepost.core.messages.diagnostics import path_in_assembly
-from fencepost.core.targets.resources import resources_in
-from fencepost.report.diff import changes
-from fencepost.report.listing import (
+from ...core.messages.diagnostics import path_in_assembly
+from ...core.targets.resources import resources_in
+from ..job import Artifact
+from .diff import changes
+from .listing import (
     Line,
     Place,
     assembly_lines,
@@ -25,7 +25,7 @@ from fencepost.report.listing import (
 
 def render(artifact: Artifact) -> str:
     """One page that needs no other file."""
-    folder = resources.files("fencepost.report")
+    folder = resources.files(__name__.rpartition(".")[0])
     parts = {
         "title": html.escape(f"{artifact.name} for {artifact.target.name}"),
         "style": folder.joinpath("page.css").read_text("utf-8"),

@@ -4,66 +4,62 @@ Whatever it does not expect, and any refusal by the driver, sends the launch the
 knows what to do and what to say. That includes a thread on which another context is current.
 """
 
-from __future__ import annotations
-
 import struct
 import sys
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ...compiler.job import Artifact
 from ...core.abi.layout import STATUS_SLOTS, slot_codes
 from ...core.host.guards import number_slots, read_lines, scope_for
 from ...core.types.arrays import ArrayInfo, describe_if_supported
 from ...core.types.value_types import ArrayType
-from ..arrays.array import Array
+from ..arrays.base import DeviceArray
 from ..arrays.strides import byte_range
-from ..device import Config, Launch, Shortcut, current
+from ..device import FastPath, Geometry, Launch, LaunchConfig, current
 from ..instruments import attached
-from ..interop.foreign import is_plain_tensor
-from ..warning import GENERATED
+from ..interop.borrowed import is_exact_tensor
 from .foreign_graphs import legacy_probe
-from .ordering import Owner, common_bookmark, plain_stream
-
-if TYPE_CHECKING:
-    from .loader import CudaKernel
+from .ordering import Allocation, common_proxy_event, stream_without_waits
 
 SIZES = struct.Struct("7I")
 """How a `CUlaunchConfig` starts: the grid, the block and the shared bytes."""
 STREAM = "Q16x"
 """The rest of it: the stream, and no attributes."""
-_MOST_LAYOUTS = 256
-_MOST_ADDRESSES = 256
+_MAX_LAYOUTS = 256
+_MAX_ADDRESSES = 256
 
+# A `break` falls back on the slow path.
 _SOURCE = """
-def bind(host, config, sizes, queue):
+def bind(launcher, config, sizes, stream):
     def launch({parameters} /, *more, **keywords):
         try:
-            while not (more or keywords or attached or {last} is MISSING):  # once
-                kernel = host._function
+            while not (more or keywords or attached or {last} is MISSING):  # runs once
+                kernel = launcher.function
                 {reads}
-                if queue or current.queue or {streams} or ('cupy' in modules and probe()):
-                    if (stream := plain_stream(queue, ({owners}), device)) is None:
-                        if (mark := common_bookmark(queue, ({owners}))) is None: break
+                if stream or current.stream or {streams} or ('cupy' in modules and probe()):
+                    if (raw_stream := stream_without_waits(stream, ({owners}), device)) is None:
+                        if (proxy := common_proxy_event(stream, ({owners}))) is None: break
                         with lock:
-                            pack(buffer, 0, sizes, queue.handle, status, next(tokens), {slots})
+                            pack(buffer, 0, sizes, stream.handle, status, next(tokens), {slots})
                             launched[identity] = loaded
-                            if not go(): return mark.advance(queue.handle)
+                            if not go(): return proxy.advance(stream.handle)
                         break
-                else: stream = 0
+                else: raw_stream = 0
                 with lock:
-                    pack(buffer, 0, sizes, stream, status, next(tokens), {slots})
+                    pack(buffer, 0, sizes, raw_stream, status, next(tokens), {slots})
                     launched[identity] = loaded
                     if not go(): return
                 break
         except unexpected: pass
         given = tuple([each for each in ({names} *more) if each is not MISSING])
-        host._launch_the_long_way(config, given, keywords)
+        launcher.launch_slowly(config, given, keywords)
     return launch
 """
-_OURS = [
-    "if type(v{n}) is not Array or v{n}._type is not t{n} or v{n}._device is not d{n}: break",
+_ARRAY_GUARDS = [
+    "if type(v{n}) is not c{n} or v{n}._type is not t{n} or v{n}._place is not d{n}: break",
 ]
-_TENSOR = [
+_TENSOR_GUARDS = [
     "if type(v{n}) is not t{n} or v{n}.dtype is not of{n} or v{n}.get_device() != d{n}: break",
     "if not (p{n} := v{n}.data_ptr()) or p{n} % size{n} or v{n}.is_neg(){conj}: break",
     "key = v{n}.shape if v{n}.is_contiguous() else (v{n}.shape, v{n}.stride())",
@@ -72,17 +68,32 @@ _TENSOR = [
 ]
 
 
-def make_shortcut(loaded: CudaKernel, arity: int, arrays: Mapping[int, Any]) -> Shortcut | None:
-    """`arrays` are those of a launch, by read. It serves others of the same classes and types."""
-    interface, parameters = loaded.artifact.interface, loaded.artifact.layout.parameters
-    scope = scope_for(interface, exact=True) | loaded.launch_parts()
+def kinds_of(arrays: Mapping[int, Any]) -> tuple[Any, ...]:
+    """Returns what a fast path is specialised on: each array's class, and who allocated it."""
+    return tuple((a.__class__, getattr(a, "_usage", None) is None) for a in arrays.values())
+
+
+def make_fast_path(
+    artifact: Artifact,
+    launch_state: Mapping[str, Any],
+    needs_no_check: Callable[[Geometry, int], bool],
+    arity: int,
+    arrays: Mapping[int, Any],
+) -> FastPath | None:
+    """Generates a fast path for launches whose arrays have the classes and types of `arrays`.
+
+    `arrays` are those of one launch, by the index of the read that finds each. `launch_state` has
+    the loaded kernel's objects under their names in `_SOURCE`. Returns None unless each array is
+    an `fp.Array` on memory of ours, or an aligned PyTorch tensor.
+    """
+    interface, parameters = artifact.interface, artifact.layout.parameters
+    scope = scope_for(interface, exact=True) | dict(launch_state)
     scope |= {
-        "Array": Array,
         "attached": attached,
         "current": current,
-        "plain_stream": plain_stream,
+        "stream_without_waits": stream_without_waits,
     }
-    scope |= {"common_bookmark": common_bookmark}
+    scope |= {"common_proxy_event": common_proxy_event}
     scope |= {"unexpected": (AttributeError, RuntimeError, struct.error)}
     # Only CuPy captures blocking streams, so no other program pays for asking whether one does.
     scope |= {"modules": sys.modules, "probe": legacy_probe()}
@@ -93,23 +104,23 @@ def make_shortcut(loaded: CudaKernel, arity: int, arrays: Mapping[int, Any]) -> 
         info = describe_if_supported(array)
         assert info
         size = 8 * len(info.words)
-        if type(array) is Array and type(info.owner) is Owner:
-            scope |= {f"t{n}": info.type, f"d{n}": array._device}  # pyright: ignore[reportPrivateUsage]
-            lines[n], words[n] = _OURS, (f"0Q{size}s", f"v{n}._packed")
+        if isinstance(array, DeviceArray) and type(info.owner) is Allocation:
+            scope |= {f"c{n}": array.__class__, f"t{n}": info.type, f"d{n}": info.device}
+            lines[n], words[n] = _ARRAY_GUARDS, (f"0Q{size}s", f"v{n}._packed")
             streams[f"v{n}._usage.last"] = owners[f"v{n}._memory.owner"] = None
-        elif is_plain_tensor(array) and not info.address % info.type.element.alignment:
-            layouts: dict[Any, _Layout] = {}
+        elif is_exact_tensor(array) and not info.address % info.type.element.alignment:
+            layouts: dict[Any, _TensorLayout] = {}
             learn = _learner(layouts, info.type, info.device)
             scope |= {f"t{n}": array.__class__, f"layouts{n}": layouts, f"learn{n}": learn}
             tensor: Any = array
             scope |= {f"of{n}": tensor.dtype, f"d{n}": tensor.get_device()}
             scope |= {f"size{n}": info.type.element.alignment}
             borrowed = info.owner._replace(keeper=None, has_moved=None)
-            scope |= {"borrowed": borrowed, "its": borrowed.handle}
+            scope |= {"borrowed": borrowed, "current_handle": borrowed.get_handle}
             conj = " or v{n}.is_conj()" * (info.owner.dtype.kind == "c")
-            lines[n] = [line.replace("{conj}", conj) for line in _TENSOR]
+            lines[n] = [line.replace("{conj}", conj) for line in _TENSOR_GUARDS]
             words[n] = f"Q{size - 8}s", f"p{n}, w{n}.packed"
-            streams["its()"] = owners["borrowed"] = None
+            streams["current_handle()"] = owners["borrowed"] = None
         else:
             return None
 
@@ -129,19 +140,19 @@ def make_shortcut(loaded: CudaKernel, arity: int, arrays: Mapping[int, Any]) -> 
         owners="".join(f"{owner}, " for owner in owners),
         slots=", ".join(values for _, values in slots),
     )
-    exec(compile(source, GENERATED, "exec"), scope)
+    exec(compile(source, "<fencepost launch>", "exec"), scope)
     bind = scope["bind"]
 
-    def shortcut(host: Any, config: Config) -> Launch | None:
-        geometry, queue, shared_bytes = config
-        if not loaded.needs_no_check(geometry, shared_bytes):
+    def fast_path(launcher: Any, config: LaunchConfig) -> Launch | None:
+        geometry, stream, shared_bytes = config
+        if not needs_no_check(geometry, shared_bytes):
             return None
-        return bind(host, config, SIZES.pack(*geometry, shared_bytes), queue)
+        return bind(launcher, config, SIZES.pack(*geometry, shared_bytes), stream)
 
-    return shortcut
+    return fast_path
 
 
-class _Layout:
+class _TensorLayout:
     """A tensor's shape and strides."""
 
     __slots__ = ("_bytes", "addresses", "packed")
@@ -156,20 +167,20 @@ class _Layout:
         storage, address = tensor.untyped_storage(), tensor.data_ptr()
         if address + self._bytes > storage.data_ptr() + storage.nbytes():
             return False
-        if len(self.addresses) >= _MOST_ADDRESSES:
+        if len(self.addresses) >= _MAX_ADDRESSES:
             self.addresses.clear()
         self.addresses.add(address)
         return True
 
 
-def _learner(layouts: dict[Any, _Layout], type: ArrayType, device: str) -> Callable[..., Any]:
-    def learn(key: Any, tensor: Any) -> _Layout | None:
+def _learner(layouts: dict[Any, _TensorLayout], type: ArrayType, device: str) -> Callable[..., Any]:
+    def learn(key: Any, tensor: Any) -> _TensorLayout | None:
         info = describe_if_supported(tensor)
         if not info or (info.type, info.device) != (type, device):
             return None
-        if len(layouts) >= _MOST_LAYOUTS:
+        if len(layouts) >= _MAX_LAYOUTS:
             layouts.clear()
-        layouts[key] = layout = _Layout(info)
+        layouts[key] = layout = _TensorLayout(info)
         return layout
 
     return learn

@@ -3,52 +3,71 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
-from ...core.host.reads import Check, Interface, Read, Step
-from ..warning import warn_the_user
+from .annotations import annotations_of
+from .reads import Check, Interface, Read, Step
 
-_PATIENCE = 10
-_PATIENCE_WITH_ARGUMENTS = 32
+_MAX_FOR_A_GLOBAL = 10
+_MAX_FOR_AN_ARGUMENT = 32
 """A sweep over a few values of an `fp.Const` is what that is for."""
 
 
-def comes_from_arguments(read: Read, reads: Sequence[Read]) -> bool:
+def find_superseded(interfaces: Sequence[Interface], causes: Sequence[object]) -> set[int]:
+    """Returns the positions of the code that is for a global, a helper or a method which is gone.
+
+    `causes` has what each interface's guard returned for one launch: the `Read` that differs, if
+    there is one. Code that only needs other arguments is not superseded.
+    """
+    stale = {
+        (cause.path, id(cause.expected)): cause
+        for interface, cause in zip(interfaces, causes, strict=True)
+        if isinstance(cause, Read) and not _comes_from_arguments(cause, interface.reads)
+    }
+    return {
+        at
+        for at, interface in enumerate(interfaces)
+        if any(_has_read(interface, read) for read in stale.values())
+    }
+
+
+def _comes_from_arguments(read: Read, reads: Sequence[Read]) -> bool:
     """If not, then code that fails on this read will fail for every launch."""
-    if read.check is Check.ALIAS and comes_from_arguments(reads[int(read.expected)], reads):
+    if read.check is Check.ALIAS and _comes_from_arguments(reads[int(read.expected)], reads):
         return True
     while read.parent is not None:
         read = reads[read.parent]
     return read.step in (Step.ARGUMENT, Step.KEYWORD)
 
 
-def has_read(interface: Interface, stale: Read) -> bool:
+def _has_read(interface: Interface, stale: Read) -> bool:
     """Whether other code was compiled for the same value of the same name."""
     return any(
         read.expected is stale.expected
         and (read.path, read.check) == (stale.path, stale.check)
-        and not comes_from_arguments(read, interface.reads)
+        and not _comes_from_arguments(read, interface.reads)
         for read in interface.reads
     )
 
 
-class Recompiles:
+class RecompileCounter:
     """Counts why one kernel recompiles, and warns once if the same cause keeps coming up."""
 
     def __init__(self) -> None:
         self._causes = Counter[str]()
         self._has_warned = False
 
-    def note(self, kernel: str, cause: Read, before: Interface, after: Interface) -> None:
-        is_argument = comes_from_arguments(cause, before.reads)
+    def count(self, kernel: str, cause: Read, before: Interface, after: Interface) -> str | None:
+        """Counts a recompile, for which `cause` differed. Returns a warning, if one is due."""
+        is_argument = _comes_from_arguments(cause, before.reads)
         if self._has_warned or (is_argument and not _is_needless(cause, after)):
-            return
+            return None
         if _is_copied_method(cause, before, after):
-            return
+            return None
         self._causes[cause.path] += 1
-        if self._causes[cause.path] < (_PATIENCE_WITH_ARGUMENTS if is_argument else _PATIENCE):
-            return
+        if self._causes[cause.path] < (_MAX_FOR_AN_ARGUMENT if is_argument else _MAX_FOR_A_GLOBAL):
+            return None
         self._has_warned = True
         if cause.check is not Check.VALUE:
             advice = "is defined anew each time; define it once, outside the loop"
@@ -58,10 +77,7 @@ class Recompiles:
             )
         else:
             advice = "keeps changing, and is a compile-time value; pass it as an argument"
-        message = (
-            f"the kernel `{kernel}` keeps being compiled again, because `{cause.path}` {advice}"
-        )
-        warn_the_user(message, RuntimeWarning)
+        return f"the kernel `{kernel}` keeps being compiled again, because `{cause.path}` {advice}"
 
 
 def _is_copied_method(cause: Read, before: Interface, after: Interface) -> bool:
@@ -108,3 +124,16 @@ def follow_autoreload(cls: type, update: Callable[[Any, Any], None]) -> None:
             return type(old) is type(new) is cls
 
         autoreload.UPDATE_RULES.append((applies, update))
+
+
+def patch_in_place(old: FunctionType, new: FunctionType) -> FunctionType:
+    """Gives `old` the code of `new`, so that all who hold `old` follow a reload, and returns it.
+
+    A closure cannot be patched, since its cells are fixed. The result is then `new`.
+    """
+    if old.__code__.co_freevars or new.__code__.co_freevars:
+        return new
+    for name in ("__code__", "__defaults__", "__kwdefaults__"):
+        setattr(old, name, getattr(new, name))
+    old.__annotations__ = annotations_of(new)
+    return old

@@ -1,6 +1,6 @@
-"""A launch that has been made often takes a shortcut, which must notice all that the long way does.
+"""A launch that repeats takes a fast path, which must notice everything that the slow path does.
 
-Each test runs on the CPU too, which has no shortcut and so gives the same answers by other code.
+Each test runs on the CPU too, which has no fast path and so gives the same answers by other code.
 """
 
 import gc
@@ -12,7 +12,7 @@ import pytest
 from ordering_kernels import LONG, slowly_add
 
 import fencepost as fp
-from fencepost.runtime.launch.launching import Launchable
+from fencepost.runtime.launch.launcher import Launcher
 
 pytestmark = [
     pytest.mark.usefixtures("device"),
@@ -40,12 +40,12 @@ def values(array):
 
 @pytest.fixture
 def hot(make, device, monkeypatch):
-    """A kernel that has a shortcut, with its arrays."""
+    """A kernel that has a fast path, with its arrays."""
     kernel, out, x = fp.kernel(scaled), make(np.zeros(4, "f4")), make(np.arange(8, dtype="f4"))
     kernel[1, 4](out, x, 1)
     with monkeypatch.context() as patch:
         if device == "cuda":
-            patch.setattr(Launchable, "_launch_the_long_way", None)
+            patch.setattr(Launcher, "launch_slowly", None)
         kernel[1, 4](out, x, 2)
         kernel[(2, 1), (2, 1, 1)](out, x, 3)
     assert values(out) == [0, 3, 6, 9]

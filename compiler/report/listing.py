@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
-from fencepost.core.messages.diagnostics import path_in_assembly
+from ...core.messages.diagnostics import path_in_assembly
 
 Place: TypeAlias = tuple[str, int]
 """A file, as `path_in_assembly` gives it, and a line."""

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import inspect
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -89,5 +90,5 @@ def _entry(frame: Frame, inner: TracebackType | None) -> TracebackType:
             node.col_offset = len(span.text) - len(span.text.lstrip())
             node.end_col_offset = len(span.text.encode())
     code = compile(tree, span.file, "eval").replace(co_name=frame.function)
-    python_frame = eval(code, {"here": sys._getframe})  # pyright: ignore[reportPrivateUsage]
+    python_frame = eval(code, {"here": inspect.currentframe})
     return TracebackType(inner, python_frame, python_frame.f_lasti, python_frame.f_lineno)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from fencepost.report.listing import Line
+from .listing import Line
 
 _NAME = re.compile(r'"(?:[^"\\]|\\.)*"|([%^][\w.$-]+)')
 _WINDOW = 300

@@ -1,0 +1,161 @@
+"""Finds the specialisation of a kernel that suits a launch, and compiles one if none does."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from ...compiler.job import Artifact, Stage
+from ...core.abi.domain import Domain
+from ...core.errors import LaunchError
+from ...core.host.class_snapshots import classes_held_still
+from ...core.host.guards import Bound, Guard
+from ...core.host.reads import Check, Read
+from ...core.host.redefinition import RecompileCounter, find_superseded
+from ...core.types.arrays import CPU
+from ..device import LoadedKernel
+from ..devices import default_name, get_device, warn_if_gpu_is_unused
+from ..instruments import Instrument
+from ..warning import warn_the_user
+from .arguments import guard_for, match_arguments, mismatch, plain_arity, require_known
+from .compiled import CompiledKernel
+from .definition import KernelDefinition, compile_job
+from .launcher import Launcher
+
+_MAX_SPECIALISATIONS = 256
+
+
+class Specialisation(NamedTuple):
+    """Code for one device and one set of argument types and compile-time values."""
+
+    guard: Guard
+    device: str
+    loaded: LoadedKernel
+
+
+class Dispatcher(Launcher):
+    """The launcher of an `fp.Kernel`, which keeps the specialisations of one definition."""
+
+    def __init__(self, definition: KernelDefinition) -> None:
+        self.reset(definition)
+
+    def reset(self, definition: KernelDefinition) -> None:
+        """Forgets all compiled code. Launches that were configured earlier get the new code."""
+        super().__init__(definition.function)
+        self.definition = definition
+        self.specialisations: list[Specialisation] = []
+        """Most recently used first. The list is replaced and never changed, so needs no lock."""
+        self._by_domain: dict[Domain, Dispatcher] = {}
+        self._by_instrument: dict[Instrument, Dispatcher] = {}
+        self._recompiles = RecompileCounter()
+
+    def for_domain(self, domain: Domain) -> Dispatcher:
+        if (found := self._by_domain.get(domain)) is None:
+            variant = dataclasses.replace(self.definition, domain=domain)
+            found = self._by_domain[domain] = Dispatcher(variant)
+        return found
+
+    def for_instrument(self, instrument: Instrument) -> Dispatcher:
+        if not self.definition.allows_instruments:
+            return self
+        if (found := self._by_instrument.get(instrument)) is None:
+            variant = dataclasses.replace(
+                self.definition,
+                pipeline=instrument.rewrite(self.definition.pipeline),
+                domain=None,
+                instrument=instrument,
+                warns_on_cpu=False,
+            )
+            found = self._by_instrument[instrument] = Dispatcher(variant)
+        return found
+
+    def compile(
+        self,
+        arguments: tuple[Any, ...],
+        keywords: Mapping[str, Any],
+        target: str | None,
+        signature: str | None,
+        observer: Callable[[Stage], None] | None = None,
+    ) -> CompiledKernel:
+        """Does the work of `k.compile`. `observer` is shown each stage as soon as it exists."""
+        artifact = self.definition.compile_for_inspection(
+            arguments, keywords, target, signature, observer
+        )
+        return CompiledKernel(artifact, self)
+
+    def bind(
+        self, given: tuple[Any, ...], keywords: Mapping[str, Any], /
+    ) -> tuple[LoadedKernel, Bound]:
+        arguments, for_passes = given, None
+        if keywords or len(arguments) != self.arity:
+            own, for_passes = self.definition.split_keywords(keywords)
+            arguments = tuple(match_arguments(self.function, arguments, own).values())
+        known = self.specialisations
+        for each in known:
+            guard, device, loaded = each
+            bound = guard(self.function, arguments, keywords)
+            if type(bound) is tuple and (bound[0] or default_name()) == device:
+                if each is not known[0]:
+                    self.specialisations = [each, *(other for other in known if other is not each)]
+                if for_passes:
+                    require_known(loaded.artifact, for_passes)
+                return loaded, bound
+        return self._specialise(given, keywords)
+
+    def _specialise(
+        self, given: tuple[Any, ...], keywords: Mapping[str, Any]
+    ) -> tuple[LoadedKernel, Bound]:
+        """Compiles and loads code for these arguments, and keeps it for later launches."""
+        definition = self.definition
+        self.arity = plain_arity(definition.function)  # the function's code may have been replaced
+        examples = definition.examples(given, keywords)
+        arguments = tuple(examples.values())
+        artifact, guard, bound = _compile_and_bind(definition, examples, keywords)
+        if bound[0] == CPU and definition.warns_on_cpu:
+            warn_if_gpu_is_unused((*arguments, *keywords.values()))
+        device = get_device(bound[0])
+        if definition.instrument:
+            loaded = definition.instrument.load(artifact, device, definition.pipeline)
+        else:
+            loaded = device.load(artifact)
+        self._add(Specialisation(guard, device.name, loaded), arguments, keywords)
+        return loaded, bound
+
+    def _add(
+        self, new: Specialisation, arguments: tuple[Any, ...], keywords: Mapping[str, Any]
+    ) -> None:
+        """Adds a specialisation, and drops those that were for a global which has been rebound."""
+        known, artifact = self.specialisations, new.loaded.artifact
+        interfaces = [each.loaded.artifact.interface for each in known]
+        causes = [each.guard(self.function, arguments, keywords) for each in known]
+        superseded = find_superseded(interfaces, causes)
+        kept = [each for at, each in enumerate(known) if at not in superseded]
+        self.use_fast_path(None)  # it would keep superseded code loaded
+        self.specialisations = [new, *kept[: _MAX_SPECIALISATIONS - 1]]
+        if causes and isinstance(cause := causes[0], Read):
+            warning = self._recompiles.count(
+                artifact.name, cause, interfaces[0], artifact.interface
+            )
+            if warning:
+                warn_the_user(warning, RuntimeWarning)
+
+
+def _compile_and_bind(
+    definition: KernelDefinition, examples: Mapping[str, Any], keywords: Mapping[str, Any]
+) -> tuple[Artifact, Guard, Bound]:
+    """Returns new code, the guard for its later launches, and the parameters of this launch."""
+    launch = definition.function, tuple(examples.values()), keywords
+    with classes_held_still():
+        job = definition.job(examples, keywords)
+        artifact = compile_job(job)
+        require_known(artifact, definition.split_keywords(keywords)[1])
+        guard = guard_for(artifact, exact=True)
+        bound = guard(*launch)
+        if isinstance(bound, Read):  # a name was rebound meanwhile, so launch with its old value
+            bound = guard_for(artifact, exact=True, found=job.found)(*launch)
+    if isinstance(bound, Read) and bound.check in (Check.DECLARED, Check.REPR):
+        raise mismatch(artifact, bound, keywords, "")
+    if isinstance(bound, Read):
+        raise LaunchError(f"`{bound.path}` was changed while the kernel was being compiled")
+    return artifact, guard, bound
