@@ -37,7 +37,7 @@ class Mutant(NamedTuple):
 
 def atomic_calls(source):
     calls = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call))
-    found = [call for call in calls if ast.unparse(call.func).startswith("fp.atomic.")]
+    found = [call for call in calls if ast.unparse(call.func).startswith(("fp.atomic.", "atomic."))]
     return sorted(found, key=lambda call: (call.lineno, call.col_offset))
 
 
