@@ -29,12 +29,12 @@ _FLOATS = {
 
 
 def text_attribute(text: str) -> StringAttr:
-    """Any text as an attribute. It is percent-encoded, since xDSL cannot parse non-ASCII back."""
+    """Returns text as an attribute, percent-encoded because xDSL cannot parse non-ASCII back."""
     return StringAttr(quote(text, safe=_PRINTABLE, errors="surrogatepass"))
 
 
 def text_of(attribute: StringAttr) -> str:
-    """The text that `text_attribute` was given."""
+    """Returns the text that `text_attribute` encoded."""
     return unquote(attribute.data, errors="surrogatepass")
 
 
@@ -42,8 +42,8 @@ def text_of(attribute: StringAttr) -> str:
 class KernelArrayType(Data[ArrayType], TypeAttribute):
     """The type of a strided array, spelled as in a signature: `!kernel.array<float32[:, ::1]>`.
 
-    Elements keep their NumPy type, sign included. A record is only its size; `kernel.field` views
-    one of its fields.
+    Elements keep their NumPy type, including its sign. Of a record, the type keeps only the size;
+    `kernel.field` gives a view of one field.
     """
 
     name = "kernel.array"
@@ -69,7 +69,7 @@ class KernelArrayType(Data[ArrayType], TypeAttribute):
 
 
 def erased(type: ParameterType) -> ParameterType:
-    """`type` as the IR knows it, which is without the fields and class of a record."""
+    """Returns `type` as the IR represents it: a record loses its fields and its class."""
     if isinstance(type, ArrayType) and isinstance(type.element, RecordType):
         return replace(type, element=RecordType(type.element.size, 1))
     return type
@@ -77,7 +77,7 @@ def erased(type: ParameterType) -> ParameterType:
 
 @functools.lru_cache(maxsize=1024)
 def ir_type(type: ParameterType) -> Attribute:
-    """The IR type of values of `type`. Integers are signless, and a bool is `i1`."""
+    """Returns the IR type for values of `type`. Integers are signless, and a bool is `i1`."""
     if isinstance(type, ArrayType):
         return KernelArrayType.new(erased(type))
     if type.kind == "f":
@@ -93,13 +93,13 @@ def bits_of(type: Attribute) -> int:
 
 
 def array_type(value: SSAValue) -> ArrayType:
-    """The type of an array value."""
+    """Returns the type of an array value."""
     assert isinstance(value.type, KernelArrayType)
     return value.type.data
 
 
 def scalar_element(value: SSAValue) -> ScalarType:
-    """The element type of an array of numbers."""
+    """Returns the element type of an array of numbers."""
     element = array_type(value).element
     assert isinstance(element, ScalarType)
     return element

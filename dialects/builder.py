@@ -31,12 +31,12 @@ _FLOAT_PREDICATES = {
 
 @functools.lru_cache(maxsize=4096)
 def integer_attribute(value: int, width: int) -> IntegerAttr:
-    """The low `width` bits of `value`."""
+    """Returns an attribute that holds the low `width` bits of `value`."""
     return IntegerAttr(value, IntegerType(width), truncate_bits=True)
 
 
 def number_attribute(value: float, type: Attribute) -> Attribute:
-    """A constant of an integer or float type."""
+    """Returns the attribute for a constant of an integer or float type."""
     if isinstance(type, IntegerType):
         return integer_attribute(int(value), bits_of(cast(Attribute, type)))
     float_type: Any = type
@@ -44,7 +44,7 @@ def number_attribute(value: float, type: Attribute) -> Attribute:
 
 
 def constant_value(value: SSAValue) -> int | None:
-    """The signed value of an integer constant; None for anything else."""
+    """Returns the signed value of an integer constant, or None for any other value."""
     owner = value.owner
     if isinstance(owner, arith.ConstantOp) and isinstance(owner.value, IntegerAttr):
         return owner.value.value.data
@@ -59,7 +59,7 @@ def name_value(value: SSAValue, name: str) -> None:
 
 
 class Builder:
-    """Adds ops beside an op or at the end of a block, and gives each a source location."""
+    """Inserts ops beside another op or at the end of a block, and gives each a source location."""
 
     def __init__(self, block: Block, location: LocationAttr) -> None:
         self.block = block
@@ -69,7 +69,10 @@ class Builder:
 
     @classmethod
     def before(cls, op: Operation, rewriter: PatternRewriter | None = None) -> Builder:
-        """Builds before `op`, with its location. Inside a pattern, give it the rewriter."""
+        """Returns a builder that inserts before `op`, with the location of `op`.
+
+        Inside a rewrite pattern, pass the pattern's `rewriter`.
+        """
         assert op.parent is not None
         builder = cls(op.parent, op.location)
         builder._anchor = op
@@ -78,14 +81,14 @@ class Builder:
 
     @classmethod
     def after(cls, op: Operation, rewriter: PatternRewriter | None = None) -> Builder:
-        """Builds after `op`, with its location."""
+        """Returns a builder that inserts after `op`, with the location of `op`."""
         builder = cls.before(op, rewriter)
         builder._anchor = op.next_op
         return builder
 
     @contextmanager
     def inside(self, block: Block) -> Generator[Block]:
-        """Builds at the end of another block for a while."""
+        """`with ir.inside(block):` inserts ops at the end of another block."""
         saved = self.block, self._anchor
         self.block, self._anchor = block, None
         try:
@@ -95,7 +98,7 @@ class Builder:
 
     @contextmanager
     def when(self, condition: SSAValue) -> Generator[None]:
-        """`with ir.when(condition):` builds ops that run only if it holds."""
+        """`with ir.when(condition):` inserts ops that run only if the condition is true."""
         with self.inside(Block()) as then:
             yield
             if not (then.last_op and then.last_op.has_trait(IsTerminator)):
@@ -107,7 +110,7 @@ class Builder:
     def add(self, op: _Op) -> _Op:
         """Inserts `op`, and returns it."""
         op.location = self.location
-        if op.parent is not None:  # xDSL's `ImplicitBuilder` has put it somewhere
+        if op.parent is not None:  # an active xDSL `ImplicitBuilder` has already inserted it
             op.detach()
         if self._anchor is None:
             self.block.add_op(op)
@@ -125,7 +128,10 @@ class Builder:
     def apply(
         self, cls: type[Operation], *operands: SSAValue, to: Attribute | None = None
     ) -> SSAValue:
-        """The result of a simple op, which has the type `to` or else that of its last operand."""
+        """Inserts an op of class `cls` that has no properties, and returns its result.
+
+        The result has the type `to`, or by default the type of the last operand.
+        """
         if not all(isinstance(each, SSAValue) for each in cast(tuple[object, ...], operands)):
             raise TypeError(
                 "an operand is an IR value: use `ir.constant(number)` or `ir.value(op)`"
@@ -133,7 +139,7 @@ class Builder:
         return self.value(cls.create(operands=operands, result_types=[to or operands[-1].type]))
 
     def constant(self, value: float, type: Attribute | None = None) -> SSAValue:
-        """A number of that type, by default `i64` or `f64`. An integer wraps to its width."""
+        """Inserts a constant, by default an `i64` or `f64`. An integer wraps to its width."""
         if type is None:
             type = f64 if isinstance(value, float) else i64
         elif (
@@ -146,7 +152,7 @@ class Builder:
         return self.value(arith.ConstantOp.create(result_types=[type], properties=properties))
 
     def compare(self, predicate: str, left: SSAValue, right: SSAValue | float) -> SSAValue:
-        """`arith.cmpi` or `arith.cmpf`, by the operands' type."""
+        """Inserts an `arith.cmpi` or an `arith.cmpf`, according to the type of the operands."""
         if not isinstance(right, SSAValue):
             right = self.constant(right, left.type)
         is_integer = isinstance(left.type, IntegerType)
@@ -163,15 +169,15 @@ class Builder:
         )
 
     def select(self, condition: SSAValue, if_true: SSAValue, if_false: SSAValue) -> SSAValue:
-        """`arith.select`."""
+        """Inserts an `arith.select`, and returns its result."""
         return self.apply(arith.SelectOp, condition, if_true, if_false)
 
     def invert(self, value: SSAValue) -> SSAValue:
-        """Flips every bit."""
+        """Returns `value` with every bit flipped."""
         return self.apply(arith.XOrIOp, value, self.constant(-1, value.type))
 
     def resize(self, value: SSAValue, to: Attribute, *, signed: bool = False) -> SSAValue:
-        """Extends or truncates an integer."""
+        """Returns an integer extended or truncated to the type `to`."""
         if to == value.type:
             return value
         if bits_of(to) < bits_of(value.type):
@@ -179,11 +185,11 @@ class Builder:
         return self.apply(arith.ExtSIOp if signed else arith.ExtUIOp, value, to=to)
 
     def bitcast(self, value: SSAValue, to: Attribute) -> SSAValue:
-        """The same bits as another type."""
+        """Returns the bits of `value` as a value of the type `to`."""
         return value if value.type == to else self.apply(arith.BitcastOp, value, to=to)
 
     def index(self, array: SSAValue, index: SSAValue | int, axis: int = 0) -> SSAValue:
-        """A position for an access, from an index as Python takes it: it may raise `IndexError`."""
+        """Returns the position for a Python index, which may be negative or raise `IndexError`."""
         index = index if isinstance(index, SSAValue) else self.constant(index)
         subject = f"axis {axis} of `{array.name_hint or 'the array'}`"
         extent = self.value(ExtentOp(array, axis))

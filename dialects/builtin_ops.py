@@ -1,4 +1,4 @@
-"""Builtins that users add: a Python name, an op, and its lowering."""
+"""Support for user-defined builtins, each of which is a Python name, an op and a lowering."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ from .io.syntax import KernelOp
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 EMITS = "__fencepost_emits__"
-"""The attribute of a Python function that holds its op's class."""
+"""The name of the function attribute in which `emits` stores the op's class."""
 
 DEFINED: dict[str, type[BuiltinOp]] = {}
-"""The latest class of each name, so that saved IR which holds such ops can be parsed."""
+"""The most recent op class for each name, so that saved IR with such ops can be parsed."""
 
 
 class BuiltinOp(KernelOp):
     """The base of an op that a user's builtin emits. A subclass has a `name` and a `lower` method.
 
-    Without `traits`, passes take it to have any effect.
+    Its `traits` declare its effects. If it has none, passes assume that it may do anything.
     """
 
     SYNTAX: ClassVar[str] = "(%arguments)"
@@ -46,11 +46,11 @@ class BuiltinOp(KernelOp):
 
     @classmethod
     def is_defined(cls) -> bool:
-        """Whether the class has had its `@irdl_op_definition`."""
+        """Returns whether `@irdl_op_definition` has been applied to the class."""
         return "get_irdl_definition" in vars(cls)
 
     def lower(self, ir: Builder) -> SSAValue | Sequence[SSAValue] | None:
-        """Adds the ops that do this one's work, and gives the values of its results."""
+        """Inserts the ops that implement this one, and returns the values of its results."""
         raise NotImplementedError(f"`{type(self).__name__}` needs a `lower` method")
 
 

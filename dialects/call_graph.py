@@ -1,4 +1,4 @@
-"""Which function calls which."""
+"""The call graph of a module."""
 
 from collections.abc import Callable, Iterator
 
@@ -12,7 +12,7 @@ from .ops.functions import CallOp, FuncOp
 
 
 def ops_in(block: Block) -> list[Operation]:
-    """Every op in `block` in program order, nested ones too; much faster than `walk`."""
+    """Returns all ops in `block`, nested ones too, in program order. It is faster than `walk`."""
     found: list[Operation] = []
     pending = [block.first_op]
     while pending:
@@ -44,18 +44,18 @@ class CallGraph:
 
     @property
     def entry(self) -> FuncOp:
-        """The kernel."""
+        """The entry function, which is the kernel itself."""
         return next(function for function in self.ops if function.entry)
 
     def all_ops(self) -> list[Operation]:
-        """The ops of every function, in program order."""
+        """Returns the ops of every function, in program order."""
         return [op for ops in self.ops.values() for op in ops]
 
     def callee(self, call: CallOp) -> FuncOp:
         return self.functions[call.callee_name]
 
     def reaching(self, matches: Callable[[Operation], object]) -> set[FuncOp]:
-        """The functions that hold a matching op, or call one that does."""
+        """Returns the functions that contain a matching op, directly or through calls."""
         pending = [function for function, ops in self.ops.items() if any(map(matches, ops))]
         found = set(pending)
         while pending:
@@ -66,7 +66,7 @@ class CallGraph:
         return found
 
     def callees_first(self) -> list[FuncOp]:
-        """Every function, each after those it calls, as far as recursion allows."""
+        """Returns every function in post-order: after its callees, unless they are in a cycle."""
         order: list[FuncOp] = []
         seen: set[FuncOp] = set()
         stack: list[tuple[FuncOp | None, Iterator[FuncOp]]] = [(None, iter(self.ops))]
@@ -81,7 +81,7 @@ class CallGraph:
         return order
 
     def cycles(self) -> dict[FuncOp, FuncOp]:
-        """Each recursive function, with one member of its cycle that stands for them all."""
+        """Maps each recursive function to a representative of its strongly connected component."""
         # Kosaraju's algorithm: walk the callers in reverse post-order.
         root_of: dict[FuncOp, FuncOp] = {}
         for root in reversed(self.callees_first()):
@@ -97,7 +97,7 @@ class CallGraph:
         }
 
     def frames(self, op: Operation, function: FuncOp) -> list[Frame]:
-        """The Python frames of `op`, then those of a shortest way to it from the kernel."""
+        """Returns the Python frames of `op`, then those of a shortest call path from the kernel."""
         sources = sources_of(self.module)
         ways = {function: frames_of(op.location, function.display_name, sources)}
         queue = [function]

@@ -1,4 +1,4 @@
-"""From an op's location back to the user's source.
+"""Maps an op's location back to the user's source.
 
 A location is `"file":line:column`. Inlining wraps it as `callsite("helper"(location) at caller)`.
 """
@@ -17,12 +17,12 @@ from .attributes import text_attribute, text_of
 
 
 def inlined_location(location: LocationAttr, function: str, call: LocationAttr) -> LocationAttr:
-    """The location of an op of `function`, once that is inlined at `call`."""
+    """Returns the location that an op of `function` has once that is inlined at `call`."""
     return CallSiteLoc(NameLoc(text_attribute(function), location), call)
 
 
 def frames_of(location: Attribute, function: str, sources: Mapping[str, str]) -> list[Frame]:
-    """The Python frames that a location in `function` stands for, innermost first."""
+    """Returns the Python frames that a location in `function` stands for, innermost first."""
     frames: list[Frame] = []
     pending = [(location, function)]
     while pending:
@@ -39,7 +39,7 @@ def frames_of(location: Attribute, function: str, sources: Mapping[str, str]) ->
 
 
 def widened(span: Span) -> Span:
-    """`span`, stretched over the call that starts there: a location has no end of its own."""
+    """Returns `span` extended over the call that starts there, since a location has no end."""
     line = span.text.encode()
     start = len(span.text[: span.column - 1].encode())
     for call in _calls("".join(linecache.getlines(span.file))):

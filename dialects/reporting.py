@@ -15,7 +15,7 @@ from .ops.functions import function_of
 def diagnose(
     graph: CallGraph, op: Operation, code: str, message: str, help: str, notes: Sequence[str] = ()
 ) -> Diagnostic:
-    """An error at the source of `op`, with the calls that lead there."""
+    """Returns an error at the source location of `op`, with the calls that lead there."""
     function = function_of(op)
     frames = graph.frames(op, function) if function else []
     span = widened(frames[0].span) if frames else None
@@ -23,7 +23,7 @@ def diagnose(
 
 
 def error_at(op: Operation, message: str, help: str) -> CompileError:
-    """An error for a pass to raise, which shows the Python line of `op` and the calls to it."""
+    """Returns an error for a pass to raise. It shows the Python line of `op` and its callers."""
     module = op.get_toplevel_object()
     if not isinstance(module, ModuleOp):
         return CompileError([Diagnostic("E0508", message, help)])

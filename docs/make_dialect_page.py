@@ -1,4 +1,4 @@
-"""Writes dialect.md from the definitions of the ops and their helpers."""
+"""Writes dialect.md from the definitions of the ops, their traits and their helpers."""
 
 import dataclasses
 import enum
@@ -64,15 +64,15 @@ XDSL_EFFECTS = {
 EXPORTS = {name: getattr(dialects, name) for name in dialects.__all__}
 
 
-def described(found):
+def docstring_of(found):
     return inspect.cleandoc(found.__doc__)
 
 
 def in_one_line(found):
-    return " ".join(described(found).split()).replace("|", "\\|")
+    return " ".join(docstring_of(found).split()).replace("|", "\\|")
 
 
-def called(function, name):
+def signature_text(function, name):
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
     bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
     return name + re.sub(r"IntegerType\((\d+)\)", r"i\1", str(bare))
@@ -99,14 +99,14 @@ def op_entry(op):
         }
         return ", ".join(f"`{name}`{' (any number)' * (name in many)}" for name, _ in pairs)
 
-    facts = [f"`{called(op.__init__, op.__name__)}`."]
+    facts = [f"`{signature_text(op.__init__, op.__name__)}`."]
     parts = definition.operands, definition.results, definition.regions
     for title, pairs in zip(("Operands", "Results", "Regions"), parts, strict=True):
         facts += [f"{title}: {names(pairs)}."] * bool(pairs)
     for name, keyword in inspect.getmembers(op, lambda member: isinstance(member, Keyword)):
         facts.append(f"`{name}`: `{keyword.enum.__name__}`.")
     form = f"{op.name}{' ' * bool(syntax)}{syntax}"
-    paragraphs = [f"### {op.name}", f"```text\n{form}\n```", described(op), " ".join(facts)]
+    paragraphs = [f"### {op.name}", f"```text\n{form}\n```", docstring_of(op), " ".join(facts)]
     return "\n\n".join([*paragraphs, f"Effects: {effects_in_words(op)}.\n"])
 
 
@@ -131,7 +131,7 @@ def render():
         if not name.startswith("_"):
             owner = "Builder" if isinstance(member, classmethod) else "ir"
             functions[f"{owner}.{name}"] = getattr(dialects.Builder, name)
-    rows = [(f"`{called(f, name)}`", in_one_line(f)) for name, f in functions.items()]
+    rows = [(f"`{signature_text(f, name)}`", in_one_line(f)) for name, f in functions.items()]
     parts.append(table(("call", "meaning"), rows))
 
     parts.append("## Types, keywords and bases\n")
@@ -143,7 +143,7 @@ def render():
                 text += " " + ", ".join(f"`{member}`" for member in found) + "."
             elif found.__module__.startswith("fencepost.core"):
                 fields = ", ".join(f"`{field.name}`" for field in dataclasses.fields(found))
-                text += f" It has {fields}."
+                text += f" Its fields are {fields}."
             rows.append((f"`{name}`", text))
     parts.append(table(("class", "meaning"), rows))
 

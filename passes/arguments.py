@@ -1,4 +1,4 @@
-"""`add_argument`."""
+"""`add_argument`, with which a pass gives the kernel a new parameter."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -30,7 +30,7 @@ class Argument:
     type: ParameterType
 
     def read(self, ir: Builder) -> SSAValue:
-        """Its value, in whichever function `ir` is building."""
+        """Inserts an op that reads the parameter, in any function, and returns its value."""
         value = ir.value(ArgumentOp(self.name, ir_type(self.type)))
         name_value(value, self.name)
         return value

@@ -1,4 +1,4 @@
-"""`inline`."""
+"""The `inline` pass."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,17 +23,18 @@ from ..dialects.reporting import diagnose
 from ..dialects.traits import Cooperates
 
 _SMALL = 200
-"""Ops, with those of its own inlined callees, of a helper that is inlined at every call."""
+"""The most ops in a function that is inlined for speed, including its inlined callees."""
 
 
 @dataclass(frozen=True)
 class Inline(ModulePass):
-    """Inlines the functions that cannot stay functions, and small ones that access arrays.
+    """Inlines the functions that have to be inlined, and small ones that access arrays.
 
-    One that waits for other threads must be part of the kernel, since only that can be suspended
-    on the CPU. One that makes an array must give each of its callers a different one, and `coarsen`
-    has to see `fp.index()`. The passes that follow remove, hoist and merge only the checks and
-    accesses that they see. LLVM decides about the rest.
+    A function that waits for other threads must be part of the kernel, since only the kernel can be
+    suspended on the CPU. A function that allocates an array must give each caller a different one.
+    A function that uses `fp.index()` must be visible to `coarsen`. Small functions are inlined
+    because later passes remove, hoist and merge checks and accesses only within one function. LLVM
+    decides about the rest.
     """
 
     name = "inline"
@@ -79,7 +80,7 @@ def _reaching(graph: CallGraph, matches: Callable[[Operation], bool]) -> set[Fun
 
 
 def _worth_inlining(graph: CallGraph) -> set[FuncOp]:
-    """Small ones that access arrays or check numbers, with all the callees that do."""
+    """Returns the small functions that have accesses or checks, counting callees that have too."""
     found = _reaching(graph, lambda op: isinstance(op, AccessOp | CheckOp))
     sizes: dict[FuncOp, int] = {}
     for function in graph.callees_first():
@@ -92,7 +93,7 @@ def _worth_inlining(graph: CallGraph) -> set[FuncOp]:
 
 
 def _growth(graph: CallGraph, wanted: set[FuncOp]) -> dict[CallOp, int]:
-    """The ops that inlining these functions copies, for each call from one that stays."""
+    """Maps each call from a function that remains to the number of ops that inlining it copies."""
     sizes: dict[FuncOp, int] = {}
     for function in graph.callees_first():
         callees = (graph.callee(call) for call in graph.calls[function])
@@ -119,7 +120,7 @@ def _too_large(graph: CallGraph, call: CallOp) -> CompileError:
 
 
 def _inline(call: CallOp, callee: FuncOp, label: str) -> list[CallOp]:
-    """Replaces `call` by the callee's body, and returns the calls in that."""
+    """Replaces `call` by a copy of the callee's body, and returns the calls in that copy."""
     source = callee.body.block
     mapping: dict[SSAValue, SSAValue] = dict(zip(source.args, call.arguments, strict=True))
     body = Block([each.clone(mapping) for each in source.ops])

@@ -1,4 +1,4 @@
-"""`lower-builtins`."""
+"""The `lower-builtins` pass."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,7 @@ _MOST_ROUNDS = 16
 
 @dataclass(frozen=True)
 class LowerBuiltins(ModulePass):
-    """Replaces the op of each builtin that a user added by what its `lower` method builds."""
+    """Replaces the op of each user-defined builtin by the ops that its `lower` method builds."""
 
     name = "lower-builtins"
 
@@ -35,6 +35,7 @@ class LowerBuiltins(ModulePass):
 
 
 def builtins_in(module: ModuleOp) -> list[BuiltinOp]:
+    """Returns the module's ops that belong to user-defined builtins."""
     ops = ops_in(module.body.block) if DEFINED else []
     return [op for op in ops if isinstance(op, BuiltinOp)]
 

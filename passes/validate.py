@@ -1,4 +1,4 @@
-"""`validate`."""
+"""The `validate` pass."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ from .atomics.rules import atomic_faults
 
 @dataclass(frozen=True)
 class Validate(ModulePass):
-    """Reports everything that has no meaning, or that the target cannot do, all at once."""
+    """Reports every op that is invalid or that the target cannot run, all in one error."""
 
     name = "validate"
 
@@ -40,6 +40,7 @@ class Validate(ModulePass):
 
 
 def find_errors(module: ModuleOp) -> list[Diagnostic]:
+    """Returns the module's errors, without duplicates."""
     graph, target = CallGraph(module), target_of(module)
     errors = [
         diagnose(graph, op, *fault)
@@ -53,6 +54,7 @@ def find_errors(module: ModuleOp) -> list[Diagnostic]:
 
 
 def _in_recursion(graph: CallGraph, target: Target) -> Iterator[Diagnostic]:
+    """Yields errors for the ops that need inlining, but that a recursive function can reach."""
     recursive = graph.cycles()
     inside = list(recursive)
     for function in inside:
@@ -83,6 +85,7 @@ def _in_recursion(graph: CallGraph, target: Target) -> Iterator[Diagnostic]:
 
 
 def _parameters(graph: CallGraph, target: Target) -> Iterator[Diagnostic]:
+    """Yields an error if the kernel's arguments exceed the target's size limit."""
     size = layout_of(graph.module).size
     if size > target.max_parameter_bytes:
         yield diagnose(
@@ -95,6 +98,7 @@ def _parameters(graph: CallGraph, target: Target) -> Iterator[Diagnostic]:
 
 
 def _abilities(graph: CallGraph, target: Target) -> Iterator[Diagnostic]:
+    """Yields errors for the ops that need a feature which the target lacks."""
     for op in graph.all_ops():
         if isinstance(op, AsmOp) and not target.assembly:
             message = f"{target.name} takes no inline assembly"
@@ -115,6 +119,7 @@ def _is_shared(op: Operation) -> bool:
 
 
 def _over(graph: CallGraph, target: Target) -> Iterator[Diagnostic]:
+    """Yields errors for uses of threads, blocks or warps in a kernel launched over a shape."""
     if rank_of(graph.module) is None or walk_of(graph.module):
         return
     found: list[tuple[str, str, Operation]] = []
@@ -125,7 +130,7 @@ def _over(graph: CallGraph, target: Target) -> Iterator[Diagnostic]:
             found.append(("no block, warp or grid to work with", "atomics", op))
         elif isinstance(op, AllocOp | DynamicSharedOp) and _is_shared(op):
             found.append(("no shared memory", "`fp.local`", op))
-    # A collective is made of all three, and gets only the first message.
+    # An expanded collective has ops of all three kinds at one location, and gets only one message.
     errors: dict[Span | None, Diagnostic] = {}
     for what, other, op in sorted(found, key=lambda each: each[0]):
         message = f"a kernel that runs once for each index of a shape has {what}"

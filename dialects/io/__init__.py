@@ -1,1 +1,1 @@
-"""Prints IR, parses it back and verifies it."""
+"""Printing, parsing and verification of the IR."""

@@ -1,4 +1,4 @@
-"""Text to a verified module. Whatever is wrong with the text is an error at its place in it."""
+"""Parses text into a verified module. Each error points at its place in the text."""
 
 import os
 import re
@@ -35,7 +35,7 @@ _STRING_OR_COMMENT = r'"(?:[^"\\\n]|\\.)*+"|//[^\n]*'
 _NOTABLE = re.compile(
     rf"{_STRING_OR_COMMENT}|->|(?P<open>[(\[{{<])|(?P<close>[)\]}}>])"
     rf"|{re.escape(VERSION)}\s*=\s*(?P<version>[^\s,:}}]+)"
-    # xDSL would take time or memory for these out of all proportion to their text.
+    # For these, a short text can make xDSL use a great deal of time or memory.
     r"|(?P<costly>(?<![\w%^@.$-])(?:[su]?i[0-9]{5,}|dense(?=\s*<))|[#!][\w.$]++\s*=(?!=))"
 )
 _SEQ_CST = IntegerAttr(7, 64)
@@ -43,14 +43,14 @@ _SYNTAX_HELP = "compare it with a stage that `fencepost compile --emit capture` 
 
 
 class _Parser(Parser):
-    """Remembers where each op stands, and which ops were written without a location."""
+    """Records where each op starts in the text, and which ops were written without a location."""
 
     def __init__(self, context: Context, text: str, name: str) -> None:
         super().__init__(context, text, name)
         self.starts: dict[Operation, int] = {}
         self.unlocated: list[Operation] = []
         self.early_uses: dict[str, tuple[int, int]] = {}
-        """Where each value was first used while it was not defined."""
+        """The text span of the first use of each value that was not yet defined."""
         self._location_end = -1
 
     def resolve_operand(self, operand: UnresolvedOperand, type: Any) -> SSAValue[Any]:
@@ -63,7 +63,7 @@ class _Parser(Parser):
         start = self.pos
         op = super().parse_operation()
         self.starts[op] = start
-        # Some of xDSL's ops print a property as an attribute, where nothing would look for it.
+        # Some of xDSL's ops print a property as an attribute. Move it back, or it would be ignored.
         if op.attributes and isinstance(op, IRDLOperation):
             for name in [n for n in op.attributes if n in op.get_irdl_definition().properties]:
                 op.properties[name] = op.attributes.pop(name)
@@ -91,6 +91,8 @@ class _Parser(Parser):
 
 
 class _Text:
+    """The text of a module, normalised for xDSL's lexer, and the errors that point into it."""
+
     def __init__(self, text: str, name: str) -> None:
         self.name = name
         self.text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
@@ -104,6 +106,7 @@ class _Text:
         raise CompileError([Diagnostic("E0507", message, help, span)]) from None
 
     def check_limits(self) -> None:
+        """Refuses text of another format version, and text that would be too costly to parse."""
         depth = 0
         for match in _NOTABLE.finditer(self.text):
             depth = max(0, depth + bool(match["open"]) - bool(match["close"]))
@@ -119,6 +122,7 @@ class _Text:
                 self.fail(match.start(), message, help, match.end())
 
     def parse(self, context: Context) -> tuple[ModuleOp, _Parser]:
+        """Returns the unverified module and its parser. Any failure becomes a `CompileError`."""
         parser = None
         try:
             parser = _Parser(context, self.text, self.name)
@@ -135,7 +139,7 @@ class _Text:
             start, end = parser.early_uses.get(missing, (0, 0))
             self.fail(start, f"%{missing} is not defined here", _SYNTAX_HELP, end)
         message = " ".join(message.split())[:400]
-        if message.strip() == "in block definition":  # all that xDSL says of any stray token
+        if message.strip() == "in block definition":  # xDSL's whole message for a stray token
             message = "expected an op, or the `}` that ends this region"
         if not self.text[start:].strip():
             self.fail(start, f"the IR ends too soon: {message}", "see whether it was cut short")
@@ -147,9 +151,10 @@ def _percent_encoded(match: re.Match[str]) -> str:
 
 
 def parse_module(text: str, name: str = "<ir>", dialects: Iterable[Dialect] = ()) -> ModuleOp:
-    """The verified module that `text` spells, or a `CompileError` that points into the text.
+    """Parses and verifies a module. Raises a `CompileError` that points into the text.
 
-    An op that is written without a location gets its place in the text, which `name` names.
+    An op that is written without a location gets its position in the text, with `name` as the file
+    name. `dialects` are any further xDSL dialects that the text uses.
     """
     source = _Text(text, name)
     source.check_limits()
@@ -168,13 +173,18 @@ def parse_module(text: str, name: str = "<ir>", dialects: Iterable[Dialect] = ()
 
 
 def _order_stores(ops: Iterable[Operation]) -> None:
-    """Text of format 1 may give an atomic store as merely volatile. It gets the strongest order."""
+    """Makes seq_cst each volatile store that has no ordering.
+
+    Text of format version 1 may spell an atomic store as merely volatile, so its ordering is
+    unknown.
+    """
     for op in (op for op in ops if isinstance(op, llvm.StoreOp) and op.volatile_):
         if not (STORE_ORDERING in op.attributes or (op.ordering and op.ordering.value.data)):
             op.properties["ordering"] = _SEQ_CST
 
 
 def _locate(module: ModuleOp, starts: dict[Operation, int], source: _Text) -> None:
+    """Gives each of these ops its position in the text as its location."""
     if not (starts := {op: start for op, start in starts.items() if op is not module}):
         return
     sources = sources_of(module)

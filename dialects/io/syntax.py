@@ -1,7 +1,8 @@
 """The base of the kernel dialect's ops, which prints and parses each from a one-line template.
 
-xDSL's own declarative format must spell out the type of every operand, which for arrays would
-bury the op. Structured IR defines each value before its use, so the types are known without.
+xDSL's declarative format has to spell out the type of every operand, and array types are long
+enough to obscure the op. Structured IR defines each value before its use, so the parser already
+knows those types.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ _E = TypeVar("_E", bound=StrEnum)
 
 
 class Keyword(property, Generic[_E]):
-    """Shows a string property as a member of an enum, to read or to assign.
+    """Exposes a string property of an op as a member of an enum, which can be read or assigned.
 
     It is a `property` because IRDL allows no other descriptor in an op.
     """
@@ -54,8 +55,8 @@ class KernelOp(IRDLOperation):
     """An op whose text is its `SYNTAX`, then `: result types`, then any attributes.
 
     In `SYNTAX`, `%x` is an operand or a list of them, `$x` a property, `#x` an integer property,
-    `@x` a keyword, `?x` a flag, and anything else itself. An op with regions prints and parses
-    itself, and its `SYNTAX` only serves the manual.
+    `@x` a keyword and `?x` a flag. Anything else is literal text. An op with regions has its own
+    `print` and `parse`, and only the dialect reference uses its `SYNTAX`.
     """
 
     SYNTAX: ClassVar[str] = ""
@@ -83,7 +84,7 @@ class KernelOp(IRDLOperation):
         )
 
     def set_operand(self, name: str, value: SSAValue | Sequence[SSAValue]) -> None:
-        """Replaces the operand of this name, or the list of them."""
+        """Replaces the operand, or the list of operands, that is called `name`."""
         given = {key: getattr(self, key) for key, _ in self.get_irdl_definition().operands}
         if name not in given:
             raise ValueError(f"`{self.name}` has no operand `{name}`; it has {', '.join(given)}")
@@ -188,7 +189,7 @@ def parse_value(parser: Parser) -> SSAValue:
 
 
 def parse_values(parser: Parser) -> list[SSAValue]:
-    """Parses any number of values, with commas between."""
+    """Parses a comma-separated list of values that are already defined. It may be empty."""
     values = parser.parse_optional_undelimited_comma_separated_list(
         lambda: _parse_optional_value(parser), lambda: parse_value(parser)
     )

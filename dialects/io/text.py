@@ -1,4 +1,4 @@
-"""IR to text, and the context in which text is parsed back."""
+"""Prints IR, and creates the context in which the text is parsed back."""
 
 from collections.abc import Iterable, Mapping
 from io import StringIO
@@ -16,7 +16,7 @@ from ..module import VERSION
 
 
 def new_context(dialects: Iterable[Dialect] = ()) -> Context:
-    """A context that knows fencepost's dialects, xDSL's, users' builtins, and `dialects`."""
+    """Returns a context with fencepost's dialects, xDSL's, users' builtins, and `dialects`."""
     dialects = list(dialects)
     if wrong := [each for each in dialects if not isinstance(each, Dialect)]:  # pyright: ignore[reportUnnecessaryIsInstance]
         raise TypeError(
@@ -49,7 +49,7 @@ class _Printer(Printer):
         if VERSION not in attr_dict:
             super().print_attr_dict(attr_dict)
             return
-        # A line for each of the module's attributes, which makes them easy to edit and to compare.
+        # Each of the module's attributes gets its own line, so they are easy to edit and compare.
         with self.in_braces():
             with self.indented():
                 self.print_string("\n")
@@ -63,7 +63,7 @@ class _Printer(Printer):
         self.print_debuginfo = locations
 
     def print_bytes_literal(self, bytestring: bytes) -> None:
-        # xDSL writes a string one character at a time, and every op has a file name.
+        # A fast path, since xDSL prints one character at a time and every op has a file name.
         text = bytestring.decode("latin-1")
         if text.isascii() and text.isprintable() and '"' not in text and "\\" not in text:
             self.print_string(f'"{text}"')
@@ -72,7 +72,7 @@ class _Printer(Printer):
 
 
 def print_module(module: ModuleOp, *, locations: bool = True) -> str:
-    """The text of a module, as in `c.stages`."""
+    """Returns the text of a module, in the form that `c.stages` shows."""
     stream = StringIO()
     _Printer(stream, print_debuginfo=locations).print_op(module)
     return stream.getvalue() + "\n"

@@ -1,4 +1,4 @@
-"""Checks a whole module: xDSL's own rules, and those that it leaves out."""
+"""Verifies a whole module, with xDSL's own rules and with those that xDSL does not check."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ from ..ops.over import OverOp
 
 
 class Fault(NamedTuple):
-    """What is wrong with an op. For a module, `attribute` is the one at fault."""
+    """A verification error in an op. For a module, `attribute` names the attribute at fault."""
 
     op: Operation
     message: str
@@ -31,12 +31,12 @@ class Fault(NamedTuple):
 
 
 def is_kernel(module: ModuleOp) -> bool:
-    """Whether the module claims to be one of ours; `fencepost opt` also takes others."""
+    """Returns whether the module is meant to hold a kernel. `fencepost opt` also takes others."""
     return header.VERSION in module.attributes or any(isinstance(o, FuncOp) for o in module.ops)
 
 
 def find_fault(module: ModuleOp) -> Fault | None:
-    """The first fault. Each check may rely on those before it."""
+    """Returns the first verification error, if any. Each check relies on those before it."""
     for check in (_structure, _ops, *((_header, _functions) if is_kernel(module) else ())):
         if fault := next(check(module), None):
             return fault
@@ -44,7 +44,7 @@ def find_fault(module: ModuleOp) -> Fault | None:
 
 
 def _structure(module: ModuleOp) -> Iterator[Fault]:
-    """xDSL accepts a use that comes before its definition, or that lies outside its region."""
+    """Checks terminators, and that each definition dominates its uses, which xDSL does not."""
     defined: dict[SSAValue, Operation] = {}
 
     def visit(owner: Operation, scope: Operation) -> Iterator[Fault]:
@@ -86,6 +86,7 @@ def _why_unknown(value: SSAValue) -> str:
 
 
 def _ops(module: ModuleOp) -> Iterator[Fault]:
+    """Runs the verifier of each op."""
     for op in [module, *(op for block in module.body.blocks for op in ops_in(block))]:
         try:
             op.verify(verify_nested_ops=False)
@@ -93,12 +94,12 @@ def _ops(module: ModuleOp) -> Iterator[Fault]:
                 _check_widths(op)
         except RecursionError:
             raise
-        except Exception as error:  # a verifier may take for granted what another one checks
+        except Exception as error:  # a verifier may crash on a fault that another one reports
             yield Fault(op, f"`{op.name}` is malformed: {' '.join(str(error).split())[:400]}")
 
 
 def _check_widths(op: arith.ExtFOp | arith.TruncFOp) -> None:
-    """xDSL does so only for integers."""
+    """Checks that a float extension widens and a truncation narrows, as xDSL does for integers."""
     given, result, widens = op.input.type, op.result.type, isinstance(op, arith.ExtFOp)
     if isa(given, AnyFloat) and isa(result, AnyFloat):
         narrow, wide = (given, result) if widens else (result, given)
@@ -107,6 +108,7 @@ def _check_widths(op: arith.ExtFOp | arith.TruncFOp) -> None:
 
 
 def _header(module: ModuleOp) -> Iterator[Fault]:
+    """Checks the module's attributes."""
     for name in module.attributes:
         if name.startswith("kernel.") and name not in header.MEANINGS:
             hint = suggestion(name, header.MEANINGS) or "remove it"
@@ -145,6 +147,7 @@ def _check_parameters(module: ModuleOp) -> None:
 
 
 def _functions(module: ModuleOp) -> Iterator[Fault]:
+    """Checks the rules that relate an op to the module or to another function."""
     if header.is_lowered(module):
         return
     functions = {op.sym_name.data: op for op in module.ops if isinstance(op, FuncOp)}

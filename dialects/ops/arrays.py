@@ -34,7 +34,11 @@ from ..traits import Allocates, MayRaise, Reads, Writes
 
 @irdl_op_definition
 class AllocOp(KernelOp):
-    """A new, uninitialised shared or local array. In a loop it reuses memory that is not in use."""
+    """Allocates an uninitialised shared or local array.
+
+    Each execution gives a new array. In a loop, that reuses the memory of an earlier array which is
+    no longer in use.
+    """
 
     name = "kernel.alloc"
 
@@ -52,13 +56,13 @@ class AllocOp(KernelOp):
 
 
 def padded_bytes(type: ArrayType) -> int:
-    """What an allocation takes up, since each starts at a multiple of 16 bytes."""
+    """Returns the bytes that an allocation occupies, since each starts at a multiple of 16."""
     return type.nbytes + -type.nbytes % 16
 
 
 @irdl_op_definition
 class DynamicSharedOp(KernelOp):
-    """The shared memory that the launch asked for, as many whole elements as fit."""
+    """Gives the launch's dynamic shared memory, as an array of as many whole elements as fit."""
 
     name = "kernel.dynamic_shared"
 
@@ -80,7 +84,7 @@ def dynamic_shared_type(element: ElementType) -> ArrayType:
 
 
 class AxisOp(KernelOp):
-    """A fact about one axis of an array."""
+    """The base of the ops that query one axis of an array."""
 
     SYNTAX: ClassVar[str] = "%array axis #axis"
 
@@ -99,21 +103,24 @@ class AxisOp(KernelOp):
 
 @irdl_op_definition
 class ExtentOp(AxisOp):
-    """The number of elements along an axis."""
+    """Gives the number of elements along an axis."""
 
     name = "kernel.extent"
 
 
 @irdl_op_definition
 class StrideOp(AxisOp):
-    """The bytes between neighbours along an axis."""
+    """Gives the distance in bytes between adjacent elements along an axis."""
 
     name = "kernel.stride"
 
 
 @irdl_op_definition
 class ViewOp(KernelOp):
-    """Another array over the same memory, `offset` bytes on. `layout` is extents, then strides."""
+    """Gives a view of the same memory that starts `offset` bytes after the start of `array`.
+
+    `layout` has the view's extents, followed by its strides in bytes.
+    """
 
     name = "kernel.view"
     SYNTAX: ClassVar[str] = "%array offset %offset layout(%layout)"
@@ -140,9 +147,10 @@ class ViewOp(KernelOp):
 
 @irdl_op_definition
 class FieldOp(KernelOp):
-    """An array with the same shape and strides, of what lies `offset` bytes into each element.
+    """Gives a view of the field that lies `offset` bytes into each element.
 
-    With an offset of 0 it also reinterprets elements, or forgets what a type knew.
+    The view has the shape and strides of `array`. With an offset of 0, the op can also reinterpret
+    the elements, or convert the array to a less specific type.
     """
 
     name = "kernel.field"
@@ -168,7 +176,7 @@ class FieldOp(KernelOp):
 
 
 def field_type(whole: ArrayType, element: ElementType, offset: int = 0) -> ArrayType:
-    """The type of the view of one field of each element."""
+    """Returns the type of the view of one field of each element."""
     return replace(
         whole,
         element=element,
@@ -189,10 +197,11 @@ def _verify_same_memory(source: SSAValue, result: SSAValue) -> None:
 
 @irdl_op_definition
 class IndexOp(KernelOp):
-    """Turns a Python index into a position along an axis of `extent` elements.
+    """Converts a Python index to a position along an axis of `extent` elements.
 
-    With `wrap`, a negative index counts from the end. With `check`, one that is out of range
-    raises `IndexError`, naming `subject`. An `unsigned` index is never negative.
+    With `wrap`, a negative index counts from the end. With `check`, the op is a bounds check: an
+    index that is out of range raises an `IndexError` that names `subject`. With `unsigned`, the
+    index is read as an unsigned number.
     """
 
     name = "kernel.index"
@@ -229,15 +238,18 @@ class IndexOp(KernelOp):
 
 
 class AccessOp(KernelOp):
-    """An access to one element, plain or atomic. `kernel.index` has put its indices in range."""
+    """The base of plain and atomic accesses to one element.
 
-    # IRDL puts a subclass's operands first, so one that adds operands declares these again.
+    The indices must be in range, which `kernel.index` ensures.
+    """
+
+    # IRDL puts a subclass's operands first, so a subclass that adds operands repeats these two.
     array = operand_def(KernelArrayType)
     indices = var_operand_def(i64)
 
     @property
     def element(self) -> ScalarType:
-        """The type of what is accessed."""
+        """The type of the element."""
         return scalar_element(self.array)
 
     def _verify_access(self, *values: Attribute, writes: bool) -> None:
@@ -269,7 +281,10 @@ class LoadOp(AccessOp):
 
 @irdl_op_definition
 class WordOp(AccessOp):
-    """The aligned 32-bit word around a narrow element, and the bits that lie below the element."""
+    """Gives the aligned 32-bit word that contains a narrow element, as a 0-d array.
+
+    `shift` is the offset in bits of the element within that word.
+    """
 
     name = "kernel.word"
     SYNTAX: ClassVar[str] = "%array[%indices]"

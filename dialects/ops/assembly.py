@@ -27,10 +27,11 @@ REGISTER_TYPES = (i1, i16, i32, i64, f16, bf16, f32, f64)
 
 @irdl_op_definition
 class AsmOp(KernelOp):
-    """Instructions in the target's assembly language.
+    """Runs instructions in the target's assembly language.
 
-    As in CUDA C++, `%0`, `%1` and so on are the results and then the arguments, and `%%` is `%`.
-    An array stands for its address. Unless the op is `pure`, it may read and write any memory.
+    As in CUDA C++, `%0`, `%1` and so on are the results and then the arguments, and `%%` is `%`. An
+    array is passed as its address. `pure` promises that the code touches no memory, so LLVM may
+    merge or drop it. Passes before LLVM do not rely on that promise.
     """
 
     name = "kernel.asm"
@@ -55,7 +56,7 @@ class AsmOp(KernelOp):
 
     @property
     def text(self) -> str:
-        """The assembly."""
+        """The assembly code."""
         return self.code.data
 
     def verify_(self) -> None:

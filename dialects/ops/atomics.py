@@ -29,7 +29,7 @@ from .control import YieldOp, print_body
 
 
 class OrderedOp(KernelOp):
-    """An op with an `order` and a `scope`. A pass may strengthen them, never weaken them."""
+    """The base of ops with an `order` and a `scope`, which a pass may only strengthen."""
 
     order_name = prop_def(StringAttr, prop_name="order")
     scope_name = prop_def(StringAttr, prop_name="scope")
@@ -39,7 +39,7 @@ class OrderedOp(KernelOp):
 
 
 class AtomicOp(AccessOp, OrderedOp):
-    """An atomic access to one element."""
+    """The base of atomic accesses to one element."""
 
     traits = traits_def(Atomic(), OrdersMemory(unless_relaxed=True))
 
@@ -95,7 +95,7 @@ class AtomicStoreOp(AtomicOp):
 
 @irdl_op_definition
 class AtomicRmwOp(AtomicOp):
-    """Combines an element with a value as one step, and gives the old element."""
+    """Atomically combines an element with `value`, and gives the element's old value."""
 
     name = "kernel.atomic.rmw"
     SYNTAX: ClassVar[str] = "@kind %array[%indices], %value @order @scope"
@@ -128,7 +128,11 @@ class AtomicRmwOp(AtomicOp):
 
 @irdl_op_definition
 class AtomicCmpxchgOp(AtomicOp):
-    """Writes `desired` if the element has the bits of `expected`. It never fails spuriously."""
+    """Atomically writes `desired` if the element has the same bits as `expected`.
+
+    It gives the element's old value, and whether it wrote. It never fails spuriously.
+    `failure_order` is its ordering when it does not write.
+    """
 
     name = "kernel.atomic.cmpxchg"
     SYNTAX: ClassVar[str] = "%array[%indices], %expected, %desired @order @failure_order @scope"
@@ -218,7 +222,7 @@ class AtomicUpdateOp(AtomicOp):
 
 @irdl_op_definition
 class FenceOp(OrderedOp):
-    """Orders the accesses before it against those after it."""
+    """Orders the thread's accesses before the fence with respect to those after it."""
 
     name = "kernel.atomic.fence"
     SYNTAX: ClassVar[str] = "@order @scope"

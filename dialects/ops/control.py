@@ -36,7 +36,7 @@ def _ancestors(op: Operation) -> Iterator[Operation]:
 
 
 def print_body(printer: Printer, region: Region) -> None:
-    """Prints a region whose arguments the op has already shown."""
+    """Prints a region without its arguments, which the op has already printed."""
     printer.print_string(" ")
     printer.print_region(region, print_entry_block_args=False)
 
@@ -68,7 +68,7 @@ def _parse_carried(parser: Parser) -> list[tuple[Parser.Argument, SSAValue]]:
 
 @irdl_op_definition
 class IfOp(KernelOp):
-    """Runs one of two regions. A region that ends in `kernel.yield` gives the results."""
+    """Runs one of two regions. The `kernel.yield` that ends that region gives the results."""
 
     name = "kernel.if"
     SYNTAX: ClassVar[str] = "%condition {...} else {...}"
@@ -115,11 +115,12 @@ class IfOp(KernelOp):
 
 @irdl_op_definition
 class ForOp(KernelOp):
-    """Python's `for i in range(start, stop, step)`; the step is never zero.
+    """Runs its body as Python's `for i in range(start, stop, step)` does. The step is never zero.
 
-    The results are the carried values, at the end or at a `kernel.break`. `no_overflow` promises
-    that `i + step` always fits in 64 bits, and `ascending` that the step is positive. A `settled`
-    loop is one that `batch-loads` leaves alone.
+    The results are the loop-carried values after the last iteration, or the values of a
+    `kernel.break`. `ascending` promises that the step is positive, and `no_overflow` that `i +
+    step` always fits in 64 bits. `settled` marks a loop that a pass has already optimised:
+    `batch-loads` skips it, and on a GPU LLVM does not unroll it.
     """
 
     name = "kernel.for"
@@ -190,9 +191,10 @@ class ForOp(KernelOp):
 
 @irdl_op_definition
 class LoopOp(KernelOp):
-    """Python's `while True`. A `kernel.break` gives the results.
+    """Repeats its body as Python's `while True` does. A `kernel.break` gives the results.
 
-    A `retry` loop repeats only because another thread got on, so it never waits for one.
+    `retry` promises that the loop repeats only when another thread has made progress, as a
+    compare-exchange loop does. Such a loop never waits for another thread.
     """
 
     name = "kernel.loop"
@@ -243,7 +245,7 @@ class LoopOp(KernelOp):
 
 @irdl_op_definition
 class BlockOp(KernelOp):
-    """Runs its body once. A `kernel.leave` with its label ends it, from any depth."""
+    """Runs its body once. A `kernel.leave` with the same label ends it, from any depth."""
 
     name = "kernel.block"
     SYNTAX: ClassVar[str] = "$label {...}"
@@ -279,7 +281,7 @@ class BlockOp(KernelOp):
 
 
 class ExitOp(KernelOp):
-    """A terminator that hands values to an op around it."""
+    """The base of the terminators that pass control and values to an enclosing op."""
 
     SYNTAX: ClassVar[str] = "%values"
 
@@ -291,7 +293,7 @@ class ExitOp(KernelOp):
         self._fill(values)
 
     def target(self) -> Operation | None:
-        """The op that receives the values."""
+        """Returns the op that receives the values."""
         return next((op for op in _ancestors(self) if isinstance(op, ForOp | LoopOp)), None)
 
     def _expected_types(self, target: Operation) -> Sequence[Attribute]:
@@ -321,14 +323,14 @@ class YieldOp(ExitOp):
 
 @irdl_op_definition
 class BreakOp(ExitOp):
-    """Ends the nearest loop."""
+    """Ends the innermost loop, and gives its results."""
 
     name = "kernel.break"
 
 
 @irdl_op_definition
 class ContinueOp(ExitOp):
-    """Starts the next iteration of the nearest loop, with new carried values."""
+    """Starts the next iteration of the innermost loop, with new loop-carried values."""
 
     name = "kernel.continue"
 
@@ -339,7 +341,7 @@ class ContinueOp(ExitOp):
 
 @irdl_op_definition
 class LeaveOp(ExitOp):
-    """Ends the nearest `kernel.block` that has its label."""
+    """Ends the innermost `kernel.block` that has the same label, and gives its results."""
 
     name = "kernel.leave"
     SYNTAX: ClassVar[str] = "$label %values"
@@ -350,14 +352,14 @@ class LeaveOp(ExitOp):
         self._fill(values, label=StringAttr(label))
 
     def target(self) -> Operation | None:
-        """The block that has its label."""
+        """Returns the innermost enclosing block that has the same label."""
         blocks = (op for op in _ancestors(self) if isinstance(op, BlockOp))
         return next((block for block in blocks if block.label == self.label), None)
 
 
 @irdl_op_definition
 class UnreachableOp(KernelOp):
-    """Ends a region after an op that never finishes normally."""
+    """Ends a region after an op from which control never continues."""
 
     name = "kernel.unreachable"
 
@@ -369,7 +371,7 @@ class UnreachableOp(KernelOp):
 
 @irdl_op_definition
 class UndefinedOp(KernelOp):
-    """A value that is never read: a variable's, before a loop's first iteration assigns it."""
+    """Gives a placeholder that is never read, as for a loop variable that is not yet assigned."""
 
     name = "kernel.undefined"
 

@@ -17,9 +17,9 @@ from ..io.syntax import KernelOp, require
 
 @irdl_op_definition
 class ExternCallOp(KernelOp):
-    """Calls a function that is defined in whichever of the files of bitcode is for the target.
+    """Calls an external function, which is defined in the bitcode file that suits the target.
 
-    An array stands for its address. The function may read and write any memory.
+    An array is passed as its address.
     """
 
     name = "kernel.extern_call"

@@ -1,4 +1,4 @@
-"""Functions and calls. `func.func` will not do, since its `return` cannot be nested."""
+"""Functions and calls. `func.func` is not used, since its `return` cannot be nested in a region."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ from ..traits import Calls, LeavesRegion
 
 @irdl_op_definition
 class FuncOp(KernelOp):
-    """A Python function, specialised for its arguments. A module has one `entry`: the kernel."""
+    """Defines a Python function, specialised for its arguments.
+
+    A module has exactly one `entry` function, which is the kernel.
+    """
 
     name = "kernel.func"
     SYNTAX: ClassVar[str] = "?entry $sym_name(%x: type) -> types from $python_name {...}"
@@ -60,16 +63,16 @@ class FuncOp(KernelOp):
 
     @property
     def display_name(self) -> str:
-        """What tracebacks call the function."""
+        """The function's name in tracebacks."""
         return text_of(self.python_name or self.sym_name)
 
     @property
     def outputs(self) -> tuple[Attribute, ...]:
-        """The types of its results."""
+        """The types of the function's results."""
         return self.function_type.outputs.data
 
     def update_type(self) -> None:
-        """Brings the function's type in line with the arguments of its body."""
+        """Updates the function's type after the arguments of its body have changed."""
         self.function_type = FunctionType.from_lists(self.body.block.arg_types, self.outputs)
 
     def verify_(self) -> None:
@@ -120,7 +123,7 @@ class FuncOp(KernelOp):
 
 
 def function_of(op: Operation | None) -> FuncOp | None:
-    """The function that `op` is, or is inside."""
+    """Returns `op` if it is a function, or else the function that contains it."""
     while op is not None and not isinstance(op, FuncOp):
         op = op.parent_op()
     return op
@@ -128,7 +131,7 @@ def function_of(op: Operation | None) -> FuncOp | None:
 
 @irdl_op_definition
 class CallOp(KernelOp):
-    """Calls a function of the module. An exception in it passes through the caller."""
+    """Calls a function of the module. An exception in the callee propagates to the caller."""
 
     name = "kernel.call"
     SYNTAX: ClassVar[str] = "$callee(%arguments)"
@@ -146,13 +149,13 @@ class CallOp(KernelOp):
 
     @property
     def callee_name(self) -> str:
-        """The name of the function that it calls."""
+        """The name of the called function."""
         return self.callee.root_reference.data
 
 
 @irdl_op_definition
 class ReturnOp(KernelOp):
-    """Returns from the enclosing function, from any depth. In the entry it ends the thread."""
+    """Returns from the enclosing function, from any depth. In the kernel, it ends the thread."""
 
     name = "kernel.return"
     SYNTAX: ClassVar[str] = "%values"
@@ -175,7 +178,7 @@ class ReturnOp(KernelOp):
 
 @irdl_op_definition
 class ArgumentOp(KernelOp):
-    """A parameter of the kernel, by name. Any function can read any parameter."""
+    """Gives a parameter of the kernel by name. Any function can read any parameter."""
 
     name = "kernel.argument"
     SYNTAX: ClassVar[str] = "$parameter"
@@ -190,5 +193,5 @@ class ArgumentOp(KernelOp):
 
     @property
     def parameter_name(self) -> str:
-        """The name of the parameter that it reads."""
+        """The name of the parameter."""
         return text_of(self.parameter)

@@ -1,4 +1,4 @@
-"""Exceptions and printing. A template's holes name their types: `"x is {float32:.3f}"`."""
+"""Exceptions and printing. A template's placeholders name their types: `"x is {float32:.3f}"`."""
 
 from __future__ import annotations
 
@@ -33,14 +33,14 @@ def _texts(templates: Sequence[str]) -> ArrayAttr[StringAttr]:
 
 
 class MessageOp(KernelOp):
-    """An op that sends the host templates, and the values for their holes."""
+    """The base of the ops that send the host text templates and the values to fill them with."""
 
     message = prop_def(ArrayAttr[StringAttr])
     values = var_operand_def()
 
     @property
     def templates(self) -> tuple[str, ...]:
-        """The texts, with their holes."""
+        """The templates, with their placeholders unfilled."""
         return tuple(map(text_of, self.message))
 
     def verify_(self) -> None:
@@ -55,7 +55,10 @@ class MessageOp(KernelOp):
 
 
 class ExceptionOp(MessageOp):
-    """An op that can abandon the launch with `exception(*message)`; `help` becomes a note."""
+    """The base of the ops that can end the launch with `exception(*message)`.
+
+    `help` becomes a note on the exception.
+    """
 
     exception = prop_def(StringAttr)
     help = prop_def(StringAttr)
@@ -65,9 +68,10 @@ class ExceptionOp(MessageOp):
 class RaiseOp(ExceptionOp):
     """Raises an exception.
 
-    `exception` is a class or its name. If that is not imported where the kernel is launched, a
-    `RuntimeError` stands in. `templates` give its arguments, and a single string will do. Each hole
-    in one takes the next of `values`, and names its type: `"x is {float32:.3f}"`, `"{int}"`.
+    `exception` is a class or its name. If the launching process has not imported that class, it
+    raises a `RuntimeError` instead. `templates` is a string, or a sequence of them, and gives the
+    exception's arguments. Each placeholder in a template takes the next of `values`, and names its
+    type: `"x is {float32:.3f}"`, `"{int}"`.
     """
 
     name = "kernel.raise"
@@ -92,7 +96,7 @@ class RaiseOp(ExceptionOp):
 
 @irdl_op_definition
 class CheckOp(ExceptionOp):
-    """Raises an exception, as `kernel.raise` does, unless the condition holds."""
+    """Raises an exception as `kernel.raise` does, unless `condition` is true."""
 
     name = "kernel.check"
     SYNTAX: ClassVar[str] = "%condition else $exception $message(%values) help $help"
@@ -119,9 +123,9 @@ class CheckOp(ExceptionOp):
 
 @irdl_op_definition
 class PrintOp(MessageOp):
-    """Writes text to the host's `sys.stdout`, when the host next waits for the launch.
+    """Writes text to the host's `sys.stdout` when the host next waits for the launch.
 
-    The template is as for `kernel.raise`, and has its own line break.
+    The template has the same form as those of `kernel.raise`. No line break is added to it.
     """
 
     name = "kernel.print"

@@ -60,12 +60,12 @@ OTHER_FUNCTIONS = {
     "remainder": "ff",
     "tgamma": "f",
 }
-"""The rest, with a letter for each argument: `f` is the result's float type, and `i` an `i32`."""
+"""The functions of `kernel.math` and their arguments: `f` is the result's type, `i` is `i32`."""
 
 
 @irdl_op_definition
 class MathOp(KernelOp):
-    """A function of C's `math.h` that the `math` dialect lacks, on `f32` or `f64`."""
+    """Computes a function of C's `math.h` that the `math` dialect lacks, on `f32` or `f64`."""
 
     name = "kernel.math"
     SYNTAX: ClassVar[str] = "$function(%arguments)"

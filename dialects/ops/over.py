@@ -10,7 +10,7 @@ from ..io.syntax import KernelOp
 
 
 class OverOp(KernelOp):
-    """A fact about one axis of the shape that a kernel is launched over."""
+    """The base of the ops that query one axis of the shape that a kernel is launched over."""
 
     SYNTAX: ClassVar[str] = "axis #axis"
     axis = prop_def(IntegerAttr[I64])
@@ -23,13 +23,13 @@ class OverOp(KernelOp):
 
 @irdl_op_definition
 class OverIndexOp(OverOp):
-    """One axis of `fp.index()`. `coarsen` computes it from the thread's place."""
+    """Gives one axis of `fp.index()`. `coarsen` replaces it, using the thread's coordinates."""
 
     name = "kernel.over.index"
 
 
 @irdl_op_definition
 class OverExtentOp(OverOp):
-    """The number of indices along an axis. Only the kernel itself can hold one."""
+    """Gives the launch shape's extent along an axis. Only the entry function may use it."""
 
     name = "kernel.over.extent"

@@ -1,4 +1,4 @@
-"""A thread's place in the launch, and how it waits for others."""
+"""A thread's coordinates in the launch, and the ops with which it waits for other threads."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ..traits import Cooperates, OrdersMemory, ReadsState, Synchronizes
 
 @irdl_op_definition
 class CoordinateOp(KernelOp):
-    """One axis of `fp.thread_idx` or its kin."""
+    """Gives one axis of `fp.thread_idx`, `fp.block_dim` or another launch coordinate."""
 
     name = "kernel.coordinate"
     SYNTAX: ClassVar[str] = "@coordinate @axis"
@@ -39,7 +39,7 @@ class CoordinateOp(KernelOp):
 
 @irdl_op_definition
 class BarrierOp(KernelOp):
-    """Waits for every live thread of the block."""
+    """Waits for every thread of the block that has not returned."""
 
     name = "kernel.barrier"
 
@@ -51,7 +51,7 @@ class BarrierOp(KernelOp):
 
 @irdl_op_definition
 class CountOp(KernelOp):
-    """Waits as `kernel.barrier` does, and counts the threads whose value is true."""
+    """Waits as `kernel.barrier` does, and gives the number of threads whose `value` is true."""
 
     name = "kernel.barrier.count"
     SYNTAX: ClassVar[str] = "%value"
@@ -67,7 +67,7 @@ class CountOp(KernelOp):
 
 @irdl_op_definition
 class GridBarrierOp(KernelOp):
-    """Waits for every live thread of the launch."""
+    """Waits for every thread of the launch that has not returned."""
 
     name = "kernel.barrier.grid"
 
@@ -79,7 +79,10 @@ class GridBarrierOp(KernelOp):
 
 @irdl_op_definition
 class SpinOp(KernelOp):
-    """The thread may be waiting for another: lets others run, and ends it if the launch failed."""
+    """Marks a point at which the thread may be waiting for another.
+
+    It lets other threads run, and ends this thread if the launch has failed.
+    """
 
     name = "kernel.spin"
 
@@ -91,7 +94,7 @@ class SpinOp(KernelOp):
 
 @irdl_op_definition
 class StackRoomOp(KernelOp):
-    """Whether the thread's stack has room for another call."""
+    """Gives whether the thread's stack has room for another call."""
 
     name = "kernel.stack_room"
 

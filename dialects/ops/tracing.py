@@ -1,4 +1,4 @@
-"""What a kernel tells the race checker."""
+"""The op with which a kernel reports to the race checker."""
 
 from __future__ import annotations
 
@@ -21,16 +21,17 @@ SOURCE_ATOMICS = "checker.source_atomics"
 
 
 def atomics_for(module: ModuleOp) -> AtomicSupport:
-    """The abilities that the module's atomics are to be legalized for."""
+    """Returns the set of native atomics that `legalize-atomics` has to produce for the module."""
     return CHECKED_ATOMICS if SOURCE_ATOMICS in module.attributes else target_of(module).atomics
 
 
 @irdl_op_definition
 class TraceOp(KernelOp):
-    """Tells the race checker of an access, an ordering or a wait. `trace-accesses` makes these.
+    """Reports an access, an ordering or a wait to the race checker. `trace-accesses` inserts it.
 
-    Its operands are most often an address and a number. A `turn` gives whether to let other threads
-    run, and a `skip_tries` whether to skip the rest of a wait that has a bound.
+    The operands are usually an address and a number. Two events have a result: `turn` gives whether
+    to yield to other threads, and `skip_tries` whether to skip the remaining iterations of a
+    bounded wait.
     """
 
     name = "kernel.trace"
@@ -43,11 +44,13 @@ class TraceOp(KernelOp):
     traits = traits_def(WritesState("the race checker's log"))
 
     def __init__(self, event: Traced, words: Sequence[SSAValue]) -> None:
-        self._fill(words, [i1] * (event.kind in QUESTIONS), event=text_attribute(event.text()))
+        self._fill(
+            words, [i1] if event.kind in QUESTIONS else [], event=text_attribute(event.text())
+        )
 
     @property
     def traced(self) -> Traced:
-        """What it tells the race checker."""
+        """The event that the op reports."""
         return Traced.parse(text_of(self.event))
 
     def verify_(self) -> None:

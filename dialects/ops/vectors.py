@@ -1,6 +1,7 @@
-"""Accesses to several neighbouring elements at once. Each takes the 0-d view of the first.
+"""Accesses to several adjacent elements at once.
 
-That has to lie at a multiple of the size of them all, which is 4, 8 or 16 bytes.
+Each op takes a 0-d view of the first element. Its address has to be a multiple of the size of the
+whole access, which is 4, 8 or 16 bytes.
 """
 
 from __future__ import annotations
@@ -39,7 +40,7 @@ def _verify_vector(first: SSAValue, types: Sequence[Attribute]) -> None:
 
 @irdl_op_definition
 class AddressOp(KernelOp):
-    """Where an array starts in its own address space. It is good for testing alignment."""
+    """Gives the address of an array in its own address space, for example to test alignment."""
 
     name = "kernel.address"
     SYNTAX: ClassVar[str] = "%array"
@@ -55,7 +56,7 @@ class AddressOp(KernelOp):
 
 @irdl_op_definition
 class LoadVectorOp(KernelOp):
-    """Reads 4, 8 or 16 aligned bytes as one access, from the element of a 0-d view on."""
+    """Reads 4, 8 or 16 aligned bytes in one access, starting at the 0-d view `first`."""
 
     name = "kernel.load_vector"
     SYNTAX: ClassVar[str] = "%first"
@@ -74,7 +75,7 @@ class LoadVectorOp(KernelOp):
 
 @irdl_op_definition
 class StoreVectorOp(KernelOp):
-    """Writes 4, 8 or 16 aligned bytes as one access, from the element of a 0-d view on."""
+    """Writes 4, 8 or 16 aligned bytes in one access, starting at the 0-d view `first`."""
 
     name = "kernel.store_vector"
     SYNTAX: ClassVar[str] = "%first(%values)"
@@ -94,7 +95,10 @@ class StoreVectorOp(KernelOp):
 
 @irdl_op_definition
 class CopyAsyncOp(KernelOp):
-    """Starts to copy 4, 8 or 16 aligned bytes from global to shared memory, between 0-d views."""
+    """Starts an asynchronous copy of 4, 8 or 16 aligned bytes from global to shared memory.
+
+    `target` and `source` are 0-d views of the first elements.
+    """
 
     name = "kernel.copy_async"
     SYNTAX: ClassVar[str] = "%target from %source bytes #size"
@@ -120,7 +124,7 @@ class CopyAsyncOp(KernelOp):
 
 @irdl_op_definition
 class CommitCopiesOp(KernelOp):
-    """Makes a group of the copies that this thread has started since the last group."""
+    """Groups the asynchronous copies that this thread has started since its last group."""
 
     name = "kernel.commit_copies"
 
@@ -132,7 +136,7 @@ class CommitCopiesOp(KernelOp):
 
 @irdl_op_definition
 class WaitCopiesOp(KernelOp):
-    """Waits for all but the newest `pending` groups of this thread's copies."""
+    """Waits for all of this thread's groups of copies, except the newest `pending` groups."""
 
     name = "kernel.wait_copies"
     SYNTAX: ClassVar[str] = "pending #pending"

@@ -1,4 +1,4 @@
-"""What the lanes of a warp do together. A mask has a bit for each lane that is to take part."""
+"""Ops that the lanes of a warp run together. A mask has one bit for each participating lane."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ from ..io.syntax import KernelOp, require
 from ..traits import Cooperates, OrdersMemory, Reads, Synchronizes
 
 TILE_LANES = 32
-"""The lanes that hold the tile of an `MmaOp`."""
+"""The number of lanes that hold the tile of an `MmaOp`."""
 
 
 @irdl_op_definition
 class LaneOp(KernelOp):
-    """The thread's position in its warp."""
+    """Gives the thread's lane number within its warp."""
 
     name = "kernel.warp.lane"
 
@@ -41,14 +41,14 @@ class LaneOp(KernelOp):
 
 
 class WarpOp(KernelOp):
-    """An op that lanes meet at. It waits for each lane of its mask that has not returned."""
+    """The base of the ops that wait for each lane of their mask that has not returned."""
 
     traits = traits_def(Synchronizes(), Cooperates())
 
 
 @irdl_op_definition
 class ActiveOp(WarpOp):
-    """The mask of the lanes that happen to be here with this one. It waits for none."""
+    """Gives the mask of the lanes that happen to run this op together. It waits for no lane."""
 
     name = "kernel.warp.active"
 
@@ -60,7 +60,7 @@ class ActiveOp(WarpOp):
 
 @irdl_op_definition
 class WarpSyncOp(WarpOp):
-    """Waits for the lanes, and makes their earlier writes visible."""
+    """Waits for the lanes of `mask`, and makes their earlier writes visible to each other."""
 
     name = "kernel.warp.sync"
     SYNTAX: ClassVar[str] = "%mask"
@@ -75,7 +75,7 @@ class WarpSyncOp(WarpOp):
 
 @irdl_op_definition
 class BallotOp(WarpOp):
-    """The mask of the lanes that take part and whose value is true."""
+    """Gives the mask of the participating lanes whose `value` is true."""
 
     name = "kernel.warp.ballot"
     SYNTAX: ClassVar[str] = "%value among %mask"
@@ -90,7 +90,7 @@ class BallotOp(WarpOp):
 
 @irdl_op_definition
 class MatchOp(WarpOp):
-    """The mask of the lanes that take part and whose value is this lane's."""
+    """Gives the mask of the participating lanes whose `value` equals this lane's."""
 
     name = "kernel.warp.match"
     SYNTAX: ClassVar[str] = "%value among %mask"
@@ -105,7 +105,7 @@ class MatchOp(WarpOp):
 
 @irdl_op_definition
 class ShuffleOp(WarpOp):
-    """Another lane's value. If that lane takes no part, the result means nothing."""
+    """Gives the `value` of another lane, which is undefined if that lane does not participate."""
 
     name = "kernel.warp.shuffle"
     SYNTAX: ClassVar[str] = "%value from %lane among %mask"
@@ -121,10 +121,10 @@ class ShuffleOp(WarpOp):
 
 @irdl_op_definition
 class MmaOp(WarpOp):
-    """Adds the product of a 16 by 16 and a 16 by 8 array to a tile that a whole warp holds.
+    """Adds the product of a 16 by 16 and a 16 by 8 array to a tile that is spread over a warp.
 
-    Lane `l` has rows `l // 4` and `l // 4 + 8` of the tile, and of each the columns `2 * (l % 4)`
-    and the next.
+    Lane `l` holds four numbers of the tile: those in rows `l // 4` and `l // 4 + 8`, and in columns
+    `2 * (l % 4)` and `2 * (l % 4) + 1`.
     """
 
     name = "kernel.warp.mma"

@@ -1,4 +1,4 @@
-"""Finds the values that go up in step with a loop or a launch, and what they address."""
+"""Finds the values that are affine in a loop's or a launch's index, and the contiguous accesses."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -14,24 +14,24 @@ from ...dialects.effects import is_speculable
 from ...dialects.ops.arrays import FieldOp, IndexOp, LoadOp, StoreOp, StrideOp, ViewOp
 
 
-class Line(NamedTuple):
-    """`slope * position + term`, plus something that does not depend on the position."""
+class AffineForm(NamedTuple):
+    """A value of the form `slope * position + term`, plus an unknown that is invariant."""
 
     slope: int
     term: int = 0
 
 
-class Stream(NamedTuple):
-    """An access, or the view of a record, for which the next position has the next element."""
+class ContiguousAccess(NamedTuple):
+    """An access, or the view of a record, that moves to the next element at each position."""
 
     op: LoadOp | StoreOp | ViewOp
     size: int
     shift: int
-    """Bytes that are known to be added to the address."""
+    """The constant part of the byte offset, which limits the alignment."""
 
     @property
     def is_written(self) -> bool:
-        """Whether it is a store, or a record of which a field is stored to."""
+        """Whether the access is a store, or the view of a record whose field is stored to."""
         pending: list[Operation] = [self.op]
         for op in pending:
             if isinstance(op, ViewOp | FieldOp):
@@ -39,7 +39,7 @@ class Stream(NamedTuple):
         return any(isinstance(op, StoreOp) for op in pending)
 
     def offset(self, ir: Builder, value_of: Callable[[SSAValue], SSAValue]) -> SSAValue:
-        """Builds the element's distance from the start of its array."""
+        """Builds the element's byte offset in its array. `value_of` maps the op's operands."""
         if isinstance(self.op, ViewOp):
             return value_of(self.op.offset)
         total = ir.constant(0)
@@ -49,10 +49,11 @@ class Stream(NamedTuple):
         return total
 
 
-class Lines:
-    """What holds of a body as one of its arguments counts up, while its indices are in range.
+class AffineAnalysis:
+    """Analyses a body as a function of `position`, which is one of its arguments.
 
-    Its other arguments stand still, except those that are `varying`.
+    The other arguments are invariant, except those in `varying`. The results assume that every
+    index is in range, so that `kernel.index` gives its operand unchanged.
     """
 
     def __init__(self, body: Block, position: SSAValue, varying: Sequence[SSAValue] = ()) -> None:
@@ -60,63 +61,71 @@ class Lines:
         own = {*varying, *(x for op in ops for x in op.results)}
         own.update(x for op in ops for r in op.regions for b in r.blocks for x in b.args)
         self.position = position
-        self.of = {x: Line(0, _known(x) or 0) for op in ops for x in op.operands if x not in own}
-        """Only values that can be computed before the body runs."""
-        self.of[position] = Line(1)
+        self.forms = {
+            x: AffineForm(0, _known(x) or 0) for op in ops for x in op.operands if x not in own
+        }
+        """The form of each value that can be computed from the position before the body runs."""
+        self.forms[position] = AffineForm(1)
         self.ops: list[Operation] = []
-        """Those that give such values, in order."""
-        self.streams: list[Stream] = []
+        """The body's ops whose results are in `forms`, in program order."""
+        self.contiguous: list[ContiguousAccess] = []
         for op in ops:
-            if line := self._line(op):
-                self.of[op.results[0]] = line
+            if form := self._form(op):
+                self.forms[op.results[0]] = form
                 self.ops.append(op)
-            elif stream := self._stream(op):
-                self.streams.append(stream)
+            elif access := self._contiguous_access(op):
+                self.contiguous.append(access)
 
     @property
     def has_checks(self) -> bool:
+        """Whether any `kernel.index` is affine, so that a guard could replace it."""
         return any(isinstance(op, IndexOp) for op in self.ops)
 
-    def _line(self, op: Operation) -> Line | None:
-        if len(op.results) != 1 or op.regions or not all(x in self.of for x in op.operands):
+    def _form(self, op: Operation) -> AffineForm | None:
+        """Returns the affine form of the result of `op`, if it has one."""
+        if len(op.results) != 1 or op.regions or not all(x in self.forms for x in op.operands):
             return None
-        lines = [self.of[operand] for operand in op.operands]
+        forms = [self.forms[operand] for operand in op.operands]
         if isinstance(op, IndexOp):
-            return lines[0] if abs(lines[0].slope) <= 1 and not lines[1].slope else None
+            return forms[0] if abs(forms[0].slope) <= 1 and not forms[1].slope else None
         if (known := _known(op.results[0])) is not None:
-            return Line(0, known)
-        if op.results[0].type == i64 and (line := _arithmetic(op, lines)):
-            return line
-        return Line(0) if is_speculable(op) and not any(line.slope for line in lines) else None
+            return AffineForm(0, known)
+        if op.results[0].type == i64 and (form := _arithmetic(op, forms)):
+            return form
+        return (
+            AffineForm(0) if is_speculable(op) and not any(form.slope for form in forms) else None
+        )
 
-    def _stream(self, op: Operation) -> Stream | None:
-        if not (isinstance(op, LoadOp | StoreOp | ViewOp) and op.array in self.of):
+    def _contiguous_access(self, op: Operation) -> ContiguousAccess | None:
+        if not (isinstance(op, LoadOp | StoreOp | ViewOp) and op.array in self.forms):
             return None
         if isinstance(op, ViewOp):
-            size, line = array_type(op.result).element.size, self.of.get(op.offset)
-            is_stream = line and size and line.slope == size and not op.layout
-            return Stream(op, size, line.term) if line and is_stream else None
-        type, lines = array_type(op.array), [self.of.get(index) for index in op.indices]
+            size, form = array_type(op.result).element.size, self.forms.get(op.offset)
+            is_contiguous = form and size and form.slope == size and not op.layout
+            return ContiguousAccess(op, size, form.term) if form and is_contiguous else None
+        type, forms = array_type(op.array), [self.forms.get(index) for index in op.indices]
         slopes = [int(axis == type.unit_axis) for axis in range(type.ndim)]
-        if type.unit_axis is None or [line and line.slope for line in lines] != slopes:
+        if type.unit_axis is None or [form and form.slope for form in forms] != slopes:
             return None
         size = type.element.size
-        return Stream(op, size, size * self.of[op.indices[type.unit_axis]].term)
+        return ContiguousAccess(op, size, size * self.forms[op.indices[type.unit_axis]].term)
 
 
 def _known(value: SSAValue) -> int | None:
+    """Returns the value of a constant, or of a stride that the array's type determines."""
     op = value.owner
     if isinstance(op, StrideOp) and (type := array_type(op.array)).unit_axis == op.axis.value.data:
         return type.element.size
     return constant_value(value)
 
 
-def _arithmetic(op: Operation, lines: Sequence[Line]) -> Line | None:
+def _arithmetic(op: Operation, forms: Sequence[AffineForm]) -> AffineForm | None:
+    """Returns the affine form of a sum, a difference, or a product with a constant."""
     if isinstance(op, arith.AddiOp | arith.SubiOp):
-        (a, b), sign = lines, 1 if isinstance(op, arith.AddiOp) else -1
-        return Line(a.slope + sign * b.slope, a.term + sign * b.term)
+        (a, b), sign = forms, 1 if isinstance(op, arith.AddiOp) else -1
+        return AffineForm(a.slope + sign * b.slope, a.term + sign * b.term)
     if isinstance(op, arith.MuliOp):
-        for line, other in zip(lines, (op.rhs, op.lhs), strict=True):
+        for form, other in zip(forms, (op.rhs, op.lhs), strict=True):
             if (factor := _known(other)) is not None:
-                return Line(line.slope * factor, line.term * factor)
+                return AffineForm(form.slope * factor, form.term * factor)
     return None

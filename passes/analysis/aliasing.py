@@ -10,16 +10,19 @@ from ...dialects.ops.arrays import ExtentOp, FieldOp, StrideOp, ViewOp
 from ...dialects.ops.vectors import AddressOp
 
 
-def whole_of(array: SSAValue, inside: set[Operation]) -> SSAValue | None:
-    """The array from before a loop that this is a view of, given the loop's ops."""
+def base_array(array: SSAValue, inside: set[Operation]) -> SSAValue | None:
+    """Returns the array that `array` is a view of, or None if a loop's own ops produce it.
+
+    `inside` holds the ops of that loop.
+    """
     while isinstance(op := array.owner, ViewOp | FieldOp) and op in inside:
         array = op.array
     owner = array.owner
     return None if (owner if isinstance(owner, Operation) else owner.first_op) in inside else array
 
 
-def are_apart(ir: Builder, pairs: list[tuple[SSAValue, SSAValue]]) -> SSAValue:
-    """Builds the test that the two arrays of each pair share no byte."""
+def build_disjoint_test(ir: Builder, pairs: list[tuple[SSAValue, SSAValue]]) -> SSAValue:
+    """Builds a condition that is true if the two arrays of each pair share no byte."""
     ranges = {array: _byte_range(ir, array) for array in dict.fromkeys(x for p in pairs for x in p)}
     holds = ir.constant(1, i1)
     for a, b in pairs:
@@ -32,6 +35,7 @@ def are_apart(ir: Builder, pairs: list[tuple[SSAValue, SSAValue]]) -> SSAValue:
 
 
 def _byte_range(ir: Builder, array: SSAValue) -> tuple[SSAValue, SSAValue]:
+    """Builds the lowest address of an array, and the address just past its highest byte."""
     type, zero = array_type(array), ir.constant(0)
     low = ir.value(AddressOp(array))
     high = ir.apply(arith.AddiOp, low, ir.constant(type.element.size))

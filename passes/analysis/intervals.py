@@ -1,4 +1,4 @@
-"""The least and greatest value that each integer can have."""
+"""Range analysis: the least and the greatest value that each integer can have."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -20,13 +20,13 @@ from ...dialects.ops.warps import LaneOp
 
 
 class Interval(NamedTuple):
-    """Bounds on a value, read as signed."""
+    """Inclusive bounds on a value, which is read as signed."""
 
     low: int
     high: int
 
 
-def _whole(value: SSAValue) -> Interval:
+def _full_range(value: SSAValue) -> Interval:
     half = 1 << bits_of(value.type) - 1
     return Interval(-half, half - 1)
 
@@ -37,6 +37,7 @@ def _hull(values: Iterable[int]) -> Interval:
 
 
 def _corners(combine: Callable[[int, int], int]) -> Callable[[Interval, Interval], Interval]:
+    """Returns the interval version of a function whose extremes lie at its operands' bounds."""
     return lambda a, b: _hull(combine(x, y) for x in a for y in b)
 
 
@@ -61,13 +62,16 @@ _BINARY: dict[type[Operation], Callable[[Interval, Interval], Interval | None]] 
 
 
 class Intervals:
-    """Give it each op in program order. `Relations` adds what branches say."""
+    """Maps each integer value to its interval. Call `visit` on each op in program order.
+
+    The subclass `Relations` adds the facts that follow from branches and checks.
+    """
 
     def __init__(self) -> None:
         self._known: dict[SSAValue, Interval] = {}
 
     def __getitem__(self, value: SSAValue) -> Interval:
-        return self._known.get(value) or _whole(value)
+        return self._known.get(value) or _full_range(value)
 
     def visit(self, op: Operation) -> None:
         if isinstance(op, ForOp):
@@ -77,8 +81,10 @@ class Intervals:
             high = high if step.low > 0 else max(high, start.high)
             self._known[op.body.block.args[0]] = Interval(low, max(low, high))
         elif len(op.results) == 1 and isinstance(op.results[0].type, IntegerType):
-            found, whole = self._of(op), _whole(op.results[0])
-            if found and whole.low <= found.low <= found.high <= whole.high:  # else it may wrap
+            found, whole = self._of(op), _full_range(op.results[0])
+            if (
+                found and whole.low <= found.low <= found.high <= whole.high
+            ):  # otherwise it may wrap
                 self._known[op.results[0]] = found
 
     def _of(self, op: Operation) -> Interval | None:
@@ -99,7 +105,7 @@ class Intervals:
                 return self[op.input]
             case arith.ExtUIOp():
                 inner = self[op.input]
-                return inner if inner.low >= 0 else Interval(0, 2 * _whole(op.input).high + 1)
+                return inner if inner.low >= 0 else Interval(0, 2 * _full_range(op.input).high + 1)
             case arith.SelectOp():
                 return _hull((*self[op.lhs], *self[op.rhs]))
             case _:

@@ -1,7 +1,7 @@
-"""Finds the arrays that are still in use when the `kernel.alloc` that made them runs again.
+"""Finds the arrays that are still live when the `kernel.alloc` that made them runs again.
 
-Each run of that op gives a new array. It can have the same memory as the last one, unless a loop
-has carried an earlier array round and will still use it.
+Each execution of that op gives a new array. The array can reuse the memory of the previous one,
+unless a loop has carried an earlier array into this iteration and will still use it.
 """
 
 from collections import defaultdict
@@ -15,15 +15,16 @@ from ...dialects.ops.control import ContinueOp, ExitOp, ForOp, IfOp, LoopOp
 
 
 def surviving_arrays(ops: Sequence[Operation]) -> dict[AllocOp, list[SSAValue]]:
-    """For each allocation among a function's `ops`, the loop variables that it must not overwrite.
+    """Maps each allocation to the loop-carried arrays whose memory it must not reuse.
 
-    `ops` are in program order. Allocations that can always reuse their memory are left out.
+    `ops` are those of one function, in program order. Allocations that can always reuse their
+    memory are left out.
     """
     loops = [op for op in ops if isinstance(op, ForOp | LoopOp) and _arrays(op.initial)]
     if not loops or not any(isinstance(op, AllocOp) for op in ops):
         return {}
-    flow = _Flow(ops)
-    found = {op: flow.survivors(op) for op in ops if isinstance(op, AllocOp)}
+    aliases = _AliasGraph(ops)
+    found = {op: aliases.survivors(op) for op in ops if isinstance(op, AllocOp)}
     return {op: survivors for op, survivors in found.items() if survivors}
 
 
@@ -36,8 +37,8 @@ def _carried(loop: ForOp | LoopOp) -> Sequence[SSAValue]:
     return arguments[len(arguments) - len(loop.initial) :]
 
 
-def _moves(op: Operation) -> Iterator[tuple[SSAValue, SSAValue]]:
-    """Each array that `op` uses, with each value that may then refer to the same memory."""
+def _alias_edges(op: Operation) -> Iterator[tuple[SSAValue, SSAValue]]:
+    """Yields each array that `op` uses, paired with each value that may then alias it."""
     target = op.target() if isinstance(op, ExitOp) else op
     repeats = target is op or isinstance(op, ContinueOp)
     if repeats and isinstance(target, ForOp | LoopOp):
@@ -59,17 +60,18 @@ def _enclosing(op: Operation) -> Iterator[Operation]:
         op = parent
 
 
-class _Flow:
-    """Which arrays of a function may refer to the memory of which others."""
+class _AliasGraph:
+    """Records which array values of a function may refer to the memory of which others."""
 
     def __init__(self, ops: Sequence[Operation]) -> None:
         self._position = {op: i for i, op in enumerate(ops)}
         self._next = defaultdict[SSAValue, list[SSAValue]](list)
         for op in ops:
-            for source, target in _moves(op) if _arrays(op.operands) else ():
+            for source, target in _alias_edges(op) if _arrays(op.operands) else ():
                 self._next[source].append(target)
 
     def survivors(self, alloc: AllocOp) -> list[SSAValue]:
+        """Returns the loop-carried arrays that may come from `alloc` and are used after it."""
         loops = [op for op in _enclosing(alloc) if isinstance(op, ForOp | LoopOp)]
         if not (carried := [value for loop in loops for value in _arrays(_carried(loop))]):
             return []
@@ -85,7 +87,7 @@ class _Flow:
         return found
 
     def _outlives(self, variable: SSAValue, alloc: AllocOp) -> bool:
-        """Whether the variable, or a view taken of it before `alloc`, is used after `alloc`."""
+        """Returns whether `variable`, or a view taken of it before `alloc`, is used afterwards."""
         around = set(_enclosing(alloc))
         seen, pending = {variable}, [variable]
         while pending:
@@ -96,7 +98,7 @@ class _Flow:
             for view in self._next.get(value, ()):
                 maker = view.owner if isinstance(view.owner, Operation) else view.owner.parent_op()
                 is_earlier = maker and self._position[maker] < self._position[alloc]
-                # What an enclosing loop carries is judged by itself.
+                # A value that an enclosing loop carries gets its own call of this method.
                 if is_earlier and maker not in around and view not in seen:
                     seen.add(view)
                     pending.append(view)
@@ -105,7 +107,7 @@ class _Flow:
     def _may_follow(
         self, alloc: AllocOp, around: set[Operation], user: Operation, value: SSAValue
     ) -> bool:
-        """Whether `user` may run after `alloc` while `value` is still the same array."""
+        """Returns whether `user` may run after `alloc` while `value` is still the same array."""
         home = value.owner if isinstance(value.owner, Operation) else value.owner.parent_op()
         assert home is not None
         shared = [op for op in _enclosing(user) if op in around]

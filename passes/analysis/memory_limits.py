@@ -1,4 +1,4 @@
-"""Whether a kernel's shared and local arrays fit its target."""
+"""Checks that a kernel's shared and local arrays fit in its target's memory."""
 
 from collections.abc import Iterator, Mapping, Sized
 
@@ -20,7 +20,10 @@ _GRID_BARRIER_BYTES = 16
 def memory_faults(
     graph: CallGraph, target: Target, survivors: Mapping[AllocOp, Sized] = {}
 ) -> Iterator[Diagnostic]:
-    """An allocation takes one more copy of its array for each of its `survivors`."""
+    """Yields an error for each address space whose arrays exceed the target's limit.
+
+    An allocation needs one more copy of its array for each of its `survivors`.
+    """
     recursive = graph.cycles()
     for space, limit in (
         (Space.SHARED, target.max_shared_bytes),
@@ -43,7 +46,8 @@ def memory_faults(
         extra = _GRID_BARRIER_BYTES if space is Space.SHARED and has_grid_barrier else 0
         if sizes and (total := max(totals.values()) + extra) > limit:
             notes = ["this is the largest; each array counts as a multiple of 16 bytes"]
-            notes += [f"`fp.grid.sync()` takes {extra} of them"] * bool(extra)
+            if extra:
+                notes.append(f"`fp.grid.sync()` takes {extra} of them")
             if survivors:
                 notes.append("an array that a loop makes while it keeps the last one counts again")
             yield diagnose(

@@ -1,4 +1,4 @@
-"""Which atomic ops a target does as they stand."""
+"""Decides which atomic ops a target supports without any rewriting."""
 
 from ...core.targets.atomic_support import AtomicSupport, Recipe, Recipes
 from ...core.targets.memory_model import LOAD_ORDERINGS, Scope
@@ -16,18 +16,20 @@ from ...dialects.ops.atomics import (
 
 
 def scopes_for(op: OrderedOp, support: AtomicSupport) -> frozenset[Scope]:
+    """Returns the scopes that the target has for this kind of op."""
     is_plain = isinstance(op, AtomicLoadOp | AtomicStoreOp | FenceOp)
     return support.access_scopes if is_plain else support.update_scopes
 
 
 def recipes_for(op: AtomicOp, support: AtomicSupport) -> Recipes:
+    """Returns how the target implements each ordering for this kind of access."""
     if isinstance(op, AtomicLoadOp):
         return support.loads
     return support.stores if isinstance(op, AtomicStoreOp) else support.updates
 
 
 def has_instruction(op: AtomicOp, support: AtomicSupport) -> bool:
-    """Whether the operation exists for the element's type, in some ordering and scope."""
+    """Returns whether the target has the operation for this type, in some ordering and scope."""
     element = op.element
     if element.kind == "b":
         return False
@@ -39,6 +41,7 @@ def has_instruction(op: AtomicOp, support: AtomicSupport) -> bool:
 
 
 def is_native(op: OrderedOp, support: AtomicSupport) -> bool:
+    """Returns whether the target has `op` exactly, with its type, ordering and scope."""
     if op.scope not in scopes_for(op, support):
         return False
     if not isinstance(op, AtomicOp):

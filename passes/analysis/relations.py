@@ -1,4 +1,4 @@
-"""What the branches, loops and checks on the way to an op say about its integers."""
+"""Derives inequalities between integers from the branches, loops and checks that lead to an op."""
 
 from collections.abc import Generator, Hashable
 from contextlib import contextmanager
@@ -14,30 +14,34 @@ from ...dialects.ops.control import IfOp, YieldOp
 from .intervals import Interval, Intervals
 
 _MOST_CONDITIONS = 32
-"""Parts of one test that are looked at, so that a long `and` takes linear time."""
+"""The most parts of one condition that are examined, so that a long `and` takes linear time."""
 _ORDERS = {"slt": (0, 1), "sle": (0, 0), "sgt": (1, 1), "sge": (1, 0)}
-"""Which operand is the lesser, and by at least how much."""
+"""For each predicate, the index of the smaller operand and the minimum difference."""
 
 
 class Sum(NamedTuple):
-    """`base + term`, exactly. All the extents of one axis of an array have the same base."""
+    """A value that equals `base + term` without overflow.
+
+    All `kernel.extent` ops for one axis of one array have the same base.
+    """
 
     base: Hashable
     term: int
 
 
 class Relations(Intervals):
-    """Give it each op in program order, and each region in a `scope`."""
+    """Adds path-sensitive facts to `Intervals`. Visit the ops of each region inside a `scope`."""
 
     def __init__(self) -> None:
         super().__init__()
         self._sums: dict[SSAValue, Sum] = {}
         self._gaps: dict[tuple[Hashable, Hashable], int] = {}
-        """The least that the second base exceeds the first by."""
+        """For a pair of bases `(a, b)`, a lower bound on `b - a`."""
         self._undo: list[tuple[dict[Any, Any], Hashable, Any]] = []
 
     @contextmanager
     def scope(self) -> Generator[None]:
+        """Discards the facts that are learned inside the `with` block when it ends."""
         mark = len(self._undo)
         yield
         while len(self._undo) > mark:
@@ -45,7 +49,7 @@ class Relations(Intervals):
             table.pop(key) if before is None else table.update({key: before})
 
     def remember(self, table: dict[Any, Any], key: Hashable, value: Any) -> None:
-        """Until the scope ends."""
+        """Sets `table[key]` until the current scope ends."""
         self._undo.append((table, key, table.get(key)))
         table[key] = value
 
@@ -65,12 +69,13 @@ class Relations(Intervals):
                     )
 
     def is_below(self, a: SSAValue, b: SSAValue) -> bool:
+        """Returns whether `a < b` is proved."""
         x, y = self.sum_of(a), self.sum_of(b)
         gap = 0 if x.base == y.base else self._gaps.get((x.base, y.base))
         return self[a].high < self[b].low or (gap is not None and gap + y.term - x.term > 0)
 
     def order(self, a: SSAValue, b: SSAValue, gap: int) -> None:
-        """Notes that `a + gap <= b`."""
+        """Records that `a + gap <= b`."""
         x, y = self.sum_of(a), self.sum_of(b)
         key, between = (x.base, y.base), gap + x.term - y.term
         self.remember(self._gaps, key, max(between, self._gaps.get(key, between)))
@@ -78,23 +83,25 @@ class Relations(Intervals):
         self.narrow(b, self[a].low + gap, self[b].high)
 
     def narrow(self, value: SSAValue, low: int, high: int) -> None:
+        """Records that `low <= value <= high`, and what that implies for the value's base."""
         base, term = self.sum_of(value)
         for each, shift in ((value, 0), *([(base, term)] if term else [])):
             if isinstance(each, SSAValue):
                 narrower = Interval(
                     max(self[each].low, low - shift), min(self[each].high, high - shift)
                 )  # pyright: ignore[reportUnknownArgumentType]
-                if narrower.low <= narrower.high:  # else this is never reached
+                if narrower.low <= narrower.high:  # otherwise this code is unreachable
                     self.remember(self._known, each, narrower)  # pyright: ignore[reportUnknownArgumentType]
 
     def assume(self, condition: SSAValue, holds: bool) -> None:
+        """Records what follows from `condition` being equal to `holds`."""
         pending = [(condition, holds)]
         for _ in range(_MOST_CONDITIONS):
             if pending:
                 pending += self._parts(*pending.pop())
 
     def _parts(self, condition: SSAValue, holds: bool) -> list[tuple[SSAValue, bool]]:
-        """Notes a comparison, or gives the conditions that follow from this one."""
+        """Records `condition` if it is a comparison, or else returns the conditions it implies."""
         op = condition.owner
         if isinstance(op, arith.CmpiOp) and op.lhs.type == i64:
             if found := _ORDERS.get(arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data]):

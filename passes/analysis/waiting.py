@@ -1,4 +1,4 @@
-"""Finds the loops in which a thread may be waiting for another."""
+"""Finds the loops in which a thread may be waiting for another thread."""
 
 from xdsl.ir import Operation
 from xdsl.traits import RecursiveMemoryEffect
@@ -21,11 +21,12 @@ WAITING_EFFECTS = frozenset(
 
 
 def _observes(op: Operation) -> bool:
+    """Returns whether `op` is an atomic access whose result is used."""
     return isinstance(op, AtomicOp) and any(result.first_use for result in op.results)
 
 
 def waiting_loops(graph: CallGraph) -> list[ForOp | LoopOp]:
-    """The loops that read an atomic, and that what they read could end."""
+    """Returns the loops that use the result of an atomic, and that could exit because of it."""
     observers = graph.reaching(_observes)
     found: list[ForOp | LoopOp] = []
     for function in graph.ops:
@@ -43,7 +44,7 @@ def waiting_loops(graph: CallGraph) -> list[ForOp | LoopOp]:
 
 
 def leaves(op: Operation, loop: Operation) -> bool:
-    """Whether `op`, which is inside `loop`, ends it."""
+    """Returns whether `op`, which is inside `loop`, exits that loop."""
     if not isinstance(op, ExitOp):  # any other terminator that runs leaves the function
         return op.next_op is None and LeavesRegion in effects_of(op)
     target = op.target()
@@ -51,13 +52,13 @@ def leaves(op: Operation, loop: Operation) -> bool:
 
 
 def repeats(loop: ForOp | LoopOp) -> list[ExitOp]:
-    """The terminators that start another iteration of `loop`."""
+    """Returns the terminators that start another iteration of `loop`."""
     body = ops_in(loop.body.block)
     return [op for op in body if isinstance(op, ContinueOp) and op.target() is loop]
 
 
 def may_be_a_poll(op: Operation) -> bool:
-    """Whether it is an update that changes nothing when it is repeated, such as adding 0."""
+    """Returns whether `op` is an update that changes nothing when repeated, such as adding 0."""
     if not isinstance(op, AtomicRmwOp):
         return False
     has_zero_as_identity = op.kind in (Update.ADD, Update.SUB, Update.OR, Update.XOR)
@@ -65,7 +66,7 @@ def may_be_a_poll(op: Operation) -> bool:
 
 
 def is_idle(loop: Operation) -> bool:
-    """Whether a loop only waits: it has no state, and changes no memory until it has its way."""
+    """Returns whether a loop only waits: it carries no values, and no attempt changes memory."""
     if not isinstance(loop, LoopOp) or loop.initial:
         return False
     body = ops_in(loop.body.block)

@@ -1,1 +1,1 @@
-"""Which atomics are valid, and the rewrite patterns that leave only those a target has."""
+"""The validity rules for atomics, and the patterns that rewrite them to native ones."""

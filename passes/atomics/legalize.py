@@ -1,4 +1,4 @@
-"""`legalize-atomics`."""
+"""The `legalize-atomics` pass."""
 
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
@@ -25,7 +25,8 @@ from .words import BitwiseOnWord, CompareExchangeOnWord
 Loads = Literal["native", "monotonic", "cmpxchg"]
 Stores = Literal["native", "monotonic", "exchange"]
 
-# The first that matches is applied. Fences come before loops, so that they stay outside them.
+# The first pattern that matches is applied. Fences are added before compare-exchange loops are
+# built, so that the fences stay outside those loops.
 _PATTERNS: tuple[type[AtomicPattern], ...] = (
     WidenScope,
     OrderByFences,
@@ -41,10 +42,11 @@ _PATTERNS: tuple[type[AtomicPattern], ...] = (
 
 @dataclass(frozen=True)
 class LegalizeAtomics(ModulePass):
-    """Rewrites atomics until only what the target does natively is left.
+    """Rewrites atomics until only those that the target supports natively are left.
 
-    `loads` and `stores` choose what becomes of the ordered ones: the best that the target has, a
-    relaxed access between fences, or a read-modify-write.
+    `loads` and `stores` choose how loads and stores that are not relaxed are implemented. `native`
+    is the best that the target has, `monotonic` is a relaxed access with fences, and `cmpxchg` or
+    `exchange` is a read-modify-write.
     """
 
     name = "legalize-atomics"
@@ -66,15 +68,17 @@ class LegalizeAtomics(ModulePass):
         if self.stores == "monotonic":
             support = replace(support, stores=support.fenced_stores)
         chosen: list[type[AtomicPattern]] = []
-        chosen += [LoadByCompareExchange] * (self.loads == "cmpxchg")
-        chosen += [StoreByExchange] * (self.stores == "exchange")
+        if self.loads == "cmpxchg":
+            chosen.append(LoadByCompareExchange)
+        if self.stores == "exchange":
+            chosen.append(StoreByExchange)
         patterns: list[RewritePattern] = [pattern(support) for pattern in (*chosen, *_PATTERNS)]
         applier = GreedyRewritePatternApplier(patterns, dce_enabled=False)
         if PatternRewriteWalker(applier).rewrite_module(op):
             fix_target(op)
 
     def _check(self, graph: CallGraph) -> bool:
-        """Refuses what no pattern can honour, and says whether there are any atomics."""
+        """Raises for atomics that no pattern can legalize. Returns whether there are atomics."""
         target = target_of(graph.module)
         atomics = [op for op in graph.all_ops() if isinstance(op, OrderedOp)]
         faults = [(op, fault) for op in atomics for fault in atomic_faults(op, target)]

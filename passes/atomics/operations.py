@@ -46,7 +46,7 @@ _ARITHMETIC: dict[str, dict[Update, type[Operation]]] = {
 
 
 class UseSynonym(AtomicPattern):
-    """An operation becomes the plainer one that it equals for the type: adding bools is `or`."""
+    """Replaces an operation by a simpler equivalent for its type: adding bools is `or`."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: AtomicRmwOp, rewriter: PatternRewriter) -> None:
@@ -57,7 +57,7 @@ class UseSynonym(AtomicPattern):
 
 
 class BoolAsByte(AtomicPattern):
-    """An access to a bool becomes one to its byte, where that keeps the byte 0 or 1."""
+    """Rewrites an access to a bool as an access to its byte, if that keeps the byte 0 or 1."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: AtomicOp, rewriter: PatternRewriter) -> None:
@@ -66,7 +66,7 @@ class BoolAsByte(AtomicPattern):
             return
         ir = Builder.before(op, rewriter)
         values = [to_bits(ir, value, op.element) for value in op.operands[1 + len(op.indices) :]]
-        byte = [ir_type(bits_type(op.element))] * bool(op.results)
+        byte = [ir_type(bits_type(op.element))] if op.results else []
         on_bytes = type(op).create(
             operands=[bits_view(ir, op.array), *op.indices, *values],
             result_types=[*byte, *op.result_types[1:]],
@@ -78,7 +78,7 @@ class BoolAsByte(AtomicPattern):
 
 
 class SubtractByAdding(AtomicPattern):
-    """A subtraction becomes the addition of the negation, which is exact for floats too."""
+    """Rewrites a subtraction as adding the negated value, which is exact for floats too."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: AtomicRmwOp, rewriter: PatternRewriter) -> None:
@@ -95,7 +95,7 @@ class SubtractByAdding(AtomicPattern):
 
 
 class SpellOutUpdate(AtomicPattern):
-    """An operation with no instruction becomes a `kernel.atomic.update` that computes it."""
+    """Rewrites an operation that has no instruction as a `kernel.atomic.update`."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: AtomicRmwOp, rewriter: PatternRewriter) -> None:
@@ -111,6 +111,7 @@ class SpellOutUpdate(AtomicPattern):
 def _combine(
     ir: Builder, kind: Update, type: ScalarType, old: SSAValue, value: SSAValue
 ) -> SSAValue:
+    """Builds the value that a read-modify-write of this `kind` stores in place of `old`."""
     if kind is Update.EXCHANGE:
         return value
     if type.kind == "c":
@@ -145,9 +146,10 @@ def _combine(
 
 
 class UpdateByLoop(AtomicPattern):
-    """An update becomes a compare-exchange loop on bits, which also ends if the element is NaN.
+    """Rewrites an update as a compare-exchange loop.
 
-    An element that is too narrow to compare and exchange is replaced inside its word.
+    The loop compares bits, so it also ends if the element is NaN. If the element is too narrow for
+    a compare-exchange, the loop works on the word that contains it.
     """
 
     @op_type_rewrite_pattern
@@ -169,7 +171,7 @@ class UpdateByLoop(AtomicPattern):
 
 
 def _splice(ir: Builder, body: Block, argument: SSAValue) -> SSAValue:
-    """Moves the ops of an update's body to the builder, and gives the value that it yields."""
+    """Moves the ops of an update's body to the builder, and returns the value that it yields."""
     body.args[0].replace_all_uses_with(argument)
     *ops, last = body.ops
     assert isinstance(last, YieldOp)

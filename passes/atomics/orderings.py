@@ -20,7 +20,7 @@ from .pattern import AtomicPattern
 
 
 class LoadByCompareExchange(AtomicPattern):
-    """An ordered load becomes a compare-exchange of zero for zero, which changes nothing."""
+    """Rewrites an ordered load as a compare-exchange of zero for zero, which changes nothing."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: AtomicLoadOp, rewriter: PatternRewriter) -> None:
@@ -35,7 +35,7 @@ class LoadByCompareExchange(AtomicPattern):
 
 
 class StoreByExchange(AtomicPattern):
-    """An ordered store becomes an exchange whose result is dropped."""
+    """Rewrites an ordered store as an exchange whose result is unused."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: AtomicStoreOp, rewriter: PatternRewriter) -> None:
@@ -46,7 +46,7 @@ class StoreByExchange(AtomicPattern):
 
 
 class WidenScope(AtomicPattern):
-    """A scope that the target lacks becomes the next wider one."""
+    """Replaces a scope that the target lacks by the next wider one that it has."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: OrderedOp, rewriter: PatternRewriter) -> None:
@@ -58,7 +58,7 @@ class WidenScope(AtomicPattern):
 
 
 class OrderByFences(AtomicPattern):
-    """An ordering that the target lacks becomes a weaker one, between fences."""
+    """Replaces an ordering that the target lacks by a weaker one, with fences around the access."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: AtomicOp, rewriter: PatternRewriter) -> None:

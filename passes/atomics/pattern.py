@@ -1,4 +1,4 @@
-"""What the patterns of `legalize-atomics` share."""
+"""The base class and the helpers of the patterns of `legalize-atomics`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,17 +17,18 @@ from ...dialects.ops.control import BreakOp, ContinueOp, IfOp, LoopOp, YieldOp
 
 @dataclass
 class AtomicPattern(RewritePattern):
-    """A pattern that a target's table of abilities drives."""
+    """A rewrite pattern that consults the table of the target's native atomics."""
 
     support: AtomicSupport
 
 
 def bits_type(element: ScalarType) -> ScalarType:
-    """The type that carries an element's bits unchanged. No integer is as wide as a complex."""
+    """Returns the unsigned type that holds an element's bits. A complex type is kept as it is."""
     return element if element.kind == "c" else sized("u", element.size)
 
 
 def bits_view(ir: Builder, array: SSAValue) -> SSAValue:
+    """Returns a view of `array` whose elements have the `bits_type` of its own."""
     element = scalar_element(array)
     if bits_type(element) is element:
         return array
@@ -44,11 +45,11 @@ def from_bits(ir: Builder, bits: SSAValue, element: ScalarType) -> SSAValue:
 
 
 Attempt = Callable[[SSAValue], tuple[SSAValue, SSAValue, Sequence[SSAValue]]]
-"""From a guess at the memory's bits: whether it is over, the next guess, and the results."""
+"""Takes a guess at the bits in memory. Builds whether it is done, the next guess, and results."""
 
 
 def retry(ir: Builder, guess: SSAValue, attempt: Attempt) -> Sequence[SSAValue]:
-    """Repeats `attempt` until it is over."""
+    """Builds a loop that repeats `attempt` until it is done, and returns the attempt's results."""
     with ir.inside(Block(arg_types=[guess.type])) as body:
         is_over, following, results = attempt(body.args[0])
         with ir.inside(Block()) as over:

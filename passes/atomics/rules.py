@@ -1,4 +1,4 @@
-"""Which atomic operations have a meaning, and which of those a target can do at all."""
+"""Decides which atomic operations are valid, and which of those a target can implement at all."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -24,23 +24,26 @@ _KINDS = {
     **dict.fromkeys((Update.ADD, Update.EXCHANGE), "biufc"),
     Update.SUB: "iufc",
 }
-"""The kinds of number for which each operation has a meaning, as in NumPy."""
+"""The NumPy dtype kinds for which each operation is defined."""
 _KIND_NAMES = {"b": "bools", "i": "integers", "f": "floats", "c": "complex numbers"}
 
 
-class Fault(NamedTuple):
+class AtomicFault(NamedTuple):
+    """The parts of the diagnostic for an invalid or unsupported atomic."""
+
     code: str
     message: str
     help: str
     notes: tuple[str, ...] = ()
 
 
-def _bad_order(what: str, given: Ordering, allowed: tuple[Ordering, ...], why: str) -> Fault:
+def _bad_order(what: str, given: Ordering, allowed: tuple[Ordering, ...], why: str) -> AtomicFault:
     choices = listing(f'"{ordering}"' for ordering in allowed)
-    return Fault("E0401", f'{what} cannot be "{given}"', f"use {choices}", (why,))
+    return AtomicFault("E0401", f'{what} cannot be "{given}"', f"use {choices}", (why,))
 
 
-def atomic_faults(op: OrderedOp, target: Target) -> Iterator[Fault]:
+def atomic_faults(op: OrderedOp, target: Target) -> Iterator[AtomicFault]:
+    """Yields each reason why `op` is invalid, or cannot be implemented on `target`."""
     if isinstance(op, AtomicLoadOp) and op.order not in LOAD_ORDERINGS:
         why = "only a write can release"
         yield _bad_order("the order of an atomic load", op.order, LOAD_ORDERINGS, why)
@@ -54,14 +57,14 @@ def atomic_faults(op: OrderedOp, target: Target) -> Iterator[Fault]:
         yield from _element_faults(op, target)
 
 
-def _element_faults(op: AtomicOp, target: Target) -> Iterator[Fault]:
+def _element_faults(op: AtomicOp, target: Target) -> Iterator[AtomicFault]:
     array, element = array_type(op.array), op.element
     if isinstance(op, AtomicRmwOp) and element.kind not in _KINDS[op.kind]:
         allowed = listing(_KIND_NAMES[kind] for kind in _KINDS[op.kind] if kind in _KIND_NAMES)
         help = f"use it on {allowed}, or write your own with `fp.atomic.update`"
-        yield Fault("E0402", f"there is no atomic `{op.kind}` of `{element}`", help)
+        yield AtomicFault("E0402", f"there is no atomic `{op.kind}` of `{element}`", help)
     if array.alignment < element.size:
-        yield Fault(
+        yield AtomicFault(
             "E0403",
             f"an atomic element of {element.size} bytes must be aligned to {element.size}, and "
             f"these are aligned only to {array.alignment}",
@@ -69,24 +72,24 @@ def _element_faults(op: AtomicOp, target: Target) -> Iterator[Fault]:
         )
     if array.space is Space.LOCAL:
         message = "a local array has no atomic operations, since no other thread can reach it"
-        yield Fault("E0403", message, "use plain indexing, or a shared array")
+        yield AtomicFault("E0403", message, "use plain indexing, or a shared array")
     if not isinstance(op, AtomicLoadOp | AtomicStoreOp):
         yield from faults_as_update(op, target)
     elif element.bits not in target.atomics.access_bits:
         yield _too_wide(op, target, "load or store")
 
 
-def faults_as_update(op: AtomicOp, target: Target) -> Iterator[Fault]:
-    """Why `op` cannot be done by a read-modify-write, not even in a loop."""
+def faults_as_update(op: AtomicOp, target: Target) -> Iterator[AtomicFault]:
+    """Yields each reason why a read-modify-write cannot implement `op`, even in a loop."""
     if array_type(op.array).readonly:
-        yield Fault("E0305", "this array is read-only", "pass an array that can be written")
+        yield AtomicFault("E0305", "this array is read-only", "pass an array that can be written")
     if op.element.bits > max(target.atomics.compare_exchange_bits):
         yield _too_wide(op, target, "read-modify-write")
     if target.atomics.update_scopes.isdisjoint(op.scope.or_wider()):
         message = f"{target.name} has no atomic read-modify-write at {op.scope} scope"
-        yield Fault("E0401", message, 'use `scope="device"`, or a newer GPU')
+        yield AtomicFault("E0401", message, 'use `scope="device"`, or a newer GPU')
 
 
-def _too_wide(op: AtomicOp, target: Target, what: str) -> Fault:
+def _too_wide(op: AtomicOp, target: Target, what: str) -> AtomicFault:
     message = f"{target.name} has no atomic {what} of {op.element.bits} bits"
-    return Fault("E0402", message, "use at most 64 bits, a lock, or a newer GPU")
+    return AtomicFault("E0402", message, "use at most 64 bits, a lock, or a newer GPU")

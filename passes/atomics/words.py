@@ -1,7 +1,7 @@
 """Patterns for elements that are narrower than the target's atomics.
 
-They work on the aligned 32-bit word around the element, and write its neighbours only with the
-values that those have at that instant.
+They work on the aligned 32-bit word that contains the element. They write the neighbouring elements
+only with the values that those already have, so no concurrent update is lost.
 """
 
 from xdsl.dialects import arith
@@ -18,16 +18,16 @@ from .pattern import AtomicPattern, from_bits, retry, to_bits
 
 
 class Word:
-    """The word that holds the element of `op`."""
+    """Builds the masks and shifts for the word that contains the element of `op`."""
 
     def __init__(self, ir: Builder, op: AtomicOp) -> None:
         self._ir, self._bits = ir, op.element.bits
         self.array, self._shift = ir.add(WordOp(op.array, op.indices)).results
         self.neighbours = ir.invert(self.placed(ir.constant(-1, IntegerType(self._bits))))
-        """The mask of all the other bits."""
+        """The mask of the word's bits that are outside the element."""
 
     def placed(self, bits: SSAValue) -> SSAValue:
-        """A word that has `bits` at the element's place, and zeros elsewhere."""
+        """Builds a word that has `bits` at the element's position, and zeros elsewhere."""
         return self._ir.apply(arith.ShLIOp, self._ir.resize(bits, i32), self._shift)
 
     def extract(self, word: SSAValue) -> SSAValue:
@@ -40,7 +40,7 @@ class Word:
 
 
 class BitwiseOnWord(AtomicPattern):
-    """A narrow `and`, `or` or `xor` becomes one on the word, with no loop."""
+    """Rewrites a narrow `and`, `or` or `xor` as one on the whole word, which needs no loop."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: AtomicRmwOp, rewriter: PatternRewriter) -> None:
@@ -57,7 +57,7 @@ class BitwiseOnWord(AtomicPattern):
 
 
 class CompareExchangeOnWord(AtomicPattern):
-    """A narrow compare-exchange becomes one on the word, retried while only neighbours differ."""
+    """Rewrites a narrow compare-exchange as one on the word, retried if only neighbours differ."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: AtomicCmpxchgOp, rewriter: PatternRewriter) -> None:

@@ -1,4 +1,4 @@
-"""`group-checks`."""
+"""The `group-checks` pass."""
 
 from dataclasses import dataclass
 
@@ -18,10 +18,11 @@ from ...dialects.traits import Reads, Writes
 
 @dataclass(frozen=True)
 class GroupChecks(ModulePass):
-    """Moves checks in front of the loads before them, so that lowering tests several at once.
+    """Moves checks ahead of the loads that precede them, so that several can share one branch.
 
-    Neither LLVM nor the assembler lets a load start before a branch that precedes it. Checks also
-    pass stores to shared and local memory, which nothing is left to miss if one of them fails.
+    Neither LLVM nor the assembler starts a load before a branch that precedes it, so a branch
+    between two loads serialises them. Checks also move ahead of stores to shared and local memory:
+    a failed check ends the launch, so nothing can observe that such a store was skipped.
     """
 
     name = "group-checks"
@@ -32,7 +33,7 @@ class GroupChecks(ModulePass):
             _group(block)
 
 
-def _can_wait(op: Operation) -> bool:
+def _can_be_delayed(op: Operation) -> bool:
     """Returns whether `op` can move behind a later check, which skips it if the check fails."""
     if not isinstance(op, AccessOp):
         return False
@@ -41,22 +42,24 @@ def _can_wait(op: Operation) -> bool:
 
 
 def _group(block: Block) -> None:
-    waiting: list[Operation] = []
-    """In order. The first `passed` of them stand before the group's last check."""
-    missing: set[SSAValue] = set()
+    """Makes runs of checks adjacent, by delaying the ops between them until after the last."""
+    delayed: list[Operation] = []
+    """The ops to delay, in order. The first `passed` of them precede the group's last check."""
+    delayed_values: set[SSAValue] = set()
     checks: list[Operation] = []
     passed = 0
     for op in list(block.ops):
-        is_ready = missing.isdisjoint(op.operands)
+        is_ready = delayed_values.isdisjoint(op.operands)
         is_pure = is_speculable(op) or (isinstance(op, IndexOp) and not op.check)
         if is_check(op) and is_ready and 0 < len(checks) < CHECKS_TO_A_BRANCH:
             checks.append(op)
-            passed = len(waiting)
-        elif checks and (_can_wait(op) or (is_pure and not is_ready)):
-            waiting.append(op)
-            missing.update(op.results)
+            passed = len(delayed)
+        elif checks and (_can_be_delayed(op) or (is_pure and not is_ready)):
+            delayed.append(op)
+            delayed_values.update(op.results)
         elif not is_pure:
             if passed:
-                moved = [block.detach_op(each) for each in waiting[:passed]]
+                moved = [block.detach_op(each) for each in delayed[:passed]]
                 block.insert_ops_after(moved, checks[-1])
-            waiting, missing, checks, passed = [], set[SSAValue](), [op] * is_check(op), 0
+            delayed, delayed_values, passed = [], set[SSAValue](), 0
+            checks = [op] if is_check(op) else []

@@ -1,4 +1,4 @@
-"""Moves a body's bounds checks out in front of it, where they become one range of positions."""
+"""Hoists the bounds checks of a body into one guard, which is a range of safe positions."""
 
 from collections.abc import Mapping
 
@@ -9,37 +9,42 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects.builder import Builder
 from ...dialects.ops.arrays import IndexOp
-from ..analysis.affine import Lines
+from ..analysis.affine import AffineAnalysis
 
 
-class Guard:
-    """Takes the checks out of the body. They pass at the positions from `low` up to `high`."""
+class BoundsGuard:
+    """Removes the affine checks from a body, and builds the range in which they all pass.
+
+    That range is `low <= position < high`, and lies within `start` and `stop`. `row` has the values
+    of the body's other arguments. The body's invariant ops are hoisted too.
+    """
 
     def __init__(
         self,
         ir: Builder,
-        lines: Lines,
+        affine: AffineAnalysis,
         row: Mapping[SSAValue, SSAValue],
         start: SSAValue,
         stop: SSAValue,
     ) -> None:
         self._ir, self.low, self.high = ir, start, stop
         self._holds = ir.constant(1, i1)
-        self._at_zero = {**row, lines.position: ir.constant(0)}
-        for op in lines.ops:
-            slope = lines.of[op.results[0]].slope
+        self._at_zero = {**row, affine.position: ir.constant(0)}
+        for op in affine.ops:
+            slope = affine.forms[op.results[0]].slope
             if isinstance(op, IndexOp):
-                position = self._bound(op, slope) if slope else self._fixed(op)
+                position = self._affine_index(op, slope) if slope else self._invariant_index(op)
                 Rewriter.replace_op(op, [], [position])
             else:
                 self._hoist(op, slope)
         self.high = ir.select(self._holds, self.high, self.low)
 
     def at_zero(self, value: SSAValue) -> SSAValue:
-        """What one of the lines' values would be at position 0."""
+        """Returns what an affine value of the body would be at position 0."""
         return self._at_zero.get(value, value)
 
     def _hoist(self, op: Operation, slope: int) -> None:
+        """Evaluates `op` at position 0 before the body. If it is invariant, that replaces it."""
         copy = op.clone({operand: self.at_zero(operand) for operand in op.operands})
         value = self._ir.value(copy)
         copy.location = op.location
@@ -48,7 +53,8 @@ class Guard:
         else:
             Rewriter.replace_op(op, [], [value])
 
-    def _fixed(self, op: IndexOp) -> SSAValue:
+    def _invariant_index(self, op: IndexOp) -> SSAValue:
+        """Adds the check of an invariant index to the guard, and returns its position."""
         ir, position, extent = self._ir, self.at_zero(op.index), self.at_zero(op.extent)
         if op.wrap:
             wrapped = ir.apply(arith.AddiOp, position, extent)
@@ -56,8 +62,9 @@ class Guard:
         self._holds = ir.apply(arith.AndIOp, self._holds, ir.compare("ult", position, extent))
         return position
 
-    def _bound(self, op: IndexOp, slope: int) -> SSAValue:
-        # Whenever one of these wraps, `high` is negative or `low` past it, so the range is empty.
+    def _affine_index(self, op: IndexOp, slope: int) -> SSAValue:
+        """Narrows the range to where an index of slope 1 or -1 is valid, and returns the index."""
+        # If any of this overflows, `high` is negative or below `low`, so the range is empty.
         ir, first, extent = self._ir, self.at_zero(op.index), self.at_zero(op.extent)
         if slope > 0:
             low = ir.apply(arith.SubiOp, ir.constant(0), first)

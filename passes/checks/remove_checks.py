@@ -1,4 +1,4 @@
-"""`remove-checks`."""
+"""The `remove-checks` pass."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -21,23 +21,25 @@ from ..analysis.relations import Relations
 
 @dataclass(frozen=True)
 class RemoveChecks(ModulePass):
-    """Drops the index wrapping, bounds checks and loop guards that are needless.
+    """Removes the index wrapping, checks and loop overflow guards that it can prove unnecessary.
 
-    It goes by the ranges of values, and by the tests, loops and checks that come before.
+    It uses the ranges of values, and the branches, loops and checks that lead to each op.
     """
 
     name = "remove-checks"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        _Walk().block(op.body.block)
+        _CheckRemover().block(op.body.block)
         remove_unused(op.body.block)
 
 
-class _Walk:
+class _CheckRemover:
+    """Visits ops in program order, and simplifies each with the facts that hold there."""
+
     def __init__(self) -> None:
         self.known = Relations()
         self.positions: dict[Hashable, SSAValue] = {}
-        """Of the indices that have been checked."""
+        """The result of each bounds check that dominates the current op, for reuse."""
 
     def block(self, block: Block) -> None:
         known = self.known
@@ -70,7 +72,7 @@ class _Walk:
                 self.known.assume(op.condition, holds)
                 self.block(block)
         for block, holds in sides:
-            if not isinstance(block.last_op, YieldOp):  # so what follows comes after the other
+            if not isinstance(block.last_op, YieldOp):  # only the other branch reaches what follows
                 self.known.assume(op.condition, not holds)
 
     def _index(self, op: IndexOp) -> None:
@@ -92,6 +94,7 @@ class _Walk:
 
 
 def _simplify_loop(op: ForOp, intervals: Intervals) -> None:
+    """Sets the flags `ascending` and `no_overflow` where the intervals prove them."""
     index, step = intervals[op.body.block.args[0]], intervals[op.step]
     if step.low > 0:
         op.ascending = UnitAttr()
@@ -100,6 +103,7 @@ def _simplify_loop(op: ForOp, intervals: Intervals) -> None:
 
 
 def _holds(condition: SSAValue, intervals: Intervals) -> bool:
+    """Returns whether the intervals prove that a comparison is true."""
     test = condition.owner
     if not (isinstance(test, arith.CmpiOp) and isinstance(test.lhs.type, IntegerType)):
         return False

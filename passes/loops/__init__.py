@@ -1,1 +1,1 @@
-"""Gets several loads of one thread under way at once."""
+"""Loop optimisations that let one thread have several loads in flight at once."""

@@ -1,4 +1,4 @@
-"""`batch-loads`."""
+"""The `batch-loads` pass."""
 
 from dataclasses import dataclass
 
@@ -18,27 +18,28 @@ from ...dialects.ops.arrays import IndexOp
 from ...dialects.ops.control import ContinueOp, ExitOp, ForOp, IfOp, YieldOp
 from ...dialects.ops.messages import is_check
 from ...dialects.traits import Allocates, Cooperates, LeavesRegion, Loops, MayRaise
-from ..analysis.affine import Lines
-from ..analysis.aliasing import are_apart
+from ..analysis.affine import AffineAnalysis
+from ..analysis.aliasing import build_disjoint_test
 from ..analysis.load_motion import LoadObstacles
-from ..checks.guard import Guard
-from .early_loads import NOTHING, Early, find_early
+from ..checks.guard import BoundsGuard
+from .early_loads import NO_EARLY_LOADS, EarlyLoads, find_early
 
 _MOST_OPS = 400
-"""In the copies of one body."""
+"""The most ops in an unrolled body."""
 _MOST_LOADS = 16
-"""Under way at once, since each holds a register."""
+"""The most loads in flight at once, since each needs a register."""
 _LONGEST_STEP = 1 << 48
+"""The largest step of a fast loop, so that a multiple of the step cannot overflow."""
 _NOT_COPIED = frozenset({Loops, Allocates, Cooperates})
 """A body that has any of these effects is left as it is."""
 
 
 @dataclass(frozen=True)
 class BatchLoads(ModulePass):
-    """Runs an innermost loop without the checks of its index, and on a GPU several steps at once.
+    """Gives each innermost loop a fast version without bounds checks, which a GPU also unrolls.
 
-    A guard in front says how far that may go, and the loop as it was takes the rest. The loads of
-    those steps come first, so that they wait for memory together and not in turn.
+    A guard computes how far the fast loop may run, and the original loop runs the remaining
+    iterations. The unrolled iterations issue their loads first, so that the latencies overlap.
     """
 
     name = "batch-loads"
@@ -54,7 +55,7 @@ class BatchLoads(ModulePass):
 
 
 def _is_simple(loop: ForOp) -> bool:
-    """Whether it counts upward, and each step runs to its end or raises."""
+    """Returns whether `loop` is small, innermost and ascending, and exits early only by raising."""
     if loop.settled or not loop.ascending or not isinstance(loop.body.block.last_op, ContinueOp):
         return False
     for count, op in enumerate(loop.body.walk()):
@@ -73,36 +74,43 @@ def _is_simple(loop: ForOp) -> bool:
 
 
 def _split(loop: ForOp, obstacles: LoadObstacles | None, is_checked: bool) -> None:
-    """With no `effects`, it only takes the checks out."""
+    """Adds a fast loop if that helps. Without `obstacles`, the fast loop is not unrolled."""
     values: dict[SSAValue, SSAValue] = {}
     original = loop.body.block
     body = Block(arg_types=original.arg_types)
     values |= zip(original.args, body.args, strict=True)
     body.add_ops([op.clone(values) for op in original.ops])
-    lines = Lines(body, body.args[0], varying=body.args[1:])
-    early = find_early(body, lines, obstacles, is_checked=is_checked) if obstacles else NOTHING
-    steps = _steps_at_once(loop, early, len(values), has_checks=any(map(is_check, ops_in(body))))
-    if steps > 1 or any(isinstance(op, IndexOp) and lines.of[op.result].slope for op in lines.ops):
-        _add_fast_loop(loop, body, lines, early if steps > 1 else NOTHING, steps)
+    affine = AffineAnalysis(body, body.args[0], varying=body.args[1:])
+    early = (
+        find_early(body, affine, obstacles, is_checked=is_checked) if obstacles else NO_EARLY_LOADS
+    )
+    steps = _unroll_factor(loop, early, len(values), has_checks=any(map(is_check, ops_in(body))))
+    if steps > 1 or any(
+        isinstance(op, IndexOp) and affine.forms[op.result].slope for op in affine.ops
+    ):
+        _add_fast_loop(loop, body, affine, early if steps > 1 else NO_EARLY_LOADS, steps)
     body.drop_all_references()
 
 
-def _steps_at_once(loop: ForOp, early: Early, size: int, *, has_checks: bool) -> int:
+def _unroll_factor(loop: ForOp, early: EarlyLoads, size: int, *, has_checks: bool) -> int:
+    """Returns how many iterations the fast loop runs at once. The body defines `size` values."""
     if not early.loads:
         return 1
     start, stop, step = (constant_value(bound) for bound in (loop.start, loop.stop, loop.step))
-    steps = 4 if step is not None else 8  # a stride of the whole grid means a long array
+    steps = 4 if step is not None else 8  # a grid-stride loop suggests a long array
     steps = min(steps, _MOST_LOADS // len(early.loads), _MOST_OPS // size)
     if start is not None and stop is not None and step is not None:
         length = -((start - stop) // step)
-        if length <= _MOST_LOADS and not (has_checks or early.apart):
-            return 1  # LLVM unrolls all of it
+        if length <= _MOST_LOADS and not (has_checks or early.disjoint):
+            return 1  # LLVM unrolls the whole loop
         steps = min(steps, length)
     return max(steps, 1)
 
 
-def _add_fast_loop(loop: ForOp, body: Block, lines: Lines, early: Early, steps: int) -> None:
-    """Puts it in front of `loop`, which then starts where that ended."""
+def _add_fast_loop(
+    loop: ForOp, body: Block, affine: AffineAnalysis, early: EarlyLoads, steps: int
+) -> None:
+    """Inserts the fast loop before `loop`, which then starts where the fast loop ended."""
     ir, state = Builder.before(loop), [loop.start, *loop.initial]
     reach = ir.apply(arith.MuliOp, loop.step, ir.constant(steps - 1))
     is_worth_it = ir.compare("slt", ir.apply(arith.AddiOp, loop.start, reach), loop.stop)
@@ -110,11 +118,14 @@ def _add_fast_loop(loop: ForOp, body: Block, lines: Lines, early: Early, steps: 
         ir.add(YieldOp(state))
     with ir.inside(Block()) as then:
         zero = ir.constant(0)
-        guard = Guard(
-            ir, lines, {}, zero, ir.apply(arith.MinSIOp, loop.stop, ir.constant(limits.EXTENT))
+        guard = BoundsGuard(
+            ir, affine, {}, zero, ir.apply(arith.MinSIOp, loop.stop, ir.constant(limits.EXTENT))
         )
         holds = ir.compare("sge", loop.start, guard.low)
-        for more in (ir.compare("sle", loop.step, _LONGEST_STEP), are_apart(ir, early.apart)):
+        for more in (
+            ir.compare("sle", loop.step, _LONGEST_STEP),
+            build_disjoint_test(ir, early.disjoint),
+        ):
             holds = ir.apply(arith.AndIOp, holds, more)
         stop = ir.apply(arith.SubiOp, ir.apply(arith.MaxSIOp, guard.high, zero), reach)
         stop, step = ir.select(holds, stop, loop.start), constant_value(loop.step)
@@ -122,7 +133,7 @@ def _add_fast_loop(loop: ForOp, body: Block, lines: Lines, early: Early, steps: 
         block = Block(arg_types=[i64, *(value.type for value in state)])
         with ir.inside(block):
             following = ir.apply(arith.AddiOp, block.args[0], stride)
-            ir.add(ContinueOp([following, *_add_steps(ir, body, early, loop.step, steps)]))
+            ir.add(ContinueOp([following, *_add_unrolled_body(ir, body, early, loop.step, steps)]))
         fast = ir.add(ForOp(loop.start, stop, stride, state, block))
         fast.ascending = fast.no_overflow = fast.settled = loop.settled = UnitAttr()
         ir.add(YieldOp(fast.results))
@@ -130,10 +141,10 @@ def _add_fast_loop(loop: ForOp, body: Block, lines: Lines, early: Early, steps: 
     loop.operands = [start, loop.stop, loop.step, *initial]
 
 
-def _add_steps(
-    ir: Builder, body: Block, early: Early, step: SSAValue, steps: int
+def _add_unrolled_body(
+    ir: Builder, body: Block, early: EarlyLoads, step: SSAValue, steps: int
 ) -> list[SSAValue]:
-    """Fills the fast loop's body, and gives the values that it carries on."""
+    """Fills the fast loop's body with `steps` iterations, and returns the carried values."""
     position, _, *carried = ir.block.args
     lanes: list[dict[SSAValue, SSAValue]] = [{body.args[0]: position}]
     for _ in range(steps - 1):

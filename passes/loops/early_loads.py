@@ -1,4 +1,4 @@
-"""Finds the loads of a loop's body that can be made for several steps before the rest of any."""
+"""Finds the loads that several iterations of a loop can issue before any of their other ops."""
 
 from typing import NamedTuple
 
@@ -9,51 +9,57 @@ from ...dialects.attributes import array_type
 from ...dialects.call_graph import ops_in
 from ...dialects.effects import is_speculable
 from ...dialects.ops.arrays import AccessOp, IndexOp, LoadOp
-from ..analysis.affine import Lines
-from ..analysis.aliasing import whole_of
+from ..analysis.affine import AffineAnalysis
+from ..analysis.aliasing import base_array
 from ..analysis.load_motion import LoadObstacles, blocks_overlapping_loads
 
 _MOST_PAIRS = 8
+"""The most pairs of arrays that one guard tests for overlap."""
 
 
-class Early(NamedTuple):
+class EarlyLoads(NamedTuple):
+    """The part of a loop's body that can run ahead, and the condition for doing so."""
+
     loads: list[LoadOp]
     ops: set[Operation]
-    """The loads, and all that they need."""
-    apart: list[tuple[SSAValue, SSAValue]]
-    """The arrays that must not overlap."""
+    """The loads, and the ops of the body that they depend on."""
+    disjoint: list[tuple[SSAValue, SSAValue]]
+    """The pairs of arrays that must not overlap."""
 
 
-NOTHING = Early([], set(), [])
+NO_EARLY_LOADS = EarlyLoads([], set(), [])
 
 
-def find_early(body: Block, lines: Lines, obstacles: LoadObstacles, *, is_checked: bool) -> Early:
-    """The lines' own checks do not count, since a guard takes them out."""
-    ops, guarded = ops_in(body), set(lines.ops)
+def find_early(
+    body: Block, affine: AffineAnalysis, obstacles: LoadObstacles, *, is_checked: bool
+) -> EarlyLoads:
+    """Returns the loads that can run ahead. Affine checks are ignored, since a guard has them."""
+    ops, guarded = ops_in(body), set(affine.ops)
     raising = [op for op in ops if obstacles.may_raise(op) and op not in guarded]
-    # Without checks, it may be an exception in one step that keeps the next within its array.
+    # Without bounds checks, an exception in one iteration may be all that keeps the next in bounds.
     if any(map(obstacles.blocks_all_loads, ops)) or (raising and not is_checked):
-        return NOTHING
+        return NO_EARLY_LOADS
     inside = set(ops)
     writers = [op for op in ops if isinstance(op, AccessOp) and blocks_overlapping_loads(op)]
     order = {op: at for at, op in enumerate(ops)}
-    # One check may go early too, if nothing could tell: it still fails for the first bad step.
+    # If the body has one check and no writes, the check can run ahead too: the first iteration
+    # that fails is still the one that raises.
     movable = raising[0] if len(raising) == 1 and not writers else None
     late: set[SSAValue] = set(body.args[1:])
-    found = Early([], set(), [])
+    found = EarlyLoads([], set(), [])
     for op in body.ops:
         is_early = not any(operand in late for operand in op.operands)
         if isinstance(op, LoadOp) and is_early and array_type(op.array).space is Space.GLOBAL:
-            pairs = _pairs_for(op, writers, lines, order, inside)
-            if pairs is not None and len({*found.apart, *pairs}) <= _MOST_PAIRS:
+            pairs = _disjoint_pairs_for(op, writers, affine, order, inside)
+            if pairs is not None and len({*found.disjoint, *pairs}) <= _MOST_PAIRS:
                 found.loads.append(op)
-                found.apart.extend(pair for pair in pairs if pair not in found.apart)
+                found.disjoint.extend(pair for pair in pairs if pair not in found.disjoint)
                 continue
         elif is_early and (op in guarded or is_speculable(op)):
             continue
         elif is_early and isinstance(op, IndexOp) and (op is movable or not op.check):
             if op is movable:
-                found.ops.add(op)  # a later load may have lost its own check to this one
+                found.ops.add(op)  # a later load may rely on this check in place of its own
             continue
         late.update(op.results)
         if any(op.is_ancestor(each) for each in raising):
@@ -65,19 +71,22 @@ def find_early(body: Block, lines: Lines, obstacles: LoadObstacles, *, is_checke
     return found
 
 
-def _pairs_for(
+def _disjoint_pairs_for(
     load: LoadOp,
     writers: list[AccessOp],
-    lines: Lines,
+    affine: AffineAnalysis,
     order: dict[Operation, int],
     inside: set[Operation],
 ) -> list[tuple[SSAValue, SSAValue]] | None:
-    """None if the loop might write what it loads, whatever is apart."""
+    """Returns the pairs of arrays that must not overlap for `load` to move ahead of `writers`.
+
+    Returns None if no such test could show that the loop leaves the loaded element unchanged.
+    """
     pairs: list[tuple[SSAValue, SSAValue]] = []
     for writer in writers:
-        if order[load] < order[writer] and _own_element(load, writer, lines):
+        if order[load] < order[writer] and _own_element(load, writer, affine):
             continue
-        read, written = whole_of(load.array, inside), whole_of(writer.array, inside)
+        read, written = base_array(load.array, inside), base_array(writer.array, inside)
         if not (read and written and read is not written):
             return None
         if array_type(written).space is not Space.GLOBAL:
@@ -86,11 +95,13 @@ def _pairs_for(
     return list(dict.fromkeys(pairs))
 
 
-def _own_element(load: LoadOp, writer: AccessOp, lines: Lines) -> bool:
-    """Whether both go to one element, which is another at each step."""
+def _own_element(load: LoadOp, writer: AccessOp, affine: AffineAnalysis) -> bool:
+    """Returns whether both ops access the same element, and a different one in each iteration."""
 
     def positions(op: AccessOp) -> list[SSAValue]:
         return [x.owner.index if isinstance(x.owner, IndexOp) else x for x in op.indices]
 
-    is_stream = all(any(stream.op is op for stream in lines.streams) for op in (load, writer))
-    return is_stream and load.array is writer.array and positions(load) == positions(writer)
+    is_contiguous = all(
+        any(access.op is op for access in affine.contiguous) for op in (load, writer)
+    )
+    return is_contiguous and load.array is writer.array and positions(load) == positions(writer)

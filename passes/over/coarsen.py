@@ -1,4 +1,4 @@
-"""`coarsen`."""
+"""The `coarsen` pass."""
 
 from dataclasses import dataclass
 
@@ -17,19 +17,19 @@ from ...dialects.effects import possible_effects
 from ...dialects.ops.functions import FuncOp, ReturnOp
 from ...dialects.ops.over import OverIndexOp
 from ...dialects.traits import Allocates, Loops
-from ..analysis.affine import Lines
-from .thread import Thread
+from ..analysis.affine import AffineAnalysis
+from .thread import ThreadBuilder
 
 _MOST_COPIED_OPS = 2000
-"""In the unchecked copies of a body. A longer one is held back by neither memory nor checks."""
+"""The most ops in the unchecked copies of a body. A longer body is bound by computation."""
 
 
 @dataclass(frozen=True)
 class Coarsen(ModulePass):
-    """Gives the indices of a `k.over(shape)` launch to threads, several neighbours to each.
+    """Assigns the indices of a `k.over(shape)` launch to threads, several adjacent ones to each.
 
-    One guard chooses a copy of the body that has no bounds checks. Tails, misaligned arrays and
-    indices that fail take the body as it was.
+    One guard selects a copy of the body that has no bounds checks. The original body handles the
+    remainder of a row, misaligned arrays, and indices whose checks fail.
     """
 
     name = "coarsen"
@@ -46,13 +46,14 @@ class Coarsen(ModulePass):
         loops = graph.cycles() or Loops in effects
         body = _take_body(entry, rank)
         axes, is_tiled = _order_of_axes(body)
-        thread = Thread(Builder(entry.body.block, entry.location), body, axes, rank)
+        thread = ThreadBuilder(Builder(entry.body.block, entry.location), body, axes, rank)
         if vector_bytes:
-            # A loop wants all the threads that it can get, and may be waiting for a neighbour.
-            width = thread.take_neighbours(vector_bytes, most=0 if loops else copies)
+            # A body with a loop gets one index for each thread: it needs all the parallelism that
+            # there is, and it may be waiting for an adjacent index.
+            width = thread.build_adjacent(vector_bytes, most=0 if loops else copies)
         else:
             width = 0
-            thread.take_a_share(may_copy=copies > 0)
+            thread.build_chunk(may_copy=copies > 0)
         thread.ir.add(ReturnOp())
         remove_unused(entry.body.block)
         header.set_walk(op, Walk(axes[0], width, is_tiled, bool(copies and not loops)))
@@ -60,7 +61,7 @@ class Coarsen(ModulePass):
 
 
 def _take_body(entry: FuncOp, rank: int) -> Block:
-    """Empties the kernel into a block whose arguments are the index. There is at least one."""
+    """Moves the kernel's ops into a block that has one argument for each axis, and at least one."""
     block = entry.body.block
     body = Block([block.detach_op(op) for op in list(block.ops)], arg_types=[i64] * max(rank, 1))
     for op in ops_in(body):
@@ -70,11 +71,14 @@ def _take_body(entry: FuncOp, rank: int) -> Block:
 
 
 def _order_of_axes(body: Block) -> tuple[list[int], bool]:
-    """By how many stores, then loads, are adjacent along each; and whether the second has any."""
+    """Returns the axes, ordered by how many stores and then accesses are contiguous along each.
+
+    Also returns whether any access is contiguous along the second axis, as in a transposition.
+    """
 
     def votes(axis: int) -> tuple[int, int]:
-        streams = Lines(body, body.args[axis]).streams
-        return sum(stream.is_written for stream in streams), len(streams)
+        accesses = AffineAnalysis(body, body.args[axis]).contiguous
+        return sum(access.is_written for access in accesses), len(accesses)
 
     tally = {axis: votes(axis) for axis in reversed(range(len(body.args)))}
     axes = sorted(tally, key=tally.__getitem__, reverse=True)

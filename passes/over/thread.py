@@ -1,4 +1,4 @@
-"""Builds what one thread does out of copies of the body. `core.abi.domain.Walk` is the contract."""
+"""Builds the code of one thread from copies of the body, as `core.abi.domain.Walk` specifies."""
 
 import math
 from collections.abc import Generator
@@ -15,13 +15,16 @@ from ...dialects.ops.functions import ReturnOp
 from ...dialects.ops.over import OverExtentOp
 from ...dialects.ops.threads import CoordinateOp
 from ...dialects.ops.vectors import AddressOp
-from ..analysis.affine import Lines, Stream
-from ..checks.guard import Guard
+from ..analysis.affine import AffineAnalysis, ContiguousAccess
+from ..checks.guard import BoundsGuard
 from .copies import Values, add_copy, add_lockstep, alignment_for, straight_part
 
 
-class Thread:
-    """It walks along the first of `axes`, in the row that the others make."""
+class ThreadBuilder:
+    """Builds a thread that runs indices along the first of `axes`.
+
+    The positions along the other axes are fixed for each thread, and are called its row.
+    """
 
     def __init__(self, ir: Builder, body: Block, axes: list[int], rank: int) -> None:
         self.ir, self._body = ir, body
@@ -30,7 +33,7 @@ class Thread:
         self._row = self._find_row(axes[1:])
         values: Values = {}
         self._checked = [op.clone(values) for op in body.ops]
-        self._lines = Lines(body, self._position)
+        self._affine = AffineAnalysis(body, self._position)
 
     def _at(self, coordinate: Coordinate, axis: Axis = Axis.X) -> SSAValue:
         return self.ir.value(CoordinateOp(coordinate, axis))
@@ -43,7 +46,7 @@ class Thread:
         )
 
     def _find_row(self, axes: list[int]) -> dict[SSAValue, SSAValue]:
-        """The position along each of these axes. A thread that has no row returns."""
+        """Builds the position along each of these axes. A thread beyond the last row returns."""
         if not axes:
             return {}
         ir, row = self.ir, dict[SSAValue, SSAValue]()
@@ -67,19 +70,24 @@ class Thread:
         loop.ascending = loop.no_overflow = loop.settled = UnitAttr()
 
     def _run_checked(self, position: SSAValue) -> None:
+        """Inserts a copy of the body that keeps all its checks."""
         add_copy(self.ir, self._checked, {**self._row, self._position: position})
 
-    def _guard(self, start: SSAValue, stop: SSAValue) -> Guard:
-        return Guard(self.ir, self._lines, self._row, start, stop)
+    def _guard(self, start: SSAValue, stop: SSAValue) -> BoundsGuard:
+        return BoundsGuard(self.ir, self._affine, self._row, start, stop)
 
-    def take_a_share(self, *, may_copy: bool) -> None:
-        """An equal part of the axis, in a loop that is plain enough for LLVM to vectorise."""
+    def build_chunk(self, *, may_copy: bool) -> None:
+        """Gives each thread an equal chunk of the axis, in a loop that LLVM can vectorise.
+
+        With `may_copy`, the positions whose checks are sure to pass get a loop without those
+        checks.
+        """
         ir, threads, one = self.ir, self._at(Coordinate.GLOBAL_DIM), self.ir.constant(1)
         last = self._apply(arith.SubiOp, self._extent, one)
         share = self._apply(arith.AddiOp, self._apply(arith.DivUIOp, last, threads), one)
         start = self._apply(arith.MuliOp, self._at(Coordinate.GLOBAL_IDX), share)
         stop = self._apply(arith.MinSIOp, self._apply(arith.AddiOp, start, share), self._extent)
-        if not (may_copy and self._lines.has_checks):
+        if not (may_copy and self._affine.has_checks):
             with self._loop(start, stop, one) as position:
                 self._run_checked(position)
             return
@@ -92,37 +100,42 @@ class Thread:
             after = self._apply(arith.AddiOp, count, done)
             self._run_checked(ir.select(ir.compare("slt", count, guard.low), count, after))
 
-    def take_neighbours(self, vector_bytes: int, most: int) -> int:
-        """As many as fill a vector, up to `most`, if that helps; else one. It says how many."""
-        ir, streams = self.ir, self._lines.streams
-        width = min((vector_bytes // math.gcd(vector_bytes, s.size) for s in streams), default=1)
+    def build_adjacent(self, vector_bytes: int, most: int) -> int:
+        """Gives each thread adjacent indices, and returns how many.
+
+        That is enough to fill one vector access, but at most `most`. It is 1 if vectors would not
+        help.
+        """
+        ir, accesses = self.ir, self._affine.contiguous
+        width = min((vector_bytes // math.gcd(vector_bytes, s.size) for s in accesses), default=1)
         while width > max(most, 1):
             width //= 2
         straight = set(straight_part(self._body))
         wide = {
-            stream: alignment
-            for stream in streams
-            if stream.op in straight and (alignment := alignment_for(stream, width, vector_bytes))
+            access: alignment
+            for access in accesses
+            if access.op in straight and (alignment := alignment_for(access, width, vector_bytes))
         }
-        # Neighbours that are stored one by one would fill a part of each sector at a time.
-        scatters = any(s.is_written and s not in wide and s.size * width >= 4 for s in streams)
+        # A store that cannot be a vector would write only part of each memory sector at a time.
+        scatters = any(s.is_written and s not in wide and s.size * width >= 4 for s in accesses)
         if width == 1 or scatters or not wide:
             position = self._at(Coordinate.GLOBAL_IDX)
             with ir.when(ir.compare("slt", position, self._extent)):
                 self._run_checked(position)
             return 1
-        self._take_vector(width, wide)
+        self._build_vectors(width, wide)
         return width
 
-    def _take_vector(self, width: int, wide: dict[Stream, int]) -> None:
+    def _build_vectors(self, width: int, wide: dict[ContiguousAccess, int]) -> None:
+        """Builds the guarded vector path for `width` indices, and the checked loop behind it."""
         ir = self.ir
         start = self._apply(arith.MuliOp, self._at(Coordinate.GLOBAL_IDX), width)
         stop = self._apply(arith.AddiOp, start, width)
         guard = self._guard(ir.constant(0), self._extent)
         is_aligned = ir.constant(1, i1)
-        for stream, alignment in wide.items():
-            address = ir.value(AddressOp(stream.op.array))
-            address = self._apply(arith.AddiOp, address, stream.offset(ir, guard.at_zero))
+        for access, alignment in wide.items():
+            address = ir.value(AddressOp(access.op.array))
+            address = self._apply(arith.AddiOp, address, access.offset(ir, guard.at_zero))
             fits = ir.compare("eq", self._apply(arith.AndIOp, address, alignment - 1), 0)
             is_aligned = self._apply(arith.AndIOp, is_aligned, fits)
         inside = ir.compare("sge", start, guard.low), ir.compare("sle", stop, guard.high)
@@ -133,7 +146,7 @@ class Thread:
             )
             ir.add(ReturnOp())
 
-        # In a misaligned row no thread has vectors, so neighbours go to neighbouring threads.
+        # In a misaligned row no thread uses vectors, so adjacent indices go to adjacent threads.
         threads = self._at(Coordinate.BLOCK_DIM)
         tile = self._apply(arith.MuliOp, threads, width)
         first = self._apply(arith.MuliOp, self._at(Coordinate.BLOCK_IDX), tile)

@@ -1,1 +1,1 @@
-"""The parts of `trace-accesses`, and the pass that prepares for it."""
+"""The passes that instrument a kernel for the race checker."""

@@ -1,4 +1,4 @@
-"""Builds the small pieces of IR with which a kernel talks to the race checker's scheduler."""
+"""Builds the small pieces of IR with which a kernel reports to the race checker's scheduler."""
 
 from collections.abc import Iterator, Sequence
 
@@ -19,23 +19,27 @@ _MIXER = 0x2545F4914F6CDD1D
 """An odd number with well-spread bits, from Vigna's xorshift*."""
 
 
-def note(ir: Builder, kind: Kind, first: SSAValue | int = 0, second: SSAValue | int = 0) -> TraceOp:
+def emit_event(
+    ir: Builder, kind: Kind, first: SSAValue | int = 0, second: SSAValue | int = 0
+) -> TraceOp:
+    """Inserts a `kernel.trace` of this kind. `Kind` documents the meaning of its two words."""
     words = [ir.constant(word) if isinstance(word, int) else word for word in (first, second)]
     return ir.add(TraceOp(Traced(kind), words))
 
 
 def is_turn(ir: Builder, interval: int, *, in_wait: bool = False) -> SSAValue:
-    """Whether to let others run. That holds at most once in `interval` times, or always for 0."""
-    return note(ir, Kind.TURN, int(in_wait), interval).results[0]
+    """Builds whether to yield here: at most once in `interval` visits, or always if that is 0."""
+    return emit_event(ir, Kind.TURN, int(in_wait), interval).results[0]
 
 
 def take_turns(ir: Builder, interval: int, *, in_wait: bool = False) -> None:
+    """Inserts a point at which the thread yields if the scheduler asks it to."""
     with ir.when(is_turn(ir, interval, in_wait=in_wait)):
         ir.add(SpinOp())
 
 
 def _words(ir: Builder, values: Sequence[SSAValue]) -> Iterator[SSAValue]:
-    """All the bits of the values, in `i64`s. Those of an array are its address and layout."""
+    """Yields all the bits of the values as `i64`s. An array gives its address and its layout."""
     for value in values:
         type: Attribute = value.type
         if isinstance(type, KernelArrayType):
@@ -54,7 +58,7 @@ def _words(ir: Builder, values: Sequence[SSAValue]) -> Iterator[SSAValue]:
 
 
 def differ(ir: Builder, olds: Sequence[SSAValue], news: Sequence[SSAValue]) -> SSAValue:
-    """Whether any bit differs."""
+    """Builds a condition that is true if any bit of `olds` differs from that of `news`."""
     result = ir.constant(0, i1)
     for old, new in zip(_words(ir, olds), _words(ir, news), strict=True):
         result = ir.apply(arith.OrIOp, result, ir.compare("ne", old, new))
@@ -62,6 +66,7 @@ def differ(ir: Builder, olds: Sequence[SSAValue], news: Sequence[SSAValue]) -> S
 
 
 def hashed(ir: Builder, values: Sequence[SSAValue]) -> SSAValue:
+    """Builds a 64-bit hash of the values."""
     result = ir.constant(0)
     for word in _words(ir, values):
         result = ir.apply(arith.MuliOp, ir.apply(arith.XOrIOp, result, word), ir.constant(_MIXER))

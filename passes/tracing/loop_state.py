@@ -1,7 +1,7 @@
-"""Finds the private state that decides what a loop does, by a backward slice of its body.
+"""Finds the thread's variables that decide what a loop does, by a backward slice of its body.
 
-A loop whose deciding state keeps changing is making progress. State such as a count of the tries,
-or the length of a back-off, changes too, but it cannot end a wait.
+A loop whose deciding variables keep changing is making progress. Other variables change too, such
+as a count of the attempts or the length of a back-off, but they cannot end a wait.
 """
 
 from collections.abc import Collection
@@ -25,36 +25,44 @@ _INVISIBLE = WAITING_EFFECTS | {Allocates, ReadsState, Loops, NeverRuns, Calls}
 
 
 def has_effect(op: Operation) -> bool:
-    """Whether another thread, or the host, could tell that it ran. A call is judged by its body."""
+    """Returns whether another thread or the host could observe that `op` ran.
+
+    A call gives False, so the caller has to look at the callee's ops.
+    """
     return not effects_of(op) <= _INVISIBLE
 
 
 def carried(loop: ForOp | LoopOp) -> list[SSAValue]:
-    """The arguments of the body for which each `kernel.continue` gives a value."""
+    """Returns the arguments of the loop's body for which each `kernel.continue` gives a value."""
     return list(loop.body.block.args[isinstance(loop, ForOp) :])
 
 
-class Counter(NamedTuple):
+class InductionVariable(NamedTuple):
+    """A loop variable that every iteration changes by the same constant."""
+
     step: int
     values: frozenset[SSAValue]
     """The counter before and after its step."""
 
 
-def counters_of(loop: ForOp | LoopOp) -> dict[SSAValue, Counter]:
-    """The arguments of the body that every iteration changes by the same constant."""
-    found: dict[SSAValue, Counter] = {}
+def counters_of(loop: ForOp | LoopOp) -> dict[SSAValue, InductionVariable]:
+    """Returns the arguments of the loop's body that are induction variables."""
+    found: dict[SSAValue, InductionVariable] = {}
     if isinstance(loop, ForOp) and (step := constant_value(loop.step)):
-        found[loop.body.block.args[0]] = Counter(step, frozenset(loop.body.block.args[:1]))
+        found[loop.body.block.args[0]] = InductionVariable(
+            step, frozenset(loop.body.block.args[:1])
+        )
     ends = repeats(loop)
     for at, argument in enumerate(carried(loop)):
         following = [repeat.values[at] for repeat in ends]
         steps = {_step_from(argument, value) for value in following}
         if argument.type == i64 and len(steps) == 1 and (step := steps.pop()):
-            found[argument] = Counter(step, frozenset([argument, *following]))
+            found[argument] = InductionVariable(step, frozenset([argument, *following]))
     return found
 
 
 def _step_from(old: SSAValue, new: SSAValue) -> int | None:
+    """Returns the constant that is added to `old` to give `new`, if there is one."""
     op = new.owner
     if isinstance(op, arith.AddiOp | arith.SubiOp) and op.lhs is old:
         step = constant_value(op.rhs)
@@ -68,11 +76,12 @@ def _is_followed_by_a_raise(op: Operation | None) -> bool:
     return isinstance(op, RaiseOp)
 
 
-class Slice:
-    """The arguments of a loop's body on which its exits and its effects depend.
+class LoopSlice:
+    """Finds the `arguments` of a loop's body on which its exits and its effects depend.
 
     It leaves out those that only choose which atomic is polled, since the checker watches the
-    addresses themselves. Unless `raising`, it also leaves out the exits that raise an exception.
+    addresses themselves. Unless `raising` is set, it also ignores the exits that raise an
+    exception.
     """
 
     def __init__(
@@ -119,8 +128,8 @@ class Slice:
         return op.target() not in self._inside
 
     def _follow_control(self, op: Operation) -> None:
-        """Adds what decides whether `op` runs, and which of the ops inside it do."""
-        exits = self._exits.get(op, [])  # each may pass over those, or decide how often they run
+        """Adds to the slice what decides whether `op` runs, and which of the ops inside it do."""
+        exits = self._exits.get(op, [])  # an exit may skip inner ops, or decide how often they run
         if op is self._loop:
             self._pending += [each for each in exits if isinstance(each, ContinueOp)]
             return
@@ -134,6 +143,7 @@ class Slice:
             self._pending.append(parent)
 
     def _follow_data(self, value: SSAValue) -> None:
+        """Adds to the slice the values, and the exits, from which `value` is computed."""
         op = value.op if isinstance(value, OpResult) else value.owner.parent_op()
         if op is None or op not in self._inside:
             return
@@ -157,6 +167,7 @@ class Slice:
         self._pending += [*exits, *(each.values[at] for each in exits)]
 
     def _note_modulus(self, op: Operation) -> bool:
+        """Returns whether `op` is a counter modulo a constant, and if so adds it to `moduli`."""
         if not isinstance(op, arith.RemSIOp | arith.RemUIOp | arith.AndIOp):
             return False
         counter = next((c for c, facts in self._counters.items() if op.lhs in facts.values), None)

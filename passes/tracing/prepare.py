@@ -1,4 +1,4 @@
-"""`prepare-tracing`, and the record of the source's atomics that it leaves for `trace-accesses`."""
+"""The `prepare-tracing` pass, and the record of atomics that it leaves for `trace-accesses`."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ from ..analysis.waiting import may_be_a_poll
 class PrepareTracing(ModulePass):
     """Records the atomics of the source, so that the race checker can tell what a pass changed.
 
-    `fp.check` puts it first in a pipeline that has a pass which is not ours. Until `trace-accesses`
-    has run, `legalize-atomics` then keeps the scopes, and places fences as it does for a GPU.
+    `fp.check` puts it first in a pipeline that has a user's pass. From then until `trace-accesses`
+    has run, `legalize-atomics` keeps the scopes, and places fences as it does for a GPU.
     """
 
     name = "prepare-tracing"
@@ -42,6 +42,7 @@ class PrepareTracing(ModulePass):
 
 
 def kind_of(op: OrderedOp) -> Kind:
+    """Returns the kind of event that the race checker logs for an atomic or a fence."""
     if isinstance(op, FenceOp):
         return Kind.FENCE
     if isinstance(op, AtomicStoreOp):
@@ -52,7 +53,7 @@ def kind_of(op: OrderedOp) -> Kind:
 
 
 def _place_of(op: Operation) -> str | None:
-    """Its innermost location, which inlining and rewriting both keep."""
+    """Returns the innermost source location of `op`, which inlining and rewriting both keep."""
     frames = frames_of(op.location, "", {})
     span = frames[0].span if frames else None
     return span and f"{span.file}:{span.line}:{span.column}"
@@ -60,7 +61,7 @@ def _place_of(op: Operation) -> str | None:
 
 @dataclass
 class SourceAtomics:
-    """What the source has at each place. A helper may have several, one for each specialisation."""
+    """The atomics that the user wrote, by location. A helper has one for each specialisation."""
 
     at: dict[str | None, list[SourceAtomic]]
 
@@ -78,7 +79,7 @@ class SourceAtomics:
         return self.at.get(_place_of(op), []) if self.at else []
 
     def compared(self, op: Operation, event: Traced) -> Traced:
-        """The event, together with the source's atomic if passes have changed that."""
+        """Returns `event`, with the user's original atomic attached if a pass has changed it."""
         sources = self._behind(op) if isinstance(op, OrderedOp) else []
         if not sources or SourceAtomic(*event[:3]) in sources:
             return event
@@ -86,6 +87,9 @@ class SourceAtomics:
         return event._replace(source=next(alike, sources[0]))
 
     def stands_for_a_load(self, op: AtomicCmpxchgOp) -> bool:
-        """`loads=cmpxchg` makes these. They change nothing, so they cannot race with a read."""
+        """Returns whether `op` is a load that `loads=cmpxchg` has rewritten.
+
+        Such an op changes nothing, so it cannot race with a read.
+        """
         kinds = {source.kind for source in self._behind(op)}
         return op.expected is op.desired and kinds == {Kind.LOAD}

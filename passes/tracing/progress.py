@@ -1,4 +1,4 @@
-"""Makes loops tell the race checker whether they are making progress, or only waiting."""
+"""Instruments loops to tell the race checker whether they are making progress or only waiting."""
 
 from collections.abc import Collection
 from functools import cached_property
@@ -20,8 +20,8 @@ from ...dialects.ops.functions import CallOp, FuncOp
 from ...dialects.ops.messages import ExceptionOp
 from ...dialects.ops.vectors import AddressOp
 from ..analysis.waiting import leaves, may_be_a_poll, waiting_loops
-from .emitting import differ, hashed, note
-from .loop_state import Slice, carried, counters_of, has_effect
+from .emitting import differ, emit_event, hashed
+from .loop_state import LoopSlice, carried, counters_of, has_effect
 
 _MARGIN = 2
 """A counter may be compared before or after its step, and with `<` or `<=`. So a bound still
@@ -29,13 +29,15 @@ applies for this many steps past it, and a skip stops this many steps short of i
 
 
 def functions_with_effects(graph: CallGraph) -> set[FuncOp]:
+    """Returns the functions whose execution another thread or the host could observe."""
     return graph.reaching(has_effect)
 
 
 def polling_exchanges(graph: CallGraph) -> set[Operation]:
-    """Those that try to take a lock with a value of the thread's own, such as its number.
+    """Returns the exchanges that try to take a lock by writing a loop-invariant value.
 
-    They change memory at each try, and yet the thread only waits.
+    If that value is the thread's own, such as its number, each attempt changes memory although the
+    thread only waits.
     """
     found: set[Operation] = set()
     for loop in waiting_loops(graph):
@@ -65,17 +67,21 @@ def _is_invariant(value: SSAValue, loop: Operation) -> bool:
 
 
 def _is_signed_comparison(op: Operation) -> bool:
-    """An unsigned one would also change its outcome where the counter passes zero."""
+    """Returns whether `op` is an integer comparison other than an unsigned inequality.
+
+    An unsigned one would also change its outcome where the counter passes zero.
+    """
     if not isinstance(op, arith.CmpiOp):
         return False
     return not arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data].startswith("u")
 
 
-class LoopWatch:
-    """Instruments one loop of the kernel. It `waits` if what it reads atomically could end it.
+class LoopInstrumenter:
+    """Instruments one loop. `waits` says whether the result of an atomic could end the loop.
 
-    Each iteration reports a hash of its deciding state, in which the checker looks for a cycle. If
-    only a counter would end a wait, it also reports the tries that are left, which may be skipped.
+    Each iteration reports a hash of the variables that decide what the loop does, and the checker
+    looks for a cycle in those hashes. If only a counter can end a wait, each iteration also reports
+    how many remain, so that the checker can skip them.
     """
 
     def __init__(
@@ -87,7 +93,7 @@ class LoopWatch:
         waits: bool,
     ) -> None:
         self._loop, self._counters = loop, counters_of(loop)
-        # An argument that has no use may be undefined.
+        # An unused argument may be undefined, so it must not be hashed or compared.
         self._used = [each for each in carried(loop) if each.first_use]
         self._state: list[SSAValue] = [
             *loop.body.block.args[: isinstance(loop, ForOp)],
@@ -95,14 +101,14 @@ class LoopWatch:
         ]
         self._moduli: list[tuple[SSAValue, int]] = []
         self._bounded: SSAValue | None = None
-        """The counter that alone can end the wait."""
+        """The counter that ends the wait, if only a counter can."""
         self._bounds: list[SSAValue] = []
         self._hidden_effects: list[Operation] = []
-        """Those that change no memory which the checker watches, such as a print or a barrier."""
+        """The ops whose effects are not writes that the checker sees, such as prints."""
         if not waits:
             return
         # A counter that only leads to an exception is a timeout, which does not end a deadlock.
-        some, every = (Slice(graph, loop, with_effects, raising=r) for r in (False, True))
+        some, every = (LoopSlice(graph, loop, with_effects, raising=r) for r in (False, True))
         index = loop.body.block.args[0] if isinstance(loop, ForOp) else None
         timeouts = {*self._counters, index} - {*some.arguments}
         self._state = [each for each in every.arguments if each not in timeouts]
@@ -118,7 +124,7 @@ class LoopWatch:
         ]
 
     def _bounds_of(self, counter: SSAValue) -> list[SSAValue]:
-        """What the counter is compared with; or nothing, if the body has another use for it."""
+        """Returns the values that `counter` is compared with, or none if it has other uses."""
         loop, (step, values) = self._loop, self._counters[counter]
         is_index = counter not in carried(loop)
         if not is_index and (abs(step) != 1 or isinstance(loop, ForOp)):
@@ -144,38 +150,40 @@ class LoopWatch:
 
     @cached_property
     def _record(self) -> SSAValue:
-        """The address of the loop's record. Asking for it adds the ops that set the record up."""
+        """The address of the loop's record. The first use inserts the ops that initialise it."""
         ir = Builder.before(self._loop)
         memory = ir.value(AllocOp(ArrayType.dense(INT64, (tracing.LOOP_WORDS,), Space.LOCAL)))
         record = ir.value(AddressOp(memory))
-        note(ir, Kind.ENTER_LOOP, record)
+        emit_event(ir, Kind.ENTER_LOOP, record)
         if self._bounded and (first := self._loop.body.block.first_op):
-            note(Builder.before(first), Kind.BEGIN_TRY, record)
+            emit_event(Builder.before(first), Kind.BEGIN_TRY, record)
             for op in self._hidden_effects:  # an iteration that has one cannot be skipped
-                note(Builder.before(op), Kind.CHANGE, 1, 1)
+                emit_event(Builder.before(op), Kind.CHANGE, 1, 1)
         return record
 
     def note_repeat(self, ir: Builder, repeat: ExitOp) -> None:
+        """Inserts the reports for one of the terminators that start the next iteration."""
         loop = self._loop
         following = dict[SSAValue, SSAValue](zip(carried(loop), repeat.values, strict=True))
         if self._bounded:
             self._offer_to_skip(ir, repeat, self._bounded, following)
         if isinstance(loop, ForOp) and loop.body.block.args[0] in self._state:
-            return  # it never has the same state twice
+            return  # the index differs in each iteration, so no state repeats
         state = [following[each] for each in self._state]
         for counter, modulus in self._moduli:
             value = following.get(counter, counter)
             state.append(ir.apply(arith.RemSIOp, value, ir.constant(modulus)))
-        note(ir, Kind.REPEAT, self._record, hashed(ir, state))
+        emit_event(ir, Kind.REPEAT, self._record, hashed(ir, state))
 
     def _offer_to_skip(
         self, ir: Builder, repeat: ExitOp, counter: SSAValue, following: dict[SSAValue, SSAValue]
     ) -> None:
+        """Reports how many iterations remain, and skips them if the checker says to."""
         step, now = self._counters[counter].step, following.get(counter, counter)
-        # Unsigned, so that a bound which the counter has passed is as good as none.
+        # Distances are unsigned, so a bound that the counter has passed counts as very far away.
         tries = ir.constant(-1)
         for given in self._bounds:
-            known = constant_value(given)  # which may be out of reach, inside a branch
+            known = constant_value(given)  # rebuilt here, since it may be defined inside a branch
             bound = given if known is None else ir.constant(known)
             distance = ir.apply(arith.SubiOp, *((bound, now) if step > 0 else (now, bound)))
             distance = ir.apply(arith.DivUIOp, distance, ir.constant(abs(step)))
@@ -186,7 +194,7 @@ class LoopWatch:
         has_changed = differ(ir, others, [following[each] for each in others])
         is_near = ir.compare("ule", tries, 2 * _MARGIN)
         tries = ir.select(ir.apply(arith.OrIOp, has_changed, is_near), ir.constant(0, i64), tries)
-        skips = note(ir, Kind.SKIP_TRIES, self._record, tries).results[0]
+        skips = emit_event(ir, Kind.SKIP_TRIES, self._record, tries).results[0]
         if isinstance(self._loop, ForOp):
             with ir.when(skips):
                 ir.add(BreakOp(repeat.values))

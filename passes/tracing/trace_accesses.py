@@ -1,4 +1,4 @@
-"""`trace-accesses`."""
+"""The `trace-accesses` pass."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from ...dialects.ops.externs import ExternCallOp
 from ...dialects.ops.functions import ArgumentOp
 from ...dialects.ops.over import OverExtentOp, OverIndexOp
 from ...dialects.ops.tracing import TraceOp
-from .emitting import differ, note, take_turns
+from .emitting import differ, emit_event, take_turns
 from .prepare import SourceAtomics, kind_of
 from .progress import polling_exchanges
 from .turns import add_turns, inline_for_turns
@@ -29,11 +29,11 @@ from .turns import add_turns, inline_for_turns
 
 @dataclass(frozen=True)
 class TraceAccesses(ModulePass):
-    """Makes a kernel tell the race checker of its accesses, orderings and waits.
+    """Makes a kernel report its accesses, orderings and waits to the race checker.
 
     `fp.check` puts it after all of a user's passes, and before the CPU's `legalize-atomics`, which
-    may strengthen what they leave. It also checks every index, and adds the points at which the
-    checker may switch threads.
+    may strengthen the atomics that those passes leave. It also adds a bounds check to every access
+    that has none, and the points at which the checker may switch threads.
     """
 
     name = "trace-accesses"
@@ -47,6 +47,8 @@ class TraceAccesses(ModulePass):
 
 
 class _Tracing:
+    """Inserts the `kernel.trace` ops of one module."""
+
     def __init__(self, graph: CallGraph, sources: SourceAtomics) -> None:
         self._graph, self._sources = graph, sources
         self._parameters = [p.name for p in header.layout_of(graph.module).parameters]
@@ -55,7 +57,7 @@ class _Tracing:
     def run(self) -> None:
         graph, entry = self._graph, self._graph.entry
         add_turns(graph)
-        for op in graph.all_ops():  # as they were before that
+        for op in graph.all_ops():  # the graph is a snapshot, without the ops just inserted
             self._trace(op)
         assert entry.body.block.first_op
         ir = Builder.before(entry.body.block.first_op)
@@ -65,7 +67,7 @@ class _Tracing:
             for axis in range(header.rank_of(graph.module) or 0):
                 index = ir.apply(arith.MuliOp, index, ir.value(OverExtentOp(axis)))
                 index = ir.apply(arith.AddiOp, index, ir.value(OverIndexOp(axis)))
-            note(ir, Kind.INDEX, 0, index)
+            emit_event(ir, Kind.INDEX, 0, index)
         take_turns(ir, interval=0)
 
     def _trace(self, op: Operation) -> None:
@@ -85,37 +87,39 @@ class _Tracing:
                 self._access(after, Traced(Kind.READ, size=op.size.value.data), op.source, ())
                 self._access(after, Traced(Kind.COPY, size=op.size.value.data), op.target, ())
             case vectors.CommitCopiesOp():
-                note(after, Kind.COMMIT)
+                emit_event(after, Kind.COMMIT)
             case vectors.WaitCopiesOp():
-                note(after, Kind.AWAIT_COPIES, 0, op.pending.value.data)
+                emit_event(after, Kind.AWAIT_COPIES, 0, op.pending.value.data)
             case atomics.FenceOp():
                 event = self._sources.compared(op, Traced(Kind.FENCE, op.order, op.scope))
                 after.add(TraceOp(event, [after.constant(0)] * 2))
             case threads.BarrierOp() | threads.CountOp():
-                note(before, Kind.BARRIER)
-            case threads.GridBarrierOp():  # the checker opens it, and needs none of its atomics
-                note(before, Kind.GRID_BARRIER)
+                emit_event(before, Kind.BARRIER)
+            case threads.GridBarrierOp():  # the checker implements it, without atomics
+                emit_event(before, Kind.GRID_BARRIER)
                 before.add(threads.BarrierOp())
                 Rewriter.erase_op(op)
             case warps.MmaOp():
                 self._trace_tiles(after, op)
             case threads.SpinOp() | warps.WarpOp():
-                note(before, Kind.WAIT)
+                emit_event(before, Kind.WAIT)
                 if isinstance(op, warps.WarpSyncOp):
-                    note(after, Kind.WARP_SYNC, 0, op.mask)
-            case ExternCallOp():  # an access to no bytes, so that its arrays count as written
+                    emit_event(after, Kind.WARP_SYNC, 0, op.mask)
+            case ExternCallOp():  # a write of zero bytes marks its arrays as initialised
                 for array in (x for x in op.arguments if isinstance(x.type, KernelArrayType)):
                     self._access(after, Traced(Kind.WRITE), array, ())
-                note(after, Kind.CHANGE, 0, 1)  # it may have state of its own, such as a clock
+                emit_event(
+                    after, Kind.CHANGE, 0, 1
+                )  # it may have state of its own, such as a clock
             case _:
                 pass
 
     def _note_change(self, before: Builder, after: Builder, op: arrays.AccessOp) -> None:
-        """An atomic that writes the bits which were there, as on a lock that is held, is a poll."""
+        """Reports whether an atomic write changed memory. One that did not is only polling."""
         if isinstance(op, atomics.AtomicOp) and not isinstance(op, atomics.AtomicLoadOp):
             old, new = (ir.value(arrays.LoadOp(op.array, op.indices)) for ir in (before, after))
             has_changed = after.resize(differ(after, [old], [new]), i64)
-            note(after, Kind.CHANGE, int(op in self._polls), has_changed)
+            emit_event(after, Kind.CHANGE, int(op in self._polls), has_changed)
 
     def _trace_access(self, ir: Builder, op: arrays.AccessOp) -> None:
         def trace(event: Traced) -> None:
@@ -134,7 +138,7 @@ class _Tracing:
             trace(Traced(kind_of(op), op.order, op.scope))
 
     def _trace_tiles(self, ir: Builder, op: warps.MmaOp) -> None:
-        """A lane reads the rows and the columns of its own four numbers."""
+        """Reports the reads of an `mma`: the rows and columns for this lane's four numbers."""
         lane, event = ir.value(warps.LaneOp()), Traced(Kind.READ, size=2)
         row = ir.apply(arith.ShRSIOp, lane, ir.constant(2))
         column = ir.apply(
@@ -154,6 +158,7 @@ class _Tracing:
     def _access(
         self, ir: Builder, event: Traced, array: SSAValue, indices: Sequence[SSAValue]
     ) -> None:
+        """Reports an access, with its address and, if it can be found, the name of its array."""
         address, whole = ir.value(vectors.AddressOp(array)), array
         for axis, index in enumerate(indices):
             step = ir.apply(arith.MuliOp, index, ir.value(arrays.StrideOp(array, axis)))
@@ -176,7 +181,7 @@ class _Tracing:
 
 
 def _check_bounds(ir: Builder, op: arrays.AccessOp) -> None:
-    """With `checked=False`, a bad index would end the process that is looking for it."""
+    """Adds any missing bounds check, since a bad index would crash the checker's own process."""
     for axis, index in enumerate(op.indices):
         if not (isinstance(index.owner, arrays.IndexOp) and index.owner.check):
             subject = f"axis {axis} of `{op.array.name_hint or 'the array'}`"

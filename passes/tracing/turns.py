@@ -24,17 +24,20 @@ from ...dialects.ops.threads import SpinOp
 from ...dialects.traits import Calls, Cooperates, Loops, Reads
 from ..analysis.waiting import leaves, repeats, waiting_loops
 from ..inline import Inline
-from .emitting import is_turn, note, take_turns
-from .progress import LoopWatch, functions_with_effects
+from .emitting import emit_event, is_turn, take_turns
+from .progress import LoopInstrumenter, functions_with_effects
 
 _AT_ATOMICS, _IN_LOOPS = 1, 64
-"""A turn yields once in so many visits at first, and less often once it is hot."""
+"""The initial number of visits between a turn's yields. It grows as the turn is visited more."""
 _MOST_INLINED_OPS = 20_000
-"""Beyond this, a check would spend minutes compiling."""
+"""The most ops that inlining for turns may copy. More would take minutes to compile."""
 
 
 def _needs_turns(op: Operation) -> bool:
-    """A loop that has no state can only be waiting, even if it does so on a plain load."""
+    """Returns whether `op` is an atomic, or a loop that carries no values.
+
+    Such a loop can only be waiting, even if it polls with a plain load.
+    """
     return isinstance(op, AtomicOp) or (isinstance(op, LoopOp) and not op.initial)
 
 
@@ -55,19 +58,29 @@ def inline_for_turns(ctx: Context, graph: CallGraph) -> None:
         sizes[function] = len(graph.ops[function]) + inlined
         copied += 0 if function in wanted else inlined
     if 0 < copied <= _MOST_INLINED_OPS:
-        # The calls may nest too deeply. Those that then stay are treated as recursion is.
+        # Inlining fails if calls nest too deeply. The remaining calls are treated like recursion.
         with suppress(CompileError):
             _InlineForTurns().apply(ctx, graph.module)
 
 
 def add_turns(graph: CallGraph) -> None:
+    """Inserts a turn before each atomic, and in each loop that may wait or run for ever.
+
+    A function other than the kernel cannot be suspended, so it runs other threads on its own stack.
+    """
     waits, with_effects = set(waiting_loops(graph)), functions_with_effects(graph)
     ops = graph.ops[graph.entry]
     in_waits = {op for loop in waits for op in ops_in(loop.body.block)}
-    # Both are found before anything is added, since they go by what the loops hold.
+    # These analyses look at the loops' ops, so they run before any op is inserted.
     hoisted = {op: loop for loop in waits if (op := _leading_atomic(loop))}
-    loops = [op for op in ops if isinstance(op, ForOp | LoopOp) and (op in waits or _may_hog(op))]
-    watches = [LoopWatch(graph, loop, with_effects, waits=loop in waits) for loop in loops]
+    loops = [
+        op
+        for op in ops
+        if isinstance(op, ForOp | LoopOp) and (op in waits or _may_starve_others(op))
+    ]
+    instrumenters = [
+        LoopInstrumenter(graph, loop, with_effects, waits=loop in waits) for loop in loops
+    ]
 
     for op in ops:
         if isinstance(op, AtomicOp):
@@ -75,30 +88,30 @@ def add_turns(graph: CallGraph) -> None:
             ir = Builder.before(anchor)
             ir.location = op.location
             take_turns(ir, _AT_ATOMICS, in_wait=anchor in in_waits)
-    for loop, watch in zip(loops, watches, strict=True):
+    for loop, instrumenter in zip(loops, instrumenters, strict=True):
         for repeat in repeats(loop):
             spin = repeat.prev_op if isinstance(repeat.prev_op, SpinOp) else None
             ir = Builder.before(spin or repeat)
             ir.location = loop.location
             if spin:
-                watch.note_repeat(ir, repeat)
-            elif loop in waits:  # a pass made it after `mark-spins`
-                watch.note_repeat(ir, repeat)
-                note(ir, Kind.WAIT)
+                instrumenter.note_repeat(ir, repeat)
+            elif loop in waits:  # a pass created this loop after `mark-spins`
+                instrumenter.note_repeat(ir, repeat)
+                emit_event(ir, Kind.WAIT)
                 ir.add(SpinOp())
-            else:  # a sample of its states is enough, which keeps a loop that computes fast
+            else:  # sampling the loop's state is enough, and keeps a computing loop fast
                 with ir.when(is_turn(ir, _IN_LOOPS, in_wait=loop in in_waits)):
-                    watch.note_repeat(ir, repeat)
+                    instrumenter.note_repeat(ir, repeat)
                     ir.add(SpinOp())
     for op in (op for function in graph.ops if not function.entry for op in graph.ops[function]):
         if isinstance(op, AtomicOp):
             ir = Builder.before(op)
             with ir.when(is_turn(ir, _AT_ATOMICS)):
-                note(ir, Kind.RUN_OTHERS)
+                emit_event(ir, Kind.RUN_OTHERS)
 
 
 def _leading_atomic(loop: ForOp | LoopOp) -> Operation | None:
-    """The first atomic of a wait, if the yield at the end of each try also serves as its turn."""
+    """Returns a waiting loop's first atomic, if the previous iteration's yield can be its turn."""
     for op in ops_in(loop.body.block):
         if isinstance(op, AtomicOp):
             return op
@@ -107,8 +120,8 @@ def _leading_atomic(loop: ForOp | LoopOp) -> Operation | None:
     return None
 
 
-def _may_hog(loop: ForOp | LoopOp) -> bool:
-    """Whether it could run for ever, or be waiting on a plain load, though it reads no atomic."""
+def _may_starve_others(loop: ForOp | LoopOp) -> bool:
+    """Returns whether a loop that reads no atomic could be endless, or poll with a plain load."""
     if isinstance(loop, LoopOp):
         return not loop.retry
     body = ops_in(loop.body.block)

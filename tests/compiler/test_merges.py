@@ -1,4 +1,4 @@
-"""Where a Python number meets a NumPy type on another path, what it loses is not lost silently."""
+"""Where control flow merges a Python number with a NumPy type, any loss of value is reported."""
 
 import numpy as np
 import pytest

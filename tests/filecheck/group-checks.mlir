@@ -17,7 +17,7 @@ builtin.module attributes {
     %twice = arith.addi %x, %x : i64
     %q = kernel.index %j in %n check of "a" : i64
     %y = kernel.load %a[%q] : i64
-    // One check needs a load, and the next must not keep a store from happening.
+    // The first check depends on a load. The second must not move ahead of a global store.
     // CHECK-NEXT: %r = kernel.index %twice
     // CHECK-NEXT: kernel.store
     // CHECK-NEXT: %s = kernel.index %y

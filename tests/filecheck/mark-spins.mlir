@@ -7,7 +7,7 @@ builtin.module attributes {
 } {
   kernel.func entry @f(%flag: !kernel.array<int32[]>) {
     %one = arith.constant 1 : i32
-    // A wait gets one mark, however often the pass runs.
+    // A waiting loop gets one `kernel.spin`, however often the pass runs.
     // CHECK:      kernel.break
     // CHECK-NEXT: }
     // CHECK-NEXT: kernel.spin
@@ -18,7 +18,7 @@ builtin.module attributes {
       kernel.if %set { kernel.break }
       kernel.continue
     }
-    // Neither a retry nor a loop that ignores what it reads waits for anyone.
+    // A `retry` loop does not wait for another thread, nor does a loop that ignores what it reads.
     // CHECK-NOT: kernel.spin
     kernel.loop retry {
       %old, %done = kernel.atomic.cmpxchg %flag[], %one, %one relaxed relaxed device : i32, i1

@@ -14,7 +14,7 @@ builtin.module attributes {
     // CHECK-NEXT: arith.bitcast %[[Y]] : i32 to f32
     %y = kernel.load %b[] : f32
     %x = kernel.load %a[] : i32
-    // Too little is known of where this record lies.
+    // This record's type does not guarantee enough alignment.
     // CHECK-NEXT: kernel.store %c[]
     // CHECK-NEXT: kernel.store %d[]
     kernel.store %c[], %x
