@@ -40,6 +40,11 @@ REGISTERED = (
     Registered("legalize-atomics", "passes.atomics.legalize", "LegalizeAtomics"),
     # Late, so that other passes have only single loads and stores to match.
     Registered("merge-accesses", "passes.merge_accesses", "MergeAccesses"),
+    # These three are the first steps of lowering, and each emits ops that the later ones expand.
+    # They come last, so that every other pass sees checks, raises and loops as they were written.
+    Registered("expand-grid-barrier", "passes.expand.grid_barrier", "ExpandGridBarrier", False),
+    Registered("insert-polls", "passes.expand.polls", "InsertPolls", False),
+    Registered("expand-exceptions", "passes.expand.exceptions", "ExpandExceptions", False),
     Registered("lower-to-llvm", "lowering.lower_to_llvm", "LowerToLlvm"),
 )
 """Every pass, in the order of the default pipeline."""

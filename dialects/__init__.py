@@ -49,7 +49,17 @@ from .ops.control import (
     YieldOp,
 )
 from .ops.externs import ExternCallOp
+from .ops.failure import (
+    AbandonOp,
+    CallSiteOp,
+    LaunchFailedOp,
+    RaiseSiteOp,
+    RecordCallOp,
+    RecordExceptionOp,
+    UnwindOp,
+)
 from .ops.functions import ArgumentOp, CallOp, FuncOp, ReturnOp
+from .ops.grid_state import GridStateOp
 from .ops.messages import CheckOp, PrintOp, RaiseOp
 from .ops.numbers import MathOp
 from .ops.over import OverExtentOp, OverIndexOp
@@ -67,6 +77,7 @@ from .ops.warps import ActiveOp, BallotOp, LaneOp, MatchOp, MmaOp, ShuffleOp, Wa
 from .reporting import error_at
 
 __all__ = [
+    "AbandonOp",
     "AccessOp",
     "ActiveOp",
     "AddressOp",
@@ -88,6 +99,7 @@ __all__ = [
     "Builder",
     "BuiltinOp",
     "CallOp",
+    "CallSiteOp",
     "CheckOp",
     "CommitCopiesOp",
     "ContinueOp",
@@ -103,12 +115,14 @@ __all__ = [
     "ForOp",
     "FuncOp",
     "GridBarrierOp",
+    "GridStateOp",
     "IfOp",
     "IndexOp",
     "Kernel",
     "KernelArrayType",
     "LLVMExt",
     "LaneOp",
+    "LaunchFailedOp",
     "LeaveOp",
     "LoadOp",
     "LoadVectorOp",
@@ -122,6 +136,9 @@ __all__ = [
     "OverIndexOp",
     "PrintOp",
     "RaiseOp",
+    "RaiseSiteOp",
+    "RecordCallOp",
+    "RecordExceptionOp",
     "ReturnOp",
     "ScalarType",
     "Scope",
@@ -136,6 +153,7 @@ __all__ = [
     "TraceOp",
     "UndefinedOp",
     "UnreachableOp",
+    "UnwindOp",
     "Update",
     "ViewOp",
     "WaitCopiesOp",

@@ -99,9 +99,6 @@ class Backend(ABC):
     REPORTING_ATTRIBUTES: ClassVar[Sequence[str]] = ("noinline", "cold")
     """Of the functions that record an exception or output."""
 
-    IS_INTERRUPTIBLE: ClassVar[bool] = False
-    """Whether every long loop looks at the failure flag, so that Ctrl-C can end a launch."""
-
     def __init__(self, target: Target, options: Options) -> None:
         self.target = target
         self.options = options
@@ -231,9 +228,8 @@ class Backend(ABC):
         """What a failing path hands to the code that records failures."""
         return e.constant(site, i32)
 
-    def give_way(self, e: Emitter, *, is_idle: bool) -> bool:
-        """Lets other threads run. True if that also ends this one once the launch has failed."""
-        return False
+    def give_way(self, e: Emitter, *, is_idle: bool) -> None:  # noqa: B027
+        """Lets other threads run, on a target that `has_thread_scheduler`."""
 
     def begin_waiting(self, e: Emitter, context: Context) -> None:  # noqa: B027
         """The thread is entering a loop that only waits."""

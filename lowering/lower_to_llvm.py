@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import IntegerType, ModuleOp, f32, f64, i1, i64
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from ..core import limits
@@ -15,19 +15,20 @@ from ..dialects.attributes import ir_type
 from ..dialects.call_graph import CallGraph
 from ..dialects.module import layout_of, options_of, rank_of, target_of, walk_of
 from ..dialects.ops.functions import FuncOp
+from ..dialects.ops.grid_state import GRID_BARRIER_PART, GridStateOp
 from ..dialects.ops.messages import PrintOp
-from ..dialects.ops.threads import Cooperates, GridBarrierOp, StackRoomOp
+from ..dialects.ops.threads import Cooperates, StackRoomOp
 from ..dialects.reporting import diagnose
 from ..passes.analysis.memory_limits import memory_faults
+from ..passes.expand.remaining import expand_remaining
 from .emitter import Emitter
 from .facts import record_facts
 from .families import FAMILIES
 from .function import Function, Unit
-from .grid import GridBarrier
 from .outlining import Outlining
-from .rules import arithmetic, control, externs, memory, vectors, warps
+from .rules import arithmetic, control, externs, memory, reports, threads, vectors, warps
 
-_REGISTER_THEIR_RULES = (arithmetic, control, externs, memory, vectors, warps)
+_REGISTER_THEIR_RULES = (arithmetic, control, externs, memory, reports, threads, vectors, warps)
 
 _SLOT_TYPES: dict[str, Attribute] = {
     "f": f32,
@@ -44,21 +45,22 @@ class LowerToLlvm(ModulePass):
     name = "lower-to-llvm"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target, graph = target_of(op), CallGraph(op)
+        target, graph = target_of(op), expand_remaining(op)
         backend = FAMILIES[target.family].backend(target, options_of(op))
-        _limit_cooperation(graph)
+        waits = [each for each in graph.ops[graph.entry] if each.has_trait(Cooperates)]
+        _limit_waits(graph, waits)
         outlining = Outlining(graph, backend.HEAVIEST_FUNCTION)
         graph = CallGraph(op) if outlining.pieces else graph
-        unit = Unit(graph, backend, outlining.pieces)
+        unit = Unit(graph, backend)
         for stray in op.ops:
             if not isinstance(stray, FuncOp):
                 unit.refuse(stray, f"`{stray.name}` cannot be lowered", "use `kernel.func`")
         # Which arrays need copies is known only after inlining, so `validate` has not counted them.
         if unit.survivors and (faults := list(memory_faults(graph, target, unit.survivors))):
             raise CompileError(faults)
-        everything = graph.all_ops()
+        op_types = set(map(type, graph.all_ops()))
         recursive = graph.cycles()
-        if recursive and not any(isinstance(each, StackRoomOp) for each in everything):
+        if recursive and StackRoomOp not in op_types:
             help = "keep the `limit-recursion` pass in the pipeline"
             unit.refuse(next(iter(recursive)), "this recursion has no limit on its depth", help)
         if rank_of(op) is not None and walk_of(op) is None:
@@ -67,10 +69,9 @@ class LowerToLlvm(ModulePass):
         for function in graph.ops:
             if not function.entry:
                 _lower_helper(unit, function, may_inline=function not in outlining.never_inlined)
-        symbol = _lower_kernel(unit, graph.entry, layout_of(op))
+        symbol = _lower_kernel(unit, graph.entry, layout_of(op), cooperates=bool(waits))
         op.detach_region(op.body)
         op.add_region(Region(Block(list(backend.symbols.values()))))
-        prints = any(isinstance(each, PrintOp) for each in everything)
         name, version = graph.entry.display_name, backend.isa_version
         record_facts(
             op,
@@ -80,14 +81,17 @@ class LowerToLlvm(ModulePass):
             unit.sites,
             backend.shared_bytes,
             recursive=bool(recursive),
-            prints=prints,
-            cooperative=any(isinstance(each, GridBarrierOp) for each in everything),
+            prints=PrintOp in op_types,
+            cooperative=GridStateOp in op_types,
         )
 
 
-def _limit_cooperation(graph: CallGraph) -> None:
-    """Such ops keep a function from being split, and LLVM's coroutines are slow to compile."""
-    found = [op for op in graph.ops[graph.entry] if op.has_trait(Cooperates)]
+def _limit_waits(graph: CallGraph, waits: list[Operation]) -> None:
+    """Refuses a kernel with too many ops that wait for other threads.
+
+    They keep a function from being split, and LLVM is slow to compile a coroutine with many.
+    """
+    found = [op for op in waits if GRID_BARRIER_PART not in op.attributes]
     if len(found) > (limit := limits.COOPERATING_OPS):
         message = f"the kernel has {len(found):,} barriers and warp operations"
         message += f", and the limit is {limit:,}"
@@ -108,7 +112,7 @@ def _lower_helper(unit: Unit, source: FuncOp, *, may_inline: bool) -> None:
     backend.define(e, *([] if may_inline else ["noinline"])).location = source.location
 
 
-def _lower_kernel(unit: Unit, source: FuncOp, layout: Layout) -> str:
+def _lower_kernel(unit: Unit, source: FuncOp, layout: Layout, *, cooperates: bool) -> str:
     backend = unit.backend
     declared = {parameter.name: ir_type(parameter.type) for parameter in layout.parameters}
     direct = list(source.body.block.arg_types)
@@ -123,7 +127,6 @@ def _lower_kernel(unit: Unit, source: FuncOp, layout: Layout) -> str:
         is_array = isinstance(parameter.type, ArrayType)
         slots += [backend.pointer(Space.GLOBAL), *types[1:]] if is_array else types
     slots += [i64] * (layout.rank or 0)
-    cooperates = any(op.has_trait(Cooperates) for op in unit.graph.ops[source])
     e = backend.begin_kernel(source.sym_name.data, slots, cooperates)
     e.location = source.location
     context, arguments = backend.context(e)
@@ -132,12 +135,6 @@ def _lower_kernel(unit: Unit, source: FuncOp, layout: Layout) -> str:
     f = Function(unit, source, e, context)
     f.parameters = dict(zip(declared, f.split(declared.values(), values), strict=True))
     f.extents = arguments[len(wanted) : len(slots)]
-    if any(isinstance(op, GridBarrierOp) for op in unit.graph.ops[source]):
-        if not backend.target.has_grid_barrier:
-            unit.refuse(
-                source, f"{backend.target.name} has no grid barrier", "compile for sm_60 or later"
-            )
-        f.grid = GridBarrier(f)
     f.lower(source.body.block, values[: len(unit.flat_types(source, direct))])
     e.location = source.location
     return backend.finish_kernel(e, layout, slots)

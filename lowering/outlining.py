@@ -7,7 +7,7 @@ that is too heavy has runs of its ops moved into functions of their own, which a
 from collections.abc import Hashable, Sequence
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import i64
+from xdsl.dialects.builtin import UnitAttr, i64
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ..core.types.value_types import Space
@@ -16,14 +16,16 @@ from ..dialects.builder import Builder
 from ..dialects.call_graph import CallGraph, ops_in
 from ..dialects.ops.arrays import AllocOp
 from ..dialects.ops.control import BlockOp, ExitOp, ForOp, IfOp, LeaveOp, LoopOp, UndefinedOp
+from ..dialects.ops.failure import UNLIKELY, SiteOp, UnwindOp
 from ..dialects.ops.functions import CallOp, FuncOp, ReturnOp
-from ..dialects.ops.messages import is_check
 from ..dialects.ops.over import OverOp
 from ..dialects.ops.threads import Cooperates
 from ..passes.analysis.lifetimes import surviving_arrays
 
 _BRANCH = 8
-"""The weight of a check, a branch or a loop. Other ops weigh 1."""
+"""The weight of a branch or a loop. Other ops weigh 1."""
+_FAILURE = 5
+"""The weight of each check or call that an unlikely branch handles, with all its ops there."""
 _LOOP = 1.15
 """The factor for a loop's body, which LLVM visits again for each loop around it."""
 _MOST_RESULTS = 256
@@ -59,8 +61,10 @@ class Outlining:
 
     def _fix_in_place(self, ops: Sequence[Operation]) -> None:
         reallocated = surviving_arrays(ops)
+        # The block before a handler holds the whole function, so moving it would gain nothing.
+        handled = {op.target() for op in ops if isinstance(op, UnwindOp)}
         for each in ops:
-            op = each if _must_stay(each) or each in reallocated else None
+            op = each if _must_stay(each) or each in reallocated or each in handled else None
             while op is not None and op not in self._fixed:
                 self._fixed.add(op)
                 op = op.parent_op()
@@ -69,8 +73,11 @@ class Outlining:
         """The weight of `block`. If a function is being split, it is that of what remains."""
         total, run, run_weight = 0.0, list[Operation](), 0.0
         for op in list(block.ops):
-            weight = _BRANCH if op.regions or is_check(op) else 1
-            if isinstance(op, CallOp):
+            weight = _BRANCH if op.regions else 1
+            if isinstance(op, IfOp) and _only_fails(op):
+                sites = sum(isinstance(each, SiteOp) for each in op.then_region.block.ops)
+                weight = _FAILURE * max(sites, 1)
+            elif isinstance(op, CallOp):
                 weight += self._weights.get(op.callee_name, 0)
             elif isinstance(op, ForOp | LoopOp):
                 weight += _LOOP * self._weigh(op.body.block, splitting)
@@ -110,6 +117,11 @@ class Outlining:
         self._graph.module.body.block.add_op(function)
         self.pieces.add(function)
         piece.resume(ir, ir.add(CallOp(name, piece.inputs, piece.result_types)).results)
+
+
+def _only_fails(op: IfOp) -> bool:
+    """Whether `op` is a branch that `expand-exceptions` made for checks, a call or a poll."""
+    return UNLIKELY in op.attributes and isinstance(op.then_region.block.last_op, UnwindOp)
 
 
 def _must_stay(op: Operation) -> bool:
@@ -215,6 +227,8 @@ class _Piece:
             start += len(jump.operands)
             with ir.when(ir.compare("eq", way, number)):
                 ir.add(jump)
+            if isinstance(jump, UnwindOp) and (branch := jump.parent_op()):
+                branch.attributes[UNLIKELY] = UnitAttr()
 
 
 def _is_in_a_loop(block: Block) -> bool:

@@ -11,14 +11,12 @@ from xdsl.dialects.builtin import i32, i64
 from xdsl.ir import Attribute, SSAValue
 
 from ..core.abi import status
+from ..core.abi.status import FAILED, FAILED_FIRST
 from ..core.targets.geometry import Axis, Coordinate
 from ..core.targets.memory_model import Ordering, Scope, Update
 from ..core.types.value_types import UINT64, Space
 from .backend import Access, Backend, Context
 from .emitter import Emitter
-
-OK, FAILED, FAILED_FIRST = 0, 1, 2
-"""The thread that failed first owns the record, and adds each call site that it passes."""
 
 _Body = Callable[[Backend, Emitter, Context, Sequence[SSAValue]], None]
 
@@ -36,7 +34,8 @@ def launch_failed(backend: Backend, e: Emitter, context: Context) -> SSAValue:
     return e.compare("eq", backend.atomic_load(e, _flag(e, context)), context.token)
 
 
-def was_interrupted(e: Emitter, context: Context) -> SSAValue:
+def launch_failed_volatile(e: Emitter, context: Context) -> SSAValue:
+    """Like `launch_failed`, but LLVM may still move other accesses across the read."""
     return e.compare("eq", e.load_afresh(_flag(e, context).address), context.token)
 
 

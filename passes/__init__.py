@@ -4,6 +4,9 @@ from .arguments import Argument, add_argument
 from .atomics.legalize import LegalizeAtomics
 from .checks.group_checks import GroupChecks
 from .checks.remove_checks import RemoveChecks
+from .expand.exceptions import ExpandExceptions
+from .expand.grid_barrier import ExpandGridBarrier
+from .expand.polls import InsertPolls
 from .inline import Inline
 from .limit_recursion import LimitRecursion
 from .loops.batch_loads import BatchLoads
@@ -18,8 +21,11 @@ __all__ = [
     "Argument",
     "BatchLoads",
     "Coarsen",
+    "ExpandExceptions",
+    "ExpandGridBarrier",
     "GroupChecks",
     "Inline",
+    "InsertPolls",
     "LegalizeAtomics",
     "LimitRecursion",
     "LowerBuiltins",

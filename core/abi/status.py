@@ -9,6 +9,10 @@ from dataclasses import dataclass
 from .. import limits
 from ..messages.diagnostics import Frame
 
+# The status that a function returns if it can fail.
+OK, FAILED, FAILED_FIRST = 0, 1, 2
+"""The thread that failed first owns the record, and adds each call site that it returns through."""
+
 # The status block.
 CLAIM = 0
 """Zero until a failing thread claims the record."""

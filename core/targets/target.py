@@ -1,6 +1,6 @@
 """Targets as data. Passes ask a target what it can do, never what it is called."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..errors import refusal
 from ..messages.diagnostics import listing, suggestion
@@ -35,6 +35,10 @@ class Target:
     max_shared_bytes: int = 48 * 1024
     max_local_bytes: int = 256 * 1024
     max_parameter_bytes: int = 4096
+    is_interruptible: bool = False
+    """Whether Ctrl-C can end a running launch, for which every long loop has to poll."""
+    has_thread_scheduler: bool = False
+    """Whether `kernel.spin` yields to a scheduler of ours, which ends a failed launch's threads."""
 
 
 _FIRST_PTX_VERSION = {
@@ -76,7 +80,9 @@ _X86_MODELS = {
 }
 """LLVM's names, by level."""
 
-CPU_TARGET = Target("cpu", "cpu", CPU_ATOMICS, can_trace=True)
+CPU_TARGET = Target(
+    "cpu", "cpu", CPU_ATOMICS, can_trace=True, is_interruptible=True, has_thread_scheduler=True
+)
 _NVIDIA = [
     Target(
         f"sm_{capability}",
@@ -106,7 +112,7 @@ _AMD = [
     for model in models.split()
 ]
 _CPU_MODELS = [
-    Target(f"cpu:{model}", "cpu", CPU_ATOMICS, level)
+    replace(CPU_TARGET, name=f"cpu:{model}", capability=level, can_trace=False)
     for level, models in _X86_MODELS.items()
     for model in models.split()
 ]

@@ -34,7 +34,6 @@ class CpuBackend(LlvmAtomics):
     OWN_CONTEXT: ClassVar[Sequence[Attribute]] = worker.OWN_CONTEXT
 
     HEAVIEST_FUNCTION = 6_000
-    IS_INTERRUPTIBLE: ClassVar[bool] = True
 
     def __init__(self, target: Target, options: Options) -> None:
         super().__init__(target, options)
@@ -158,9 +157,8 @@ class CpuBackend(LlvmAtomics):
         )
         return e.binary(llvm.AndOp, same, members)
 
-    def give_way(self, e: Emitter, *, is_idle: bool) -> bool:
+    def give_way(self, e: Emitter, *, is_idle: bool) -> None:
         self._suspend(e, cpu_launch.IDLE if is_idle else cpu_launch.SPINNING)
-        return True
 
     def begin_waiting(self, e: Emitter, context: Context) -> None:
         e.store(_on_board(e, context, cpu_launch.PROGRESS), e.constant(1))

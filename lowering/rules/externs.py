@@ -1,4 +1,4 @@
-"""The rule for a call into users' bitcode."""
+"""Rules for code that users supply: calls into their bitcode, and inline assembly."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ComplexType
 from xdsl.ir import SSAValue
 
+from ...dialects.ops.assembly import AsmOp
 from ...dialects.ops.externs import ExternCallOp
 from ..emitter import BITCODE, POINTER
 from ..function import Function, rule
@@ -34,3 +35,12 @@ def _call(f: Function, op: ExternCallOp) -> Sequence[SSAValue]:
     value = f.backend.external(e, name, result, *given)
     symbols[name].attributes[BITCODE] = op.files
     return [value] if result else []
+
+
+@rule(AsmOp)
+def _assembly(f: Function, op: AsmOp) -> Sequence[SSAValue]:
+    if not f.backend.target.assembly:
+        message = f"{f.backend.target.name} takes no inline assembly"
+        f.unit.refuse(op, message, "ask `target_of(op).assembly`, and give this target plain ops")
+    arguments = [f[argument] for argument in op.arguments]
+    return f.backend.assembly(f.e, op.text, arguments, op.result_types, bool(op.pure))

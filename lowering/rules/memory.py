@@ -7,17 +7,16 @@ from xdsl.dialects.builtin import IntegerType, i1, i8, i32, i64
 from xdsl.ir import Attribute, SSAValue
 
 from ...core import limits
-from ...core.abi.templates import literal
 from ...core.errors import CompileError
 from ...core.targets.memory_model import Ordering
 from ...core.types.value_types import ScalarType, Space, alignment_of, dense_strides
-from ...dialects.attributes import KernelArrayType, array_type, bits_of, ir_type, text_of
+from ...dialects.attributes import KernelArrayType, array_type, bits_of, ir_type
 from ...dialects.ops import arrays, atomics
 from ...dialects.reporting import diagnose
 from ...passes.analysis.native_atomics import is_native
 from ..backend import Access
-from ..function import Check, Function, rule
-from .control import require_inlined
+from ..function import Function, rule
+from .threads import require_inlined
 
 
 @rule(arrays.AllocOp)
@@ -104,20 +103,11 @@ def _field(f: Function, op: arrays.FieldOp) -> Sequence[SSAValue]:
 
 @rule(arrays.IndexOp)
 def _index(f: Function, op: arrays.IndexOp) -> SSAValue:
-    e = f.e
-    position = index = f[op.index]
-    extent = f[op.extent]
-    if op.wrap:
-        position = e.select(e.compare("slt", index, 0), e.plus(index, extent), index)
-    if op.check:
-        hole = "{uint64}" if op.unsigned else "{int}"
-        subject = literal(text_of(op.subject))
-        template = f"index {hole} is out of bounds for {subject} with size {{int}}"
-        site = f.site(op, "IndexError", (template,))
-        f.checks.append(
-            Check(e.compare("uge", position, extent), site, [index, extent], op.location)
-        )
-    return position
+    assert not op.check, "`expand-exceptions` replaces every checked index"
+    e, index = f.e, f[op.index]
+    if not op.wrap:
+        return index
+    return e.select(e.compare("slt", index, 0), e.plus(index, f[op.extent]), index)
 
 
 def _address(f: Function, op: arrays.AccessOp) -> SSAValue:

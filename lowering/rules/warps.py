@@ -10,7 +10,7 @@ from ...dialects.attributes import array_type, ir_type, scalar_element
 from ...dialects.ops import threads, warps
 from ..backend import Meeting
 from ..function import Function, rule
-from .control import report_deadlock, require_inlined
+from .threads import report_deadlock, require_inlined
 
 _KINDS = {
     warps.WarpSyncOp: Meeting.SYNC,
