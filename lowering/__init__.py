@@ -1,1 +1,1 @@
-"""From the kernel dialect to xDSL's LLVM dialect, and on through llvmlite to machine code."""
+"""Lowers the kernel dialect to xDSL's LLVM dialect, and compiles that with llvmlite."""

@@ -1,4 +1,4 @@
-"""What lowering asks of a target's family."""
+"""The interface between lowering and the back end of each family of targets."""
 
 from __future__ import annotations
 
@@ -22,8 +22,12 @@ from ..core.types.value_types import ScalarType, Space
 from .emitter import Emitter, pointer_to
 
 
-class Context(NamedTuple):
-    """What every function is handed: the status block, the token, and the back end's own values."""
+class ThreadContext(NamedTuple):
+    """The hidden arguments of every lowered function.
+
+    They are the address of the status block, the launch's token (see `core/abi/status.py`), and any
+    values of the back end's own.
+    """
 
     status: SSAValue
     token: SSAValue
@@ -35,7 +39,7 @@ class Context(NamedTuple):
 
 
 class Access(NamedTuple):
-    """An atomic access that the target does natively. Its values are integers of its width."""
+    """A native atomic access. Its operands and results are integers of the element's width."""
 
     address: SSAValue
     element: ScalarType
@@ -44,8 +48,8 @@ class Access(NamedTuple):
     scope: Scope
 
 
-class Meeting(IntEnum):
-    """What the lanes of a warp meet for."""
+class WarpOpKind(IntEnum):
+    """The warp operations that every back end provides."""
 
     SYNC = auto()
     BALLOT = auto()
@@ -63,11 +67,11 @@ class Machine:
     binary: bytes | None
     reason: str = ""
     log: str = ""
-    """What the assembler said of registers and stack frames."""
+    """The assembler's report on registers and stack frames."""
 
 
 class LibraryCache(Protocol):
-    """Where functions that were pruned out of a device library are kept."""
+    """A store for the bitcode of single functions that were extracted from a device library."""
 
     def get(self, library: Any, function: str) -> bytes | None: ...
 
@@ -77,7 +81,7 @@ class LibraryCache(Protocol):
 def match_by_ballots(
     e: Emitter, value: SSAValue, ballot: Callable[[SSAValue], SSAValue]
 ) -> SSAValue:
-    """`Meeting.MATCH` for a GPU that has no instruction for it."""
+    """Emits `WarpOpKind.MATCH` as one ballot for each bit, for a GPU without the instruction."""
     same, members = e.stack(8, 8), ballot(e.compare("eq", value, value))
     e.store(same, members)
     with e.counting(e.constant(32, i32)) as bit:
@@ -89,15 +93,21 @@ def match_by_ballots(
 
 
 class Backend(ABC):
-    """The hooks of one family, and the top-level ops of the module that is being lowered."""
+    """Emits the code that differs between families of targets.
+
+    An instance lowers one module, and collects its functions and globals in `symbols`.
+    """
 
     ADDRESS_SPACES: ClassVar[Mapping[Space, int]] = dict.fromkeys(Space, 0)
     OWN_CONTEXT: ClassVar[Sequence[Attribute]] = ()
+    """The types of the values that this back end adds to each `ThreadContext`."""
     HEAVIEST_FUNCTION: ClassVar[int] = 32_000
-    """The weight above which a function is split. On a GPU, a call spills the live registers."""
+    """The weight above which `Outlining` splits a function. It is high because a call on a GPU
+    spills the live registers."""
     FUNCTION_ATTRIBUTES: ClassVar[Sequence[str]] = ()
+    """The LLVM attributes of every function."""
     REPORTING_ATTRIBUTES: ClassVar[Sequence[str]] = ("noinline", "cold")
-    """Of the functions that record an exception or output."""
+    """The further attributes of the functions that record an exception or output."""
 
     def __init__(self, target: Target, options: Options) -> None:
         self.target = target
@@ -105,7 +115,7 @@ class Backend(ABC):
         self.shared_bytes = 0
         self.symbols: dict[str, Operation] = {}
         self.isa_version = target.isa_version
-        """The lowest version of the assembly language that has all that was emitted."""
+        """The lowest version of the assembly language that has every instruction emitted so far."""
 
     def pointer(self, space: Space) -> llvm.LLVMPointerType:
         return pointer_to(self.ADDRESS_SPACES[space])
@@ -113,12 +123,15 @@ class Backend(ABC):
     def context_types(self) -> list[Attribute]:
         return [self.pointer(Space.GLOBAL), i64, *self.OWN_CONTEXT]
 
-    def context(self, e: Emitter) -> tuple[Context, Sequence[SSAValue]]:
+    def context(self, e: Emitter) -> tuple[ThreadContext, Sequence[SSAValue]]:
         """Splits a function's arguments into its context and the rest."""
         size = 2 + len(self.OWN_CONTEXT)
-        return Context(e.arguments[0], e.arguments[1], e.arguments[2:size]), e.arguments[size:]
+        return ThreadContext(e.arguments[0], e.arguments[1], e.arguments[2:size]), e.arguments[
+            size:
+        ]
 
     def define(self, e: Emitter, *attributes: str, exported: bool = False) -> llvm.FuncOp:
+        """Finishes the function that `e` has built, and adds it to the module."""
         function = e.finish(*self.FUNCTION_ATTRIBUTES, *attributes, exported=exported)
         self.symbols[e.name] = function
         return function
@@ -144,27 +157,32 @@ class Backend(ABC):
 
     @abstractmethod
     def begin_kernel(self, name: str, slots: Sequence[Attribute], cooperates: bool) -> Emitter:
-        """Starts the function that one thread runs. It takes a context, then the slots."""
+        """Starts the function that one thread runs, which takes a context and then the slots.
+
+        `cooperates` says whether the kernel has an op that waits for other threads.
+        """
 
     @abstractmethod
     def end_thread(self, e: Emitter) -> None:
-        """Returns from that function."""
+        """Emits a return from the function that `begin_kernel` started."""
 
     @abstractmethod
     def finish_kernel(self, e: Emitter, layout: Layout, slots: Sequence[Attribute]) -> str:
-        """Defines that function and whatever launches it, and gives the symbol to launch."""
+        """Defines that function and any code that calls it, and returns the symbol to launch."""
 
     @abstractmethod
-    def coordinate(self, e: Emitter, context: Context, name: Coordinate, axis: Axis) -> SSAValue:
-        """One of the four basic coordinates, as an `i64`."""
+    def coordinate(
+        self, e: Emitter, context: ThreadContext, name: Coordinate, axis: Axis
+    ) -> SSAValue:
+        """Returns an axis of the thread's or block's index, or of the block's or grid's size."""
 
-    def shared_memory(self, e: Emitter, context: Context, size: int) -> SSAValue:
-        """The address of new shared memory, aligned to 16 bytes."""
+    def shared_memory(self, e: Emitter, context: ThreadContext, size: int) -> SSAValue:
+        """Allocates shared memory, and returns its address, which is aligned to 16 bytes."""
         self.shared_bytes += size + -size % 16
         return self.shared_variable(e, f"fencepost.shared.{len(self.symbols)}", size)
 
     def shared_variable(self, e: Emitter, name: str, size: int) -> SSAValue:
-        """With no size, it is the memory that the launch adds."""
+        """Defines a global in shared memory, and returns its address. Size 0 means dynamic."""
         space, linkage = self.ADDRESS_SPACES[Space.SHARED], "internal" if size else "external"
         type = llvm.LLVMArrayType(size, i8)
         self.symbols[name] = llvm.GlobalOp(type, name, linkage, space, alignment=16)
@@ -174,20 +192,24 @@ class Backend(ABC):
     def barrier(self, e: Emitter) -> None: ...
 
     @abstractmethod
-    def dynamic_shared_memory(self, e: Emitter, context: Context) -> tuple[SSAValue, SSAValue]:
-        """Its address, aligned to 16 bytes, and its size."""
+    def dynamic_shared_memory(
+        self, e: Emitter, context: ThreadContext
+    ) -> tuple[SSAValue, SSAValue]:
+        """Returns the address, aligned to 16 bytes, and the size of the dynamic shared memory."""
 
     @abstractmethod
-    def barrier_count(self, e: Emitter, context: Context, value: SSAValue) -> SSAValue: ...
+    def barrier_count(self, e: Emitter, context: ThreadContext, value: SSAValue) -> SSAValue:
+        """Emits a barrier, and returns the number of threads whose `value` is true."""
 
     @abstractmethod
-    def lane(self, e: Emitter, context: Context) -> SSAValue: ...
+    def lane(self, e: Emitter, context: ThreadContext) -> SSAValue:
+        """Returns the thread's index in its warp."""
 
     @abstractmethod
-    def meet(
-        self, e: Emitter, context: Context, kind: Meeting, *given: SSAValue
+    def warp_operation(
+        self, e: Emitter, context: ThreadContext, kind: WarpOpKind, *given: SSAValue
     ) -> SSAValue | None:
-        """A warp operation. It is given the mask, the value and the lane, as far as it has them."""
+        """Emits a warp operation. `given` is its mask, value and lane, as far as it has them."""
 
     def multiply_tiles(
         self,
@@ -197,45 +219,45 @@ class Backend(ABC):
         b: Sequence[SSAValue],
         tile: Sequence[SSAValue],
     ) -> Sequence[SSAValue]:
-        """For a target that `has_tensor_cores`."""
+        """Emits one `mma` instruction, on a target that `has_tensor_cores`."""
         raise NotImplementedError
 
     def copy_async(self, e: Emitter, target: SSAValue, source: SSAValue, size: int) -> None:
-        """For a target that `has_async_copies`."""
+        """Starts a copy from global to shared memory, on a target that `has_async_copies`."""
         raise NotImplementedError
 
     def group_copies(self, e: Emitter, pending: int | None) -> None:
-        """Waits for all but `pending` groups of copies; with None, ends a group."""
+        """Waits for all but `pending` groups of copies, or commits a group if that is None."""
         raise NotImplementedError
 
     def trace(
-        self, e: Emitter, context: Context, kind: Kind, site: int, words: Sequence[SSAValue]
+        self, e: Emitter, context: ThreadContext, kind: Kind, site: int, words: Sequence[SSAValue]
     ) -> SSAValue | None:
-        """A `kernel.trace`, with its address and its number, for a target that `can_trace`."""
+        """Emits a `kernel.trace` whose operands are `words`, on a target that `can_trace`."""
         raise NotImplementedError
 
     def is_coroutine(self, e: Emitter) -> bool:
         """Whether the function that `e` builds can be suspended."""
         return False
 
-    def hidden(self, e: Emitter, value: SSAValue) -> SSAValue:
-        """The same `i64` or `i1`, of which LLVM knows nothing."""
+    def opaque(self, e: Emitter, value: SSAValue) -> SSAValue:
+        """Returns a copy of an `i64` or `i1` that LLVM's optimiser cannot see through."""
         cell = e.scratch_word
         e.store(cell, e.resize(value, i64))
-        return e.resize(e.load_afresh(cell), value.type)
+        return e.resize(e.load_volatile(cell), value.type)
 
     def site_number(self, e: Emitter, site: int) -> SSAValue:
-        """What a failing path hands to the code that records failures."""
+        """Returns `site` as the `i32` that a failing path passes to its handler."""
         return e.constant(site, i32)
 
-    def give_way(self, e: Emitter, *, is_idle: bool) -> None:  # noqa: B027
+    def yield_thread(self, e: Emitter, *, is_idle: bool) -> None:  # noqa: B027
         """Lets other threads run, on a target that `has_thread_scheduler`."""
 
-    def begin_waiting(self, e: Emitter, context: Context) -> None:  # noqa: B027
-        """The thread is entering a loop that only waits."""
+    def begin_waiting(self, e: Emitter, context: ThreadContext) -> None:  # noqa: B027
+        """Notes that the thread is entering a loop which only waits."""
 
-    def is_deadlocked(self, e: Emitter, context: Context) -> SSAValue | None:
-        """After a wait: whether it was ended to report a deadlock. None if that is never known."""
+    def is_deadlocked(self, e: Emitter, context: ThreadContext) -> SSAValue | None:
+        """Returns whether a deadlock ended the last wait, or None if the target cannot tell."""
         return None
 
     def assembly(
@@ -246,15 +268,16 @@ class Backend(ABC):
         results: Sequence[Attribute],
         pure: bool,
     ) -> Sequence[SSAValue]:
-        """A `kernel.asm`, on a target that has `assembly`."""
+        """Emits a `kernel.asm` and returns its results, on a target that has `assembly`."""
         raise NotImplementedError
 
     @abstractmethod
-    def stack_room(self, e: Emitter, context: Context) -> SSAValue: ...
+    def stack_room(self, e: Emitter, context: ThreadContext) -> SSAValue:
+        """Returns whether the thread's stack has room for another call."""
 
     @abstractmethod
     def math_symbol(self, name: str, bits: int) -> str:
-        """What this target's library calls a function of C's `math.h`, for floats this wide."""
+        """Returns the target's symbol for a function of C's `math.h`, on floats of `bits` bits."""
 
     @abstractmethod
     def atomic_load(self, e: Emitter, access: Access) -> SSAValue: ...
@@ -268,7 +291,8 @@ class Backend(ABC):
     @abstractmethod
     def atomic_cmpxchg(
         self, e: Emitter, access: Access, expected: SSAValue, desired: SSAValue, failure: Ordering
-    ) -> tuple[SSAValue, SSAValue]: ...
+    ) -> tuple[SSAValue, SSAValue]:
+        """Returns the old value, and whether it was replaced."""
 
     @abstractmethod
     def fence(self, e: Emitter, order: Ordering, scope: Scope) -> None: ...

@@ -15,22 +15,23 @@ from .backend import Backend
 from .emitter import Emitter
 
 _LONGEST = 256
+"""The length at which a chain is cut."""
 _PRODUCT = 16
 """What a product of two variables adds to the length, since it doubles a polynomial's degree."""
 _IN_A_COROUTINE = 8
-"""What any op adds there."""
+"""What any arithmetic op adds to the length in a coroutine."""
 _SUMS = (arith.AddiOp, arith.SubiOp, arith.MuliOp, arith.ShLIOp)
 
 
 class Chains:
-    """The length of the chain that ends in each value of one function."""
+    """Tracks the length of the chain that ends in each value of one function."""
 
     def __init__(self, backend: Backend, e: Emitter, *, is_coroutine: bool) -> None:
         self._backend, self._e, self._is_coroutine = backend, e, is_coroutine
         self._lengths: dict[SSAValue, int] = {}
 
     def extend(self, op: Operation, lowered: SSAValue) -> SSAValue:
-        """Takes the LLVM value of the op's one result, and gives the value to use for it."""
+        """Returns `lowered`, the op's one result, or an opaque copy if its chain is too long."""
         if not (length := self._added_by(op)):
             return lowered
         length += max(self._lengths.get(operand, 0) for operand in op.operands)
@@ -38,12 +39,12 @@ class Chains:
             self._lengths[op.results[0]] = length
             return lowered
         e, bits = self._e, IntegerType(bits_of(lowered.type))
-        opaque = self._backend.hidden(e, e.resize(e.as_integer(lowered), i64))
-        return e.bitcast(e.resize(opaque, bits), lowered.type)
+        copy = self._backend.opaque(e, e.resize(e.as_integer(lowered), i64))
+        return e.bitcast(e.resize(copy, bits), lowered.type)
 
     def _added_by(self, op: Operation) -> int:
-        if isinstance(op, arith.MuliOp) and all(constant_value(x) is None for x in op.operands):
+        if type(op) is arith.MuliOp and all(constant_value(x) is None for x in op.operands):
             return _PRODUCT
         if self._is_coroutine and op.operands and op.dialect_name() == "arith":
             return _IN_A_COROUTINE
-        return isinstance(op, _SUMS)
+        return int(type(op) in _SUMS)

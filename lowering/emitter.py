@@ -32,21 +32,23 @@ from ..dialects.builder import integer_attribute, number_attribute
 POINTER = llvm.LLVMPointerType()
 
 _ONE_INDEX = DenseArrayBase.from_list(i32, [llvm.GEP_USE_SSA_VAL])
+_UNIT = UnitAttr()
+_NO_FLAGS = integer_attribute(0, 32)
 _NO_SIGNED_WRAP = integer_attribute(1, 32)
 _PREDICATES = {flag.value: integer_attribute(flag.to_int(), 64) for flag in llvm.ICmpPredicateFlag}
 _FLOAT_PREDICATES = {f.value: integer_attribute(f.to_int(), 64) for f in llvm.FCmpPredicateFlag}
 
 CONVERGENT = "llvm_ext.convergent"
-"""An attribute of `llvm.inline_asm`: it may not be made to depend on another condition."""
+"""An attribute of an `llvm.inline_asm` that LLVM must not make depend on a further condition."""
 ROLLED = "llvm_ext.rolled"
-"""An attribute of the `llvm.cond_br` that repeats a loop: it is not to be unrolled."""
+"""An attribute of the `llvm.cond_br` at the end of a loop that LLVM must not unroll."""
 SCOPE = "llvm_ext.syncscope"
 """An attribute of an atomic instruction or a fence. Without it, the scope is the system."""
 BITCODE = "llvm_ext.bitcode"
-"""An attribute of an `llvm.func` that has no body: the files of a user's that define it."""
+"""An attribute of an `llvm.func` without a body, which lists the user's files that define it."""
 
 ORDERING_NUMBERS = {"monotonic": 2, "acquire": 4, "release": 5, "acq_rel": 6, "seq_cst": 7}
-"""How `llvm.load` and `llvm.store` spell an ordering."""
+"""The number by which `llvm.load` and `llvm.store` encode each ordering."""
 
 
 @functools.cache
@@ -65,12 +67,28 @@ def _position(index: int) -> DenseArrayBase[Any]:
 
 @functools.lru_cache(maxsize=256)
 def _segments(*sizes: int) -> DenseArrayBase[Any]:
-    """How many operands each group has. xDSL's constructors take ten times as long to say it."""
+    """Returns the sizes of an op's groups of operands, ten times as fast as xDSL's constructors."""
     return DenseArrayBase.from_list(i32, sizes)
 
 
+@functools.lru_cache(maxsize=1024)
+def _call_properties(name: str, arguments: int) -> dict[str, Attribute]:
+    """Returns the properties of an `llvm.call`, which xDSL's constructor is slow to work out."""
+    return llvm.CallOp(name).properties | {"operandSegmentSizes": _segments(arguments, 0)}
+
+
+@functools.lru_cache(maxsize=256)
+def _function_properties(attributes: tuple[str, ...], linkage: str) -> dict[str, Attribute]:
+    """Likewise for an `llvm.func`. The caller has to replace the name and the type."""
+    passthrough = ArrayAttr(map(StringAttr, ("nounwind", *attributes)))
+    type = llvm.LLVMFunctionType([])
+    return llvm.FuncOp(
+        "", type, llvm.LinkageAttr(linkage), other_props={"passthrough": passthrough}
+    ).properties
+
+
 class Emitter:
-    """Adds instructions at the end of `block`. Where a value is wanted, an int will often do."""
+    """Adds instructions at the end of `block`. Many methods take a Python number for an operand."""
 
     def __init__(self, name: str, arguments: Sequence[Attribute], result: Attribute | None) -> None:
         self.name = name
@@ -78,6 +96,7 @@ class Emitter:
         self.location: LocationAttr = UNKNOWN_LOC
         self._prologue = Block(arg_types=arguments)
         self._constants: dict[Attribute, SSAValue] = {}
+        self._words: dict[float, SSAValue] = {}
         self._region = Region(self._prologue)
         self.block = self._prologue
         self.start(Block())
@@ -87,16 +106,14 @@ class Emitter:
         return self._prologue.args
 
     def finish(self, *attributes: str, exported: bool = False) -> llvm.FuncOp:
-        """The function, with these LLVM attributes."""
+        """Returns the finished function, which has these LLVM attributes."""
         self.block = self._prologue
         self.jump(self._region.blocks[1])
-        return llvm.FuncOp(
-            self.name,
-            llvm.LLVMFunctionType(self._prologue.arg_types, self.result),
-            llvm.LinkageAttr("external" if exported else "internal"),
-            body=self._region,
-            other_props={"passthrough": ArrayAttr(map(StringAttr, ("nounwind", *attributes)))},
-        )
+        properties = _function_properties(attributes, "external" if exported else "internal") | {
+            "sym_name": StringAttr(self.name),
+            "function_type": llvm.LLVMFunctionType(self._prologue.arg_types, self.result),
+        }
+        return llvm.FuncOp.create(properties=properties, regions=[self._region])
 
     def add(self, op: Operation) -> Operation:
         op.location = self.location
@@ -106,6 +123,7 @@ class Emitter:
     def make(
         self, cls: type[Operation], type: Attribute, *operands: SSAValue, **properties: Attribute
     ) -> SSAValue:
+        """Adds an op of class `cls` that has one result, of `type`, and returns that result."""
         op = cls.create(operands=operands, result_types=[type], properties=properties)
         return self.add(op).results[0]
 
@@ -119,16 +137,21 @@ class Emitter:
     # Values
 
     def attribute(self, value: Attribute, type: Attribute) -> SSAValue:
-        if value not in self._constants:
+        """Returns the constant that has this value. Each is emitted once, in the prologue."""
+        if (constant := self._constants.get(value)) is None:
             with self.in_prologue():
-                self._constants[value] = self.make(llvm.ConstantOp, type, value=value)
-        return self._constants[value]
+                constant = self._constants[value] = self.make(llvm.ConstantOp, type, value=value)
+        return constant
 
     def constant(self, value: float, type: Attribute = i64) -> SSAValue:
-        return self.attribute(number_attribute(value, type), type)
+        if type is not i64:
+            return self.attribute(number_attribute(value, type), type)
+        if value not in self._words:  # the most common type, without the cost of hashing attributes
+            self._words[value] = self.attribute(number_attribute(value, type), type)
+        return self._words[value]
 
     def _like(self, value: SSAValue | float, type: Attribute) -> SSAValue:
-        return value if isinstance(value, SSAValue) else self.constant(value, type)
+        return self.constant(value, type) if isinstance(value, int | float) else value
 
     def undefined(self, type: Attribute) -> SSAValue:
         return self.make(llvm.UndefOp, type)
@@ -139,7 +162,7 @@ class Emitter:
     def binary(
         self, cls: type[Operation], a: SSAValue, b: SSAValue | float, *, nsw: bool = False
     ) -> SSAValue:
-        """`nsw` promises that the signed result does not wrap."""
+        """Emits a binary instruction. `nsw` promises that the signed result does not wrap."""
         flags = {"overflowFlags": _NO_SIGNED_WRAP} if nsw else {}
         return self.make(cls, a.type, a, self._like(b, a.type), **flags)
 
@@ -170,7 +193,7 @@ class Emitter:
         return value if value.type == to else self.make(llvm.BitcastOp, to, value)
 
     def as_integer(self, value: SSAValue) -> SSAValue:
-        """The bits of a number, or the address in a pointer."""
+        """Returns the bits of a number, or the address in a pointer, as an integer."""
         if isinstance(value.type, llvm.LLVMPointerType):
             return self.make(llvm.PtrToIntOp, i64, value)
         return self.bitcast(value, IntegerType(bits_of(value.type)))
@@ -179,7 +202,7 @@ class Emitter:
         return pointer if pointer.type == to else self.make(llvm_ext.AddrSpaceCastOp, to, pointer)
 
     def pack(self, values: Sequence[SSAValue], type: Attribute | None = None) -> SSAValue:
-        """A struct whose first fields are `values`."""
+        """Returns a struct whose first fields are `values`."""
         packed = self.undefined(type or struct_of([value.type for value in values]))
         for i, value in enumerate(values):
             packed = self.make(
@@ -199,7 +222,7 @@ class Emitter:
     def offset(
         self, base: SSAValue, count: SSAValue | int, unit: Attribute = i8, *, inbounds: bool = False
     ) -> SSAValue:
-        """The address `count` values of type `unit` on from `base`."""
+        """Returns the address that lies `count` values of type `unit` after `base`."""
         return self.make(
             llvm.GEPOp,
             base.type,
@@ -207,16 +230,16 @@ class Emitter:
             self._like(count, i64),
             elem_type=unit,
             rawConstantIndices=_ONE_INDEX,
-            noWrapFlags=integer_attribute(0, 32),
-            **({"inbounds": UnitAttr()} if inbounds else {}),
+            noWrapFlags=_NO_FLAGS,
+            **({"inbounds": _UNIT} if inbounds else {}),
         )
 
     def word(self, base: SSAValue, index: SSAValue | int) -> SSAValue:
-        """The address of a 64-bit word."""
+        """Returns the address of the 64-bit word at `index` in the array at `base`."""
         return self.offset(base, index, i64)
 
     def stack(self, size: int, alignment: int = 16) -> SSAValue:
-        """Bytes in the function's own frame."""
+        """Allocates `size` bytes in the function's frame, and returns their address."""
         count = self.constant(size)
         with self.in_prologue():
             aligned = IntegerAttr(alignment, i64)
@@ -248,11 +271,11 @@ class Emitter:
     ) -> SSAValue:
         return self.make(llvm.LoadOp, type, address, **self._access(type, alignment, ordering))
 
-    def load_afresh(self, address: SSAValue) -> SSAValue:
-        """A volatile load. Unlike an atomic one, it holds back no other access."""
+    def load_volatile(self, address: SSAValue) -> SSAValue:
+        """Loads an `i64`. Unlike an atomic load, a volatile one holds back no other access."""
         value = self.make(llvm.LoadOp, i64, address, **self._access(i64, 8, None))
         assert isinstance(value.owner, llvm.LoadOp)
-        value.owner.attributes["volatile_"] = UnitAttr()  # xDSL's load has no such property
+        value.owner.attributes["volatile_"] = _UNIT  # xDSL's load has no such property
         return value
 
     def store(
@@ -264,8 +287,8 @@ class Emitter:
     ) -> None:
         properties = self._access(value.type, alignment, ordering)
         if ordering:
-            # Else LLVM splits a store of a float merged with an int in two, atomic or not.
-            properties["volatile_"] = UnitAttr()
+            # Otherwise LLVM splits even an atomic store in two, if it merges a float and an int.
+            properties["volatile_"] = _UNIT
         store = llvm.StoreOp.create(operands=[value, address], properties=properties)
         if ordering:
             store.attributes[llvm_ext.STORE_ORDERING] = properties["ordering"]
@@ -279,19 +302,18 @@ class Emitter:
     # Calls
 
     def call(self, name: str, result: Attribute | None, *arguments: SSAValue) -> Any:
-        """Calls a function, or an intrinsic by its full name. Gives None if there is no result."""
+        """Calls a function, or an intrinsic by its full name. Returns the result, or None."""
         if name.startswith("llvm."):
+            cls = llvm.CallIntrinsicOp
             properties = {
                 "intrin": StringAttr(name),
                 "op_bundle_sizes": _segments(),
                 "operandSegmentSizes": _segments(len(arguments), 0),
             }
-            results = [result] if result else []
-            op = llvm.CallIntrinsicOp.create(
-                operands=arguments, result_types=results, properties=properties
-            )
         else:
-            op = llvm.CallOp(name, *arguments, return_type=result)
+            cls, properties = llvm.CallOp, _call_properties(name, len(arguments))
+        results = [result] if result else []
+        op = cls.create(operands=arguments, result_types=results, properties=properties)
         return next(iter(self.add(op).results), None)
 
     def assembly(
@@ -303,18 +325,18 @@ class Emitter:
         pure: bool = False,
         convergent: bool = False,
     ) -> Any:
-        """Inline assembly. Unless `pure`, it is never removed, and no access moves across it."""
+        """Emits inline assembly. Unless it is `pure`, LLVM keeps it and moves no access past it."""
         constraints = ",".join(filter(None, (constraints, "" if pure else "~{memory}")))
         results = [result] if result else []
         op = llvm.InlineAsmOp(text, constraints, arguments, results, has_side_effects=not pure)
         if convergent:
-            op.attributes[CONVERGENT] = UnitAttr()
+            op.attributes[CONVERGENT] = _UNIT
         return next(iter(self.add(op).results), None)
 
     # Control flow
 
     def start(self, block: Block) -> None:
-        """Goes on in a new block."""
+        """Appends `block` to the function, and continues there."""
         self._region.add_block(block)
         self.block = block
 
@@ -341,7 +363,7 @@ class Emitter:
 
     @contextmanager
     def when(self, condition: SSAValue) -> Generator[None]:
-        """`if condition:`. The body may end in a terminator of its own."""
+        """Emits `if condition:`. The body may end in a terminator of its own."""
         then, after = Block(), Block()
         self.branch(condition, then, after)
         self.start(then)
@@ -352,7 +374,7 @@ class Emitter:
 
     @contextmanager
     def counting(self, count: SSAValue) -> Generator[SSAValue]:
-        """`for i in range(count):`, where `count` is at least 1."""
+        """Emits `for i in range(count):`, where `count` is at least 1."""
         body, after = Block(arg_types=[count.type]), Block()
         self.jump(body, self.constant(0, count.type))
         self.start(body)
@@ -363,7 +385,7 @@ class Emitter:
 
     @contextmanager
     def forever(self) -> Generator[Block]:
-        """`while True:`. It gives the block to jump to in order to break."""
+        """Emits `while True:`. A jump to the block that it yields ends the loop."""
         body, after = Block(), Block()
         self.jump(body)
         self.start(body)

@@ -1,4 +1,4 @@
-"""What lowering records on its module, for code generation and for the launch."""
+"""Writes and reads `kernel.lowered`, which holds what code generation and launches need to know."""
 
 import operator
 from dataclasses import dataclass
@@ -27,12 +27,17 @@ from ..dialects.module import LOWERED, sources_of
 
 @dataclass(frozen=True)
 class Facts:
+    """The contents of `kernel.lowered`."""
+
     name: str
+    """The kernel's name in Python."""
     symbol: str
+    """The function to launch."""
     isa_version: int
     recursive: bool
     prints: bool
     cooperative: bool
+    """Whether all blocks have to be resident at once, for a grid barrier."""
     shared_bytes: int
     sites: tuple[Site, ...]
 
@@ -40,6 +45,7 @@ class Facts:
 def site_attribute(
     function: str, location: LocationAttr, exception: str, templates: tuple[str, ...], help: str
 ) -> Attribute:
+    """Returns one entry of the table of sites, in the form that `kernel.lowered` stores."""
     texts = ArrayAttr([text_attribute(text) for text in (function, exception, help, *templates)])
     return ArrayAttr([location, texts])
 
@@ -71,7 +77,7 @@ def record_facts(
 
 
 def facts_of(module: ModuleOp) -> Facts:
-    """Checks them too, since the module may have been edited."""
+    """Reads `kernel.lowered`, and validates it, since the module may have been edited."""
     try:
         facts = _read_facts(module)
         for site in facts.sites:

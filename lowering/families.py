@@ -22,14 +22,16 @@ from .rules.arithmetic import LIBRARY_FUNCTIONS
 
 
 class Family(NamedTuple):
+    """How to lower and compile for one family of targets."""
+
     backend: Callable[[Target, Options], Backend]
     generate: Callable[[ModuleOp, Target, Facts, bool, LibraryCache], Machine]
-    """The bool asks for the LLVM IR and the assembly even where a launch needs neither."""
+    """Compiles a lowered module. The bool asks for the text of the LLVM IR and the assembly too."""
     library: DeviceLibrary | None = None
-    """Where its math functions are, unless the process has them."""
+    """The library of its math functions, or None if they come from the host process."""
 
     def prepare_library(self, cache: LibraryCache) -> int:
-        """Puts every math function in the cache, and says how many there are."""
+        """Puts every math function in the cache, and returns how many there are."""
         if (library := self.library) is None:
             return 0
         symbols = [library.symbol(name, bits) for name in LIBRARY_FUNCTIONS for bits in (32, 64)]

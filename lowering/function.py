@@ -16,7 +16,7 @@ from ..dialects.call_graph import CallGraph
 from ..dialects.ops.functions import ArgumentOp, FuncOp
 from ..dialects.reporting import diagnose
 from ..passes.analysis.lifetimes import surviving_arrays
-from .backend import Backend, Context
+from .backend import Backend, ThreadContext
 from .chains import Chains
 from .emitter import Emitter, struct_of
 from .facts import site_attribute
@@ -31,11 +31,13 @@ _NUMBERS = {
     *map(IntegerType, (1, 8, 16, 32, 64, 128)),
 }
 
-RULES: dict[type[Operation], Callable[[Function, Any], Sequence[SSAValue] | SSAValue | None]] = {}
+RULES: dict[
+    type[Operation], Callable[[FunctionLowering, Any], Sequence[SSAValue] | SSAValue | None]
+] = {}
 
 
 def rule(*ops: type[Operation]) -> Callable[[_F], _F]:
-    """Registers `lower(function, op)`, which gives the LLVM values of all the op's results."""
+    """Registers `lower(function, op)`, which returns the LLVM values of all the op's results."""
 
     def register(lower: _F) -> _F:
         RULES.update(dict.fromkeys(ops, lower))
@@ -44,26 +46,29 @@ def rule(*ops: type[Operation]) -> Callable[[_F], _F]:
     return register
 
 
-class Unit:
-    """What all the functions of a module share."""
+class ModuleLowering:
+    """The state that the lowering of all of a module's functions shares."""
 
     def __init__(self, graph: CallGraph, backend: Backend) -> None:
         self.graph = graph
         self.backend = backend
         self.sites: list[Attribute] = []
+        """The table of the places that raise, print, call or trace."""
         self.survivors = {
             alloc: arrays
             for ops in graph.ops.values()
             for alloc, arrays in surviving_arrays(ops).items()
         }
+        """For an allocation in a loop, the earlier arrays that it must not overwrite."""
         self.parameters: dict[FuncOp, dict[str, Attribute]] = {f: {} for f in graph.ops}
-        """The kernel parameters that each function has to be handed, for itself or its callees."""
+        """The kernel parameters that each function is passed, for itself or its callees."""
         for function, ops in graph.ops.items():
             for op in ops:
                 if isinstance(op, ArgumentOp):
-                    self._hand_down(op.parameter_name, op.result.type, function)
+                    self._pass_down(op.parameter_name, op.result.type, function)
 
-    def _hand_down(self, name: str, type: Attribute, function: FuncOp) -> None:
+    def _pass_down(self, name: str, type: Attribute, function: FuncOp) -> None:
+        """Notes that `function`, and so each of its callers, needs a parameter of the kernel."""
         pending = [function]
         while pending:
             if name not in (needed := self.parameters[function := pending.pop()]):
@@ -86,10 +91,15 @@ class Unit:
         raise CompileError([diagnose(self.graph, op, "E0503", message, help)])
 
     def flat_types(self, op: Operation, types: Iterable[Attribute]) -> list[Attribute]:
-        """An array becomes an address, extents and strides; a complex number its two parts."""
+        """Returns the LLVM types of the parts of these types, or refuses `op`.
+
+        The parts of an array are its address, extents and strides. A complex number has two.
+        """
         flat: list[Attribute] = []
         for type in types:
-            if isinstance(type, KernelArrayType):
+            if type is i64:  # the most common type, without the cost of the tests below
+                flat.append(type)
+            elif isinstance(type, KernelArrayType):
                 flat += [self.backend.pointer(type.data.space), *[i64] * (2 * type.data.ndim)]
             elif isinstance(type, ComplexType):
                 flat += self.flat_types(op, [cast(ComplexType, type).element_type] * 2)
@@ -110,7 +120,7 @@ class Unit:
         return f"fp.{function.sym_name.data}"
 
 
-def _width(type: Attribute) -> int:
+def _part_count(type: Attribute) -> int:
     if isinstance(type, KernelArrayType):
         return 1 + 2 * type.data.ndim
     return 2 if isinstance(type, ComplexType) else 1
@@ -118,17 +128,21 @@ def _width(type: Attribute) -> int:
 
 @dataclass
 class Exits:
-    """Where the terminators inside an op go."""
+    """The LLVM blocks that the terminators inside an op jump to."""
 
     after: Block
     repeat: Block | None = None
+    """The target of `kernel.continue`, if the op is a loop."""
     is_idle: bool = False
+    """Whether the op is a loop that only waits for other threads."""
 
 
-class Function:
-    """Lowers one function."""
+class FunctionLowering:
+    """Lowers one function, and maps each of its values to the LLVM values of its parts."""
 
-    def __init__(self, unit: Unit, source: FuncOp, e: Emitter, context: Context) -> None:
+    def __init__(
+        self, unit: ModuleLowering, source: FuncOp, e: Emitter, context: ThreadContext
+    ) -> None:
         self.unit = unit
         self.backend = unit.backend
         self.source = source
@@ -136,7 +150,7 @@ class Function:
         self.context = context
         self.parameters: dict[str, Sequence[SSAValue]] = {}
         self.extents: Sequence[SSAValue] = ()
-        """Of the shape that the kernel is launched over."""
+        """The extents of the shape, in a kernel that is launched with `k.over(shape)`."""
         self.raise_sites = 0
         """How many `kernel.site.raise` ops have been lowered so far."""
         self.deadlock_handler: Block | None = None
@@ -147,35 +161,40 @@ class Function:
         self._op: Operation = source
 
     def parts(self, value: SSAValue) -> Sequence[SSAValue]:
+        """Returns the LLVM values that `value` was lowered to."""
         if value not in self._values:
             message = f"`{self._op.name}` uses a value where that is not defined"
             self.unit.refuse(self._op, message, "a pass must define each value before its uses")
         return self._values[value]
 
     def __getitem__(self, value: SSAValue) -> SSAValue:
-        """The LLVM value of a real number."""
+        """Returns the LLVM value of a real number, or the address of an array."""
         return self.parts(value)[0]
 
     def flat(self, values: Iterable[SSAValue]) -> list[SSAValue]:
+        """Returns the parts of all these values, in one list."""
         return [part for value in values for part in self.parts(value)]
 
     @staticmethod
     def split(types: Iterable[Attribute], flat: Sequence[SSAValue]) -> list[Sequence[SSAValue]]:
+        """Divides a flat list of parts into one group for each of `types`."""
         groups: list[Sequence[SSAValue]] = []
         start = 0
         for type in types:
-            groups.append(flat[start : start + _width(type)])
+            groups.append(flat[start : start + _part_count(type)])
             start += len(groups[-1])
         return groups
 
     def bind(self, values: Sequence[SSAValue], flat: Sequence[SSAValue]) -> None:
+        """Records that `values` were lowered to the parts in `flat`."""
         self._values.update(zip(values, self.split([v.type for v in values], flat), strict=True))
 
     def block_for(self, op: Operation, types: Iterable[Attribute]) -> Block:
+        """Returns a new LLVM block whose arguments are the parts of `types`."""
         return Block(arg_types=self.unit.flat_types(op, types))
 
     def lower(self, block: Block, arguments: Sequence[SSAValue] = ()) -> None:
-        """Lowers a region's block. Its values end with it, so that a use outside is caught."""
+        """Lowers a region's block. Its values are then forgotten, so a use outside is caught."""
         known = len(self._values)
         self.bind(block.args, arguments)
         for op in block.ops:
@@ -185,9 +204,11 @@ class Function:
                 help = "a pass has to rewrite it to other ops before `lower-to-llvm`"
                 self.unit.refuse(op, f"`{op.name}` cannot be lowered", help)
             results = lower(self, op)
+            if results is None:
+                continue
             if isinstance(results, SSAValue):
                 self._values[op.results[0]] = (self._chains.extend(op, results),)
-            elif results is not None:
+            else:
                 self.bind(op.results, results)
         while len(self._values) > known:
             self._values.popitem()
@@ -199,10 +220,11 @@ class Function:
         return self.unit.add_site(self.source.display_name, op.location, exception, templates, help)
 
     def words(self, values: Iterable[SSAValue]) -> list[SSAValue]:
-        """Each number's bits, in a 64-bit word."""
+        """Returns the bits of each number in a 64-bit word."""
         return [self.e.resize(self.e.as_integer(part), i64) for part in self.flat(values)]
 
     def unlikely(self, condition: SSAValue) -> SSAValue:
+        """Returns `condition`, with a hint to LLVM that it is rarely true."""
         return self.e.call(
             "llvm.expect.i1", condition.type, condition, self.e.constant(0, condition.type)
         )

@@ -16,15 +16,18 @@ from .emitter import SCOPE, Emitter
 _OPERATIONS = {Update.EXCHANGE: "xchg", Update.INC: "uinc_wrap", Update.DEC: "udec_wrap"}
 
 
-def spelled(order: Ordering) -> str:
+def _llvm_name(order: Ordering) -> str:
     return "monotonic" if order is Ordering.RELAXED else order.value
 
 
 class LlvmAtomics(Backend, ABC):
+    """The atomic hooks of a `Backend`, as `atomicrmw`, `cmpxchg`, `load`, `store` and `fence`."""
+
     SCOPES: ClassVar[Mapping[Scope, str]] = {}
-    """LLVM's name for each that is narrower than the system."""
+    """LLVM's name for each scope that is narrower than the system."""
 
     def _set_scope(self, e: Emitter, scope: Scope) -> Operation:
+        """Sets the scope of the op that was just emitted, and returns that op."""
         op = e.block.last_op
         assert op is not None
         if scope in self.SCOPES:
@@ -32,11 +35,11 @@ class LlvmAtomics(Backend, ABC):
         return op
 
     def atomic_load(self, e: Emitter, access: Access) -> SSAValue:
-        e.load(access.address, IntegerType(access.element.bits), ordering=spelled(access.order))
+        e.load(access.address, IntegerType(access.element.bits), ordering=_llvm_name(access.order))
         return self._set_scope(e, access.scope).results[0]
 
     def atomic_store(self, e: Emitter, access: Access, value: SSAValue) -> None:
-        e.store(access.address, value, ordering=spelled(access.order))
+        e.store(access.address, value, ordering=_llvm_name(access.order))
         self._set_scope(e, access.scope)
 
     def atomic_rmw(self, e: Emitter, access: Access, kind: Update, value: SSAValue) -> SSAValue:
@@ -51,7 +54,7 @@ class LlvmAtomics(Backend, ABC):
             access.address,
             value,
             operation=StringAttr(operation),
-            ordering=StringAttr(spelled(access.order)),
+            ordering=StringAttr(_llvm_name(access.order)),
         )
         return e.bitcast(self._set_scope(e, access.scope).results[0], bits)
 
@@ -62,8 +65,8 @@ class LlvmAtomics(Backend, ABC):
             operands=[access.address, expected, desired],
             result_types=[desired.type, i1],
             properties={
-                "ordering": StringAttr(spelled(access.order)),
-                "failure_ordering": StringAttr(spelled(failure)),
+                "ordering": StringAttr(_llvm_name(access.order)),
+                "failure_ordering": StringAttr(_llvm_name(failure)),
             },
         )
         e.add(op)
@@ -71,4 +74,4 @@ class LlvmAtomics(Backend, ABC):
         return op.old, op.succeeded
 
     def fence(self, e: Emitter, order: Ordering, scope: Scope) -> None:
-        e.fence(spelled(order), self.SCOPES.get(scope))
+        e.fence(_llvm_name(order), self.SCOPES.get(scope))

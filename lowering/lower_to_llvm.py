@@ -1,4 +1,4 @@
-"""`lower-to-llvm`."""
+"""`lower-to-llvm`: lowers each function with the rules in `rules/` and the target's `Backend`."""
 
 from dataclasses import dataclass
 
@@ -24,7 +24,7 @@ from ..passes.expand.remaining import expand_remaining
 from .emitter import Emitter
 from .facts import record_facts
 from .families import FAMILIES
-from .function import Function, Unit
+from .function import FunctionLowering, ModuleLowering
 from .outlining import Outlining
 from .rules import arithmetic, control, externs, memory, reports, threads, vectors, warps
 
@@ -40,7 +40,10 @@ _SLOT_TYPES: dict[str, Attribute] = {
 
 @dataclass(frozen=True)
 class LowerToLlvm(ModulePass):
-    """Replaces the kernel dialect by the LLVM dialect, and refuses what LLVM might mishandle."""
+    """Replaces the kernel dialect by the LLVM dialect, and refuses what LLVM might mishandle.
+
+    It first runs any pass of `passes/expand/` that still has work to do, and splits long functions.
+    """
 
     name = "lower-to-llvm"
 
@@ -51,11 +54,11 @@ class LowerToLlvm(ModulePass):
         _limit_waits(graph, waits)
         outlining = Outlining(graph, backend.HEAVIEST_FUNCTION)
         graph = CallGraph(op) if outlining.pieces else graph
-        unit = Unit(graph, backend)
+        unit = ModuleLowering(graph, backend)
         for stray in op.ops:
             if not isinstance(stray, FuncOp):
                 unit.refuse(stray, f"`{stray.name}` cannot be lowered", "use `kernel.func`")
-        # Which arrays need copies is known only after inlining, so `validate` has not counted them.
+        # Which arrays need several copies is known only after inlining, and so after `validate`.
         if unit.survivors and (faults := list(memory_faults(graph, target, unit.survivors))):
             raise CompileError(faults)
         op_types = set(map(type, graph.all_ops()))
@@ -99,20 +102,22 @@ def _limit_waits(graph: CallGraph, waits: list[Operation]) -> None:
         raise CompileError([diagnose(graph, found[limit], "E0105", message, help)])
 
 
-def _lower_helper(unit: Unit, source: FuncOp, *, may_inline: bool) -> None:
-    backend, handed = unit.backend, unit.parameters[source]
+def _lower_helper(unit: ModuleLowering, source: FuncOp, *, may_inline: bool) -> None:
+    """Lowers a function. It takes the context, its own arguments, then kernel parameters."""
+    backend, passed = unit.backend, unit.parameters[source]
     own = unit.flat_types(source, source.body.block.arg_types)
-    types = [*backend.context_types(), *own, *unit.flat_types(source, handed.values())]
+    types = [*backend.context_types(), *own, *unit.flat_types(source, passed.values())]
     e = Emitter(unit.symbol(source), types, unit.result_type(source))
     e.location = source.location
     context, arguments = backend.context(e)
-    f = Function(unit, source, e, context)
-    f.parameters = dict(zip(handed, f.split(handed.values(), arguments[len(own) :]), strict=True))
+    f = FunctionLowering(unit, source, e, context)
+    f.parameters = dict(zip(passed, f.split(passed.values(), arguments[len(own) :]), strict=True))
     f.lower(source.body.block, arguments[: len(own)])
     backend.define(e, *([] if may_inline else ["noinline"])).location = source.location
 
 
-def _lower_kernel(unit: Unit, source: FuncOp, layout: Layout, *, cooperates: bool) -> str:
+def _lower_kernel(unit: ModuleLowering, source: FuncOp, layout: Layout, *, cooperates: bool) -> str:
+    """Lowers the entry function, and returns the symbol to launch."""
     backend = unit.backend
     declared = {parameter.name: ir_type(parameter.type) for parameter in layout.parameters}
     direct = list(source.body.block.arg_types)
@@ -132,7 +137,7 @@ def _lower_kernel(unit: Unit, source: FuncOp, layout: Layout, *, cooperates: boo
     context, arguments = backend.context(e)
     wanted = unit.flat_types(source, declared.values())
     values = [_from_slot(e, *pair) for pair in zip(arguments, wanted, strict=False)]
-    f = Function(unit, source, e, context)
+    f = FunctionLowering(unit, source, e, context)
     f.parameters = dict(zip(declared, f.split(declared.values(), values), strict=True))
     f.extents = arguments[len(wanted) : len(slots)]
     f.lower(source.body.block, values[: len(unit.flat_types(source, direct))])
@@ -141,4 +146,5 @@ def _lower_kernel(unit: Unit, source: FuncOp, layout: Layout, *, cooperates: boo
 
 
 def _from_slot(e: Emitter, slot: SSAValue, type: Attribute) -> SSAValue:
+    """Converts a slot of the argument layout to `type`. A bool is passed as a byte."""
     return e.compare("ne", slot, 0) if type == i1 else e.bitcast(slot, type)

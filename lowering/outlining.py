@@ -2,6 +2,7 @@
 
 A function's *weight* estimates that work, with the helpers that LLVM may inline into it. A function
 that is too heavy has runs of its ops moved into functions of their own, which are never inlined.
+Such a function is called a *piece*.
 """
 
 from collections.abc import Hashable, Sequence
@@ -29,7 +30,7 @@ _FAILURE = 5
 _LOOP = 1.15
 """The factor for a loop's body, which LLVM visits again for each loop around it."""
 _MOST_RESULTS = 256
-"""Of a piece. LLVM's time for a call grows as the square of its results."""
+"""The most results of a piece. LLVM's time for a call grows as the square of their number."""
 _PIECES = 8
 """A piece weighs this many times less than the heaviest function that is left whole."""
 
@@ -39,7 +40,7 @@ class Outlining:
 
     def __init__(self, graph: CallGraph, heaviest: int) -> None:
         self.pieces: set[FuncOp] = set()
-        """The new functions. A traceback shows no call of them."""
+        """The new functions. Exceptions are expanded already, so no traceback shows their calls."""
         self.never_inlined: set[FuncOp] = set()
         self._graph, self._piece = graph, heaviest // _PIECES
         self._weights: dict[str, float] = {}
@@ -60,6 +61,7 @@ class Outlining:
         self.never_inlined |= self.pieces
 
     def _fix_in_place(self, ops: Sequence[Operation]) -> None:
+        """Finds those of a function's ops that cannot move into a piece."""
         reallocated = surviving_arrays(ops)
         # The block before a handler holds the whole function, so moving it would gain nothing.
         handled = {op.target() for op in ops if isinstance(op, UnwindOp)}
@@ -70,19 +72,13 @@ class Outlining:
                 op = op.parent_op()
 
     def _weigh(self, block: Block, splitting: FuncOp | None) -> float:
-        """The weight of `block`. If a function is being split, it is that of what remains."""
+        """Returns the weight of `block`.
+
+        If `splitting` is its function, this first outlines heavy runs of ops, and weighs the rest.
+        """
         total, run, run_weight = 0.0, list[Operation](), 0.0
         for op in list(block.ops):
-            weight = _BRANCH if op.regions else 1
-            if isinstance(op, IfOp) and _only_fails(op):
-                sites = sum(isinstance(each, SiteOp) for each in op.then_region.block.ops)
-                weight = _FAILURE * max(sites, 1)
-            elif isinstance(op, CallOp):
-                weight += self._weights.get(op.callee_name, 0)
-            elif isinstance(op, ForOp | LoopOp):
-                weight += _LOOP * self._weigh(op.body.block, splitting)
-            elif isinstance(op, IfOp | BlockOp):
-                weight += sum(self._weigh(region.block, splitting) for region in op.regions)
+            weight = self._weigh_op(op, splitting)
             total += weight
             if splitting is None:
                 continue
@@ -98,8 +94,20 @@ class Outlining:
             run, run_weight = [], 0.0
         return total
 
+    def _weigh_op(self, op: Operation, splitting: FuncOp | None) -> float:
+        if not op.regions:
+            return 1 + self._weights.get(op.callee_name, 0) if type(op) is CallOp else 1
+        if isinstance(op, IfOp) and _only_fails(op):
+            sites = sum(isinstance(each, SiteOp) for each in op.then_region.block.ops)
+            return _FAILURE * max(sites, 1)
+        if isinstance(op, IfOp | BlockOp):
+            return _BRANCH + sum(self._weigh(region.block, splitting) for region in op.regions)
+        if isinstance(op, ForOp | LoopOp):
+            return _BRANCH + _LOOP * self._weigh(op.body.block, splitting)
+        return _BRANCH
+
     def _outline(self, run: Sequence[Operation], home: FuncOp) -> None:
-        """Replaces consecutive ops by a call."""
+        """Moves consecutive ops of the function `home` into a piece, and calls that instead."""
         if len(run) > 1 and len(_outputs_of(run)) > _MOST_RESULTS:
             self._outline(run[: len(run) // 2], home)
             self._outline(run[len(run) // 2 :], home)
@@ -130,17 +138,18 @@ def _must_stay(op: Operation) -> bool:
 
 
 def _outputs_of(run: Sequence[Operation]) -> list[SSAValue]:
-    """The results that later ops use."""
+    """Returns the results of the ops in `run` that later ops use."""
     inside = {*run, *(x for op in run for region in op.regions for x in ops_in(region.block))}
     results = (result for op in run for result in op.results)
     return [x for x in results if any(use.operation not in inside for use in x.uses)]
 
 
 class _Piece:
-    """Moves ops into a new body. It returns a number that says how they ended, then their values.
+    """Moves a run of ops into the body of a new function.
 
-    The number is 0 if they ran to their end, and otherwise counts the ways in which they can jump
-    out: each kind of `break`, `continue`, `leave` or `return`.
+    The function returns an exit number, then the values for every exit. The number is 0 if the ops
+    ran to their end. Each kind of `break`, `continue`, `leave`, `unwind` or `return` that jumps out
+    of them has its own number, from which the caller repeats the jump.
     """
 
     def __init__(self, run: Sequence[Operation], caller: Builder) -> None:
@@ -182,7 +191,7 @@ class _Piece:
         self.inputs = self._take_inputs()
 
     def _leave_arrays_behind(self, inside: dict[Operation, None], caller: Builder) -> None:
-        """The caller makes each array that has to outlive the call, and every shared one."""
+        """Moves to the caller each allocation that is shared or may have to outlive the call."""
         may_escape = any(isinstance(type, KernelArrayType) for type in self.result_types)
         is_repeated = _is_in_a_loop(caller.block)
         for op in [op for op in inside if isinstance(op, AllocOp)]:
@@ -192,13 +201,14 @@ class _Piece:
                 del inside[op]
 
     def _return(self, ir: Builder, way: int, values: Sequence[SSAValue]) -> None:
+        """Builds the return for one exit. The values of the other exits are undefined."""
         results = [ir.constant(way)]
         for position, types in enumerate(self._groups):
             results += values if position == way else [ir.value(UndefinedOp(x)) for x in types]
         ir.add(ReturnOp(results))
 
     def _take_inputs(self) -> list[SSAValue]:
-        """Makes an argument of each value from outside. A constant is copied instead."""
+        """Turns each outside value into an argument, and returns them. Constants are copied."""
         ops = ops_in(self.body)
         own = {*ops, *(block for op in ops for region in op.regions for block in region.blocks)}
         assert self.body.first_op is not None
@@ -217,7 +227,7 @@ class _Piece:
         return inputs
 
     def resume(self, ir: Builder, results: Sequence[SSAValue]) -> None:
-        """Goes on after the call as the ops would have."""
+        """Builds the caller's code after the call, which uses the outputs or repeats a jump."""
         way, *values = results
         for op, index, position in self._uses:
             op.operands[index] = values[position]

@@ -1,7 +1,7 @@
-"""The device's half of `core.abi.status`: small functions that record an exception or some output.
+"""The device's side of `core.abi.status`: it reads the failure flag, and fills the host's buffers.
 
-A function that can raise returns a code. A failing thread never traps, which would poison a GPU's
-context: it returns through its callers, and the kernel ends it.
+The code that records an exception, a call site or some output is a small function, which is defined
+once in each module that calls it.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,38 +15,41 @@ from ..core.abi.status import FAILED, FAILED_FIRST
 from ..core.targets.geometry import Axis, Coordinate
 from ..core.targets.memory_model import Ordering, Scope, Update
 from ..core.types.value_types import UINT64, Space
-from .backend import Access, Backend, Context
+from .backend import Access, Backend, ThreadContext
 from .emitter import Emitter
 
-_Body = Callable[[Backend, Emitter, Context, Sequence[SSAValue]], None]
+_Body = Callable[[Backend, Emitter, ThreadContext, Sequence[SSAValue]], None]
 
 
 def _relaxed(address: SSAValue) -> Access:
     return Access(address, UINT64, Space.GLOBAL, Ordering.RELAXED, Scope.DEVICE)
 
 
-def _flag(e: Emitter, context: Context) -> Access:
+def _flag(e: Emitter, context: ThreadContext) -> Access:
+    """Returns the failure flag: the word that holds the launch's token once it has failed."""
     slot = e.binary(llvm.URemOp, context.token, status.FLAG_COUNT)
     return _relaxed(e.word(context.status, e.plus(slot, status.FLAGS)))
 
 
-def launch_failed(backend: Backend, e: Emitter, context: Context) -> SSAValue:
+def launch_failed(backend: Backend, e: Emitter, context: ThreadContext) -> SSAValue:
+    """Returns whether the launch has failed, by a relaxed atomic load."""
     return e.compare("eq", backend.atomic_load(e, _flag(e, context)), context.token)
 
 
-def launch_failed_volatile(e: Emitter, context: Context) -> SSAValue:
+def launch_failed_volatile(e: Emitter, context: ThreadContext) -> SSAValue:
     """Like `launch_failed`, but LLVM may still move other accesses across the read."""
-    return e.compare("eq", e.load_afresh(_flag(e, context).address), context.token)
+    return e.compare("eq", e.load_volatile(_flag(e, context).address), context.token)
 
 
 def _call(
     backend: Backend,
     e: Emitter,
-    context: Context,
+    context: ThreadContext,
     body: _Body,
     result: Attribute | None,
     *arguments: SSAValue,
 ) -> SSAValue:
+    """Calls the function that `body` builds, and defines it first if this is the first call."""
     name = f"fencepost.{body.__name__.strip('_')}.{len(arguments)}"
     if name not in backend.symbols:
         types = [*backend.context_types(), *(argument.type for argument in arguments)]
@@ -56,11 +59,14 @@ def _call(
     return e.call(name, result, *context.values, *arguments)
 
 
-def _pointer_at(backend: Backend, e: Emitter, context: Context, index: int) -> SSAValue:
+def _pointer_at(backend: Backend, e: Emitter, context: ThreadContext, index: int) -> SSAValue:
     return e.load(e.word(context.status, index), backend.pointer(Space.GLOBAL))
 
 
-def _raise(backend: Backend, e: Emitter, context: Context, arguments: Sequence[SSAValue]) -> None:
+def _raise(
+    backend: Backend, e: Emitter, context: ThreadContext, arguments: Sequence[SSAValue]
+) -> None:
+    """Sets the failure flag, fills the record unless it is claimed, and returns a status."""
     site, *values = arguments
     # Reading first keeps a million failing threads from queueing to write one word.
     with e.when(launch_failed(backend, e, context)):
@@ -83,7 +89,10 @@ def _raise(backend: Backend, e: Emitter, context: Context, arguments: Sequence[S
     e.ret(e.constant(FAILED_FIRST, i32))
 
 
-def _unwind(backend: Backend, e: Emitter, context: Context, arguments: Sequence[SSAValue]) -> None:
+def _unwind(
+    backend: Backend, e: Emitter, context: ThreadContext, arguments: Sequence[SSAValue]
+) -> None:
+    """Adds a call site to the record, if this thread owns it."""
     code, site = arguments
     with e.when(e.compare("eq", code, FAILED_FIRST)):
         record = _pointer_at(backend, e, context, status.RECORD_ADDRESS)
@@ -96,7 +105,10 @@ def _unwind(backend: Backend, e: Emitter, context: Context, arguments: Sequence[
     e.ret()
 
 
-def _print(backend: Backend, e: Emitter, context: Context, arguments: Sequence[SSAValue]) -> None:
+def _print(
+    backend: Backend, e: Emitter, context: ThreadContext, arguments: Sequence[SSAValue]
+) -> None:
+    """Appends an entry to the output buffer, if it fits."""
     words = [context.token, e.resize(arguments[0], i64), *arguments[1:]]
     cursor = _relaxed(e.word(context.status, status.OUTPUT_CURSOR))
     start = backend.atomic_rmw(e, cursor, Update.ADD, e.constant(len(words)))
@@ -108,19 +120,21 @@ def _print(backend: Backend, e: Emitter, context: Context, arguments: Sequence[S
 
 
 def record_exception(
-    backend: Backend, e: Emitter, context: Context, site: SSAValue, words: Sequence[SSAValue]
+    backend: Backend, e: Emitter, context: ThreadContext, site: SSAValue, words: Sequence[SSAValue]
 ) -> SSAValue:
-    """Fails the launch, and gives the code to return."""
+    """Emits `kernel.record.exception`, and returns the status."""
     return _call(backend, e, context, _raise, i32, site, *words)
 
 
 def record_call(
-    backend: Backend, e: Emitter, context: Context, site: SSAValue, code: SSAValue
+    backend: Backend, e: Emitter, context: ThreadContext, site: SSAValue, code: SSAValue
 ) -> None:
+    """Emits `kernel.record.call`."""
     _call(backend, e, context, _unwind, None, code, site)
 
 
 def record_output(
-    backend: Backend, e: Emitter, context: Context, site: int, words: Sequence[SSAValue]
+    backend: Backend, e: Emitter, context: ThreadContext, site: int, words: Sequence[SSAValue]
 ) -> None:
+    """Emits `kernel.print`."""
     _call(backend, e, context, _print, None, e.constant(site, i32), *words)

@@ -1,4 +1,4 @@
-"""`limit-recursion`."""
+"""`limit-recursion`: raises `RecursionError` before a thread's stack can overflow."""
 
 from dataclasses import dataclass
 
@@ -20,8 +20,8 @@ from ..dialects.ops.threads import StackRoomOp
 class LimitRecursion(ModulePass):
     """Counts the depth of recursive calls, and raises `RecursionError` past `max_depth`.
 
-    The count goes through every function that leads to recursion, so it bounds the whole stack.
-    A module that already counts is left as it is.
+    Every function that leads to recursion takes the depth as an extra argument, so the limit bounds
+    the whole stack. A module that already counts its depth is left as it is.
     """
 
     name = "limit-recursion"
@@ -50,6 +50,7 @@ class LimitRecursion(ModulePass):
 
 
 def _deeper(ir: Builder, depth: SSAValue, limit: int) -> SSAValue:
+    """Builds the checks before a recursive call, and returns the depth to pass to it."""
     message = f"maximum recursion depth of {limit} exceeded"
     help = "if the recursion is meant to go this deep, raise `max_depth` in `@fp.kernel(...)`"
     ir.add(CheckOp(ir.compare("ult", depth, limit), "RecursionError", [message], (), help))

@@ -1,4 +1,4 @@
-"""`mark-spins`."""
+"""`mark-spins`: marks the loops in which a thread may be waiting for another."""
 
 from dataclasses import dataclass
 
@@ -14,9 +14,10 @@ from .analysis.waiting import repeats, waiting_loops
 
 @dataclass(frozen=True)
 class MarkSpins(ModulePass):
-    """Puts a `kernel.spin` wherever a loop that may be waiting for another thread repeats.
+    """Puts a `kernel.spin` on each back edge of a loop that may be waiting for another thread.
 
-    That is what lets a lock make progress on the CPU, and an exception end the threads that wait.
+    On the CPU a thread yields there, so that a lock makes progress. On a GPU `insert-polls` adds a
+    poll there, so that an exception ends the threads that wait.
     """
 
     name = "mark-spins"

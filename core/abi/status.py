@@ -13,20 +13,22 @@ from ..messages.diagnostics import Frame
 OK, FAILED, FAILED_FIRST = 0, 1, 2
 """The thread that failed first owns the record, and adds each call site that it returns through."""
 
-# The status block.
+# Indices into the status block.
 CLAIM = 0
 """Zero until a failing thread claims the record."""
 RECORD_ADDRESS = 1
 OUTPUT_CURSOR = 2
+"""How many words of the output buffer threads have asked for."""
 OUTPUT_ADDRESS = 3
 GRID_BARRIER = 4
-"""Zero at the start of a launch that has such a barrier."""
+"""The word of `kernel.grid_state`. It is zero at the start of a launch that has a grid barrier."""
 FLAGS = 5
-"""A failed launch's token is at `FLAGS + token % FLAG_COUNT`, so that it stops no other launch."""
+"""The failure flags. A launch has failed when its token is at `FLAGS + token % FLAG_COUNT`, so that
+one launch's failure stops no other."""
 FLAG_COUNT = 256
 STATUS_WORDS = FLAGS + FLAG_COUNT
 
-# The record of the first exception.
+# Indices into the record of the first exception. The thread and the block take three words each.
 RECORD_TOKEN = 0
 RECORD_SITE = 1
 RECORD_THREAD = 2
@@ -51,8 +53,8 @@ class Site:
     """A place where a kernel raises, prints, or calls something that can raise."""
 
     frames: tuple[Frame, ...]
-    """Innermost first."""
+    """The Python frames of the place, innermost first."""
     exception: str = ""
     templates: tuple[str, ...] = ()
-    """For the exception's arguments, or for the text to print. See `templates`."""
+    """The templates of the exception's arguments, or of the text to print. See `templates.py`."""
     help: str = ""

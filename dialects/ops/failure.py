@@ -18,13 +18,14 @@ from xdsl.irdl import (
     traits_def,
     var_operand_def,
 )
-from xdsl.traits import IsTerminator, MemoryReadEffect, MemoryWriteEffect, Pure
+from xdsl.traits import IsTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ...core import limits
 from ...core.abi.templates import hole_types
 from ..attributes import text_attribute, text_of
 from ..io.syntax import KernelOp, require
+from ..traits import Atomic, LeavesRegion, ReadsState, WritesState
 from .control import BlockOp, ExitOp
 
 UNLIKELY = "unlikely"
@@ -37,16 +38,13 @@ RETURNS_STATUS = "returns_status"
 
 @irdl_op_definition
 class LaunchFailedOp(KernelOp):
-    """Reads the launch's failure flag, which an exception in any thread sets, and so does Ctrl-C.
-
-    Like an atomic load it also has a write effect, so that no pass merges two of them.
-    """
+    """Reads the launch's failure flag, which Ctrl-C or an exception in any thread sets."""
 
     name = "kernel.launch_failed"
 
     result = result_def(i1)
 
-    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
+    traits = traits_def(ReadsState("the launch's status"), Atomic())
 
     def __init__(self) -> None:
         self._fill(results=[i1])
@@ -58,7 +56,7 @@ class AbandonOp(KernelOp):
 
     name = "kernel.abandon"
 
-    traits = traits_def(IsTerminator())
+    traits = traits_def(IsTerminator(), LeavesRegion())
 
     def __init__(self) -> None:
         self._fill()
@@ -167,7 +165,7 @@ class RecordExceptionOp(KernelOp):
     words = var_operand_def(i64)
     status = result_def(i32)
 
-    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
+    traits = traits_def(WritesState("the launch's status"), Atomic())
 
     def __init__(self, site: SSAValue, words: Sequence[SSAValue]) -> None:
         self._fill([site, *words], [i32])
@@ -186,7 +184,7 @@ class RecordCallOp(KernelOp):
     site = operand_def(i32)
     status = operand_def(i32)
 
-    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
+    traits = traits_def(WritesState("the launch's status"))
 
     def __init__(self, site: SSAValue, status: SSAValue) -> None:
         self._fill([site, status])

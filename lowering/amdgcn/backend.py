@@ -1,4 +1,4 @@
-"""The hooks for AMD's GPUs. The offsets are those of LLVM's "User Guide for AMDGPU Backend"."""
+"""The `Backend` for AMD's GPUs. The offsets are from LLVM's "User Guide for AMDGPU Backend"."""
 
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
@@ -11,7 +11,7 @@ from ...core.abi.layout import Layout
 from ...core.targets.geometry import MAX_THREADS, Axis, Coordinate
 from ...core.targets.memory_model import Ordering, Scope, Update
 from ...core.types.value_types import UINT32, Space
-from ..backend import Access, Context, Meeting, match_by_ballots
+from ..backend import Access, ThreadContext, WarpOpKind, match_by_ballots
 from ..emitter import Emitter, pointer_to
 from ..llvm.export import CALLING_CONVENTION
 from ..llvm_atomics import LlvmAtomics
@@ -19,13 +19,15 @@ from .rocm import OCML
 
 _CONSTANT = pointer_to(4)
 _BLOCK_COUNTS, _GROUP_SIZES = 0, 12
-"""Among the hidden arguments of code object version 5."""
+"""Offsets into the implicit kernel arguments of code object version 5."""
 _GROUP_SEGMENT_SIZE = 28
-"""In the dispatch packet: all of a block's shared memory."""
+"""The offset in the dispatch packet of the total size of a block's shared memory."""
 _TALLY = "fencepost.tally"
 
 
 class AmdgcnBackend(LlvmAtomics):
+    """Emits AMDGPU intrinsics, and LLVM's own atomics."""
+
     ADDRESS_SPACES: ClassVar[Mapping[Space, int]] = {
         Space.GENERIC: 0,
         Space.GLOBAL: 1,
@@ -50,15 +52,19 @@ class AmdgcnBackend(LlvmAtomics):
         function.location = e.location
         return e.name
 
-    def coordinate(self, e: Emitter, context: Context, name: Coordinate, axis: Axis) -> SSAValue:
+    def coordinate(
+        self, e: Emitter, context: ThreadContext, name: Coordinate, axis: Axis
+    ) -> SSAValue:
         if name in (Coordinate.THREAD_IDX, Coordinate.BLOCK_IDX):
             unit = "workitem" if name is Coordinate.THREAD_IDX else "workgroup"
             return e.resize(e.call(f"llvm.amdgcn.{unit}.id.{axis}", i32), i64)
         start, type = (_GROUP_SIZES, i16) if name is Coordinate.BLOCK_DIM else (_BLOCK_COUNTS, i32)
-        hidden = e.call("llvm.amdgcn.implicitarg.ptr", _CONSTANT)
-        return e.resize(e.load(e.offset(hidden, start + axis.position * type.size), type), i64)
+        implicit = e.call("llvm.amdgcn.implicitarg.ptr", _CONSTANT)
+        return e.resize(e.load(e.offset(implicit, start + axis.position * type.size), type), i64)
 
-    def dynamic_shared_memory(self, e: Emitter, context: Context) -> tuple[SSAValue, SSAValue]:
+    def dynamic_shared_memory(
+        self, e: Emitter, context: ThreadContext
+    ) -> tuple[SSAValue, SSAValue]:
         start = self.shared_variable(e, "fencepost.dynamic", 0)
         packet = e.call("llvm.amdgcn.dispatch.ptr", _CONSTANT)
         end = e.resize(e.load(e.offset(packet, _GROUP_SEGMENT_SIZE), i32), i64)
@@ -66,7 +72,7 @@ class AmdgcnBackend(LlvmAtomics):
 
     @staticmethod
     def _between_fences(e: Emitter, barrier: str, scope: str) -> None:
-        """The instruction only waits."""
+        """Emits a barrier with fences, since the instruction itself orders no memory."""
         e.fence("release", scope)
         e.call(f"llvm.amdgcn.{barrier}.barrier", None)
         e.fence("acquire", scope)
@@ -74,8 +80,8 @@ class AmdgcnBackend(LlvmAtomics):
     def barrier(self, e: Emitter) -> None:
         self._between_fences(e, "s", "workgroup")
 
-    def barrier_count(self, e: Emitter, context: Context, value: SSAValue) -> SSAValue:
-        """Any thread may have returned, so all of them clear the tally."""
+    def barrier_count(self, e: Emitter, context: ThreadContext, value: SSAValue) -> SSAValue:
+        """Counts in shared memory. Every thread clears the counter, since any may have returned."""
         self.shared_bytes += 16 * (_TALLY not in self.symbols)
         address = self.shared_variable(e, _TALLY, 4)
         tally = Access(address, UINT32, Space.SHARED, Ordering.RELAXED, Scope.BLOCK)
@@ -86,16 +92,16 @@ class AmdgcnBackend(LlvmAtomics):
         self.barrier(e)
         return self.atomic_load(e, tally)
 
-    def lane(self, e: Emitter, context: Context) -> SSAValue:
+    def lane(self, e: Emitter, context: ThreadContext) -> SSAValue:
         below = e.constant(0, i32)
         for half in ("lo", "hi")[: self.target.warp_size // 32]:
             below = e.call(f"llvm.amdgcn.mbcnt.{half}", i32, e.constant(-1, i32), below)
         return e.resize(below, i64)
 
-    def meet(
-        self, e: Emitter, context: Context, kind: Meeting, *given: SSAValue
+    def warp_operation(
+        self, e: Emitter, context: ThreadContext, kind: WarpOpKind, *given: SSAValue
     ) -> SSAValue | None:
-        """The lanes of a wave run in lockstep, so those that take part are here already."""
+        """The lanes of a wave run in lockstep, so none of them has to wait for another."""
         lanes = IntegerType(self.target.warp_size)
 
         def ballot(condition: SSAValue) -> SSAValue:
@@ -103,22 +109,22 @@ class AmdgcnBackend(LlvmAtomics):
             return e.binary(llvm.AndOp, votes, given[0]) if given else votes
 
         match kind:
-            case Meeting.ACTIVE:
+            case WarpOpKind.ACTIVE:
                 return ballot(e.constant(1, i1))
-            case Meeting.SYNC:
+            case WarpOpKind.SYNC:
                 return self._between_fences(e, "wave", "wavefront")
-            case Meeting.BALLOT:
+            case WarpOpKind.BALLOT:
                 return ballot(given[1])
-            case Meeting.SHUFFLE:
+            case WarpOpKind.SHUFFLE:
                 source = e.binary(llvm.AndOp, given[2], self.target.warp_size - 1)
                 return e.call("llvm.amdgcn.ds.bpermute", i32, e.times(source, 4), given[1])
-            case Meeting.MATCH:
+            case WarpOpKind.MATCH:
                 return match_by_ballots(e, given[1], ballot)
 
-    def hidden(self, e: Emitter, value: SSAValue) -> SSAValue:
-        return value  # the way through memory would cost more than it saves
+    def opaque(self, e: Emitter, value: SSAValue) -> SSAValue:
+        return value  # a copy through memory would cost more than it saves
 
-    def stack_room(self, e: Emitter, context: Context) -> SSAValue:
+    def stack_room(self, e: Emitter, context: ThreadContext) -> SSAValue:
         return e.constant(1, i1)  # the host program sizes the stack
 
     def math_symbol(self, name: str, bits: int) -> str:

@@ -1,1 +1,1 @@
-"""The host's processor."""
+"""The back end for the host's processor."""

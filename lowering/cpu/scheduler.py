@@ -1,4 +1,4 @@
-"""Resumes a block's threads in turn, as far as what each waits for allows."""
+"""Emits the scheduler, which resumes the coroutines of a block's threads when they can run."""
 
 from collections.abc import Callable
 
@@ -27,17 +27,18 @@ from ...core.abi.cpu_launch import (
 )
 from ...core.targets.memory_model import Ordering, Scope, Update
 from ...core.types.value_types import UINT64, Space
-from ..backend import Access, Backend, Context
+from ..backend import Access, Backend, ThreadContext
 from ..emitter import POINTER, Emitter
 from ..status import launch_failed
 
 _ROUNDS_BEFORE_YIELDING = 32
+"""How many rounds of spinning a worker runs before it yields its core."""
 _ROUNDS_BEFORE_STALLED = 32
-"""Without progress, before the host is told."""
+"""How many rounds without progress a worker runs before it tells the host that it has stalled."""
 
 
 def lanes_where(e: Emitter, size: SSAValue, test: Callable[[SSAValue], SSAValue]) -> SSAValue:
-    """The mask of the lanes below `size` that pass a test."""
+    """Returns the mask of the lanes below `size` that pass a test."""
     mask = e.stack(8, 8)
     e.store(mask, e.constant(0))
     with e.counting(size) as lane:
@@ -47,11 +48,16 @@ def lanes_where(e: Emitter, size: SSAValue, test: Callable[[SSAValue], SSAValue]
 
 
 class Scheduler:
+    """Emits the scheduling of one block. `core/abi/cpu_launch.py` describes `launch` and `board`.
+
+    `states` and `handles` are arrays with each thread's state and its coroutine's handle.
+    """
+
     def __init__(
         self,
         backend: Backend,
         e: Emitter,
-        context: Context,
+        context: ThreadContext,
         launch: SSAValue,
         board: SSAValue,
         states: SSAValue,
@@ -82,6 +88,7 @@ class Scheduler:
             self.resume_if(rank, states)
 
     def resume_if(self, rank: SSAValue, states: SSAValue | int) -> None:
+        """Resumes one thread, if its state is among the bits of `states`."""
         with self.e.when(self._has(self._state(rank), states)):
             self._resume(rank)
 
@@ -95,11 +102,12 @@ class Scheduler:
             self._set(word, 0)
 
     def clear_board(self) -> None:
-        """Lanes that take no part are read too, before they are masked out."""
+        """Zeroes the board, since a warp operation reads every lane before it applies its mask."""
         with self.e.counting(self.e.constant(BOARD_WORDS)) as word:
             self._set(word, 0)
 
     def summary(self, count: SSAValue) -> SSAValue:
+        """Returns the `or` of the states of the block's `count` threads."""
         e, summary = self.e, self.e.stack(1, 1)
         e.store(summary, e.constant(DONE, i8))
         with e.counting(count) as rank:
@@ -107,14 +115,14 @@ class Scheduler:
         return e.load(summary, i8)
 
     def run(self, count: SSAValue, has_warps: bool) -> None:
-        """Returns when all threads are done. A barrier opens once all the others wait at it."""
+        """Runs the threads to their end. A barrier opens once every live thread waits at it."""
         e = self.e
-        quiet = e.stack(8, 8)
-        e.store(quiet, e.constant(0))
+        idle_rounds = e.stack(8, 8)
+        e.store(idle_rounds, e.constant(0))
         with e.forever() as finished:
             waiting = self.summary(count)
             with e.when(e.compare("eq", waiting, DONE)):
-                self._note_progress(quiet, e.compare("eq", waiting, DONE))
+                self._note_progress(idle_rounds, e.compare("eq", waiting, DONE))
                 e.jump(finished)
             with e.when(launch_failed(self.backend, e, self.context)):
                 e.ret()
@@ -128,7 +136,7 @@ class Scheduler:
                 self._resume_all(count, AT_BARRIER)
             if has_warps:
                 with e.when(self._has(waiting, IN_WARP)):
-                    self.let_warps_through(count)
+                    self.resume_warps(count)
                     is_stuck = e.compare("eq", self._get(PROGRESS), 0)
                     with (
                         e.when(is_stuck),
@@ -138,14 +146,15 @@ class Scheduler:
                         self._resume_all(count, IN_WARP)
             with e.when(self._has(waiting, SPINNING | IDLE)):
                 self._spin(count)
-            self._note_progress(quiet, e.compare("ne", self._get(PROGRESS), 0))
+            self._note_progress(idle_rounds, e.compare("ne", self._get(PROGRESS), 0))
 
     def _spin(self, count: SSAValue) -> None:
+        """Resumes the spinning threads, and tells them if the host has found a deadlock."""
         e = self.e
         rounds = e.stack(8, 8)
         with e.in_prologue():
             e.store(rounds, e.constant(0))
-        # What they wait for may be on a worker that the system has taken off its core.
+        # The thread that they wait for may be on a worker that the system has descheduled.
         e.store(rounds, e.plus(e.load(rounds), 1))
         with e.when(
             e.compare("eq", e.binary(llvm.URemOp, e.load(rounds), _ROUNDS_BEFORE_YIELDING), 0)
@@ -155,19 +164,19 @@ class Scheduler:
         self._resume_all(count, SPINNING | IDLE)
         self._set(GIVE_UP, 0)
 
-    def _note_progress(self, quiet: SSAValue, progressed: SSAValue) -> None:
-        """Tells the host when this block stalls and when it goes on. The host judges all blocks."""
+    def _note_progress(self, idle_rounds: SSAValue, progressed: SSAValue) -> None:
+        """Tells the host, which detects deadlocks, when this block stalls and when it resumes."""
         e, stalled = self.e, self._word_of_launch(cpu_launch.STALLED)
-        before = e.load(quiet)
-        e.store(quiet, e.select(progressed, e.constant(0), e.plus(before, 1)))
-        with e.when(e.compare("eq", e.load(quiet), _ROUNDS_BEFORE_STALLED)):
+        before = e.load(idle_rounds)
+        e.store(idle_rounds, e.select(progressed, e.constant(0), e.plus(before, 1)))
+        with e.when(e.compare("eq", e.load(idle_rounds), _ROUNDS_BEFORE_STALLED)):
             self.backend.atomic_rmw(e, stalled, Update.ADD, e.constant(1))
         with e.when(
             e.binary(llvm.AndOp, progressed, e.compare("uge", before, _ROUNDS_BEFORE_STALLED))
         ):
             self.backend.atomic_rmw(e, stalled, Update.ADD, e.constant(cpu_launch.WENT_ON - 1))
 
-    def let_warps_through(self, count: SSAValue) -> None:
+    def resume_warps(self, count: SSAValue) -> None:
         """Resumes each group of lanes that wait at one operation, if no live lane is missing."""
         e, lanes = self.e, self.backend.target.warp_size
         with e.counting(e.binary(llvm.UDivOp, e.plus(count, lanes - 1), lanes)) as warp:

@@ -1,4 +1,4 @@
-"""The code's half of `core.abi.tracing`: what runs a block by steps, and what logs its events."""
+"""The compiled side of `core.abi.tracing`: it runs a block step by step, and logs its events."""
 
 from collections.abc import Sequence
 
@@ -16,14 +16,15 @@ from .worker import Worker
 
 _APPEND, _TURN = "fencepost.log", "fencepost.turn"
 _MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407
-"""Knuth's, for a linear congruential generator."""
+"""Knuth's constants for a linear congruential generator."""
 _MOST_DECAY = 128
-"""How many times less often a hot turn may yield than a cold one."""
+"""The largest factor by which a frequently passed turn yields less often than a new one."""
 
 
 def define_stepper(
     backend: Backend, thread: Emitter, layout: Layout, slots: Sequence[Attribute]
 ) -> str:
+    """Defines `tracing.STEPPER` around the function `thread`, and returns its symbol."""
     worker = Worker(tracing.STEPPER, backend, thread, layout, slots)
     e, board = worker.e, worker.memory
 
@@ -40,7 +41,7 @@ def define_stepper(
         with e.counting(get(tracing.RESUMED)) as turn:
             scheduler.resume_if(e.load(e.word(order, turn)), wanted)
     with e.when(e.compare("eq", get(tracing.STEP), Step.MEET)):
-        scheduler.let_warps_through(worker.threads)
+        scheduler.resume_warps(worker.threads)
     e.store(e.word(board, tracing.SUMMARY), e.resize(scheduler.summary(worker.threads), i64))
     return worker.finish()
 
@@ -54,7 +55,7 @@ def trace(
     site: int,
     words: Sequence[SSAValue],
 ) -> SSAValue | None:
-    """Lowers one `kernel.trace`, and gives its result if it has one."""
+    """Lowers one `kernel.trace`, and returns its result if it has one."""
     thread = _Thread(e, board, rank)
     match kind:
         case Kind.BARRIER | Kind.GRID_BARRIER | Kind.WAIT:
@@ -91,13 +92,14 @@ def trace(
 
 
 class _Thread:
-    """Emits what one thread tells the scheduler, and asks of it."""
+    """Emits one thread's reads and writes of the board and of the log's counters."""
 
     def __init__(self, e: Emitter, board: SSAValue, rank: SSAValue) -> None:
         self._e, self._board, self._rank = e, board, rank
         self.log = e.load(e.word(board, tracing.LOG), POINTER)
 
     def _own(self, table: int) -> SSAValue:
+        """Returns the address of this thread's entry in a table on the board."""
         return self._e.word(self._board, self._e.plus(self._rank, table))
 
     def _read(self, word: int) -> SSAValue:
@@ -107,9 +109,11 @@ class _Thread:
         return self._e.binary(llvm.AndOp, a, b)
 
     def of_loop(self, record: SSAValue, word: int) -> SSAValue:
+        """Returns the address of a word in a loop's record."""
         return self._e.word(self._e.make(llvm.IntToPtrOp, POINTER, record), word)
 
     def count(self, word: SSAValue | int, amount: SSAValue | int) -> None:
+        """Adds `amount` to one of the log's counters."""
         address = self._e.word(self.log, word)
         self._e.store(address, self._e.plus(self._e.load(address), amount))
 
@@ -120,12 +124,13 @@ class _Thread:
         self._e.store(self._own(tracing.PLACES), site)
 
     def tick(self) -> None:
+        """Notes that the thread has run in this epoch."""
         e, stall = self._e, self._own(tracing.STALLS)
         e.store(stall, e.binary(llvm.OrOp, e.load(stall), tracing.HAS_RUN))
         self.count(tracing.TICKS, 1)
 
     def should_yield(self, site: SSAValue, in_wait: SSAValue, interval: SSAValue) -> SSAValue:
-        """A turn yields less often the more it has been passed, so that hot loops stay fast."""
+        """Returns whether to yield, at random. Hot turns yield less, so that loops stay fast."""
         e = self._e
         with e.when(e.compare("eq", in_wait, 0)):  # inside a wait, a report names the loop
             self.note_place(site)
@@ -140,13 +145,14 @@ class _Thread:
         random = e.plus(e.times(self._read(tracing.RANDOM), _MULTIPLIER), _INCREMENT)
         e.store(e.word(self.log, tracing.RANDOM), random)
         is_drawn = e.compare("ult", e.times(e.binary(llvm.LShrOp, random, 32), once_in), 1 << 32)
-        # A loop's turn has a longer interval, and has to stay, or the thread might never yield.
+        # When the host hurries, only an atomic's turn is skipped. A loop's turn, which has a longer
+        # interval, has to stay, or the thread might never yield.
         is_spared = self._both(e.compare("ne", in_wait, 0), e.compare("eq", interval, 1))
         is_hurried = self._both(is_spared, e.compare("ne", self._read(tracing.HURRY), 0))
         return self._both(is_drawn, e.compare("eq", is_hurried, 0))
 
     def _note_stall(self, is_stalled: SSAValue, tries: SSAValue) -> None:
-        """Of nested loops that repeat in vain, the longest says when the thread will go on."""
+        """Records the tries left in a stalled loop. Of nested ones, the longest counts."""
         e, stall = self._e, self._own(tracing.STALLS)
         with e.when(self._both(is_stalled, e.compare("ugt", tries, e.load(stall)))):
             e.store(stall, tries)
@@ -158,13 +164,16 @@ class _Thread:
             e.store(self.of_loop(record, word), e.constant(-1))
 
     def _has_lasted(self, record: SSAValue) -> SSAValue:
-        """Whether the thread has been inside the loop for all of the last epoch."""
+        """Returns whether the thread has been inside the loop for all of the last epoch."""
         e = self._e
         entered = e.load(self.of_loop(record, tracing.ENTERED))
         return e.compare("slt", e.plus(entered, 1), self._read(tracing.EPOCH))
 
     def repeat(self, record: SSAValue, state: SSAValue) -> None:
-        """Brent's cycle detection: a state that recurs while memory stays the same always will."""
+        """Notes a stall if the loop is in a cycle, which Brent's algorithm detects.
+
+        A state that recurs while memory stays the same will recur for ever.
+        """
         e, epoch = self._e, self._read(tracing.EPOCH)
         checkpoint = self.of_loop(record, tracing.CHECKPOINT)
         taken = self.of_loop(record, tracing.CHECKPOINT_EPOCH)
@@ -176,7 +185,10 @@ class _Thread:
             e.store(taken, epoch)
 
     def should_skip(self, record: SSAValue, tries: SSAValue) -> SSAValue:
-        """Skipping changes no result, since an iteration that changed nothing would only repeat."""
+        """Returns whether to skip the remaining `tries` of a bounded wait.
+
+        Skipping changes no result, since an iteration that changed nothing would only repeat.
+        """
         e, permit = self._e, self._own(tracing.PERMITS)
         before = e.load(self.of_loop(record, tracing.WRITES_BEFORE))
         is_vain = self._both(e.compare("eq", before, self.all_changes()), e.compare("ne", tries, 0))
@@ -193,7 +205,7 @@ class _Thread:
 
 
 def _define_turn(backend: Backend) -> None:
-    """One copy, since a kernel may have thousands of atomics."""
+    """Defines the code of a turn as one function, since a kernel may have thousands of atomics."""
     e = Emitter(_TURN, [POINTER, *[i64] * 4], i1)
     board, rank, *words = e.arguments
     thread = _Thread(e, board, rank)
@@ -203,6 +215,7 @@ def _define_turn(backend: Backend) -> None:
 
 
 def _define_append(backend: Backend) -> None:
+    """Defines the function that appends an event to the log, and flushes a full log."""
     e = Emitter(_APPEND, [POINTER, *[i64] * tracing.EVENT_WORDS], None)
     log, *words = e.arguments
     count = e.load(e.word(log, tracing.LOGGED))

@@ -1,4 +1,4 @@
-"""The function that each worker thread runs: it claims blocks in order, and runs their threads."""
+"""Emits the function of a worker thread, which claims blocks in order and runs their threads."""
 
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
@@ -12,13 +12,13 @@ from ...core.abi.layout import Layout
 from ...core.targets.geometry import MAX_THREADS, Coordinate
 from ...core.targets.memory_model import Ordering, Scope, Update
 from ...core.types.value_types import UINT64, Space
-from ..backend import Access, Backend, Context
+from ..backend import Access, Backend, ThreadContext
 from ..emitter import POINTER, Emitter
 from ..status import launch_failed
 from .scheduler import Scheduler
 
-# A thread's context: x, y and z of each coordinate, its shared memory, where its stack ends, its
-# dynamic shared memory with its size, and the board that it shares with the scheduler.
+# The CPU's part of a thread's context holds x, y and z of each coordinate, then the address of the
+# shared memory, the limit of the stack, the dynamic shared memory with its size, and the board.
 COORDINATES = (
     Coordinate.THREAD_IDX,
     Coordinate.BLOCK_IDX,
@@ -30,7 +30,10 @@ OWN_CONTEXT = (*[i64] * 12, POINTER, i64, POINTER, i64, POINTER)
 
 
 class Worker:
-    """Its arguments are the parameters, the launch's words, and memory of its own."""
+    """Builds a function that runs blocks: the worker, or the race checker's stepper.
+
+    It takes the addresses of the kernel's parameters, the launch's words, and its own memory.
+    """
 
     def __init__(
         self,
@@ -48,7 +51,7 @@ class Worker:
             e.load(e.offset(parameters, offset), type)
             for offset, type in zip(layout.offsets, [POINTER, i64, *slots], strict=True)
         )
-        self.context = Context(status, token, ())
+        self.context = ThreadContext(status, token, ())
         self.grid = [e.load(e.word(self.launch, cpu_launch.GRID + axis)) for axis in range(3)]
         self._block = [e.load(e.word(self.launch, cpu_launch.BLOCK + axis)) for axis in range(3)]
         self.threads = e.times(e.times(self._block[0], self._block[1]), self._block[2])
@@ -80,6 +83,7 @@ class Worker:
                 e.call(thread.name, None, *given)
 
     def finish(self) -> str:
+        """Defines the function, and returns its symbol."""
         self.e.ret()
         self.backend.define(self.e, exported=True)
         return self.e.name
@@ -88,6 +92,7 @@ class Worker:
 def define_worker(
     backend: Backend, thread: Emitter, layout: Layout, slots: Sequence[Attribute], has_warps: bool
 ) -> str:
+    """Defines `cpu_launch.WORKER` around the function `thread`, and returns its symbol."""
     worker = Worker(cpu_launch.WORKER, backend, thread, layout, slots)
     e, context, launch = worker.e, worker.context, worker.launch
     shared, board = e.stack(backend.shared_bytes, 64), e.stack(8 * cpu_launch.BOARD_WORDS)
@@ -105,8 +110,9 @@ def define_worker(
 
 
 def _define_frame_size(backend: Backend, thread: Emitter) -> None:
+    """Defines the function that returns the bytes in a thread's coroutine frame."""
     e = Emitter(cpu_launch.FRAME_SIZE, [], i64)
-    if thread.result:  # only a coroutine has one
+    if thread.result:  # only a coroutine has a result
         zeros = [e.null() if a.type == POINTER else e.constant(0, a.type) for a in thread.arguments]
         size = e.plus(
             e.as_integer(e.call(thread.name, POINTER, *zeros)), cpu_launch.FRAME_ALIGNMENT - 1
@@ -119,8 +125,9 @@ def _define_frame_size(backend: Backend, thread: Emitter) -> None:
 
 @contextmanager
 def _each_block(
-    backend: Backend, e: Emitter, context: Context, launch: SSAValue, grid: Sequence[SSAValue]
+    backend: Backend, e: Emitter, context: ThreadContext, launch: SSAValue, grid: Sequence[SSAValue]
 ) -> Generator[list[SSAValue]]:
+    """Emits a loop that claims blocks until none is left or the launch fails. Yields the index."""
     total = e.times(e.times(grid[0], grid[1]), grid[2])
     chunk = e.load(e.word(launch, cpu_launch.CHUNK))
     address = e.word(launch, cpu_launch.NEXT_BLOCK)

@@ -1,4 +1,4 @@
-"""The hooks for NVIDIA GPUs."""
+"""The `Backend` for NVIDIA GPUs."""
 
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
@@ -11,7 +11,7 @@ from ...core.abi.layout import Layout
 from ...core.targets.geometry import Axis, Coordinate
 from ...core.types.value_types import Space
 from ...dialects.ops.assembly import PLACEHOLDER
-from ..backend import Context
+from ..backend import ThreadContext
 from ..emitter import Emitter, struct_of
 from ..llvm.export import CALLING_CONVENTION, REGISTER_CLASSES
 from .libdevice import LIBDEVICE
@@ -28,6 +28,8 @@ _RESERVED_IN_PTX = ("WARP_SZ", "function_name", "inlined_at", "A7")
 
 
 class NvptxBackend(PtxWarps):
+    """Emits NVVM intrinsics, and inline PTX where those do not suffice."""
+
     ADDRESS_SPACES: ClassVar[Mapping[Space, int]] = {
         Space.GENERIC: 0,
         Space.GLOBAL: 1,
@@ -54,10 +56,14 @@ class NvptxBackend(PtxWarps):
         function.location = e.location
         return e.name
 
-    def coordinate(self, e: Emitter, context: Context, name: Coordinate, axis: Axis) -> SSAValue:
+    def coordinate(
+        self, e: Emitter, context: ThreadContext, name: Coordinate, axis: Axis
+    ) -> SSAValue:
         return e.resize(e.call(f"llvm.nvvm.read.ptx.sreg.{_REGISTERS[name]}.{axis}", i32), i64)
 
-    def dynamic_shared_memory(self, e: Emitter, context: Context) -> tuple[SSAValue, SSAValue]:
+    def dynamic_shared_memory(
+        self, e: Emitter, context: ThreadContext
+    ) -> tuple[SSAValue, SSAValue]:
         self.need_ptx(41)
         size = e.assembly("mov.u32 $0, %dynamic_smem_size;", "=r", i32, pure=True)
         return self.shared_variable(e, "fencepost$dynamic", 0), e.resize(size, i64)
@@ -75,8 +81,8 @@ class NvptxBackend(PtxWarps):
         results: Sequence[Attribute],
         pure: bool,
     ) -> Sequence[SSAValue]:
-        # Every driver reads 8.0, and nvJitLink says if the instructions need more. It does not know
-        # the targets below sm_75, so those get the last version that has them.
+        # Every driver reads PTX 8.0, and nvJitLink reports if the instructions need a later one. It
+        # does not know the targets below sm_75, so those get the last version that has them.
         self.need_ptx(80 if self.target.capability >= 75 else 88)
         code = without_markers(code)
         text = PLACEHOLDER.sub(
@@ -97,15 +103,16 @@ class NvptxBackend(PtxWarps):
         values = e.unpack(value) if len(wanted) > 1 else [value] * len(wanted)
         return [e.bitcast(*pair) for pair in zip(values, results, strict=True)]
 
-    def hidden(self, e: Emitter, value: SSAValue) -> SSAValue:
+    def opaque(self, e: Emitter, value: SSAValue) -> SSAValue:
         kind, constraints = ("pred", "=b,b") if value.type == i1 else ("b64", "=l,l")
         return e.assembly(f"mov.{kind} $0, $1;", constraints, value.type, value, pure=True)
 
     def site_number(self, e: Emitter, site: int) -> SSAValue:
-        # A plain constant would leave the path empty, and its moves in front of every check.
+        # With a plain constant the failing path would be empty, and the moves that set up the
+        # handler's arguments would run in front of every check.
         return e.assembly(f"mov.b32 $0, {site};", "=r", i32)
 
-    def stack_room(self, e: Emitter, context: Context) -> SSAValue:
+    def stack_room(self, e: Emitter, context: ThreadContext) -> SSAValue:
         return e.constant(1, i1)  # the launch sizes the stack for the greatest depth
 
     def math_symbol(self, name: str, bits: int) -> str:

@@ -9,39 +9,41 @@ from xdsl.ir import SSAValue
 
 from ...core.targets.geometry import WARP_SIZE
 from ...core.types.value_types import BFLOAT16, ScalarType
-from ..backend import Context, Meeting, match_by_ballots
+from ..backend import ThreadContext, WarpOpKind, match_by_ballots
 from ..emitter import Emitter, struct_of
 from .atomics import PtxAtomics
 
 
 class PtxWarps(PtxAtomics, ABC):
-    def lane(self, e: Emitter, context: Context) -> SSAValue:
+    """The part of `NvptxBackend` that emits the instructions in which threads cooperate."""
+
+    def lane(self, e: Emitter, context: ThreadContext) -> SSAValue:
         return e.resize(e.call("llvm.nvvm.read.ptx.sreg.laneid", i32), i64)
 
-    def meet(
-        self, e: Emitter, context: Context, kind: Meeting, *given: SSAValue
+    def warp_operation(
+        self, e: Emitter, context: ThreadContext, kind: WarpOpKind, *given: SSAValue
     ) -> SSAValue | None:
-        self.need_ptx(62 if kind is Meeting.ACTIVE else 60)
+        self.need_ptx(62 if kind is WarpOpKind.ACTIVE else 60)
         match kind:
-            case Meeting.ACTIVE:
+            case WarpOpKind.ACTIVE:
                 return e.call("llvm.nvvm.activemask", i32)
-            case Meeting.SYNC:
+            case WarpOpKind.SYNC:
                 return e.call("llvm.nvvm.bar.warp.sync", None, *given)
-            case Meeting.BALLOT:
+            case WarpOpKind.BALLOT:
                 return e.call("llvm.nvvm.vote.ballot.sync", i32, *given)
-            case Meeting.SHUFFLE:
+            case WarpOpKind.SHUFFLE:
                 return e.call(
                     "llvm.nvvm.shfl.sync.idx.i32", i32, *given, e.constant(WARP_SIZE - 1, i32)
                 )
-            case Meeting.MATCH if self.target.capability >= 70:
+            case WarpOpKind.MATCH if self.target.capability >= 70:
                 return e.call("llvm.nvvm.match.any.sync.i32", i32, *given)
-            case Meeting.MATCH:
+            case WarpOpKind.MATCH:
                 mask, value = given
                 return match_by_ballots(
                     e, value, lambda p: e.call("llvm.nvvm.vote.ballot.sync", i32, mask, p)
                 )
 
-    def barrier_count(self, e: Emitter, context: Context, value: SSAValue) -> SSAValue:
+    def barrier_count(self, e: Emitter, context: ThreadContext, value: SSAValue) -> SSAValue:
         self.need_ptx(60)
         return e.assembly("barrier.red.popc.u32 $0, 0, $1;", "=r,b", i32, value, convergent=True)
 
@@ -68,7 +70,7 @@ class PtxWarps(PtxAtomics, ABC):
         )
 
     def copy_async(self, e: Emitter, target: SSAValue, source: SSAValue, size: int) -> None:
-        cache = "cg" if size == 16 else "ca"  # only 16 bytes can go past the first-level cache
+        cache = "cg" if size == 16 else "ca"  # only a 16-byte copy can bypass the L1 cache
         e.assembly(
             f"cp.async.{cache}.shared.global [$0], [$1], {size};", "l,l", None, target, source
         )

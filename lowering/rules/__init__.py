@@ -1,1 +1,1 @@
-"""The rule that lowers each op of the kernel dialect, one file for each family."""
+"""The rules that lower each op to LLVM ops. Each file has those for one group of ops."""

@@ -11,7 +11,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from ...dialects import llvm_ext
 from ...dialects.ops.numbers import MATH_OPS, OTHER_FUNCTIONS, MathOp
-from ..function import Function, rule
+from ..function import FunctionLowering, rule
 
 _INSTRUCTIONS: dict[type[Operation], type[Operation]] = {
     arith.AddiOp: llvm.AddOp,
@@ -64,7 +64,7 @@ _INTRINSICS: dict[type[Operation], str] = {
 _LIBRARY_FUNCTIONS = {op: name for name, op in MATH_OPS.items() if op not in _INTRINSICS}
 
 _CONTRACT = frozenset([FastMathFlag.ALLOW_CONTRACT])
-# Without `nnan` and `ninf`, which would make a branch on a NaN undefined and not merely imprecise.
+# `nnan` and `ninf` are left out, since they make a branch on a NaN undefined, not just imprecise.
 _FAST = frozenset(FastMathFlag(f) for f in ("reassoc", "nsz", "arcp", "contract", "afn"))
 _flags_attribute = functools.cache(llvm.FastMathAttr)
 
@@ -72,14 +72,14 @@ LIBRARY_FUNCTIONS = (*_LIBRARY_FUNCTIONS.values(), *OTHER_FUNCTIONS)
 """Every function of C's `math.h` that lowering may call."""
 
 
-def _result_type(f: Function, op: Operation) -> Attribute:
+def _result_type(f: FunctionLowering, op: Operation) -> Attribute:
     return f.unit.flat_types(op, op.result_types)[0]
 
 
 def _with_flags(
     result: SSAValue, op: Operation, allowed: frozenset[FastMathFlag] = frozenset()
 ) -> SSAValue:
-    """Gives an instruction the fast-math flags that a pass put on `op`, and those `allowed`."""
+    """Sets the fast-math flags of `op`, and those `allowed`, on `result`, and returns it."""
     own = op.properties.get("fastmath")
     if flags := allowed.union(own.data) if isinstance(own, arith.FastMathFlagsAttr) else allowed:
         assert isinstance(result.owner, Operation)
@@ -88,20 +88,20 @@ def _with_flags(
 
 
 @rule(arith.ConstantOp)
-def _constant(f: Function, op: arith.ConstantOp) -> SSAValue:
+def _constant(f: FunctionLowering, op: arith.ConstantOp) -> SSAValue:
     type = _result_type(f, op)
     assert isinstance(op.value, IntegerAttr | FloatAttr)
     return f.e.attribute(op.properties["value"], type)
 
 
 @rule(*_INSTRUCTIONS)
-def _instruction(f: Function, op: Operation) -> SSAValue:
+def _instruction(f: FunctionLowering, op: Operation) -> SSAValue:
     result = f.e.make(_INSTRUCTIONS[type(op)], _result_type(f, op), *f.flat(op.operands))
     return _with_flags(result, op) if isinstance(op, arith.NegfOp) else result
 
 
 @rule(*_FLOAT_INSTRUCTIONS)
-def _float_instruction(f: Function, op: Operation) -> SSAValue:
+def _float_instruction(f: FunctionLowering, op: Operation) -> SSAValue:
     options = f.backend.options
     allowed = (
         _FAST if options.fastmath else _CONTRACT if options.contract else frozenset[FastMathFlag]()
@@ -111,7 +111,7 @@ def _float_instruction(f: Function, op: Operation) -> SSAValue:
 
 
 @rule(*_INTRINSICS)
-def _intrinsic(f: Function, op: Operation) -> SSAValue:
+def _intrinsic(f: FunctionLowering, op: Operation) -> SSAValue:
     name, result = _INTRINSICS[type(op)], _result_type(f, op)
     never_poison = [f.e.constant(0, i1)] if name in ("abs", "ctlz", "cttz") else []
     value = f.e.call(f"llvm.{name}.{result}", result, *f.flat(op.operands), *never_poison)
@@ -119,7 +119,7 @@ def _intrinsic(f: Function, op: Operation) -> SSAValue:
 
 
 @rule(MathOp, *_LIBRARY_FUNCTIONS)
-def _library_function(f: Function, op: Operation) -> SSAValue:
+def _library_function(f: FunctionLowering, op: Operation) -> SSAValue:
     name = op.function.data if isinstance(op, MathOp) else _LIBRARY_FUNCTIONS[type(op)]
     result = op.results[0].type
     if result not in (f32, f64):
@@ -129,30 +129,30 @@ def _library_function(f: Function, op: Operation) -> SSAValue:
 
 
 @rule(arith.FPToSIOp, arith.FPToUIOp)
-def _to_integer(f: Function, op: Operation) -> SSAValue:
+def _to_integer(f: FunctionLowering, op: Operation) -> SSAValue:
     value, result = f[op.operands[0]], _result_type(f, op)
     name = op.name.removeprefix("arith.")
     return f.e.call(f"llvm.{name}.sat.{result}.{value.type}", result, value)
 
 
 @rule(arith.CmpiOp, arith.CmpfOp)
-def _compare(f: Function, op: arith.CmpiOp | arith.CmpfOp) -> SSAValue:
+def _compare(f: FunctionLowering, op: arith.CmpiOp | arith.CmpfOp) -> SSAValue:
     # The two dialects number their predicates alike.
     cls = llvm.ICmpOp if isinstance(op, arith.CmpiOp) else llvm.FCmpOp
     return _with_flags(f.e.make(cls, i1, f[op.lhs], f[op.rhs], predicate=op.predicate), op)
 
 
 @rule(arith.SelectOp)
-def _select(f: Function, op: arith.SelectOp) -> Sequence[SSAValue]:
+def _select(f: FunctionLowering, op: arith.SelectOp) -> Sequence[SSAValue]:
     pairs = zip(f.parts(op.lhs), f.parts(op.rhs), strict=True)
     return [f.e.select(f[op.cond], a, b) for a, b in pairs]
 
 
 @rule(complex_dialect.CreateOp)
-def _make_complex(f: Function, op: Operation) -> Sequence[SSAValue]:
+def _make_complex(f: FunctionLowering, op: Operation) -> Sequence[SSAValue]:
     return f.flat(op.operands)
 
 
 @rule(complex_dialect.ReOp, complex_dialect.ImOp)
-def _complex_part(f: Function, op: Operation) -> SSAValue:
+def _complex_part(f: FunctionLowering, op: Operation) -> SSAValue:
     return f.parts(op.operands[0])[isinstance(op, complex_dialect.ImOp)]

@@ -11,14 +11,14 @@ from ...dialects.ops import control, functions
 from ...dialects.ops.failure import UNLIKELY, UnwindOp
 from ...passes.analysis.waiting import is_idle
 from ..emitter import ROLLED
-from ..function import Exits, Function, rule
+from ..function import Exits, FunctionLowering, rule
 
 _MOST_VISIBLE_CHECKS = 256
 """How many checks of one function LLVM may see. It revisits every earlier test of a value whenever
 it meets that value, so the conditions of later checks are hidden from it."""
 
 
-def _continue_after(f: Function, op: Operation) -> Sequence[SSAValue]:
+def _continue_after(f: FunctionLowering, op: Operation) -> Sequence[SSAValue]:
     """Starts the block that follows `op`, and returns the op's results."""
     after = f.exits.pop(op).after
     f.e.location = op.location
@@ -27,11 +27,11 @@ def _continue_after(f: Function, op: Operation) -> Sequence[SSAValue]:
 
 
 @rule(control.IfOp)
-def _if(f: Function, op: control.IfOp) -> Sequence[SSAValue]:
+def _if(f: FunctionLowering, op: control.IfOp) -> Sequence[SSAValue]:
     e, condition = f.e, f[op.condition]
     if UNLIKELY in op.attributes:
         if f.raise_sites >= _MOST_VISIBLE_CHECKS:
-            condition = f.backend.hidden(e, condition)
+            condition = f.backend.opaque(e, condition)
         condition = f.unlikely(condition)
     after = f.block_for(op, op.result_types)
     f.exits[op] = Exits(after)
@@ -47,14 +47,14 @@ def _if(f: Function, op: control.IfOp) -> Sequence[SSAValue]:
 
 
 @rule(control.BlockOp)
-def _block(f: Function, op: control.BlockOp) -> Sequence[SSAValue]:
+def _block(f: FunctionLowering, op: control.BlockOp) -> Sequence[SSAValue]:
     f.exits[op] = Exits(f.block_for(op, op.result_types))
     f.lower(op.body.block)
     return _continue_after(f, op)
 
 
 @rule(control.LoopOp)
-def _loop(f: Function, op: control.LoopOp) -> Sequence[SSAValue]:
+def _loop(f: FunctionLowering, op: control.LoopOp) -> Sequence[SSAValue]:
     head = f.block_for(op, op.initial.types)
     f.exits[op] = Exits(f.block_for(op, op.result_types), head, is_idle(op))
     if f.exits[op].is_idle:
@@ -66,7 +66,7 @@ def _loop(f: Function, op: control.LoopOp) -> Sequence[SSAValue]:
 
 
 @rule(control.ForOp)
-def _for(f: Function, op: control.ForOp) -> Sequence[SSAValue]:
+def _for(f: FunctionLowering, op: control.ForOp) -> Sequence[SSAValue]:
     """Emits a rotated loop: a guard, then the body, then a latch that tests and repeats."""
     e = f.e
     start, stop, step, initial = f[op.start], f[op.stop], f[op.step], f.flat(op.initial)
@@ -87,7 +87,7 @@ def _for(f: Function, op: control.ForOp) -> Sequence[SSAValue]:
     # With a run-time step LLVM would keep a pointer for each copy of each access, which would leave
     # no registers for the loads.
     is_strided = is_batched and constant_value(op.step) is None
-    f.lower(op.body.block, [f.backend.hidden(e, index) if is_strided else index, *carried])
+    f.lower(op.body.block, [f.backend.opaque(e, index) if is_strided else index, *carried])
 
     e.location = op.location
     e.start(latch)
@@ -106,7 +106,7 @@ def _for(f: Function, op: control.ForOp) -> Sequence[SSAValue]:
 
 
 @rule(control.YieldOp, control.BreakOp, control.LeaveOp, control.ContinueOp, UnwindOp)
-def _exit(f: Function, op: control.ExitOp) -> None:
+def _exit(f: FunctionLowering, op: control.ExitOp) -> None:
     target = op.target()
     assert target is not None
     exits = f.exits[target]
@@ -115,17 +115,17 @@ def _exit(f: Function, op: control.ExitOp) -> None:
 
 
 @rule(control.UnreachableOp)
-def _unreachable(f: Function, op: Operation) -> None:
+def _unreachable(f: FunctionLowering, op: Operation) -> None:
     f.e.add(llvm.UnreachableOp())
 
 
 @rule(control.UndefinedOp)
-def _undefined(f: Function, op: control.UndefinedOp) -> Sequence[SSAValue]:
+def _undefined(f: FunctionLowering, op: control.UndefinedOp) -> Sequence[SSAValue]:
     return [f.e.undefined(type) for type in f.unit.flat_types(op, op.result_types)]
 
 
 @rule(functions.ReturnOp)
-def _return(f: Function, op: functions.ReturnOp) -> None:
+def _return(f: FunctionLowering, op: functions.ReturnOp) -> None:
     e = f.e
     if f.source.entry:
         f.backend.end_thread(e)
@@ -134,12 +134,12 @@ def _return(f: Function, op: functions.ReturnOp) -> None:
 
 
 @rule(functions.ArgumentOp)
-def _argument(f: Function, op: functions.ArgumentOp) -> Sequence[SSAValue]:
+def _argument(f: FunctionLowering, op: functions.ArgumentOp) -> Sequence[SSAValue]:
     return f.parameters[op.parameter_name]
 
 
 @rule(functions.CallOp)
-def _call(f: Function, op: functions.CallOp) -> Sequence[SSAValue]:
+def _call(f: FunctionLowering, op: functions.CallOp) -> Sequence[SSAValue]:
     e, unit = f.e, f.unit
     callee = unit.graph.callee(op)
     parameters = [part for name in unit.parameters[callee] for part in f.parameters[name]]

@@ -9,11 +9,11 @@ from xdsl.ir import SSAValue
 from ...dialects.ops.assembly import AsmOp
 from ...dialects.ops.externs import ExternCallOp
 from ..emitter import BITCODE, POINTER
-from ..function import Function, rule
+from ..function import FunctionLowering, rule
 
 
 @rule(ExternCallOp)
-def _call(f: Function, op: ExternCallOp) -> Sequence[SSAValue]:
+def _call(f: FunctionLowering, op: ExternCallOp) -> Sequence[SSAValue]:
     e, symbols, name = f.e, f.backend.symbols, op.symbol.data
     results = f.unit.flat_types(op, op.result_types)
     if len(results) > 1 or any(isinstance(type, ComplexType) for type in op.operand_types):
@@ -38,7 +38,7 @@ def _call(f: Function, op: ExternCallOp) -> Sequence[SSAValue]:
 
 
 @rule(AsmOp)
-def _assembly(f: Function, op: AsmOp) -> Sequence[SSAValue]:
+def _assembly(f: FunctionLowering, op: AsmOp) -> Sequence[SSAValue]:
     if not f.backend.target.assembly:
         message = f"{f.backend.target.name} takes no inline assembly"
         f.unit.refuse(op, message, "ask `target_of(op).assembly`, and give this target plain ops")

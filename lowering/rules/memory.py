@@ -15,17 +15,17 @@ from ...dialects.ops import arrays, atomics
 from ...dialects.reporting import diagnose
 from ...passes.analysis.native_atomics import is_native
 from ..backend import Access
-from ..function import Function, rule
+from ..function import FunctionLowering, rule
 from .threads import require_inlined
 
 
 @rule(arrays.AllocOp)
-def _alloc(f: Function, op: arrays.AllocOp) -> Sequence[SSAValue]:
+def _alloc(f: FunctionLowering, op: arrays.AllocOp) -> Sequence[SSAValue]:
     type, survivors = array_type(op.result), f.unit.survivors.get(op, ())
     size = arrays.padded_bytes(type) * (1 + len(survivors)) if survivors else type.nbytes
     if type.space is Space.SHARED:
         require_inlined(f, op)
-        # Whole words, for the atomics on narrow elements.
+        # The size is rounded up to 32-bit words, which atomics on narrow elements access.
         address = f.backend.shared_memory(f.e, f.context, max(4, size + -size % 4))
     else:
         if any(_is_local(result) for result in f.source.outputs):  # it would outlive the frame
@@ -45,8 +45,10 @@ def _is_local(type: Attribute) -> bool:
     return isinstance(type, KernelArrayType) and type.data.space is Space.LOCAL
 
 
-def _unused_copy(f: Function, first: SSAValue, size: int, taken: Sequence[SSAValue]) -> SSAValue:
-    """The first copy that none of the `taken` arrays points into. Each has `size` bytes."""
+def _unused_copy(
+    f: FunctionLowering, first: SSAValue, size: int, taken: Sequence[SSAValue]
+) -> SSAValue:
+    """Returns the first copy, of `size` bytes each, that none of the `taken` arrays points into."""
     e = f.e
     free = e.constant(-1)
     for address in (f.parts(array)[0] for array in taken):
@@ -60,19 +62,19 @@ def _unused_copy(f: Function, first: SSAValue, size: int, taken: Sequence[SSAVal
 
 
 @rule(arrays.DynamicSharedOp)
-def _dynamic_shared(f: Function, op: arrays.DynamicSharedOp) -> Sequence[SSAValue]:
+def _dynamic_shared(f: FunctionLowering, op: arrays.DynamicSharedOp) -> Sequence[SSAValue]:
     address, size = f.backend.dynamic_shared_memory(f.e, f.context)
     each = array_type(op.result).element.size
     return [address, f.e.binary(llvm.UDivOp, size, each), f.e.constant(each)]
 
 
 @rule(arrays.ExtentOp)
-def _extent(f: Function, op: arrays.ExtentOp) -> SSAValue:
+def _extent(f: FunctionLowering, op: arrays.ExtentOp) -> SSAValue:
     known = array_type(op.array).shape[op.axis.value.data]
     return f.parts(op.array)[1 + op.axis.value.data] if known is None else f.e.constant(known)
 
 
-def _strides(f: Function, array: SSAValue) -> list[SSAValue]:
+def _strides(f: FunctionLowering, array: SSAValue) -> list[SSAValue]:
     type = array_type(array)
     strides = list(f.parts(array)[1 + type.ndim :])
     if type.unit_axis is not None:
@@ -81,28 +83,35 @@ def _strides(f: Function, array: SSAValue) -> list[SSAValue]:
 
 
 @rule(arrays.StrideOp)
-def _stride(f: Function, op: arrays.StrideOp) -> SSAValue:
+def _stride(f: FunctionLowering, op: arrays.StrideOp) -> SSAValue:
     return _strides(f, op.array)[op.axis.value.data]
 
 
-def _moved(f: Function, array: SSAValue, offset: SSAValue | int, result: SSAValue) -> SSAValue:
+def _view_address(
+    f: FunctionLowering, array: SSAValue, offset: SSAValue | int, result: SSAValue
+) -> SSAValue:
+    """Returns the address `offset` bytes into `array`, in the address space of `result`."""
     address = f.parts(array)[0] if offset == 0 else f.e.offset(f.parts(array)[0], offset)
     return f.e.cast_pointer(address, f.backend.pointer(array_type(result).space))
 
 
 @rule(arrays.ViewOp)
-def _view(f: Function, op: arrays.ViewOp) -> Sequence[SSAValue]:
-    return [_moved(f, op.array, f[op.offset], op.result), *f.flat(op.layout)]
+def _view(f: FunctionLowering, op: arrays.ViewOp) -> Sequence[SSAValue]:
+    return [_view_address(f, op.array, f[op.offset], op.result), *f.flat(op.layout)]
 
 
 @rule(arrays.FieldOp)
-def _field(f: Function, op: arrays.FieldOp) -> Sequence[SSAValue]:
+def _field(f: FunctionLowering, op: arrays.FieldOp) -> Sequence[SSAValue]:
     extents = f.parts(op.array)[1 : 1 + array_type(op.array).ndim]
-    return [_moved(f, op.array, op.offset.value.data, op.result), *extents, *_strides(f, op.array)]
+    return [
+        _view_address(f, op.array, op.offset.value.data, op.result),
+        *extents,
+        *_strides(f, op.array),
+    ]
 
 
 @rule(arrays.IndexOp)
-def _index(f: Function, op: arrays.IndexOp) -> SSAValue:
+def _index(f: FunctionLowering, op: arrays.IndexOp) -> SSAValue:
     assert not op.check, "`expand-exceptions` replaces every checked index"
     e, index = f.e, f[op.index]
     if not op.wrap:
@@ -110,12 +119,12 @@ def _index(f: Function, op: arrays.IndexOp) -> SSAValue:
     return e.select(e.compare("slt", index, 0), e.plus(index, f[op.extent]), index)
 
 
-def _address(f: Function, op: arrays.AccessOp) -> SSAValue:
+def _address(f: FunctionLowering, op: arrays.AccessOp) -> SSAValue:
     e, type = f.e, array_type(op.array)
     address = f.parts(op.array)[0]
     strides = f.parts(op.array)[1 + type.ndim :]
     for axis, (index, stride) in enumerate(zip(f.flat(op.indices), strides, strict=True)):
-        # Not `inbounds` on the way: with a negative stride, only the whole sum is inside the array.
+        # A partial sum is not `inbounds`: with a negative stride it may lie outside the array.
         if axis == type.unit_axis:
             unit = llvm.LLVMArrayType(type.element.size, i8)
             address = e.offset(address, index, unit, inbounds=type.ndim == 1)
@@ -124,8 +133,10 @@ def _address(f: Function, op: arrays.AccessOp) -> SSAValue:
     return address
 
 
-def _cells(f: Function, op: arrays.AccessOp) -> list[tuple[SSAValue, Attribute, int]]:
-    """The address, type and alignment of each number in the element."""
+def _element_parts(
+    f: FunctionLowering, op: arrays.AccessOp
+) -> list[tuple[SSAValue, Attribute, int]]:
+    """Returns the address, type and alignment of each number in the element."""
     element, alignment, address = op.element, array_type(op.array).alignment, _address(f, op)
     if element.kind != "c":
         return [(address, i8 if element.kind == "b" else ir_type(element), alignment)]
@@ -135,27 +146,29 @@ def _cells(f: Function, op: arrays.AccessOp) -> list[tuple[SSAValue, Attribute, 
 
 
 @rule(arrays.LoadOp)
-def _load(f: Function, op: arrays.LoadOp) -> Sequence[SSAValue]:
-    values = [f.e.load(*cell) for cell in _cells(f, op)]
+def _load(f: FunctionLowering, op: arrays.LoadOp) -> Sequence[SSAValue]:
+    values = [f.e.load(*part) for part in _element_parts(f, op)]
     return [f.e.compare("ne", values[0], 0)] if op.element.kind == "b" else values
 
 
 @rule(arrays.StoreOp)
-def _store(f: Function, op: arrays.StoreOp) -> None:
-    for (address, _, alignment), value in zip(_cells(f, op), f.parts(op.value), strict=True):
+def _store(f: FunctionLowering, op: arrays.StoreOp) -> None:
+    for (address, _, alignment), value in zip(
+        _element_parts(f, op), f.parts(op.value), strict=True
+    ):
         f.e.store(address, f.e.resize(value, i8) if value.type == i1 else value, alignment)
 
 
 @rule(arrays.WordOp)
-def _word(f: Function, op: arrays.WordOp) -> Sequence[SSAValue]:
+def _word(f: FunctionLowering, op: arrays.WordOp) -> Sequence[SSAValue]:
     e, address = f.e, _address(f, op)
     into = e.binary(llvm.AndOp, e.as_integer(address), 3)
     word = e.offset(address, e.binary(llvm.SubOp, e.constant(0), into))
     return [word, e.times(e.resize(into, i32), 8)]  # every target is little-endian
 
 
-def _require_native(f: Function, op: atomics.OrderedOp) -> None:
-    """LLVM would abort on some of the rest, and silently drop the ordering of others."""
+def _require_native(f: FunctionLowering, op: atomics.OrderedOp) -> None:
+    """Refuses an atomic that is not native. LLVM would abort, or silently drop its ordering."""
     target = f.backend.target
     if not is_native(op, target.atomics):
         f.unit.refuse(
@@ -166,12 +179,13 @@ def _require_native(f: Function, op: atomics.OrderedOp) -> None:
         )
 
 
-def _access(f: Function, op: atomics.AtomicOp) -> Access:
+def _access(f: FunctionLowering, op: atomics.AtomicOp) -> Access:
     _require_native(f, op)
     return Access(_address(f, op), op.element, array_type(op.array).space, op.order, op.scope)
 
 
-def _to_bits(f: Function, value: SSAValue) -> SSAValue:
+def _to_bits(f: FunctionLowering, value: SSAValue) -> SSAValue:
+    """Returns the bits of a real or complex number as one integer."""
     e = f.e
     low, *high = map(e.as_integer, f.parts(value))
     if high:
@@ -181,7 +195,7 @@ def _to_bits(f: Function, value: SSAValue) -> SSAValue:
     return low
 
 
-def _from_bits(f: Function, bits: SSAValue, element: ScalarType) -> list[SSAValue]:
+def _from_bits(f: FunctionLowering, bits: SSAValue, element: ScalarType) -> list[SSAValue]:
     e = f.e
     if element.kind != "c":
         return [e.bitcast(bits, ir_type(element))]
@@ -191,30 +205,30 @@ def _from_bits(f: Function, bits: SSAValue, element: ScalarType) -> list[SSAValu
 
 
 @rule(atomics.AtomicLoadOp)
-def _atomic_load(f: Function, op: atomics.AtomicLoadOp) -> Sequence[SSAValue]:
+def _atomic_load(f: FunctionLowering, op: atomics.AtomicLoadOp) -> Sequence[SSAValue]:
     return _from_bits(f, f.backend.atomic_load(f.e, _access(f, op)), op.element)
 
 
 @rule(atomics.AtomicStoreOp)
-def _atomic_store(f: Function, op: atomics.AtomicStoreOp) -> None:
+def _atomic_store(f: FunctionLowering, op: atomics.AtomicStoreOp) -> None:
     f.backend.atomic_store(f.e, _access(f, op), _to_bits(f, op.value))
 
 
 @rule(atomics.AtomicRmwOp)
-def _atomic_rmw(f: Function, op: atomics.AtomicRmwOp) -> Sequence[SSAValue]:
+def _atomic_rmw(f: FunctionLowering, op: atomics.AtomicRmwOp) -> Sequence[SSAValue]:
     old = f.backend.atomic_rmw(f.e, _access(f, op), op.kind, _to_bits(f, op.value))
     return _from_bits(f, old, op.element)
 
 
 @rule(atomics.AtomicCmpxchgOp)
-def _atomic_cmpxchg(f: Function, op: atomics.AtomicCmpxchgOp) -> Sequence[SSAValue]:
+def _atomic_cmpxchg(f: FunctionLowering, op: atomics.AtomicCmpxchgOp) -> Sequence[SSAValue]:
     access, expected, desired = _access(f, op), _to_bits(f, op.expected), _to_bits(f, op.desired)
     old, succeeded = f.backend.atomic_cmpxchg(f.e, access, expected, desired, op.failure_order)
     return [*_from_bits(f, old, op.element), succeeded]
 
 
 @rule(atomics.FenceOp, atomics.AtomicUpdateOp)
-def _fence(f: Function, op: atomics.OrderedOp) -> None:
-    _require_native(f, op)  # which an update never is
+def _fence(f: FunctionLowering, op: atomics.OrderedOp) -> None:
+    _require_native(f, op)  # always refuses a `kernel.atomic.update`
     if op.order is not Ordering.RELAXED:
         f.backend.fence(f.e, op.order, op.scope)

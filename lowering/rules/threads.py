@@ -13,17 +13,17 @@ from ...dialects.ops.control import ContinueOp
 from ...dialects.ops.grid_state import GRID_BARRIER_PART, GridStateOp
 from ...dialects.ops.over import OverExtentOp
 from .. import status
-from ..function import Function, rule
+from ..function import FunctionLowering, rule
 
 
-def require_inlined(f: Function, op: Operation) -> None:
+def require_inlined(f: FunctionLowering, op: Operation) -> None:
     """Refuses `op` unless it is in the kernel itself."""
     if not f.source.entry:
         message = f"`{op.name}` is still in a helper, and only the kernel itself can hold one"
         f.unit.refuse(op, message, "keep the `validate` and `inline` passes in the pipeline")
 
 
-def report_deadlock(f: Function, op: Operation, message: str, help: str) -> None:
+def report_deadlock(f: FunctionLowering, op: Operation, message: str, help: str) -> None:
     """Raises a `LaunchError` if the scheduler ended the wait at `op` because of a deadlock.
 
     Only the kernel itself waits, so there is no caller to return a status to.
@@ -43,7 +43,7 @@ def report_deadlock(f: Function, op: Operation, message: str, help: str) -> None
 
 
 @rule(threads.CoordinateOp)
-def _coordinate(f: Function, op: threads.CoordinateOp) -> SSAValue:
+def _coordinate(f: FunctionLowering, op: threads.CoordinateOp) -> SSAValue:
     def basic(name: Coordinate) -> SSAValue:
         return f.backend.coordinate(f.e, f.context, name, op.axis)
 
@@ -56,19 +56,19 @@ def _coordinate(f: Function, op: threads.CoordinateOp) -> SSAValue:
 
 
 @rule(OverExtentOp)
-def _over_extent(f: Function, op: OverExtentOp) -> SSAValue:
+def _over_extent(f: FunctionLowering, op: OverExtentOp) -> SSAValue:
     require_inlined(f, op)
     return f.extents[op.axis.value.data]
 
 
 @rule(threads.BarrierOp)
-def _barrier(f: Function, op: Operation) -> None:
+def _barrier(f: FunctionLowering, op: Operation) -> None:
     require_inlined(f, op)
     f.backend.barrier(f.e)
 
 
 @rule(threads.GridBarrierOp)
-def _grid_barrier(f: Function, op: Operation) -> None:
+def _grid_barrier(f: FunctionLowering, op: Operation) -> None:
     """Refuses the barriers that `expand-grid-barrier` could not expand."""
     require_inlined(f, op)
     message = f"{f.backend.target.name} has no grid barrier"
@@ -76,26 +76,26 @@ def _grid_barrier(f: Function, op: Operation) -> None:
 
 
 @rule(GridStateOp)
-def _grid_state(f: Function, op: Operation) -> Sequence[SSAValue]:
+def _grid_state(f: FunctionLowering, op: Operation) -> Sequence[SSAValue]:
     return [f.e.word(f.context.status, GRID_BARRIER)]
 
 
 @rule(threads.SpinOp)
-def _spin(f: Function, op: Operation) -> None:
+def _spin(f: FunctionLowering, op: Operation) -> None:
     require_inlined(f, op)
     if GRID_BARRIER_PART in op.attributes:
         # A deadlock is reported at the wait that keeps another block from reaching the barrier.
-        f.backend.give_way(f.e, is_idle=True)
+        f.backend.yield_thread(f.e, is_idle=True)
         return
     repeat = op.next_op
     loop = repeat.target() if isinstance(repeat, ContinueOp) else None
     only_waits = loop is not None and f.exits[loop].is_idle
-    f.backend.give_way(f.e, is_idle=only_waits)
+    f.backend.yield_thread(f.e, is_idle=only_waits)
     if only_waits:
         help = "blocks start in no promised order, so one may wait only for another that has begun"
         report_deadlock(f, op, "every thread that is running waits, and none can go on", help)
 
 
 @rule(threads.StackRoomOp)
-def _stack_room(f: Function, op: Operation) -> SSAValue:
+def _stack_room(f: FunctionLowering, op: Operation) -> SSAValue:
     return f.backend.stack_room(f.e, f.context)

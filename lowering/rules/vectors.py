@@ -1,4 +1,4 @@
-"""Rules for wide and asynchronous accesses."""
+"""Rules for vector loads and stores, and for asynchronous copies."""
 
 from collections.abc import Sequence
 
@@ -8,16 +8,16 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects.attributes import scalar_element
 from ...dialects.ops import vectors
-from ..function import Function, rule
+from ..function import FunctionLowering, rule
 
 
 @rule(vectors.AddressOp)
-def _address(f: Function, op: vectors.AddressOp) -> SSAValue:
+def _address(f: FunctionLowering, op: vectors.AddressOp) -> SSAValue:
     return f.e.as_integer(f[op.array])
 
 
 @rule(vectors.LoadVectorOp)
-def _load(f: Function, op: vectors.LoadVectorOp) -> Sequence[SSAValue]:
+def _load(f: FunctionLowering, op: vectors.LoadVectorOp) -> Sequence[SSAValue]:
     e, bits = f.e, scalar_element(op.first).bits
     whole = e.load(f[op.first], IntegerType(bits * len(op.results)))
     parts = [e.binary(llvm.LShrOp, whole, i * bits) for i in range(len(op.results))]
@@ -25,7 +25,7 @@ def _load(f: Function, op: vectors.LoadVectorOp) -> Sequence[SSAValue]:
 
 
 @rule(vectors.StoreVectorOp)
-def _store(f: Function, op: vectors.StoreVectorOp) -> None:
+def _store(f: FunctionLowering, op: vectors.StoreVectorOp) -> None:
     e, bits = f.e, scalar_element(op.first).bits
     whole = e.constant(0, IntegerType(bits * len(op.values)))
     for i, value in enumerate(f.flat(op.values)):
@@ -35,7 +35,7 @@ def _store(f: Function, op: vectors.StoreVectorOp) -> None:
 
 
 @rule(vectors.CopyAsyncOp)
-def _copy(f: Function, op: vectors.CopyAsyncOp) -> None:
+def _copy(f: FunctionLowering, op: vectors.CopyAsyncOp) -> None:
     size = op.size.value.data
     if f.backend.target.has_async_copies:
         f.backend.copy_async(f.e, f[op.target], f[op.source], size)
@@ -44,7 +44,7 @@ def _copy(f: Function, op: vectors.CopyAsyncOp) -> None:
 
 
 @rule(vectors.CommitCopiesOp, vectors.WaitCopiesOp)
-def _group(f: Function, op: Operation) -> None:
+def _group(f: FunctionLowering, op: Operation) -> None:
     if f.backend.target.has_async_copies:
         pending = op.pending.value.data if isinstance(op, vectors.WaitCopiesOp) else None
         f.backend.group_copies(f.e, pending)

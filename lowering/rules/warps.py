@@ -1,4 +1,4 @@
-"""Rules for what the lanes of a warp and the threads of a block do together."""
+"""Rules for warp operations, and for the barrier that counts."""
 
 from collections.abc import Sequence
 
@@ -8,46 +8,46 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects.attributes import array_type, ir_type, scalar_element
 from ...dialects.ops import threads, warps
-from ..backend import Meeting
-from ..function import Function, rule
+from ..backend import WarpOpKind
+from ..function import FunctionLowering, rule
 from .threads import report_deadlock, require_inlined
 
 _KINDS = {
-    warps.WarpSyncOp: Meeting.SYNC,
-    warps.BallotOp: Meeting.BALLOT,
-    warps.MatchOp: Meeting.MATCH,
-    warps.ShuffleOp: Meeting.SHUFFLE,
-    warps.ActiveOp: Meeting.ACTIVE,
+    warps.WarpSyncOp: WarpOpKind.SYNC,
+    warps.BallotOp: WarpOpKind.BALLOT,
+    warps.MatchOp: WarpOpKind.MATCH,
+    warps.ShuffleOp: WarpOpKind.SHUFFLE,
+    warps.ActiveOp: WarpOpKind.ACTIVE,
 }
 _STUCK = "this waits for lanes of its warp that are waiting somewhere else"
 _STUCK_HELP = "every live lane has to reach the call; if only some do, name them in `mask=`"
 
 
 @rule(warps.LaneOp)
-def _lane(f: Function, op: Operation) -> SSAValue:
+def _lane(f: FunctionLowering, op: Operation) -> SSAValue:
     return f.backend.lane(f.e, f.context)
 
 
 @rule(*_KINDS)
-def _meet(f: Function, op: Operation) -> SSAValue | None:
+def _warp_operation(f: FunctionLowering, op: Operation) -> SSAValue | None:
     require_inlined(f, op)
     e, kind = f.e, _KINDS[type(op)]  # pyright: ignore[reportArgumentType]
     operands = f.flat(op.operands)
     mask = [e.resize(value, IntegerType(f.backend.target.warp_size)) for value in operands[:1]]
     lane = [e.resize(value, i32) for value in operands[2:]]
-    result = f.backend.meet(e, f.context, kind, *mask, *operands[1:2], *lane)
+    result = f.backend.warp_operation(e, f.context, kind, *mask, *operands[1:2], *lane)
     report_deadlock(f, op, _STUCK, _STUCK_HELP)
     return result and e.resize(result, op.results[0].type)
 
 
 @rule(threads.CountOp)
-def _count(f: Function, op: threads.CountOp) -> SSAValue:
+def _count(f: FunctionLowering, op: threads.CountOp) -> SSAValue:
     require_inlined(f, op)
     return f.e.resize(f.backend.barrier_count(f.e, f.context, f[op.value]), i64)
 
 
 @rule(warps.MmaOp)
-def _mma(f: Function, op: warps.MmaOp) -> Sequence[SSAValue]:
+def _mma(f: FunctionLowering, op: warps.MmaOp) -> Sequence[SSAValue]:
     require_inlined(f, op)
     if f.backend.target.warp_size != warps.TILE_LANES:
         f.unit.refuse(op, "this target's warps are too wide for `mma`", "multiply in a loop")

@@ -29,7 +29,7 @@ from ...core.abi.templates import literal
 from ...dialects.attributes import bits_of, text_of
 from ...dialects.builder import Builder
 from ...dialects.call_graph import CallGraph
-from ...dialects.cleanup import is_speculable
+from ...dialects.effects import is_speculable
 from ...dialects.ops.arrays import IndexOp
 from ...dialects.ops.control import BlockOp, ForOp, IfOp, LoopOp, UndefinedOp
 from ...dialects.ops.failure import (
@@ -249,10 +249,10 @@ def _words(ir: Builder, values: Sequence[SSAValue]) -> list[SSAValue]:
     """Returns the bits of each number in a 64-bit word. A complex number takes two."""
     words: list[SSAValue] = []
     for value in values:
-        if value.type == i64:
+        if (type := value.type) == i64:
             words.append(value)
-        elif isinstance(value.type, ComplexType):
-            part = cast(ComplexType, value.type).element_type
+        elif isinstance(type, ComplexType):
+            part = cast(ComplexType, type).element_type
             halves = complex_dialect.ReOp, complex_dialect.ImOp
             words += _words(ir, [ir.apply(half, value, to=part) for half in halves])
         else:
