@@ -56,7 +56,7 @@ class ExpandExceptions(ModulePass):
 
     A helper that can fail gets a status as its first result. A caller that receives a failure adds
     the call site to the traceback and returns too. Up to eight neighbouring checks share a branch,
-    since neither LLVM nor ptxas moves a load across one.
+    since neither LLVM nor the assembler moves a load across one.
     """
 
     name = "expand-exceptions"

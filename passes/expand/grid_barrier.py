@@ -1,6 +1,6 @@
 """`expand-grid-barrier`: builds the barrier of a whole grid from atomics and block barriers.
 
-CUDA's own grid barrier would wait for ever for a thread that has returned or raised. In this one, a
+A vendor's grid barrier would wait for ever for a thread that has returned or raised. In this one, a
 block whose threads have all returned counts as arrived, and waiting threads poll the failure flag.
 
 The word of `kernel.grid_state` holds three counters. From its low bits up, they count the blocks
