@@ -1,4 +1,4 @@
-"""The small interface behind which the CPU and CUDA runtimes stand."""
+"""The abstract device, stream, event, graph and loaded kernel that each back end implements."""
 
 from __future__ import annotations
 
@@ -29,14 +29,18 @@ PER_THREAD_HANDLE = 2
 
 
 class Memory(NamedTuple):
-    """Device memory, which lives as long as `owner` does."""
+    """An address on a device. The memory stays allocated as long as `owner` lives."""
 
     address: int
     owner: Any
 
 
 class DeviceStream:
-    """A stream. Its CUDA `handle` is valid as long as `keeper` lives; the CPU has no use for it."""
+    """A stream of ours or of another library.
+
+    `handle` is its CUDA handle, which stays valid as long as `keeper` lives. It is 0 for the legacy
+    default stream, and for every stream on the CPU.
+    """
 
     __slots__ = ("__weakref__", "device", "find_handle", "graph", "handle", "keeper")
 
@@ -47,43 +51,53 @@ class DeviceStream:
         device: str | None = None,
         find_handle: Callable[[], int] | None = None,
     ) -> None:
-        self.handle = (
-            0 if handle == LEGACY_HANDLE else handle
-        )  # the legacy default stream has two names
+        self.handle = 0 if handle == LEGACY_HANDLE else handle  # both name the same stream
         self.keeper = keeper
         self.device = device
-        """None unless it is the stream of an `fp.Stream` or an `fp.Graph`."""
+        """The device's name if the stream belongs to an `fp.Stream` or an `fp.Graph`, else None."""
         self.graph: DeviceGraph | None = None
+        """The `fp.Graph` that is recording this stream's work, if one is."""
         self.find_handle = find_handle if self.handle else None
-        """Asks the owner again, if the stream is *transient*: one that `keeper` cannot keep valid.
+        """For a *transient* stream, a function that asks its owner for the handle again.
 
-        Its owner may destroy such a stream at any time, or its handle means another in each thread.
+        A stream is transient if `keeper` cannot keep its handle valid: the owner may destroy the
+        stream at any time, or the handle names a different stream in each thread.
         """
 
     def is_open(self) -> bool:
+        """Whether the handle is still valid. Only that of a transient stream can cease to be."""
         try:
             return self.find_handle is None or self.find_handle() == self.handle
-        except RuntimeError:  # as from a closed stream of cuda.core
+        except RuntimeError:  # cuda.core raises this for a closed stream
             return False
 
 
-class _Current(threading.local):
+class _CurrentStream(threading.local):
     stream: DeviceStream | None = None
 
 
-current = _Current()
-"""What this thread's innermost `with stream:`, `with graph:` or `as_one_piece` chose."""
+current = _CurrentStream()
+"""Holds the stream of this thread's innermost `with stream:`, `with graph:` or `joining_capture`.
+"""
 
 LaunchConfig: TypeAlias = tuple[Geometry, DeviceStream | None, int]
 """What `k[...]` was given: the geometry, the stream, and the bytes of dynamic shared memory."""
 
 Launch: TypeAlias = Callable[..., None]
+"""What `k[...]` returns: a function of the kernel's arguments."""
 FastPath: TypeAlias = Callable[[Any, LaunchConfig], Launch | None]
-"""Given a `Launchable` and a configuration, a quicker way to launch one piece of its code."""
+"""Takes a `Launcher` and a configuration, and returns a faster function for that launch.
+
+It serves one loaded kernel, and returns None for a configuration that it cannot handle.
+"""
 
 
 def chosen_stream(device: str, given: DeviceStream | None) -> DeviceStream | None:
-    """The stream that the user chose for work on this device, if any."""
+    """Returns the stream that the user chose for work on this device: `given`, or the current one.
+
+    A `with stream:` for another device is ignored. A `given` stream or a graph on another device
+    raises `LaunchError`.
+    """
     stream = given or current.stream
     if stream is None or stream.device in (device, None):
         return stream
@@ -109,6 +123,7 @@ def _using_stream(stream: DeviceStream) -> Generator[None]:
 
 
 def is_recording() -> bool:
+    """Whether this thread is inside a `with fp.Graph()` block."""
     return bool(current.stream and current.stream.graph)
 
 
@@ -121,14 +136,15 @@ def refuse_to_wait_in_a_graph() -> None:
 
 
 class DeviceEvent(ABC):
-    """An event."""
+    """A point in a stream's work. It is the back end's side of `fp.Event`."""
 
     @abstractmethod
-    def record(self, stream: DeviceStream | None) -> None: ...
+    def record(self, stream: DeviceStream | None) -> None:
+        """Moves the event to the end of the work that is on `stream`, or on the default stream."""
 
     @abstractmethod
     def make_wait(self, stream: DeviceStream) -> None:
-        """Makes the stream's later work wait for it."""
+        """Makes the stream's later work wait for this event."""
 
     @abstractmethod
     def is_done(self) -> bool: ...
@@ -137,16 +153,18 @@ class DeviceEvent(ABC):
     def synchronize(self) -> None: ...
 
     @abstractmethod
-    def seconds_since(self, start: Any) -> float: ...
+    def seconds_since(self, start: Any) -> float:
+        """Returns the time since another event of this device. Both have to be done."""
 
 
 class DeviceGraph(ABC):
-    """A graph. Work that is put on its `queue` is kept instead of being run."""
+    """The back end's side of `fp.Graph`. Until `finish`, work on `stream` is recorded, not run."""
 
     stream: DeviceStream
 
     @abstractmethod
-    def finish(self) -> None: ...
+    def finish(self) -> None:
+        """Ends the recording, and prepares the graph for launching."""
 
     @abstractmethod
     def launch(self, stream: DeviceStream | None) -> None: ...
@@ -161,17 +179,20 @@ class LoadedKernel(ABC):
     def __init__(self, artifact: Artifact, max_shared_bytes: int) -> None:
         self.artifact, self.walk = artifact, artifact.walk
         self.identity = next(_identities) % (1 << 64 - status.LAUNCH_BITS)
+        """Tells loaded kernels apart in a device's status block and output buffer."""
         self.tokens = itertools.count(
             (self.identity << status.LAUNCH_BITS) + 1 + 61 * self.identity
         )
+        """Yields a token for each launch. A token's high bits are `identity`."""
         self.max_threads = artifact.options.max_threads or MAX_THREADS
         self.max_threads_reason = "which is its `max_threads`"
+        """Completes the error message for a block that is too large."""
         self.max_shared_bytes = max_shared_bytes
         self.static_shared_bytes = artifact.shared_bytes
         self.max_plain_threads = self._find_max_plain_threads()
-        """A block of no more threads, with no dynamic shared memory, needs no `check`."""
+        """A block of at most this many threads and no dynamic shared memory needs no `check`."""
         self.slow_launches = 0
-        """How many have gone the long way."""
+        """How many launches have taken the slow path."""
 
     def _find_max_plain_threads(self) -> int:
         is_special = self.artifact.cooperative or self.artifact.walk
@@ -179,6 +200,7 @@ class LoadedKernel(ABC):
         return self.max_threads if fits and not is_special else 0
 
     def check_block(self, threads: int, shared_bytes: int) -> None:
+        """Raises `LaunchError` if a block has too many threads or too much shared memory."""
         name, static = self.artifact.name, self.static_shared_bytes
         if threads > self.max_threads:
             raise LaunchError(
@@ -192,6 +214,7 @@ class LoadedKernel(ABC):
             )
 
     def check(self, geometry: Geometry, shared_bytes: int) -> None:
+        """Raises `LaunchError` if the kernel cannot run with this grid and block."""
         if self.artifact.walk:
             raise LaunchError(
                 f"`{self.artifact.name}` was compiled for a shape, and not for a grid and a block\n"
@@ -209,67 +232,79 @@ class LoadedKernel(ABC):
                 )
 
     def fast_path(self, arity: int, arrays: Mapping[int, Any]) -> FastPath | None:
-        """For launches like the one that has these arrays, by read; if the device has any."""
+        """Returns a fast path for launches like a given one, if the back end can make one.
+
+        That launch has `arity` positional arguments. `arrays` maps the index of each read of an
+        array to the array that it found.
+        """
         return None
 
     @abstractmethod
     def max_blocks(self, threads: int, shared_bytes: int) -> int:
-        """How many such blocks can run at once."""
+        """Returns how many such blocks can run at once."""
 
     @abstractmethod
     def launch(self, config: LaunchConfig, slots: Sequence[Any], owners: Sequence[Any]) -> None:
-        """Starts the kernel. `slots` are the user's parameters, and `owners` hold their memory."""
+        """Starts the kernel. `slots` are its parameters' values, and `owners` hold its arrays."""
 
 
 class Device(ABC):
-    """The CPU, or one GPU. Work goes on the stream that `queue_on` gives."""
+    """The CPU, or one GPU. Work goes on the stream that `chosen_stream` returns."""
 
     name: str
     model: str
     target: Target
 
     def capturing_stream(self, owners: Sequence[Any]) -> DeviceStream | None:
-        """The stream on which another library is capturing work on this memory into a graph."""
+        """Returns the stream, if any, on which another library is capturing work on this memory."""
         return None
 
     def joining_capture(self, owners: Sequence[Any]) -> AbstractContextManager[None]:
-        """For work of several steps, of which such a graph must get all or none."""
+        """Returns a context for an operation of several steps on this memory.
+
+        If another library is capturing work on the memory into a graph, that stream becomes the
+        current one. The graph then gets every step, and not just those that touch its arrays.
+        """
         stream = self.capturing_stream(owners)
         return (
             _using_stream(stream) if stream and not chosen_stream(self.name, None) else _UNCHANGED
         )
 
     @abstractmethod
-    def can_run(self, target: Target) -> bool: ...
+    def can_run(self, target: Target) -> bool:
+        """Whether code that was compiled for `target` runs on this device."""
 
     @abstractmethod
     def load(self, artifact: Artifact) -> LoadedKernel: ...
 
     @abstractmethod
     def allocate(self, size: int) -> Memory:
-        """Uninitialised memory, aligned to at least 16 bytes and padded to a multiple of 4."""
+        """Returns new memory, aligned to at least 16 bytes and padded to a multiple of 4."""
 
     def allocate_for_ipc(self, size: int) -> Memory:
-        """As `allocate`, but memory that CUDA can map into another process."""
+        """As `allocate`, but returns memory that CUDA can map into another process."""
         return self.allocate(size)
 
     @abstractmethod
     def allocate_pinned(self, size: int) -> HostBytes:
-        """Host memory that the device can copy to and from while the host goes on."""
+        """Returns host memory that the device can copy to and from asynchronously."""
 
     @abstractmethod
     def fill(self, memory: Memory, size: int, pattern: bytes) -> bool:
-        """Repeats the pattern, unless that needs a kernel. One of a single byte never does."""
+        """Fills memory with a repeated pattern, or returns False if that would need a kernel.
+
+        A pattern of one byte never does.
+        """
 
     @abstractmethod
     def copy(
         self, target: Memory, source: Memory, size: int, stream: DeviceStream | None = None
     ) -> None:
-        """Copies between stretches that do not overlap. One of them may be on the host."""
+        """Copies between ranges that do not overlap. One of them may be on the host."""
 
     @abstractmethod
     def write(self, memory: Memory, data: HostBytes) -> None:
-        """Fills new memory from the host, at once even if a graph is being recorded."""
+        """Copies from the host into new memory, at once even if a graph is being recorded."""
 
     @abstractmethod
     def read(self, address: int, data: HostBytes) -> None:
@@ -277,11 +312,14 @@ class Device(ABC):
 
     @abstractmethod
     def share(self, memory: Memory, raw_stream: int | None) -> None:
-        """Lets another library use the memory, and has its stream wait for our work on it."""
+        """Notes that another library uses the memory, and makes its stream wait for our work on it.
+
+        With no `raw_stream`, nothing waits.
+        """
 
     @abstractmethod
     def synchronize(self, stream: DeviceStream | None = None) -> None:
-        """Waits for all work or one stream's, prints what kernels printed, raises what one did."""
+        """Waits for one stream or all, then prints kernels' output and raises their exception."""
 
     @abstractmethod
     def new_stream(self) -> DeviceStream: ...
@@ -290,4 +328,5 @@ class Device(ABC):
     def new_event(self) -> DeviceEvent: ...
 
     @abstractmethod
-    def new_graph(self) -> DeviceGraph: ...
+    def new_graph(self) -> DeviceGraph:
+        """Returns a graph that has begun to record."""

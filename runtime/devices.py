@@ -16,7 +16,7 @@ _lock = threading.Lock()
 
 
 def _renew_lock() -> None:
-    """Another thread may have held it at the fork, and that thread is not in the child."""
+    """Runs in a forked child, where the thread that may have held the lock does not exist."""
     global _lock  # noqa: PLW0603
     _lock = threading.Lock()
 
@@ -25,7 +25,7 @@ os.register_at_fork(after_in_child=_renew_lock)
 
 
 def canonical_name(name: str, source: str = "the device") -> str:
-    """`"cpu"` or `"cuda:N"`."""
+    """Returns `"cpu"` or `"cuda:N"`. `source` says in the error message where `name` came from."""
     match = re.fullmatch(r"cpu|cuda(?::([0-9]{1,4}))?", name) if type(name) is str else None
     if not match:
         raise ValueError(f'{source} must be "cpu", "cuda" or "cuda:N", not {name!r}')
@@ -33,14 +33,14 @@ def canonical_name(name: str, source: str = "the device") -> str:
 
 
 def default_name() -> str:
-    """The device that `FENCEPOST_DEVICE` names, else the first GPU, else the CPU."""
+    """Returns the device that `FENCEPOST_DEVICE` names, else the first GPU, else the CPU."""
     if chosen := settings.default_device():
         return canonical_name(chosen, "FENCEPOST_DEVICE")
     return "cuda:0" if gpu_count() else CPU
 
 
 def get_device(name: str | None = None) -> Device:
-    """The device of that name, or the default one."""
+    """Returns the device of that name, or the default one, and opens it on first use."""
     if type(name) is str and name in _opened:
         return _opened[name]
     name = default_name() if name is None else canonical_name(name)
@@ -51,12 +51,12 @@ def get_device(name: str | None = None) -> Device:
 
 
 def devices() -> list[str]:
-    """The names of the devices that kernels can run on: each GPU, then `"cpu"`."""
+    """Returns the names of the devices that kernels can run on: each GPU, then `"cpu"`."""
     return [*(f"cuda:{ordinal}" for ordinal in range(gpu_count())), CPU]
 
 
 def synchronize() -> None:
-    """Waits for all work on every device, and raises what a kernel raised."""
+    """Waits for all work on every device, and raises any exception that a kernel raised."""
     refuse_to_wait_in_a_graph()
     for device in list(_opened.values()):
         if is_usable(device):
@@ -67,13 +67,17 @@ _warned_of_cpu = False
 
 
 def _likely_default() -> str:
-    """As `default_name`, but it does not start CUDA, so that a forked child still can."""
+    """Guesses `default_name` without starting CUDA, so that a forked child can still start it."""
     if settings.default_device():
         return default_name()
     return "cuda:0" if seems_to_have_a_gpu() else CPU
 
 
 def warn_if_gpu_is_unused(arguments: Iterable[object]) -> None:
+    """For a launch on the CPU: warns, once in a process, if the default device is a GPU.
+
+    An `fp.Array` among the arguments shows that the user chose the CPU on purpose.
+    """
     global _warned_of_cpu  # noqa: PLW0603
     ours = any(isinstance(argument, Described) for argument in arguments)
     if not (_warned_of_cpu or ours) and (default := _likely_default()) != CPU:

@@ -16,7 +16,11 @@ from ..core.messages.diagnostics import Frame
 
 
 def write_output(words: Sequence[int], wanted: int, artifact_of: Callable[[int], Artifact]) -> None:
-    """Prints the entries of an output buffer. Kernels asked for `wanted` words of it."""
+    """Prints the entries of an output buffer, and warns if some did not fit.
+
+    `wanted` is how many words the kernels asked for. `artifact_of` maps a launch's token to its
+    code.
+    """
     pieces: list[str] = []
     sizes: dict[str, int] = {}
     at = 0
@@ -38,7 +42,7 @@ def write_output(words: Sequence[int], wanted: int, artifact_of: Callable[[int],
 
 
 def exception_from(record: Sequence[int], artifact: Artifact) -> BaseException:
-    """The exception in a record, with the kernel's source lines as its traceback."""
+    """Returns the exception in a record, with the kernel's source lines as its traceback."""
     site = artifact.sites[record[status.RECORD_SITE]]
     values = iter(record[status.RECORD_VALUES : status.RECORD_CALL_COUNT])
     arguments = [fill(template, values) for template in site.templates]
@@ -56,6 +60,7 @@ def exception_from(record: Sequence[int], artifact: Artifact) -> BaseException:
     if site.help:
         error.add_note(f"help: {site.help}")
 
+    # The record keeps the innermost calls in its first half, and the outermost in a ring.
     slots = [
         *range(min(count, half)),
         *(half + n % half for n in range(max(half, count - half), count)),
@@ -63,12 +68,12 @@ def exception_from(record: Sequence[int], artifact: Artifact) -> BaseException:
     calls = (artifact.sites[record[status.RECORD_CALLS + slot]] for slot in slots)
     traceback = None
     for frame in (frame for each in (site, *calls) for frame in each.frames):
-        traceback = _entry(frame, traceback)
+        traceback = _traceback_entry(frame, traceback)
     return error.with_traceback(traceback)
 
 
 def _class_named(name: str) -> type[BaseException] | None:
-    """A builtin exception, or one that a pass or saved IR names, if its module is imported."""
+    """Finds a builtin exception, or one that a pass or saved IR names if its module is imported."""
     parts = name.rstrip("'").split(".")
     for split in range(len(parts)):
         found: Any = sys.modules.get(".".join(parts[:split])) if split else builtins
@@ -79,8 +84,8 @@ def _class_named(name: str) -> type[BaseException] | None:
     return None
 
 
-def _entry(frame: Frame, inner: TracebackType | None) -> TracebackType:
-    """A traceback entry, made from a Python frame that claims to be at `frame`."""
+def _traceback_entry(frame: Frame, inner: TracebackType | None) -> TracebackType:
+    """Returns a traceback entry for a kernel's `frame`, by running code that claims its line."""
     span = frame.span
     tree = ast.parse("here()", mode="eval")
     for node in ast.walk(tree.body):

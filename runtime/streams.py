@@ -20,12 +20,14 @@ from .devices import get_device
 from .interop.foreign_streams import foreign_stream
 
 
-class _Outer(threading.local):
+class _OuterStreams(threading.local):
+    """The streams that were current outside each of this thread's open `with` blocks."""
+
     def __init__(self) -> None:
         self.streams: list[DeviceStream | None] = []
 
 
-_outer = _Outer()
+_outer = _OuterStreams()
 
 
 def _enter(stream: DeviceStream) -> None:
@@ -44,7 +46,7 @@ def _refuse_in_a_graph(reason: str) -> None:
 
 
 def as_device_stream(stream: Any) -> DeviceStream | None:
-    """What the user gave as a stream. None and 0 choose none."""
+    """Converts what the user gave as a stream. None and 0 choose no stream, and give None."""
     if stream is None or (type(stream) is int and stream == 0):
         return None
     _refuse_in_a_graph("work that names a stream would run now, and not be part of the graph")
@@ -97,7 +99,7 @@ class Stream:
             recorded.synchronize()
 
     def synchronize(self) -> None:
-        """Waits for this stream's work, and raises what a kernel raised."""
+        """Waits for this stream's work, and raises any exception that a kernel raised."""
         refuse_to_wait_in_a_graph()
         self._device.synchronize(self._stream)
 
@@ -127,23 +129,23 @@ class Event:
         return self._event
 
     def record(self, stream: Any = None) -> Self:
-        """Marks the end of the work that is on `stream`, or on the current one, so far."""
+        """Marks the end of the work so far on `stream`, or on the current stream."""
         _refuse_in_a_graph("a graph cannot hold an event")
         self._event.record(chosen_stream(self.device, as_device_stream(stream)))
         self._is_recorded = True
         return self
 
     def is_done(self) -> bool:
-        """Whether that work has ended. It does not wait."""
+        """Returns whether the work before the event has ended, without waiting."""
         return self.__fencepost_event__().is_done()
 
     def synchronize(self) -> None:
-        """Waits for that work, and raises what a kernel raised."""
+        """Waits for the work before the event, and raises any exception that a kernel raised."""
         refuse_to_wait_in_a_graph()
         self.__fencepost_event__().synchronize()
 
     def seconds_since(self, start: Event) -> float:
-        """Waits for both events, and gives the time between them on the device."""
+        """Waits for both events, and returns the time between them on the device."""
         if start.device != self.device:
             raise LaunchError(f"one event is on {start.device}, and the other on {self.device}")
         start.synchronize()

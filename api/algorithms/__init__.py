@@ -1,1 +1,1 @@
-"""`fp.map`, `fp.reduce` and `fp.scan`: what the host does. `kernels` has what the device does."""
+"""The host side of `fp.map`, `fp.reduce` and `fp.scan`. The device side is in `kernels`."""

@@ -1,4 +1,4 @@
-"""Launches our own kernels on behalf of a user, whose line any compile error then points at."""
+"""Makes the algorithms' kernels, and points their compile errors at the user's call."""
 
 import dataclasses
 import functools
@@ -28,13 +28,25 @@ def result_type(kernel: Kernel[...], *arguments: Any) -> ResultType:
     return result
 
 
-def kernel_for(function: Callable[..., None], users: Any, *more: Hashable, **options: Any) -> Any:
-    """One kernel for each function of a user's, so that a launch has few guards to try."""
-    return _kernel(function, id(getattr(users, "__code__", None) or _kind(users)), *more, **options)
+def kernel_for(
+    function: Callable[..., None], user_function: Any, *more: Hashable, **options: Any
+) -> Any:
+    """Returns a kernel of `function` that is reserved for `user_function`.
+
+    A separate kernel for each user function, and for each value of `more`, leaves a launch few
+    guards to try.
+    """
+    return _kernel(
+        function,
+        id(getattr(user_function, "__code__", None) or _identity_of(user_function)),
+        *more,
+        **options,
+    )
 
 
-def _kind(users: Any) -> object:
-    return users if hasattr(users, "__name__") else users.__class__
+def _identity_of(user_function: Any) -> object:
+    """Identifies a callable that has no code: by itself if it has a name, else by its class."""
+    return user_function if hasattr(user_function, "__name__") else user_function.__class__
 
 
 @functools.lru_cache(maxsize=1024)
@@ -46,6 +58,8 @@ def _kernel(function: Callable[..., None], *key: Hashable, **options: Any) -> Ke
 
 
 def blaming_the_caller(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Decorates an algorithm, so that its compile errors show the user's call, not our kernels."""
+
     @functools.wraps(function)
     def call(*arguments: _P.args, **keywords: _P.kwargs) -> _R:
         try:
@@ -73,6 +87,8 @@ def _caller_of(callee: FrameType | None) -> Frame:
 
 
 def _as_seen_from(caller: Frame, error: Diagnostic) -> Diagnostic:
+    """Rewrites a diagnostic so that it names only the user's lines, with `caller` outermost."""
+
     def is_users(span: Span | None) -> bool:
         return bool(span and origin_of_file(span.file) is not Origin.FENCEPOST)
 

@@ -17,10 +17,11 @@ from fencepost.runtime.device import Device
 
 @blaming_the_caller
 def map(f: Callable[..., Any], *args: Any, out: Any = None) -> Any:
-    """Calls `f` on the elements of arrays that are broadcast as in NumPy, and gives an `fp.Array`.
+    """Calls `f` on the elements of arrays, broadcast as in NumPy, and returns an `fp.Array`.
 
-    `f` is anything that a kernel could call, and an argument that is no array is passed whole. A
-    tuple gives a tuple of arrays, and a dataclass a structured array. `out` may overlap the inputs.
+    `f` is anything that a kernel could call, and an argument that is not an array is passed
+    whole. If `f` returns a tuple the result is a tuple of arrays, and if it returns a dataclass, a
+    structured array. `out` may overlap the inputs.
     """
     operands.require_callable("f", f)
     found = {f"args[{i}]": operands.array_in(f"args[{i}]", given) for i, given in enumerate(args)}
@@ -36,25 +37,26 @@ def map(f: Callable[..., Any], *args: Any, out: Any = None) -> Any:
         examples = [a and operands.stand_in(a.type.element, a.device) for a in found.values()]
         examples = tuple(arg if a is None else a for a, arg in zip(examples, args, strict=True))
         wanted = dtypes_for(result_type(kernel_for(type_of_map, f), f, examples))
-        _require_fit("out", out, wanted)
+        _require_same_nesting("out", out, wanted)
     with device.joining_capture([array.owner for array in (inputs | outs).values()]):
         if out is None:
             out = _allocated(device, shape, wanted)
             outs = {name: info_of(a) for name, a in _leaves("out", out)}
         if 0 not in shape:
             if given:
-                inputs = _kept_apart(dict(zip(found, args, strict=True)), inputs, outs)
+                inputs = _unaliased_inputs(dict(zip(found, args, strict=True)), inputs, outs)
             shape, views = common_views(shape, [*outs.values(), *inputs.values()])
             rest = iter(views)
-            targets = _rebuilt(out, lambda _: next(rest))
+            targets = _map_leaves(out, lambda _: next(rest))
             sources = tuple(
                 next(rest) if a else arg for a, arg in zip(found.values(), args, strict=True)
             )
             kernel_for(map_elements, f).over(shape)(f, sources, targets)
-    return _rebuilt(out, operands.as_array)
+    return _map_leaves(out, operands.as_array)
 
 
 def _leaves(name: str, out: Any) -> Iterator[tuple[str, Any]]:
+    """Yields the name and the value of each array in a nest of tuples."""
     if type(out) is not tuple:
         yield name, out
     else:
@@ -62,25 +64,28 @@ def _leaves(name: str, out: Any) -> Iterator[tuple[str, Any]]:
             yield from _leaves(f"{name}[{i}]", item)
 
 
-def _rebuilt(out: Any, change: Callable[[Any], Any]) -> Any:
-    return tuple(_rebuilt(item, change) for item in out) if type(out) is tuple else change(out)  # pyright: ignore
+def _map_leaves(out: Any, change: Callable[[Any], Any]) -> Any:
+    """Returns a nest of tuples like `out`, with `change` applied to each leaf."""
+    return tuple(_map_leaves(item, change) for item in out) if type(out) is tuple else change(out)  # pyright: ignore
 
 
 def _allocated(device: Device, shape: tuple[int, ...], dtypes: Any) -> Any:
-    return _rebuilt(dtypes, lambda dtype: allocate(device, shape, dtype))
+    return _map_leaves(dtypes, lambda dtype: allocate(device, shape, dtype))
 
 
-def _require_fit(name: str, out: Any, dtypes: Any) -> None:
+def _require_same_nesting(name: str, out: Any, dtypes: Any) -> None:
+    """Raises `ValueError` unless the tuples in `out` match those that the function returns."""
     if type(out) is tuple:
         count = len(dtypes) if type(dtypes) is tuple else None  # pyright: ignore[reportUnknownArgumentType]
         if count != len(out):  # pyright: ignore[reportUnknownArgumentType]
             what = "one value" if count is None else f"a tuple of {count}"
             raise ValueError(f"`{name}` is a tuple of {len(out)}, and the function gives {what}")  # pyright: ignore[reportUnknownArgumentType]
         for i, pair in enumerate(zip(out, dtypes, strict=True)):  # pyright: ignore
-            _require_fit(f"{name}[{i}]", *pair)
+            _require_same_nesting(f"{name}[{i}]", *pair)
 
 
 def _common_shape(inputs: dict[str, ArrayInfo], outs: dict[str, ArrayInfo]) -> tuple[int, ...]:
+    """Returns the shape that the inputs broadcast to, which each output has to have."""
     shapes = {array.shape for array in (*inputs.values(), *outs.values())}
     if (shape := shapes.pop() if len(shapes) == 1 else broadcast_shape(shapes)) is None:
         listed = ", ".join(f"`{name}` {array.shape}" for name, array in (inputs | outs).items())
@@ -91,17 +96,18 @@ def _common_shape(inputs: dict[str, ArrayInfo], outs: dict[str, ArrayInfo]) -> t
     return shape
 
 
-def _kept_apart(
+def _unaliased_inputs(
     values: dict[str, Any], inputs: dict[str, ArrayInfo], outs: dict[str, ArrayInfo]
 ) -> dict[str, ArrayInfo]:
+    """Returns the inputs, with a copy in place of each that writing the outputs could corrupt."""
     for a, b in itertools.combinations(outs, 2):
         if may_overlap(outs[a], outs[b]):
             raise ValueError(f"`{a}` overlaps `{b}`: give each result memory of its own")
     targets = list(outs.values())
 
-    def apart(name: str, array: ArrayInfo) -> ArrayInfo:
-        # A record is a reference, which the second of two results might still be reading.
+    def unaliased(name: str, array: ArrayInfo) -> ArrayInfo:
+        # A record is a reference, so storing one result could change what the next one reads.
         in_place = len(outs) == 1 or isinstance(array.type.element, ScalarType)
-        return operands.apart_from(targets, values[name], array, in_place=in_place)
+        return operands.copy_if_aliased(targets, values[name], array, in_place=in_place)
 
-    return {name: apart(name, array) for name, array in inputs.items()}
+    return {name: unaliased(name, array) for name, array in inputs.items()}

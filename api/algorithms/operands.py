@@ -17,7 +17,7 @@ from fencepost.runtime.devices import get_device, warn_if_gpu_is_unused
 
 
 def array_in(name: str, value: Any) -> ArrayInfo | None:
-    """None for what is passed whole, such as a number."""
+    """Describes the argument called `name`. Returns None for a non-array, such as a number."""
     try:
         found = describe(value)
     except UnsupportedDtypeError as error:
@@ -53,7 +53,10 @@ def _kind_of(value: Any) -> str:
 
 
 def device_of(arrays: Mapping[str, ArrayInfo], given: Sequence[Any]) -> Device:
-    """Where the arrays are, or the default device. `given` are the user's own arguments."""
+    """Returns the device that holds the arrays, or the default one if there are none.
+
+    `given` are the user's own arguments, which decide whether to warn of an unused GPU.
+    """
     places = {array.device for array in arrays.values()}
     if len(places) > 1:
         refuse_mixed_devices(list(arrays), list(arrays.values()))
@@ -64,7 +67,7 @@ def device_of(arrays: Mapping[str, ArrayInfo], given: Sequence[Any]) -> Device:
 
 @functools.lru_cache(maxsize=256)
 def stand_in(element: ElementType, device: str) -> Described:
-    """A 0-d array with no memory, for a kernel that only finds a type."""
+    """Returns a 0-d array with no memory, for a probe kernel, which is compiled and never run."""
     return Described(ArrayInfo(ArrayType(element, (), None, 1, True), device, (0,)))
 
 
@@ -74,10 +77,13 @@ def as_array(value: Any) -> Array:
     return array
 
 
-def apart_from(outs: Sequence[ArrayInfo], value: Any, array: ArrayInfo, *, in_place: bool) -> Any:
-    """The description of the array, or of a copy if writing to `outs` could change it too soon.
+def copy_if_aliased(
+    outs: Sequence[ArrayInfo], value: Any, array: ArrayInfo, *, in_place: bool
+) -> Any:
+    """Describes `value`, or a copy of it if writing to `outs` could change it before it is read.
 
-    With `in_place`, the kernel reads each element before it writes the one at the same index.
+    `array` is the description of `value`. With `in_place`, the kernel reads each element before it
+    writes the one at the same index.
     """
     for out in outs:
         if may_overlap(out, array) and not (in_place and _is_same(out, array)):
@@ -86,13 +92,14 @@ def apart_from(outs: Sequence[ArrayInfo], value: Any, array: ArrayInfo, *, in_pl
 
 
 def _is_same(out: ArrayInfo, array: ArrayInfo) -> bool:
+    """Whether each element of `out` lies exactly on the element of `array` with the same index."""
     strides = zip(out.shape, out.strides, broadcast_strides(array, out.shape), strict=True)
     is_alike = (out.address, out.type.element.size) == (array.address, array.type.element.size)
     return is_alike and all(n == 1 or a == b for n, a, b in strides)
 
 
 def has_vectors(array: ArrayInfo, width: int) -> bool:
-    """Whether `width` neighbours along the last axis are one access, from any multiple of that."""
+    """Whether each aligned group of `width` elements along the last axis is one vector access."""
     element, size = array.type.element, width * array.type.element.size
     if not (isinstance(element, ScalarType) and element.kind in "iuf" and width > 1 and size >= 4):
         return False

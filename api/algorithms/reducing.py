@@ -17,20 +17,21 @@ from fencepost.algorithms.kernels.reducing import (
     reduce_by_threads,
     reduce_by_warps,
 )
-from fencepost.algorithms.totals import Totals
+from fencepost.algorithms.totals import Reduction
 from fencepost.core.targets.geometry import WARP_SIZE
 from fencepost.core.types.arrays import ArrayInfo, Described, info_of
 from fencepost.core.types.value_types import dense_strides
 from fencepost.runtime.arrays.array import Array, allocate
 from fencepost.runtime.arrays.strides import merged_axes
 
-_SHORT = 128
-"""One thread takes a whole line that is no longer."""
-_BLOCKS = 6
-_CHUNKS = 8
-"""The most that a warp takes."""
-_THREADS = 1 << 20
-"""Enough to fill a GPU a few times."""
+_SHORT_LINE = 128
+"""A line of at most this many elements is reduced by one thread."""
+_MIN_BLOCKS = 6
+"""How many blocks a multiprocessor should hold at once."""
+_MAX_CHUNKS = 8
+"""The most chunks that one warp reduces in a round."""
+_ENOUGH_THREADS = 1 << 20
+"""Enough threads to fill a GPU a few times."""
 
 
 @blaming_the_caller
@@ -48,77 +49,90 @@ def reduce(
     `init` comes first, once. Sums and products widen as `np.sum` does, and 16-bit floats are
     combined in float32. The result has the same bits on every run.
     """
-    totals = Totals(op, a, init, dtype, out)
-    shape, length = (), totals.input.size
+    reduction = Reduction(op, a, init, dtype, out)
+    shape, length = (), reduction.input.size
     if axis is not None:
         if isinstance(axis, tuple | list):  # pyright: ignore[reportUnnecessaryIsInstance]
             raise TypeError("`axis` is one axis or None: for several, reduce one after another")
-        whole = totals.input.shape
+        whole = reduction.input.shape
         axis = normalize_axis_index(operator.index(axis), len(whole))
         shape, length = (*whole[:axis], *whole[axis + 1 :]), whole[axis]
     if op is np.hypot or op is np.gcd:  # NumPy starts from 0, which takes a lone element's sign
-        totals.need_init(f"`{op.__name__}` starts from 0")
-    with totals.joining_capture():
-        result = totals.output(shape, in_place=False)
+        reduction.need_init(f"`{op.__name__}` starts from 0")
+    with reduction.joining_capture():
+        result = reduction.output(shape, in_place=False)
         if not length:
-            totals.need_init("there are no elements to reduce")
-            kernel_for(fill_with_init, None).over(shape)(totals.dtype, totals.init, result)
+            reduction.need_init("there are no elements to reduce")
+            kernel_for(fill_with_init, None).over(shape)(reduction.dtype, reduction.init, result)
         elif axis is None:
-            _reduce_all(totals, info_of(result))
+            _reduce_all(reduction, info_of(result))
         elif result.size:
-            _reduce_axis(totals, totals.init, totals.input, axis, info_of(result))
+            _reduce_axis(reduction, reduction.init, reduction.input, axis, info_of(result))
     return result
 
 
-def _reduce_all(totals: Totals, out: ArrayInfo) -> None:
-    extents, (strides,) = merged_axes(totals.input.shape, totals.input.strides)
-    a = totals.input.restrided(extents, strides)
+def _reduce_all(reduction: Reduction, out: ArrayInfo) -> None:
+    """Reduces every axis of the input into the 0-d array `out`."""
+    extents, (strides,) = merged_axes(reduction.input.shape, reduction.input.strides)
+    a = reduction.input.restrided(extents, strides)
     while a.type.ndim > 1:  # the last axis first, which keeps the elements in order
-        rows = info_of(allocate(totals.device, a.shape[:-1], totals.dtype))
-        _reduce_axis(totals, None, a, a.type.ndim - 1, rows)
-        a = rows.restrided((rows.size,), (totals.dtype.itemsize,))
-    _reduce_axis(totals, totals.init, a, 0, out)
+        rows = info_of(allocate(reduction.device, a.shape[:-1], reduction.dtype))
+        _reduce_axis(reduction, None, a, a.type.ndim - 1, rows)
+        a = rows.restrided((rows.size,), (reduction.dtype.itemsize,))
+    _reduce_axis(reduction, reduction.init, a, 0, out)
 
 
-def _reduce_axis(totals: Totals, init: Any, a: ArrayInfo, axis: int, out: ArrayInfo) -> None:
-    """In rounds. Each leaves a total for every segment of the axis, until there is only one."""
+def _reduce_axis(reduction: Reduction, init: Any, a: ArrayInfo, axis: int, out: ArrayInfo) -> None:
+    """Reduces one axis in rounds. Each leaves a total for every segment, until one is left."""
     shape, strides = a.shape, a.strides
     rest, (steps, out_steps) = merged_axes(
         out.shape, (*strides[:axis], *strides[axis + 1 :]), out.strides, any_order=True
     )
     a = a.restrided((*rest, shape[axis]), (*steps, strides[axis]))
     while True:
-        length, launch = _plan(totals, a)
+        length, launch = _plan_round(reduction, a)
         if (segments := -(-a.shape[-1] // length)) == 1:
             return launch(init, out.restrided((1, *rest), (0, *out_steps)))
-        parts = info_of(allocate(totals.device, (segments, *rest), totals.dtype))
+        parts = info_of(allocate(reduction.device, (segments, *rest), reduction.dtype))
         launch(None, parts)
-        first, *steps = dense_strides(parts.shape, totals.dtype.itemsize)
+        first, *steps = dense_strides(parts.shape, reduction.dtype.itemsize)
         a = parts.restrided((*rest, segments), (*steps, first))
 
 
-def _plan(totals: Totals, a: ArrayInfo) -> tuple[int, Callable[[Any, ArrayInfo], None]]:
-    """The length of a segment, and what launches the round, given `init` and the output."""
+def _plan_round(reduction: Reduction, a: ArrayInfo) -> tuple[int, Callable[[Any, ArrayInfo], None]]:
+    """Plans one round over the last axis of `a`.
+
+    Returns the length of a segment, and a function that launches the round, given `init` and the
+    output.
+    """
     *rest, n = a.shape
-    lines, op, dtype = math.prod(rest), totals.op, totals.dtype
+    lines, op, dtype = math.prod(rest), reduction.op, reduction.dtype
     is_along = lines < WARP_SIZE or abs(a.strides[-1]) <= abs(a.strides[-2])
-    if totals.has_warps and is_along and n > _SHORT:
+    if reduction.has_warps and is_along and n > _SHORT_LINE:
         width, depth = chunk_of(a.type.element.size)
         chunks = -(-n // (chunk := WARP_SIZE * width * depth))
-        warps = min(MOST_WARPS, chunks, max(_THREADS // WARP_SIZE // lines, -(-chunks // _CHUNKS)))
-        share = chunk * min(_CHUNKS, -(-chunks // warps))
+        warps = min(
+            MOST_WARPS,
+            chunks,
+            max(_ENOUGH_THREADS // WARP_SIZE // lines, -(-chunks // _MAX_CHUNKS)),
+        )
+        share = chunk * min(_MAX_CHUNKS, -(-chunks // warps))
         is_vector = operands.has_vectors(a, width)
         kernel = kernel_for(
-            reduce_by_warps, op, is_vector, max_threads=MOST_WARPS * WARP_SIZE, min_blocks=_BLOCKS
+            reduce_by_warps,
+            op,
+            is_vector,
+            max_threads=MOST_WARPS * WARP_SIZE,
+            min_blocks=_MIN_BLOCKS,
         )
         return warps * share, lambda init, out: kernel[out.size, warps * WARP_SIZE](
             op, dtype, init, Described(a), Described(out), share, is_vector
         )
-    if totals.has_warps:
-        length = min(max(32, n * lines // _THREADS // 8 * 8), 1024)
+    if reduction.has_warps:
+        length = min(max(32, n * lines // _ENOUGH_THREADS // 8 * 8), 1024)
     else:
-        length = 4096 if is_along and abs(a.strides[-1]) < 64 else 64  # few lines of the cache
-    length = n if n <= _SHORT else length
+        length = 4096 if is_along and abs(a.strides[-1]) < 64 else 64  # touches few cache lines
+    length = n if n <= _SHORT_LINE else length
     return length, lambda init, out: kernel_for(reduce_by_threads, op).over(out.shape)(
         op, dtype, init, Described(a), Described(out), length
     )

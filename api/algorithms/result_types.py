@@ -1,4 +1,4 @@
-"""From the type of a function's result to the dtypes of the arrays that hold it."""
+"""Converts the type of a function's result to the dtypes of the arrays that hold it."""
 
 import functools
 from contextlib import suppress
@@ -13,14 +13,17 @@ from fencepost.core.types.value_types import ScalarType
 
 @functools.lru_cache(maxsize=256)
 def dtypes_for(result: ResultType) -> Any:
-    """One dtype; or for a tuple, a tuple of these."""
+    """Returns the dtype for a result, or for a tuple of results, a tuple of dtypes."""
     if isinstance(result, Members) and result.names is None:
         return tuple(map(dtypes_for, result.types))
     return _dtype(result, None)
 
 
 def _dtype(result: ResultType, declared: Any) -> np.dtype[Any]:
-    """A Python number takes the type that its field is annotated with, if that is of its kind."""
+    """Returns the dtype for a number, a struct, or a tuple inside a struct.
+
+    A Python number takes the `declared` dtype of its field, if that is of its kind.
+    """
     if isinstance(result, ScalarType):
         if result.python and declared is not None and declared.names is None:
             return np.result_type(declared, result.dtype.type(0).item())
@@ -40,6 +43,7 @@ def _dtype(result: ResultType, declared: Any) -> np.dtype[Any]:
 
 
 def _declared_fields(cls: type | None) -> dict[str, np.dtype[Any]]:
+    """Returns the dtype of each field that is annotated with a concrete NumPy type."""
     found: dict[str, np.dtype[Any]] = {}
     with suppress(NameError):
         for name, hint in dtypes.hints_of(cls).items() if cls else ():

@@ -57,7 +57,7 @@ _OF_A_WHOLE_ARRAY = {
 }
 _KINDS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 _dtype_of = functools.lru_cache(maxsize=256)(dtypes.dtype_of)
-"""A kernel knows a structured dtype by its identity."""
+"""Cached, since a kernel's guard compares a structured dtype by identity."""
 
 
 def _require_operator(op: Any) -> None:
@@ -80,15 +80,15 @@ def _as_tuple(value: Any) -> Any:
     return tuple(_as_tuple(value[name]) for name in names) if names else value
 
 
-class Totals:
-    """One call of `fp.reduce` or `fp.scan`."""
+class Reduction:
+    """The checked operands of one call of `fp.reduce` or `fp.scan`, and its types."""
 
     def __init__(self, op: Any, a: Any, init: Any, dtype: Any, out: Any) -> None:
         _require_operator(op)
         self.op, self.init, self._a, self._out = op, init, a, out
         self._ufunc: Any = _UFUNCS.get(id(op), op)
         self.input = operands.require_array("a", a)
-        if isinstance(self.input.type.element, RecordType):  # which NumPy's functions do not take
+        if isinstance(self.input.type.element, RecordType):  # ufuncs do not take records
             self.op = next((each for each, its in _OPERATORS.items() if its is op), op)
         if isinstance(init, np.void):
             self.init = _as_tuple(init)
@@ -102,12 +102,15 @@ class Totals:
         self._arrays = arrays
         self.device = operands.device_of(arrays, [a, init, out])
         self.has_warps = bool(self.device.target.vector_bytes or current_check())
-        self.element = self._result(None if dtype is None else dtypes.dtype(dtype))
+        """Whether to use the kernels for a GPU. The race checker gets those on any device."""
+        self.element = self._result_element(None if dtype is None else dtypes.dtype(dtype))
+        """The element type of the result."""
         is_half = isinstance(e := self.element, ScalarType) and (e.kind, e.size) == ("f", 2)
         self.dtype = _dtype_of(FLOAT32 if is_half else self.element)
-        """What is computed in."""
+        """The dtype in which elements are combined."""
 
-    def _result(self, wanted: np.dtype[Any] | None) -> ElementType:
+    def _result_element(self, wanted: np.dtype[Any] | None) -> ElementType:
+        """Returns the result's element type: `wanted`, or else what `op` gives for the input."""
         element = self.input.type.element
         if any(self.op is each for each in _ASSOCIATIVE_ON_BOOLS):
             taken = element if wanted is None else dtypes.element_type(wanted)
@@ -137,7 +140,7 @@ class Totals:
         return self.device.joining_capture([array.owner for array in self._arrays.values()])
 
     def need_init(self, when: str) -> None:
-        """Makes it the operator's identity, if the user gave none."""
+        """Sets `init` to the operator's identity if the user gave none. `when` says why."""
         if self.init is None:
             is_known = isinstance(self._ufunc, np.ufunc) and isinstance(self.element, ScalarType)
             if not is_known or self._ufunc.identity is None:
@@ -145,7 +148,7 @@ class Totals:
             self.init = np.array(self._ufunc.identity).astype(self.dtype)[()]
 
     def output(self, shape: tuple[int, ...], *, in_place: bool) -> Array:
-        """The array for the result. An operand that it overlaps is copied first."""
+        """Returns the array for the result. An operand that it overlaps is copied first."""
         if self._out is None:
             return allocate(self.device, shape, _dtype_of(self.element))
         out: ArrayInfo = self._arrays["out"]
@@ -153,7 +156,7 @@ class Totals:
             raise ValueError(f"`out` has the shape {out.shape}, and the result {shape}")
         if out.size and self.input.size:
             in_place &= self.input.shape == shape
-            self.input = operands.apart_from([out], self._a, self.input, in_place=in_place)
+            self.input = operands.copy_if_aliased([out], self._a, self.input, in_place=in_place)
         if out.size and (start := self._arrays.get("init")):
-            self.init = Described(operands.apart_from([out], self.init, start, in_place=False))
+            self.init = Described(operands.copy_if_aliased([out], self.init, start, in_place=False))
         return operands.as_array(self._out)

@@ -1,4 +1,4 @@
-"""What becomes of a kernel's compiled code when something that it reaches is defined anew."""
+"""Decides what becomes of a kernel's compiled code when something that it reaches is redefined."""
 
 import sys
 from collections import Counter
@@ -10,8 +10,9 @@ from .annotations import annotations_of
 from .reads import Check, Interface, Read, Step
 
 _MAX_FOR_A_GLOBAL = 10
+"""A kernel warns after this many recompiles for one global, helper or method."""
 _MAX_FOR_AN_ARGUMENT = 32
-"""A sweep over a few values of an `fp.Const` is what that is for."""
+"""An argument is allowed more, since an `fp.Const` is meant for sweeps over a few values."""
 
 
 def find_superseded(interfaces: Sequence[Interface], causes: Sequence[object]) -> set[int]:
@@ -33,7 +34,7 @@ def find_superseded(interfaces: Sequence[Interface], causes: Sequence[object]) -
 
 
 def _comes_from_arguments(read: Read, reads: Sequence[Read]) -> bool:
-    """If not, then code that fails on this read will fail for every launch."""
+    """Whether a read depends on a launch's arguments. If not, it finds the same for any launch."""
     if read.check is Check.ALIAS and _comes_from_arguments(reads[int(read.expected)], reads):
         return True
     while read.parent is not None:
@@ -42,7 +43,7 @@ def _comes_from_arguments(read: Read, reads: Sequence[Read]) -> bool:
 
 
 def _has_read(interface: Interface, stale: Read) -> bool:
-    """Whether other code was compiled for the same value of the same name."""
+    """Whether this interface expects the same value of the same global name as `stale` does."""
     return any(
         read.expected is stale.expected
         and (read.path, read.check) == (stale.path, stale.check)
@@ -99,7 +100,11 @@ def _is_copied_method(cause: Read, before: Interface, after: Interface) -> bool:
 
 
 def _is_needless(cause: Read, after: Interface) -> bool:
-    """Arguments of other types, and other functions, are a fair reason to compile."""
+    """Whether a recompile for an argument could be avoided.
+
+    It could if a compile-time value changed, or if the same function or class was defined again.
+    Arguments of other types, and other functions, are a fair reason to compile.
+    """
     if cause.check is Check.VALUE:
         return cause.step is not Step.LENGTH
 
@@ -116,7 +121,7 @@ def _is_needless(cause: Read, after: Interface) -> bool:
 
 
 def follow_autoreload(cls: type, update: Callable[[Any, Any], None]) -> None:
-    """Has IPython's autoreload call `update(old, new)` for instances of `cls`, as for functions."""
+    """Makes IPython's autoreload call `update(old, new)` for each reloaded instance of `cls`."""
     autoreload: Any = sys.modules.get("IPython.extensions.autoreload")
     if autoreload and all(rule[1] is not update for rule in autoreload.UPDATE_RULES):
 

@@ -26,20 +26,22 @@ _MAX_OBJECTS = 20_000
 
 
 class SourceBundle(NamedTuple):
-    """What a kernel needs, and cloudpickle leaves behind."""
+    """The source text and the annotations that travel with a pickled kernel."""
 
     sources: dict[str, str]
+    """The text of each file or notebook cell, by its name."""
     hints: dict[type, Mapping[str, Any]]
-    """Of the structs that have strings for annotations."""
+    """The resolved annotations of each struct class that has strings for some of them."""
     names: dict[types.FunctionType, dict[str, Any]]
-    """The globals that only such annotations use, for each of the user's builtins."""
+    """For each of the user's builtins, the globals that only its string annotations use."""
 
 
 _received_with = weakref.WeakKeyDictionary[Any, Mapping[str, str]]()
-"""The sources that came with a function, to send on with it, as Dask's scheduler does."""
+"""The sources that arrived with a function. They are sent on with it, as Dask's scheduler needs."""
 
 
 def make_bundle(function: types.FunctionType, passes: Iterable[Any]) -> SourceBundle:
+    """Collects the bundle for a kernel's function and for the user's passes in its pipeline."""
     reached = _reachable_from([function, *passes], function)
     # The script's or the notebook's functions count too, since any of them may be an argument.
     others = _reachable_from([*vars(sys.modules["__main__"]).values()], function)
@@ -63,6 +65,7 @@ def make_bundle(function: types.FunctionType, passes: Iterable[Any]) -> SourceBu
 
 
 def receive_bundle(function: types.FunctionType, bundle: SourceBundle) -> None:
+    """Makes a bundle's contents available to the front end of this process."""
     received_sources.receive(bundle.sources)
     _received_with[function] = bundle.sources
     received_sources.hints.update(bundle.hints)
@@ -71,7 +74,7 @@ def receive_bundle(function: types.FunctionType, bundle: SourceBundle) -> None:
 
 
 def _reachable_from(pending: list[Any], kernel: types.FunctionType) -> list[Any]:
-    """The objects that these lead to, but for the functions of installed packages."""
+    """Returns the objects that `pending` lead to, without library functions other than `kernel`."""
     seen: dict[int, Any] = {}
     while pending and len(seen) < _MAX_OBJECTS:
         found = pending.pop()
@@ -84,7 +87,7 @@ def _reachable_from(pending: list[Any], kernel: types.FunctionType) -> list[Any]
 
 
 def _file_of(function: types.FunctionType) -> str:
-    """cloudpickle and autoreload both make code that does not name its file."""
+    """Returns a function's file, even if cloudpickle or autoreload left it out of the code."""
     file = function.__code__.co_filename
     return (
         file in (received_sources.NO_FILE, "<string>") and function.__globals__.get("__file__")
@@ -92,9 +95,10 @@ def _file_of(function: types.FunctionType) -> str:
 
 
 def _sources(functions: Iterable[types.FunctionType]) -> dict[str, str]:
-    """The text of each file or cell that the functions are from.
+    """Returns the text of each file or notebook cell that the functions come from.
 
-    The first function's comes last, so that it counts as newer than any other that holds its twin.
+    The first function's text comes last, so that the receiver prefers it to any other text that
+    defines an identical function.
     """
     sources: dict[str, str] = {}
     fileless: set[str] = set()
@@ -107,7 +111,7 @@ def _sources(functions: Iterable[types.FunctionType]) -> dict[str, str]:
                 "lambda" if code.co_name == "<lambda>" else rf"def\s+{re.escape(code.co_name)}"
             )
     if fileless:
-        # A method forgets its cell when its class comes back in a pickle, as Dask has it do.
+        # A method loses the name of its notebook cell when Dask sends its class back in a pickle.
         defines = re.compile(rf"\b({'|'.join(sorted(fileless))})\b").search
         for name, text in received_sources.without_files():
             if not sources.get(name) and defines(text):
@@ -116,7 +120,7 @@ def _sources(functions: Iterable[types.FunctionType]) -> dict[str, str]:
 
 
 def _is_sent_by_value(found: Any) -> bool:
-    """Whether cloudpickle takes this class or function by value."""
+    """Whether cloudpickle sends this class or function by value."""
     registry = getattr(sys.modules.get("cloudpickle"), "list_registry_pickle_by_value", list[str])
     module = f"{found.__module__}."
     is_named = found.__module__ in sys.modules and "<locals>" not in found.__qualname__
@@ -124,12 +128,13 @@ def _is_sent_by_value(found: Any) -> bool:
 
 
 def _string_annotations(owner: Any) -> list[str]:
-    """The annotations that have yet to be evaluated."""
+    """Returns the annotations that have not been evaluated."""
     hints = (getattr(x, "__forward_arg__", x) for x in annotations_of(owner).values())
     return [hint for hint in hints if isinstance(hint, str)]
 
 
 def _resolved_hints(found: Any) -> Mapping[str, Any]:
+    """Returns the annotations of a struct class, if the receiver could not evaluate them itself."""
     is_struct = issubclass(type(found), type) and struct_fields(found)  # pyright: ignore[reportUnknownArgumentType]
     if is_struct and _is_sent_by_value(found) and any(map(_string_annotations, found.__mro__)):
         with contextlib.suppress(Exception):  # an annotation may fail in any way
@@ -139,12 +144,14 @@ def _resolved_hints(found: Any) -> Mapping[str, Any]:
 
 @functools.lru_cache(maxsize=4096)
 def _global_names(code: types.CodeType) -> tuple[str, ...]:
+    """Returns the global names that some code, or any code nested in it, loads."""
     loads = (x for x in dis.get_instructions(code) if x.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
     inner = (_global_names(x) for x in code.co_consts if isinstance(x, types.CodeType))
     return sum(inner, tuple(load.argval for load in loads))
 
 
 def _referents(found: Any) -> Iterable[Any]:
+    """Returns the objects that a kernel could reach from `found` in one step."""
     cls: Any = type(found)  # pyright: ignore[reportUnknownVariableType]
     if cls is types.FunctionType:
         cells = [cell(found, at) for at in range(len(found.__closure__ or ()))]

@@ -20,14 +20,17 @@ _INTERFACE = "__cuda_array_interface__"
 
 
 class ArrayInfo(NamedTuple):
-    """An array as a launch sees it. Equal types are usually identical, and devices always."""
+    """An array as a launch sees it.
+
+    Guards compare by identity first: equal types are usually one object, and device names always.
+    """
 
     type: ArrayType
     device: str
     words: tuple[int, ...]
     """The address, then the extents, then the strides in bytes."""
     owner: Any = None
-    """What keeps the memory alive, and tells the runtime which streams use it."""
+    """The object that keeps the memory alive, and tells the runtime which streams use it."""
 
     @property
     def address(self) -> int:
@@ -47,18 +50,18 @@ class ArrayInfo(NamedTuple):
 
     @property
     def packed(self) -> bytes:
-        """The words, as a kernel takes them."""
+        """The words as bytes, as a kernel's parameters hold them."""
         return struct.pack("Q" + "q" * (len(self.words) - 1), *self.words)
 
     def restrided(self, shape: tuple[int, ...], strides: tuple[int, ...]) -> ArrayInfo:
-        """A view that starts at the same element."""
+        """Returns a view with another shape and strides that starts at the same element."""
         type, device, (address, *_), owner = self
         type = _type_at(address & 15, shape, strides, type.element, type.readonly)
         return ArrayInfo(type, device, (address, *shape, *strides), owner)
 
 
 class Described:
-    """An array that keeps its own description."""
+    """An array that carries its own description: an `fp.Array`, or an internal view."""
 
     __slots__ = ("_info",)
 
@@ -78,6 +81,7 @@ def info_of(array: Described) -> ArrayInfo:
 def _array_type(
     element: ElementType, ndim: int, unit_axis: int | None, alignment: int, readonly: bool
 ) -> ArrayType:
+    """Interns array types, so that guards can compare them by identity."""
     return ArrayType(element, (None,) * ndim, unit_axis, alignment, readonly)
 
 
@@ -103,12 +107,13 @@ def _type_at(
     element: ElementType,
     readonly: bool,
 ) -> ArrayType:
+    """Returns the type of an array with this layout. Only the address's low bits are needed."""
     if max(shape, default=0) > limits.EXTENT or math.prod(shape) * element.size >= 2**63:
         raise UnsupportedDtypeError(
             f"an array of shape {shape} is too large",
             "a kernel takes at most 2**62 elements along an axis, and fewer than 2**63 bytes",
         )
-    # The stride of an axis with at most one element is never used, so it may be called anything.
+    # The stride of an axis with at most one element is never used, so any value will do.
     empty = 0 in shape
     used = [None if empty or n == 1 else stride for n, stride in zip(shape, strides, strict=True)]
     unit_axis = None
@@ -158,7 +163,7 @@ def describe(value: object) -> ArrayInfo | None:
 
 
 def describe_if_supported(value: object) -> ArrayInfo | None:
-    """Describes `value` if it is an array that a kernel could read."""
+    """As `describe`, but also returns None for an array that no kernel could read."""
     try:
         return describe(value)
     except UnsupportedDtypeError:

@@ -24,13 +24,13 @@ from .kernels import copy_elements
 from .strides import byte_range, is_in_c_order, may_overlap
 
 _MIN_BYTES_FOR_A_KERNEL = 8 << 20
-"""Below this many bytes a fill does without one, so that a precompiled program compiles none."""
+"""Smaller fills and CPU copies avoid a kernel, so that a precompiled program compiles nothing."""
 _DUMMY_ADDRESS = 256
-"""For an array with no elements and no address, for which NumPy would allocate."""
+"""Stands in for the null address of an empty array, in place of which NumPy would allocate."""
 
 
 class Array(DeviceArray):
-    """An array on the CPU or on a GPU. Make one with `fp.asarray`, `fp.zeros` and their kin.
+    """An array on the CPU or on a GPU. Make one with `fp.asarray`, `fp.zeros` or the like.
 
     It holds data for kernels and does no arithmetic. Slices are views.
     """
@@ -60,7 +60,7 @@ class Array(DeviceArray):
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """The bytes between neighbours along each axis."""
+        """The distance in bytes between neighbouring elements along each axis."""
         return self._info.strides
 
     @property
@@ -75,7 +75,7 @@ class Array(DeviceArray):
 
     @property
     def nbytes(self) -> int:
-        """The bytes of its elements."""
+        """The total size of the elements, in bytes."""
         return self.size * self._dtype.itemsize
 
     @property
@@ -104,6 +104,8 @@ class Array(DeviceArray):
         return map(self.__getitem__, range(len(self)))
 
     def _derive(self, change: Callable[[Any], Any]) -> Array:
+        """Returns the view that `change` makes of a NumPy array with this one's layout."""
+
         def layout(array: Any) -> tuple[Any, ...]:
             view = change(array)
             return view.ctypes.data, view.shape, view.strides, view.dtype
@@ -113,7 +115,7 @@ class Array(DeviceArray):
         return Array(self._device, memory, shape, strides, dtype, self._info.type.readonly)
 
     def __getitem__(self, index: Any) -> Array:
-        """A view. Integers, slices, `None`, `...` and field names apply as in NumPy."""
+        """Returns a view. Integers, slices, `None`, `...` and field names apply as in NumPy."""
         if isinstance(index, str):
             return self._derive(lambda array: array[index])
         parts: list[Any] = list(index) if isinstance(index, tuple) else [index]  # pyright: ignore[reportUnknownArgumentType]
@@ -141,6 +143,7 @@ class Array(DeviceArray):
             target._assign(value)
 
     def _assign(self, value: Array | np.ndarray[Any, Any]) -> None:
+        """Broadcasts `value`, which is on this device or on the host, into the whole array."""
         if isinstance(value, Array):
             overlaps = self.size and value.size and may_overlap(self._info, value._info)
             source = duplicate(value) if overlaps else value
@@ -158,25 +161,26 @@ class Array(DeviceArray):
         _copy_into(self, source)
 
     def _fill(self, element: bytes) -> bool:
+        """Sets every element to these bytes, or returns False if that needs a kernel."""
         size = self.size * len(element)
         return not size or (is_dense(self) and self._device.fill(self._memory, size, element))
 
     def reshape(self, *shape: Any) -> Array:
-        """A view with another shape. Raises `ValueError` if the strides allow none."""
+        """Returns a view with another shape. Raises `ValueError` if that would need a copy."""
         return self._derive(lambda array: array.reshape(*shape, copy=False))
 
     def view(self, dtype: Any) -> Array:
-        """The same bytes, as elements of another type."""
+        """Returns a view of the same bytes as elements of another type."""
         wanted = dtypes.dtype(dtype)
         return self._derive(lambda array: array.view(wanted))
 
     def numpy(self) -> np.ndarray[Any, Any]:
-        """A copy on the host. It waits for the device, and raises what a kernel raised."""
+        """Returns a copy on the host. It waits for the device, and raises a kernel's exception."""
         refuse_to_wait_in_a_graph()
         require_unmoved([self._memory.owner])
         start, end = byte_range(self._info) if self.size else (0, 0)
         if self.device != CPU and end - start > 2 * self.size * self._dtype.itemsize + 4096:
-            return duplicate(self).numpy()
+            return duplicate(self).numpy()  # compacts a sparse view before the transfer
         data = np.empty(end - start, np.uint8)
         self._device.read(start, data)
         if not self.size:
@@ -186,7 +190,7 @@ class Array(DeviceArray):
         return copy if copy.flags.c_contiguous else copy.copy()
 
     def item(self) -> Any:
-        """The one element, as a Python number."""
+        """Returns the array's only element as a Python number."""
         if self.size != 1:
             raise ValueError(f"an array of {self.size} elements is not one number")
         return self.numpy().item()
@@ -241,19 +245,19 @@ class Array(DeviceArray):
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             if copy is False or dl_device[0] != dlpack.HOST:
                 raise BufferError(f"the array is on {self.device}: move it with `fp.asarray`")
-            return dlpack.give(self.numpy(), CPU, max_version, is_copy=True)
+            return dlpack.export_array(self.numpy(), CPU, max_version, is_copy=True)
         given = duplicate(self) if copy else self
 
         def export(layout: Any) -> object:
             layout.flags.writeable = not given._info.type.readonly
-            return dlpack.give(layout, self.device, max_version, is_copy=bool(copy))
+            return dlpack.export_array(layout, self.device, max_version, is_copy=bool(copy))
 
         capsule = _with_numpy_layout(given, export)
         self._device.share(given._memory, None if stream == -1 else stream or 1)
         return capsule
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Its values. One from a GPU goes to the default device of the process that gets it."""
+        """Pickles the values. An array from a GPU arrives on the receiver's default device."""
         return _unpickle, (self.numpy(), CPU if self.device == CPU else None)
 
     def __repr__(self) -> str:
@@ -276,7 +280,7 @@ class Array(DeviceArray):
     __pow__ = __rpow__ = __matmul__ = __rmatmul__ = __abs__ = _no_arithmetic
     __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _no_arithmetic  # pyright: ignore[reportAssignmentType]
     __hash__ = object.__hash__
-    __array_priority__ = 1000  # so that `ndarray + a` comes here, and makes no hidden copy
+    __array_priority__ = 1000  # so that `ndarray + a` raises too, and makes no hidden copy
 
 
 def _with_numpy_layout(array: Array, work: Callable[[Any], Any]) -> Any:
@@ -335,7 +339,10 @@ def is_dense(array: Array) -> bool:
 
 
 def _has_gaps(dtype: Any) -> bool:
-    """A view of some fields of a record has the other fields in its gaps."""
+    """Whether a record has bytes outside its fields, as a view of just some fields does.
+
+    Those bytes may be other fields, which a copy must leave alone.
+    """
     fields = [dtype[name] for name in dtype.names or ()]
     own = sum(field.itemsize for field in fields)
     return bool(fields) and (own != dtype.itemsize or any(_has_gaps(f.base) for f in fields))
@@ -346,7 +353,7 @@ def _unpickle(host: Any, device: str | None) -> Array:
 
 
 def borrow(value: Any) -> Array | None:
-    """Any library's array as an `fp.Array` on the same memory. None if it is not an array."""
+    """Wraps any library's array as an `fp.Array`, with no copy. Returns None for a non-array."""
     if isinstance(value, Array):
         return value
     if (info := describe(value)) is None:
@@ -356,7 +363,7 @@ def borrow(value: Any) -> Array | None:
 
 
 def borrow_unless_numpy(value: Any) -> Any:
-    """An array of a library other than NumPy as an `fp.Array`; anything else as it is."""
+    """Wraps an array of any library but NumPy as an `fp.Array`. Returns anything else as it is."""
     array = None if issubclass(value.__class__, np.ndarray) else borrow(value)
     return value if array is None else array
 
@@ -369,8 +376,8 @@ def allocate(
     *,
     ipc: bool = False,
 ) -> Array:
-    """`strides` are those of C order by default. Any others must leave no gaps either."""
-    dtypes.element_type(dtype)  # before any memory is taken
+    """Returns an uninitialised array. `strides` must be dense, and default to C order."""
+    dtypes.element_type(dtype)  # refuses an unsupported dtype before allocating
     size = math.prod(shape) * dtype.itemsize
     if size >= 2**63:
         raise MemoryError(f"an array of shape {shape} and dtype {dtype} is too large")
@@ -379,7 +386,7 @@ def allocate(
 
 
 def duplicate(array: Array, dtype: np.dtype[Any] | None = None) -> Array:
-    """A copy in C order, on the same device."""
+    """Returns a copy in C order on the same device, converted to `dtype` if that is given."""
     device, owner = get_device(array.device), info_of(array).owner
     with device.joining_capture([owner]):
         copy = allocate(device, array.shape, array.dtype if dtype is None else dtype)
@@ -388,13 +395,14 @@ def duplicate(array: Array, dtype: np.dtype[Any] | None = None) -> Array:
 
 
 def upload(device: Device, host: np.ndarray[Any, Any]) -> Array:
+    """Returns a copy of a NumPy array on `device`, in C order."""
     array = allocate(device, host.shape, host.dtype)
     device.write(memory_of(array), np.ascontiguousarray(host).reshape(-1).view(np.uint8))
     return array
 
 
 def host_array(value: Any, dtype: np.dtype[Any] | None) -> np.ndarray[Any, Any]:
-    """`np.asarray`, which also takes instances of the class of a struct dtype."""
+    """As `np.asarray`, but also converts instances of a dataclass or a named tuple to records."""
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError("a device has no masked arrays: pass `a.filled(...)`")
     first: Any = value
@@ -408,6 +416,7 @@ def host_array(value: Any, dtype: np.dtype[Any] | None) -> np.ndarray[Any, Any]:
 
 
 def _as_tuples(value: Any, dtype: Any) -> Any:
+    """Turns struct instances, in any nest of lists, into tuples, which NumPy takes for records."""
     if isinstance(value, list):
         return [_as_tuples(item, dtype) for item in value]  # pyright: ignore[reportUnknownVariableType]
     names = dtypes.struct_fields(value.__class__)

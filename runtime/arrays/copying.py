@@ -1,4 +1,4 @@
-"""Copies that the host does not wait for."""
+"""`fp.copy` and `fp.pinned`: asynchronous copies, and the host memory for them."""
 
 import math
 from typing import Any
@@ -16,7 +16,7 @@ from .creation import Shape, extents_of
 
 
 def pinned(shape: Shape, dtype: Any = np.float64, *, device: str | None = None) -> Any:
-    """An uninitialised NumPy array that `fp.copy` can read and write while the host goes on."""
+    """Returns an uninitialised NumPy array that `fp.copy` can read and write asynchronously."""
     extents, element = extents_of(shape), dtypes.dtype(dtype)
     data = get_device(device).allocate_pinned(math.prod(extents) * element.itemsize)
     return np.ndarray[Any, Any](extents, element, data)
@@ -27,13 +27,13 @@ def copy(target: Any, source: Any, stream: Any = None) -> None:
 
     Wait for the stream before you read or change a pinned array that takes part.
     """
-    to, origin = _array("target", target), _array("source", source)
+    to, origin = _require_array("target", target), _require_array("source", source)
     if (to.shape, to.dtype) != (origin.shape, origin.dtype):
         raise ValueError(
             f"the target is {to.dtype} of shape {to.shape}, and the source {origin.dtype} of shape "
             f"{origin.shape}; to convert or broadcast, write `target[...] = source`"
         )
-    # Two arrays in Fortran order, as from `fp.empty_like`, are as good as two in C order.
+    # Two arrays in Fortran order, as from `fp.empty_like`, copy as their transposes do.
     if not (is_dense(to) or is_dense(origin)):
         to, origin = to.T, origin.T
     for role, array in (("target", to), ("source", origin)):
@@ -57,7 +57,7 @@ def copy(target: Any, source: Any, stream: Any = None) -> None:
         get_device(gpus.pop() if gpus else CPU).copy(*ends, size, chosen)
 
 
-def _array(role: str, given: Any) -> Array:
+def _require_array(role: str, given: Any) -> Array:
     array = borrow(given)
     if array is None:
         raise TypeError(f"the {role} must be an array, not a `{type(given).__name__}`")

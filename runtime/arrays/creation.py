@@ -21,7 +21,7 @@ Shape: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 def asarray(
     x: Any, dtype: Any = None, *, device: str | None = None, copy: bool | None = None
 ) -> Array:
-    """`x` as an `fp.Array`.
+    """Returns `x` as an `fp.Array`.
 
     With no `device`, an array that is on a GPU stays there, and anything else goes to the default
     device. A GPU array or an `fp.Array` that needs no change is not copied, unless `copy=True`.
@@ -54,7 +54,7 @@ def asarray(
 def empty(
     shape: Shape, dtype: Any = np.float64, *, device: str | None = None, ipc: bool = False
 ) -> Array:
-    """An uninitialised array. `dtype` may also be a dataclass or a named tuple.
+    """Returns an uninitialised array. `dtype` may also be a dataclass or a named tuple.
 
     With `ipc`, a GPU's memory comes from outside the pool, so that CUDA can map it into another
     process, as CUDA-aware MPI does.
@@ -63,6 +63,7 @@ def empty(
 
 
 def extents_of(shape: Shape) -> tuple[int, ...]:
+    """Converts an int or a sequence of ints to a shape, and checks it."""
     is_several = isinstance(shape, Iterable) and getattr(shape, "ndim", 1) != 0  # pyright: ignore
     extents = tuple(map(operator.index, shape if is_several else [shape]))  # pyright: ignore
     if any(extent < 0 for extent in extents):
@@ -75,11 +76,11 @@ def extents_of(shape: Shape) -> tuple[int, ...]:
 def zeros(
     shape: Shape, dtype: Any = np.float64, *, device: str | None = None, ipc: bool = False
 ) -> Array:
-    """An array of zeros."""
-    return _cleared(empty(shape, dtype, device=device, ipc=ipc))
+    """Returns an array of zeros."""
+    return _zeroed(empty(shape, dtype, device=device, ipc=ipc))
 
 
-def _cleared(array: Array) -> Array:
+def _zeroed(array: Array) -> Array:
     get_device(array.device).fill(memory_of(array), array.size * array.dtype.itemsize, b"\0")
     return array
 
@@ -92,7 +93,7 @@ def full(
     device: str | None = None,
     ipc: bool = False,
 ) -> Array:
-    """An array of one value, by default of that value's type."""
+    """Returns an array that is filled with one value, by default of that value's type."""
     value = host_array(fill_value, None if dtype is None else dtypes.dtype(dtype))
     array = empty(shape, value.dtype, device=device, ipc=ipc)
     array[...] = value
@@ -100,7 +101,7 @@ def full(
 
 
 def empty_like(a: Any, dtype: Any = None, *, device: str | None = None, ipc: bool = False) -> Array:
-    """An uninitialised array of the shape of `a`, with its axes in the same order in memory.
+    """Returns an uninitialised array with the shape of `a`, and its order of axes in memory.
 
     It is on the device of `a`, unless that is host data.
     """
@@ -116,4 +117,4 @@ def empty_like(a: Any, dtype: Any = None, *, device: str | None = None, ipc: boo
 
 def zeros_like(a: Any, dtype: Any = None, *, device: str | None = None, ipc: bool = False) -> Array:
     """As `empty_like`, but filled with zeros."""
-    return _cleared(empty_like(a, dtype, device=device, ipc=ipc))
+    return _zeroed(empty_like(a, dtype, device=device, ipc=ipc))

@@ -11,12 +11,12 @@ from ...core.types.arrays import ArrayInfo, Described
 from ...core.types.value_types import dense_strides
 
 Shape = tuple[int, ...]
-_MOST_WORK = 10_000
-"""For NumPy's exact test of overlap, which can take exponential time."""
+_MAX_OVERLAP_WORK = 10_000
+"""Bounds NumPy's exact test for overlap, which can take exponential time."""
 
 
 def broadcast_shape(shapes: Collection[Shape]) -> Shape | None:
-    """None if they do not broadcast together. `np.broadcast_shapes` takes only 32 axes."""
+    """Returns the broadcast shape, or None if there is none. NumPy's function takes only 32 axes."""
     columns = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
     extents = [set(column) - {1} or {1} for column in columns]
     return None if any(len(each) > 1 for each in extents) else tuple(map(min, extents[::-1]))
@@ -28,7 +28,7 @@ def is_in_c_order(shape: Shape, strides: Shape, itemsize: int) -> bool:
 
 
 def strides_like(shape: Shape, strides: Shape, itemsize: int, new_itemsize: int) -> Shape:
-    """Strides with no gaps that keep the order of the axes in memory, as NumPy's order "K" does."""
+    """Returns dense strides that keep the axes' order in memory, as NumPy's order "K" does."""
     axes = list(range(len(shape)))
     if 0 not in shape and not is_in_c_order(shape, strides, itemsize):
         if is_in_c_order(shape[::-1], strides[::-1], itemsize):
@@ -40,7 +40,7 @@ def strides_like(shape: Shape, strides: Shape, itemsize: int, new_itemsize: int)
 
 
 def broadcast_strides(array: ArrayInfo, shape: Shape) -> Shape:
-    """Its strides as an array of a shape that it is known to broadcast to."""
+    """Returns the array's strides once it is broadcast to `shape`, which has to be possible."""
     if array.shape == shape:
         return array.strides
     own = [0 if n == 1 else stride for n, stride in zip(array.shape, array.strides, strict=True)]
@@ -51,9 +51,10 @@ def broadcast_strides(array: ArrayInfo, shape: Shape) -> Shape:
 def merged_axes(
     shape: Shape, *strides: Shape, any_order: bool = False
 ) -> tuple[Shape, tuple[Shape, ...]]:
-    """The same elements of several arrays, with as few axes as will do, but at least one.
+    """Merges the axes that are contiguous with each other in every one of several arrays.
 
-    With `any_order` the axes follow the first array's order in memory.
+    Returns the new shape, which has at least one axis, and each array's strides. With `any_order`,
+    the axes are first sorted into the first array's order in memory.
     """
     axes = [(n, steps) for n, *steps in zip(shape, *strides, strict=True) if n != 1]
     if any_order:
@@ -69,14 +70,17 @@ def merged_axes(
 
 
 def common_views(shape: Shape, arrays: Sequence[ArrayInfo]) -> tuple[Shape, list[Described]]:
-    """Views that one index serves, and their shape. The first array's order is the fast one."""
+    """Broadcasts arrays to `shape` and merges their axes. Returns the new shape and the views.
+
+    One index then serves all the views, and C order follows the first array's order in memory.
+    """
     strides = [broadcast_strides(array, shape) for array in arrays]
     shape, strides = merged_axes(shape, *strides, any_order=True)
     return shape, [Described(a.restrided(shape, s)) for a, s in zip(arrays, strides, strict=True)]
 
 
 def byte_range(array: ArrayInfo) -> tuple[int, int]:
-    """From its lowest byte to just past its highest. It has to have elements."""
+    """Returns the array's lowest address, and one past its highest. The array must not be empty."""
     low = high = array.address
     for n, stride in zip(array.shape, array.strides, strict=True):
         if stride < 0:
@@ -87,18 +91,18 @@ def byte_range(array: ArrayInfo) -> tuple[int, int]:
 
 
 def may_overlap(a: ArrayInfo, b: ArrayInfo) -> bool:
-    """Whether two arrays that have elements share a byte, or that is too hard to rule out."""
+    """Whether two non-empty arrays share a byte. It is also True if that is too hard to decide."""
     (a_low, a_high), (b_low, b_high) = byte_range(a), byte_range(b)
     if a_high <= b_low or b_high <= a_low or a.device != b.device:
         return False
     try:
-        return np.shares_memory(_addresses(a), _addresses(b), _MOST_WORK)  # pyright: ignore[reportArgumentType]
+        return np.shares_memory(_as_numpy_interface(a), _as_numpy_interface(b), _MAX_OVERLAP_WORK)  # pyright: ignore[reportArgumentType]
     except np.exceptions.TooHardError:
         return True
 
 
-def _addresses(array: ArrayInfo) -> object:
-    """Something that NumPy takes for the array. Nothing may read its elements."""
+def _as_numpy_interface(array: ArrayInfo) -> object:
+    """Returns an object that NumPy takes for an array at these addresses. It must not be read."""
     interface = {
         "version": 3,
         "data": (array.address, True),
@@ -118,7 +122,10 @@ def overlaps_itself(array: ArrayInfo) -> bool:
 
 
 def index_at(array: ArrayInfo, address: int) -> Shape | None:
-    """Of an element that has this byte. It may miss one where the axes interleave."""
+    """Returns the index of an element that holds this byte, or None.
+
+    It may miss an element of an array whose axes interleave.
+    """
     rest, index = address - byte_range(array)[0], [0] * len(array.shape)
     for axis in sorted(range(len(index)), key=lambda axis: -abs(array.strides[axis])):
         last, stride = array.shape[axis] - 1, array.strides[axis]

@@ -22,7 +22,10 @@ class _Linker:
         exports: Sequence[str],
         imports: Mapping[str, int],
     ) -> dict[str, int]:
-        """The address of each export, for as long as `owner` lives. It may raise `RuntimeError`."""
+        """Links `binary`, and returns each export's address, which is valid while `owner` lives.
+
+        Raises `RuntimeError` if a symbol is missing.
+        """
         with NO_FORK:
             binding = lazy_import("llvmlite.binding")
             if self._loads % _LOADS_PER_JIT == 0:

@@ -27,12 +27,17 @@ _Launch = ctypes.c_uint64 * cpu_launch.LAUNCH_WORDS
 
 _POLL_SECONDS = 0.1
 _STOP_SECONDS = 1.0
-"""A worker that takes longer to stop is left to do so by itself; it keeps its memory alive."""
+"""How long to wait for a worker after Ctrl-C. A slower one keeps its memory alive by itself."""
 
 _pool = WorkerPool()
 
 
 class CpuKernel(LoadedKernel):
+    """A kernel's object file, linked into the process.
+
+    `imports` are the host functions that the code calls. Only the race checker's code has any.
+    """
+
     def __init__(self, artifact: Artifact, imports: Mapping[str, int] = {}) -> None:
         super().__init__(artifact, cpu_launch.MOST_SHARED_BYTES)
         if artifact.symbol != cpu_launch.WORKER and not imports:
@@ -51,15 +56,17 @@ class CpuKernel(LoadedKernel):
             ) from None
         self.worker = _WORKER_TYPE(found[artifact.symbol])
         self.frame_size = ctypes.CFUNCTYPE(ctypes.c_int64)(found[cpu_launch.FRAME_SIZE])()
+        """The size of each thread's coroutine frame, or 0 if threads never wait for each other."""
 
     def max_blocks(self, threads: int, shared_bytes: int) -> int:
         return max(core_count(), cpu_launch.RESIDENT_BLOCKS * self.artifact.cooperative)
 
     def launch(self, config: LaunchConfig, slots: Sequence[Any], owners: Sequence[Any]) -> None:
-        self.packer.pack(0, 0, *slots)  # so that a graph too refuses a large number at once
+        self.packer.pack(0, 0, *slots)  # raises for a large int now, even inside a graph
         submit(config[1], lambda: self._run(config, slots, owners))
 
     def _run(self, config: LaunchConfig, slots: Sequence[Any], owners: Sequence[Any]) -> None:
+        """Runs a launch to its end. Each worker thread takes blocks, a chunk at a time."""
         require_unmoved(owners)
         running, (geometry, _, shared_bytes) = CpuLaunch(self, config, slots), config
         blocks = geometry[0] * geometry[1] * geometry[2]
@@ -92,14 +99,17 @@ class CpuLaunch:
         self.launch[cpu_launch.DYNAMIC_BYTES] = config[2]
 
     def stop(self) -> None:
-        """The threads stop at their next block, barrier or loop."""
+        """Sets the failure flag, so that the threads stop at their next block, barrier or loop."""
         self._block[self._flag] = self._token
 
     def has_stopped(self) -> bool:
         return self._block[self._flag] == self._token
 
     def run(self, tasks: Sequence[Callable[[], object]], keeping: object) -> None:
-        """Each on a worker thread, which may outlive this call after Ctrl-C."""
+        """Runs each task on a worker thread, and waits for all of them.
+
+        After Ctrl-C a worker may outlive this call, so each holds on to `keeping`.
+        """
 
         def work(task: Callable[[], object], _alive: object = (self, keeping)) -> None:
             task()
@@ -120,14 +130,14 @@ class CpuLaunch:
             write_output(self._output[:wanted].tolist(), wanted, lambda _: self._kernel.artifact)
 
     def report(self) -> None:
-        """Prints what it printed, and raises what it raised."""
+        """Prints the kernel's output, and raises its exception, if it had one."""
         self.write_output()
         if self._record[status.RECORD_TOKEN]:
             raise exception_from(self._record[:], self._kernel.artifact)
 
 
 def _wait(running: Sequence[WorkerTask], launch: Any) -> None:
-    """It declares a deadlock if every worker that is left stays stalled."""
+    """Waits for the workers, and declares a deadlock if all that remain stay stalled."""
     seen, since = None, 0.0
     for task in reversed(running):
         while not task.wait(_POLL_SECONDS):

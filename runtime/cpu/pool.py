@@ -1,7 +1,8 @@
 """The worker threads. They are our own, since kernels need a large stack of a known size.
 
-Ctrl-C can end the launching thread between any two calls. So it changes what it shares with the
-workers only by single calls into C, and never through `threading.Semaphore` or the like.
+Ctrl-C can interrupt the launching thread between any two calls. So that thread changes the state
+that it shares with the workers only by single calls into C, and never through `threading.Semaphore`
+or the like.
 """
 
 import ctypes
@@ -15,15 +16,17 @@ from ...core.abi.cpu_launch import STACK_BYTES
 
 
 class WorkerTask:
+    """A function for a worker to call, which can be cancelled until it starts."""
+
     def __init__(self, work: Callable[[], None]) -> None:
         self._work = [work]
-        """Whoever takes it out first has it: a worker, or `cancel`."""
+        """A worker and `cancel` race to pop this, and only one of them can win."""
         self.is_done = False
         self._ended = threading.Lock()
         self._ended.acquire()
 
     def cancel(self) -> bool:
-        """Returns whether it had not started, and so never will."""
+        """Keeps the task from starting. Returns False if it has started already."""
         return self._take() is not None
 
     def _take(self) -> Callable[[], None] | None:
@@ -41,11 +44,13 @@ class WorkerTask:
         self._ended.release()
 
     def wait(self, seconds: float) -> bool:
-        """Returns whether it has ended. It may be asked again, even after an interrupt."""
+        """Returns whether the task has ended. It is safe to call again, even after an interrupt."""
         return self.is_done or self._ended.acquire(timeout=seconds)
 
 
 class WorkerPool:
+    """Daemon threads that are reused. The pool grows whenever none is idle."""
+
     def __init__(self) -> None:
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
@@ -56,7 +61,7 @@ class WorkerPool:
         self._growing = threading.Lock()
 
     def submit(self, task: WorkerTask) -> None:
-        """Starts `task` at once, since others may wait for it."""
+        """Starts `task` at once, and never queues it, since running tasks may be waiting for it."""
         try:
             inbox = self._idle.pop()
         except IndexError:
@@ -64,6 +69,7 @@ class WorkerPool:
         inbox.put(task)
 
     def _grow(self) -> SimpleQueue[WorkerTask]:
+        """Starts a worker, and returns its inbox."""
         inbox = SimpleQueue[WorkerTask]()
         thread = threading.Thread(
             target=self._work, args=[inbox], name="fencepost-cpu", daemon=True
@@ -86,6 +92,6 @@ class WorkerPool:
 
 
 def _reset_floating_point_modes() -> None:
-    """A thread inherits its parent's, which `torch.set_flush_denormal` may have changed."""
+    """A thread inherits its parent's modes, which `torch.set_flush_denormal` may have changed."""
     if sys.platform == "linux" and (set_modes := getattr(ctypes.CDLL(None), "fesetenv", None)):
         set_modes(ctypes.c_void_p(-1))  # `FE_DFL_ENV`, in glibc and in musl

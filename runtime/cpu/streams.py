@@ -1,4 +1,4 @@
-"""Events and graphs on the CPU, where work has finished when it returns."""
+"""Events and graphs on the CPU, where all work is synchronous."""
 
 import time
 from collections.abc import Callable
@@ -41,6 +41,7 @@ class CpuGraph(DeviceGraph):
 
 
 def submit(given: DeviceStream | None, work: Callable[[], object]) -> None:
+    """Runs `work` now, or adds it to the graph that is being recorded."""
     stream = chosen_stream(CPU, given)
     if stream and isinstance(stream.graph, CpuGraph):
         stream.graph.steps.append(work)

@@ -13,19 +13,21 @@ _DESTROYED = 709
 
 
 class PrimaryContext:
+    """Makes driver calls with the context current, and notices if another library resets it."""
+
     def __init__(self, device: Any) -> None:
         self.handle = driver.call("cuDevicePrimaryCtxRetain", device)
         self.address = int(self.handle)
-        # To the CUDA runtime no context means GPU 0, so that one may stay where there was none.
+        # The CUDA runtime takes no context to mean GPU 0, so GPU 0's may stay current after none.
         self._need_no_restoring = (self.address,) if int(device) else (self.address, 0)
         self._query = driver.entry_point("cuCtxGetId", may_block=False)
         self._identity = int(driver.call("cuCtxGetId", self.handle))
-        """A reset destroys all that is in the context. Its address stays, but this changes."""
+        """The context's id. A reset destroys all that is in the context, and changes only this."""
         self._current_id = ctypes.c_uint64()
         self._current_id_pointer = ctypes.byref(self._current_id)
 
     def is_current(self) -> bool:
-        """Only for the thread that holds the device's lock."""
+        """Whether the context is current and intact. The caller has to hold the device's lock."""
         return (
             not self._query(None, self._current_id_pointer)
             and self._current_id.value == self._identity
@@ -42,7 +44,7 @@ class PrimaryContext:
 
     @contextmanager
     def current(self) -> Generator[None]:
-        """Makes it the thread's context for a while. If the thread had another, that comes back."""
+        """Makes the context current in this thread, and afterwards restores any other that was."""
         previous = int(driver.call("cuCtxGetCurrent"))
         if previous != self.address:
             driver.call("cuCtxSetCurrent", self.handle)
@@ -58,7 +60,7 @@ class PrimaryContext:
             return driver.call(function, *arguments)
 
     def call_during_captures(self, function: str, *arguments: Any) -> Any:
-        """For a call that is forbidden while another library captures, though it does no harm."""
+        """Makes a harmless call that the driver would forbid while another library captures."""
         with self.current(), driver.relaxed_capture_mode():
             return driver.call(function, *arguments)
 
@@ -67,7 +69,7 @@ class PrimaryContext:
         weakref.finalize(owner, self._release, function, resource).atexit = False
 
     def _release(self, function: str, resource: Any) -> None:
-        # It fails only if the context is lost, which has been or will be reported where it matters.
+        # The call fails only if the context is lost, which the user's own calls report.
         with suppress(driver.DriverError):
             if not driver.in_forked_child():
                 self.call_during_captures(function, resource)

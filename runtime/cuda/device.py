@@ -1,4 +1,4 @@
-"""One GPU."""
+"""One NVIDIA GPU as a `Device`."""
 
 import atexit
 import sys
@@ -75,7 +75,8 @@ class CudaDevice(Device):
             with self._context.current():
                 capture = capture_on(stream)
             if capture or stream.find_handle:
-                # Once and now, since a replay may come on any stream and waits for none of ours.
+                # Allocate now and outside the capture, since a replay may run on any stream and
+                # waits for none of ours. A transient stream must not be remembered either.
                 private_stream = self._ordering.private_stream
                 memory = self._ordering.run_on_private_stream(
                     lambda _: self._pool.allocate(size, private_stream)
@@ -126,7 +127,7 @@ class CudaDevice(Device):
                     raw_stream = self._ordering.private_stream.handle
                 raw_stream = raw_stream or driver.LEGACY_STREAM
                 driver.call("cuMemcpyHtoDAsync", memory.address, source, data.size, raw_stream)
-                driver.call("cuStreamSynchronize", raw_stream)  # `data` may be pinned, and change
+                driver.call("cuStreamSynchronize", raw_stream)  # `data` may be pinned and be reused
 
     def read(self, address: int, data: HostBytes) -> None:
         self.synchronize()
@@ -146,7 +147,7 @@ class CudaDevice(Device):
             else:
                 self._ordering.wait(consumer, LEGACY)
 
-        # By way of the legacy stream, since the consumer's may not outlive the call.
+        # This goes through the legacy stream, since the consumer's may not outlive the call.
         self._ordering.submit(LEGACY, [memory.owner], hand_over)
 
     def synchronize(self, stream: DeviceStream | None = None) -> None:

@@ -16,13 +16,14 @@ from ...core.targets.ptx_versions import OLDEST_RELEASE, Release
 OLDEST_DRIVER = 525
 _CUDA_VERSION = 1000 * OLDEST_RELEASE[0] + 10 * OLDEST_RELEASE[1]
 LEGACY_STREAM = 1
-"""`CU_STREAM_LEGACY`. To the bindings 0 may mean the per-thread stream, as the environment says."""
+"""`CU_STREAM_LEGACY`. An environment variable can make the bindings take 0 for another stream."""
 _FORKED = (
     "CUDA cannot be used in a process that was forked after any library first used the GPU\n"
     'help: start workers with `multiprocessing.get_context("spawn")`'
 )
 
 _started_in: int | None = None
+"""The id of the process that called `cuInit`."""
 
 
 class DriverError(LaunchError):
@@ -35,16 +36,17 @@ class DriverError(LaunchError):
 
 @functools.cache
 def api() -> Any:
-    """`cuda.bindings.driver`, which is slow to import and has no type annotations."""
+    """Returns `cuda.bindings.driver`, which is slow to import and has no type annotations."""
     return lazy_import("cuda.bindings.driver")
 
 
 @functools.cache
 def entry_point(function: str, *, may_block: bool) -> Any:
-    """One of the driver's functions for ctypes to call, which saves a microsecond over `api()`.
+    """Returns a driver function for ctypes to call, which saves a microsecond over `api()`.
 
-    Its arguments are ctypes objects, and it gives the return code. It is the function as CUDA 12.0
-    has it, where the bindings may ask for a later one that the driver lacks.
+    The function takes ctypes objects and returns the error code. It has the signature of CUDA 12.0,
+    whereas the bindings may ask for a later one that the driver lacks. It releases the GIL only if
+    it `may_block`.
     """
     legacy = api().CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM
     address, _ = call("cuGetProcAddress", function.encode(), _CUDA_VERSION, legacy)
@@ -52,6 +54,7 @@ def entry_point(function: str, *, may_block: bool) -> Any:
 
 
 def failure(function: str, code: Any) -> Exception:
+    """Returns the exception for an error code of the driver's."""
     if in_forked_child():
         return DriverError(_FORKED)
     code = api().CUresult(code)
@@ -72,7 +75,7 @@ def failure(function: str, code: Any) -> Exception:
 
 
 def call(function: str, *arguments: Any) -> Any:
-    """The call's one result, or a tuple of several, or None."""
+    """Calls the driver, and raises if it fails. Returns one result, a tuple of them, or None."""
     code, *results = getattr(api(), function)(*arguments)
     if code:
         raise failure(function, code)
@@ -86,7 +89,7 @@ def call_entry_point(function: str, *arguments: Any) -> None:
 
 @contextmanager
 def relaxed_capture_mode() -> Generator[None]:
-    """Allows the calls that would otherwise spoil a graph that some thread is recording."""
+    """Allows this thread the calls that would otherwise invalidate any thread's stream capture."""
     relaxed = api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
     before = call("cuThreadExchangeStreamCaptureMode", relaxed)
     try:
@@ -96,7 +99,7 @@ def relaxed_capture_mode() -> Generator[None]:
 
 
 def gpu_of(address: int) -> int | None:
-    """The ordinal of the GPU that has this address."""
+    """Returns the ordinal of the GPU that has memory at this address, or None."""
     if not gpu_count():
         return None
     attribute = api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
@@ -107,12 +110,13 @@ def gpu_of(address: int) -> int | None:
 
 
 def in_forked_child() -> bool:
+    """Whether this process was forked from one that had started CUDA, and so cannot use it."""
     return _started_in not in (None, os.getpid())
 
 
 @functools.cache
 def _start() -> tuple[int, str]:
-    """The number of GPUs, and why there are none."""
+    """Starts CUDA. Returns the number of GPUs, and the reason to give if that is 0."""
     global _started_in  # noqa: PLW0603
     try:
         version = call("cuDriverGetVersion")
@@ -121,7 +125,7 @@ def _start() -> tuple[int, str]:
     except (RuntimeError, OSError, DriverError):
         return 0, f"NVIDIA's driver is not installed; a GPU needs {OLDEST_DRIVER} or newer"
     try:
-        if in_forked_child():  # while another thread was in `cuInit`, whose locks it still holds
+        if in_forked_child():  # forked during another thread's `cuInit`, whose locks stay held
             raise DriverError(_FORKED, "CUDA_ERROR_NOT_INITIALIZED")
         if version < _CUDA_VERSION:
             raise DriverError(f"the driver is for CUDA {version // 1000}.{version % 1000 // 10}")
@@ -132,7 +136,7 @@ def _start() -> tuple[int, str]:
         _started_in = None
         if error.name == "CUDA_ERROR_NO_DEVICE":
             return 0, "the driver finds no GPU; check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
-        if error.name == "CUDA_ERROR_NOT_INITIALIZED":  # which `cuInit` says only after a fork
+        if error.name == "CUDA_ERROR_NOT_INITIALIZED":  # `cuInit` returns this only after a fork
             reason = _FORKED
         else:
             reason = f"{error}; fencepost needs a working NVIDIA driver, {OLDEST_DRIVER} or newer"
@@ -141,7 +145,7 @@ def _start() -> tuple[int, str]:
 
 
 def seems_to_have_a_gpu() -> bool:
-    """A guess that does not start CUDA, since a process that has started it cannot fork workers."""
+    """Guesses without starting CUDA, since workers that are forked after that cannot use a GPU."""
     if _started_in is not None:
         return bool(gpu_count())
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip()[:1] in ("", "-")
@@ -150,7 +154,7 @@ def seems_to_have_a_gpu() -> bool:
 
 @functools.cache
 def release() -> Release:
-    """The newest release of CUDA that the driver supports."""
+    """Returns the newest release of CUDA that the driver supports."""
     major, rest = divmod(call("cuDriverGetVersion"), 1000)
     return major, rest // 10
 
@@ -164,7 +168,7 @@ def why_no_gpu() -> str:
 
 
 def description() -> str:
-    """The driver's version, or why it cannot be used."""
+    """Returns the driver's version and path, or why it cannot be used."""
     if not gpu_count():
         return why_no_gpu()
     path = lazy_import("cuda.pathfinder").load_nvidia_dynamic_lib("cuda").abs_path

@@ -1,7 +1,7 @@
-"""Generates one function that does all of a usual launch: its guards, one pack, one driver call.
+"""Generates the fast path of a launch: one function with the guards, one pack and one driver call.
 
-Whatever it does not expect, and any refusal by the driver, sends the launch the long way, which
-knows what to do and what to say. That includes a thread on which another context is current.
+Anything unexpected, and any refusal by the driver, falls back on the slow path, which handles every
+case and has the error messages. That includes a thread on which another context is current.
 """
 
 import struct
@@ -23,9 +23,9 @@ from .foreign_graphs import legacy_probe
 from .ordering import Allocation, common_proxy_event, stream_without_waits
 
 SIZES = struct.Struct("7I")
-"""How a `CUlaunchConfig` starts: the grid, the block and the shared bytes."""
+"""The start of a `CUlaunchConfig`: the grid, the block and the shared bytes."""
 STREAM = "Q16x"
-"""The rest of it: the stream, and no attributes."""
+"""The rest of a `CUlaunchConfig`: the stream, and no attributes."""
 _MAX_LAYOUTS = 256
 _MAX_ADDRESSES = 256
 
@@ -92,9 +92,9 @@ def make_fast_path(
         "attached": attached,
         "current": current,
         "stream_without_waits": stream_without_waits,
+        "common_proxy_event": common_proxy_event,
+        "unexpected": (AttributeError, RuntimeError, struct.error),
     }
-    scope |= {"common_proxy_event": common_proxy_event}
-    scope |= {"unexpected": (AttributeError, RuntimeError, struct.error)}
     # Only CuPy captures blocking streams, so no other program pays for asking whether one does.
     scope |= {"modules": sys.modules, "probe": legacy_probe()}
     lines: dict[int, list[str]] = {}
@@ -110,7 +110,7 @@ def make_fast_path(
             streams[f"v{n}._usage.last"] = owners[f"v{n}._memory.owner"] = None
         elif is_exact_tensor(array) and not info.address % info.type.element.alignment:
             layouts: dict[Any, _TensorLayout] = {}
-            learn = _learner(layouts, info.type, info.device)
+            learn = _layout_learner(layouts, info.type, info.device)
             scope |= {f"t{n}": array.__class__, f"layouts{n}": layouts, f"learn{n}": learn}
             tensor: Any = array
             scope |= {f"of{n}": tensor.dtype, f"d{n}": tensor.get_device()}
@@ -153,17 +153,17 @@ def make_fast_path(
 
 
 class _TensorLayout:
-    """A tensor's shape and strides."""
+    """A tensor's shape and strides, packed as the kernel takes them."""
 
     __slots__ = ("_bytes", "addresses", "packed")
 
     def __init__(self, info: ArrayInfo) -> None:
         self.packed, self._bytes = info.packed[8:], byte_range(info)[1] - info.address
         self.addresses: set[int] = set()
-        """Where such a tensor was seen to fit. Resizing a storage gives it another address."""
+        """Addresses at which such a tensor fitted its storage. Resizing a storage moves it."""
 
     def fits(self, tensor: Any) -> bool:
-        """Whether it lies inside its storage, which `resize_` may have shrunk or freed."""
+        """Whether the tensor lies inside its storage, which `resize_` may have shrunk or freed."""
         storage, address = tensor.untyped_storage(), tensor.data_ptr()
         if address + self._bytes > storage.data_ptr() + storage.nbytes():
             return False
@@ -173,7 +173,11 @@ class _TensorLayout:
         return True
 
 
-def _learner(layouts: dict[Any, _TensorLayout], type: ArrayType, device: str) -> Callable[..., Any]:
+def _layout_learner(
+    layouts: dict[Any, _TensorLayout], type: ArrayType, device: str
+) -> Callable[..., Any]:
+    """Returns a function that adds a tensor's layout to `layouts`, if the code can take it."""
+
     def learn(key: Any, tensor: Any) -> _TensorLayout | None:
         info = describe_if_supported(tensor)
         if not info or (info.type, info.device) != (type, device):

@@ -1,4 +1,7 @@
-"""The graphs that PyTorch and CuPy capture, which may be replayed until they are destroyed."""
+"""Keeps our memory alive for the graphs that other libraries, such as PyTorch and CuPy, capture.
+
+Such a graph may be replayed at any time until it is destroyed.
+"""
 
 import ctypes
 import functools
@@ -26,17 +29,19 @@ def is_capturing(stream: DeviceStream) -> bool:
 
 @functools.cache
 def legacy_probe() -> Callable[[], int]:
-    """Gives the driver's return code for a question about the legacy stream, which does no harm."""
+    """Returns a function that harmlessly queries the legacy stream, and returns the error code."""
     query = driver.entry_point("cuStreamIsCapturing", may_block=False)
     return functools.partial(query, None, ctypes.byref(ctypes.c_int()))
 
 
 def is_legacy_blocked() -> bool:
-    """Whether a blocking stream is capturing, which any use of the legacy stream would ruin."""
+    """Whether a blocking stream is in a capture, which any use of the legacy stream would break."""
     return legacy_probe()() == _CAPTURE_IMPLICIT
 
 
-class Capture(NamedTuple):
+class StreamCapture(NamedTuple):
+    """One stream capture, with the driver's id for it and the handle of its graph."""
+
     stream: DeviceStream
     number: int
     graph: int
@@ -46,23 +51,26 @@ class Capture(NamedTuple):
         return now is not None and now.number == self.number
 
 
-def capture_on(stream: DeviceStream) -> Capture | None:
+def capture_on(stream: DeviceStream) -> StreamCapture | None:
+    """Returns the capture that is active on a stream, if one is."""
     if not stream.handle:
         return None
     status, number, graph = ctypes.c_int(), ctypes.c_uint64(), ctypes.c_uint64()
     results = map(ctypes.byref, (status, number, graph))
     raw_stream = ctypes.c_void_p(stream.handle)
-    # CUDA 13's bindings would ask for the form of it that came with CUDA 12.3.
+    # CUDA 13's bindings would ask for the version of this call that came with CUDA 12.3.
     driver.call_entry_point("cuStreamGetCaptureInfo", raw_stream, *results, None, None)
-    return Capture(stream, number.value, graph.value) if status.value == _ACTIVE else None
+    return StreamCapture(stream, number.value, graph.value) if status.value == _ACTIVE else None
 
 
 class ForeignGraph:
+    """Another library's graph, with a semaphore that the driver posts when it is destroyed."""
+
     def __init__(self, graph: int) -> None:
         self.owners: dict[int, object] = {}
-        """Of the memory of ours that it uses."""
+        """The allocations of ours that the graph uses, by their `id`."""
         # The driver calls a user object's destructor once the graph, its instances and their
-        # launches have all gone. That may be after Python has, so it is a function of C's.
+        # launches have all gone. Python may have exited by then, so it is a C function.
         libc, api = _libc(), driver.api()
         self._ended = ctypes.c_void_p(libc.malloc(_SEMAPHORE_BYTES))
         libc.sem_init(self._ended, 0, 0)
@@ -73,6 +81,7 @@ class ForeignGraph:
         driver.call("cuGraphRetainUserObject", graph, token, 1, move)
 
     def release_if_destroyed(self) -> bool:
+        """Lets go of the allocations if the graph is gone, and returns whether it is."""
         if _libc().sem_trywait(self._ended):
             return False
         _libc().free(self._ended)
@@ -81,13 +90,16 @@ class ForeignGraph:
 
 
 class ForeignGraphs:
-    """Those that use memory of ours. The caller holds the device's lock, and has its context."""
+    """The foreign graphs that use our memory.
+
+    A caller has to hold the device's lock, and to have its context current.
+    """
 
     def __init__(self) -> None:
         self._live: dict[int, ForeignGraph] = {}
 
     def keep(self, stream: DeviceStream, owners: Sequence[object]) -> None:
-        """Keeps them alive as long as the graph that the stream is capturing, if it is."""
+        """If the stream is capturing a graph, keeps `owners` alive as long as that graph lives."""
         if owners and (capture := capture_on(stream)):
             if capture.number not in self._live:
                 self.drop_destroyed()

@@ -31,6 +31,8 @@ _LOG_BYTES = 1 << 16
 
 
 class CudaKernel(LoadedKernel):
+    """A loaded module, with the buffer in which each of its launches is packed."""
+
     def __init__(
         self,
         artifact: Artifact,
@@ -67,7 +69,7 @@ class CudaKernel(LoadedKernel):
         start = ctypes.addressof(self._buffer) + self._packer.size - artifact.layout.size
         offsets = artifact.layout.offsets
         self._pointers = (ctypes.c_void_p * len(offsets))(*(start + offset for offset in offsets))
-        # Converted once, and not at each call.
+        # The arguments are converted to ctypes once, and not at each call.
         function, nothing = map(ctypes.c_void_p.from_param, (int(self._function), 0))
         self._call_driver = functools.partial(
             driver.entry_point("cuLaunchKernelEx", may_block=True),
@@ -90,7 +92,7 @@ class CudaKernel(LoadedKernel):
             self._stack.reserve()
 
     def _allow_shared_bytes(self, shared_bytes: int) -> None:
-        """A kernel has to ask for more than 48 KiB."""
+        """Raises the kernel's limit on dynamic shared memory, which starts at 48 KiB."""
         with self._mailbox.lock:
             if shared_bytes > self._dynamic_bytes:
                 name = (
@@ -119,11 +121,12 @@ class CudaKernel(LoadedKernel):
         return self._fast_paths[kinds]
 
     def _needs_no_check(self, geometry: Geometry, shared_bytes: int) -> bool:
+        """Whether a launch is non-empty and within the limits that are already in force."""
         fits = geometry[3] * geometry[4] * geometry[5] <= self.max_plain_threads
         return fits and 0 not in geometry and shared_bytes <= self._dynamic_bytes
 
     def _launch_state(self) -> dict[str, Any]:
-        """What a shortcut needs in order to do as `_start` does."""
+        """Returns the objects that a fast path needs in order to do as `_start` does."""
         mailbox, stack, go = self._mailbox, self._stack, self._call_driver
         return {
             "buffer": self._bytes,
@@ -154,6 +157,7 @@ class CudaKernel(LoadedKernel):
     def _start(
         self, geometry: Geometry, shared_bytes: int, slots: Sequence[Any], raw_stream: int
     ) -> None:
+        """Packs and launches. The caller holds the device's lock, and has the context current."""
         mailbox, (a, b, c, x, y, z), token = self._mailbox, geometry, next(self.tokens)
         self._packer.pack_into(
             self._bytes,
@@ -185,7 +189,10 @@ class CudaKernel(LoadedKernel):
 
 
 def _load_cubin(artifact: Artifact) -> tuple[Any, str] | None:
-    """None if there is none, or if it is for another GPU or from a newer assembler."""
+    """Returns the loaded module and the assembler's log.
+
+    Returns None if there is no cubin, or if it is for another GPU or from a newer assembler.
+    """
     if artifact.binary is None or driver.release()[0] < nvjitlink.MAJOR:
         return None
     try:
@@ -197,10 +204,11 @@ def _load_cubin(artifact: Artifact) -> tuple[Any, str] | None:
 
 
 def _load_ptx(artifact: Artifact) -> tuple[Any, str]:
+    """Has the driver assemble the PTX. Returns the loaded module and the assembler's log."""
     ptx, newest = artifact.asm, newest_read_by(driver.release())
     if version_of(ptx) > newest:  # the driver then names any instruction that it lacks
         ptx = with_version(ptx, newest)
-    # The driver reports stack frames only for PTX that its own cache does not hold.
+    # A random comment defeats the driver's cache, a hit in which would not log the stack frames.
     ptx += f"// {os.urandom(16).hex()}\n" * artifact.recursive
     info, errors, option = bytearray(_LOG_BYTES), bytearray(_LOG_BYTES), driver.api().CUjit_option
     options = {

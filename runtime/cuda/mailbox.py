@@ -14,22 +14,25 @@ from .ordering import LEGACY, Allocation, StreamOrdering, StreamUsage
 
 
 class Mailbox:
+    """Receives exceptions and printed output from one GPU's kernels; see `core.abi.status`."""
+
     def __init__(self, context: PrimaryContext, ordering: StreamOrdering) -> None:
         self._context, self._ordering = context, ordering
         self.lock = ordering.lock
-        """Held to launch, so that nothing runs while the mailbox is being emptied."""
+        """Every launch holds this, so that no kernel starts while the mailbox is being emptied."""
         self.launched: dict[int, LoadedKernel] = {}
         """The kernels that may still be running, by identity. This also keeps them loaded."""
         self.address = int(context.call("cuMemAlloc", 8 * status.STATUS_WORDS))
         self.grid_barrier = Allocation(StreamUsage(LEGACY, is_exclusive=True))
-        """The status block has one grid barrier, so the launches that use it take turns."""
+        """Stands for the status block's one grid barrier, so that cooperative launches take turns.
+        """
         self._initial = np.zeros(status.STATUS_WORDS, np.uint64)
         self._record = self._map(status.RECORD_WORDS, status.RECORD_ADDRESS)
         self._output: Any = None
         self._reset()
 
     def _map(self, words: int, slot: int) -> np.ndarray[Any, Any]:
-        """Host memory that the device can write, with its address put in the status block."""
+        """Allocates host memory that the device can write, and puts its address in `slot`."""
         host = self._context.call(
             "cuMemHostAlloc", 8 * words, driver.api().CU_MEMHOSTALLOC_DEVICEMAP
         )
@@ -38,24 +41,29 @@ class Mailbox:
         return np.ctypeslib.as_array((ctypes.c_uint64 * words).from_address(host))
 
     def _reset(self, start: int = 0, end: int = status.STATUS_WORDS) -> None:
+        """Copies the initial values of these words into the status block."""
         part = self._initial[start:end]
         copy = "cuMemcpyHtoDAsync", self.address + 8 * start, part.ctypes.data, part.nbytes
         self._ordering.run_on_private_stream(lambda raw_stream: driver.call(*copy, raw_stream))
 
     def prepare_for_output(self) -> None:
+        """Allocates the output buffer, when the first kernel that prints is loaded."""
         with self.lock, self._context.current(), driver.relaxed_capture_mode():
             if self._output is None:
                 self._output = self._map(status.OUTPUT_WORDS, status.OUTPUT_ADDRESS)
                 self._reset(status.OUTPUT_ADDRESS, status.OUTPUT_ADDRESS + 1)
 
     def collect_if_written(self) -> None:
-        """For a wait that is narrower than the GPU. It widens only if there is news."""
+        """Collects only if a kernel has raised or printed, since that waits for the whole GPU.
+
+        It follows a wait for one stream or event.
+        """
         if self._record[status.RECORD_TOKEN] or (self._output is not None and self._output[0]):
             self.collect()
         self._ordering.drop_finished(in_any_order=True)
 
     def collect(self) -> None:
-        """Waits for the GPU, prints what its kernels printed, and raises what the first raised."""
+        """Waits for the GPU, prints its kernels' output, and raises the first exception of one."""
         self._context.call("cuCtxSynchronize")  # the long wait, during which others may launch
         with self.lock:
             self._context.call("cuCtxSynchronize")

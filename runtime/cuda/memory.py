@@ -13,32 +13,39 @@ from .foreign_graphs import is_capturing, is_legacy_blocked
 from .ordering import LEGACY, Allocation, ProxyEvent, StreamOrdering, StreamUsage
 
 KEPT_BYTES = 256 << 20
-"""What the pool holds on to when it is idle, and how much shared memory may wait to be freed."""
+"""How much the pool keeps when it is idle, and how much memory may await a deferred free."""
 _MAX_SPARE_BYTES = 4 << 30
-"""Beyond that it keeps as much as is in use, up to this: mapping memory anew takes milliseconds."""
+"""The pool also keeps as much as is in use, up to this, since mapping memory takes milliseconds."""
 _STEP_BYTES = 32 << 20
 _MAX_CACHED_BYTES, _MAX_CACHED_SIZES = KEPT_BYTES // 2, 64
 _MIN_DEFERRED_BYTES = 64 << 10
-"""What a waiting allocation counts for, so that small ones do not pile up either."""
+"""A deferred free counts for at least this, so that small ones do not pile up either."""
 
 
 class MemoryPool:
+    """Allocates a GPU's memory.
+
+    A dropped allocation is cached for reuse, freed in stream order, or deferred until the GPU is
+    idle, depending on which streams and libraries have used it.
+    """
+
     def __init__(self, context: PrimaryContext, ordering: StreamOrdering, ordinal: int) -> None:
         self._context, self._ordering = context, ordering
         self._deferred: list[int] = []
-        """Dropped memory that unseen work may still use. It is freed once the whole GPU is idle."""
+        """Dropped memory that unknown work may still use. It is freed once the whole GPU is idle.
+        """
         self._deferred_bytes = 0
         self._pool: Any = None
         self._used_bytes = self._threshold = 0
         self._cached: dict[int, list[int]] = {}
-        """Dropped memory of the legacy stream, by size. Taking it again needs no driver call."""
+        """Dropped memory of the legacy stream, by size. Reusing it needs no driver call."""
         self._cached_bytes = 0
         self._unpooled: set[int] = set()
         """The addresses that came from `cuMemAlloc`."""
         api = driver.api()
         supported = api.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
         if context.call("cuDeviceGetAttribute", supported, ordinal):
-            # One of our own, since the settings of the default pool belong to the whole process.
+            # The pool is our own, since the default pool's settings affect the whole process.
             wanted = api.CUmemPoolProps()
             wanted.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
             wanted.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
@@ -46,7 +53,7 @@ class MemoryPool:
             self._pool = context.call("cuMemPoolCreate", wanted)
 
     def _set_threshold(self) -> None:
-        """The driver's is for all that the pool holds, in use or not."""
+        """Updates the driver's release threshold, which counts memory in use as well as spare."""
         used = self._used_bytes + -self._used_bytes % _STEP_BYTES
         threshold, api = KEPT_BYTES + used + min(used, _MAX_SPARE_BYTES), driver.api()
         if threshold != self._threshold and self._pool is not None:
@@ -55,7 +62,7 @@ class MemoryPool:
             driver.call("cuMemPoolSetAttribute", self._pool, name, api.cuuint64_t(threshold))
 
     def allocate(self, size: int, stream: DeviceStream | None) -> Memory:
-        """Memory that is ready on the stream; or with None, memory from outside the pool."""
+        """Returns memory that is ready on `stream`. With None, it comes from outside the pool."""
         size = max(4, size + -size % 4)
         if stream is LEGACY and (cached := self._cached.get(size)):
             with suppress(IndexError):  # another thread was first
@@ -75,6 +82,7 @@ class MemoryPool:
         return Memory(address, Allocation(StreamUsage(stream or LEGACY), self._free, address, size))
 
     def _take(self, size: int, stream: DeviceStream | None) -> int:
+        """Allocates from the driver, and returns the address."""
         if self._pool is None or stream is None:
             self._unpooled.add(address := int(driver.call("cuMemAlloc", size)))
             return address
@@ -87,6 +95,7 @@ class MemoryPool:
         return take(stream.handle or driver.LEGACY_STREAM)
 
     def _take_after_freeing(self, size: int, stream: DeviceStream | None) -> int:
+        """Frees all that can be freed, and tries `_take` once more."""
         self._ordering.drain()
         self._ordering.drop_finished()
         self._free_cached()
@@ -106,6 +115,7 @@ class MemoryPool:
             ) from None
 
     def _give_back(self, address: int, stream: DeviceStream) -> None:
+        """Returns memory to the driver, after the work that is on `stream`."""
         if address in self._unpooled:
             self._unpooled.remove(address)
             return driver.call("cuMemFree", address)
@@ -115,7 +125,10 @@ class MemoryPool:
         driver.call("cuMemFreeAsync", address, stream.handle or driver.LEGACY_STREAM)
 
     def _release(self, address: int, size: int, stream: DeviceStream | None) -> None:
-        """`queue` is behind all work on the memory. None if no stream is known to be."""
+        """Frees memory after the work on `stream`, or defers that while a capture forbids it.
+
+        `stream` follows all work on the memory. It is None if no stream is known to.
+        """
         if stream is None or (is_capturing(stream) if stream.handle else is_legacy_blocked()):
             self._deferred.append(address)
             self._deferred_bytes += max(size, _MIN_DEFERRED_BYTES)
@@ -123,6 +136,7 @@ class MemoryPool:
             self._give_back(address, stream)
 
     def _free(self, address: int, size: int, usage: StreamUsage) -> None:
+        """Runs when an `Allocation` is dropped, and caches or releases its memory."""
         self._used_bytes -= size
         is_plain = not (usage.is_shared or usage.last) and len(usage.streams) == 1
         if is_plain and size <= _MAX_CACHED_BYTES // 2:
@@ -130,10 +144,10 @@ class MemoryPool:
             self._cached_bytes += size
             if self._cached_bytes <= _MAX_CACHED_BYTES and len(self._cached) <= _MAX_CACHED_SIZES:
                 return
-            address = 0
+            address = 0  # the cache is full, and this memory is released with the rest of it
         if driver.in_forked_child():
             return
-        # It fails only if the context is lost, which has been or will be reported where it matters.
+        # These calls fail only if the context is lost, which the user's own calls report.
         with suppress(driver.DriverError), self._context.current(), driver.relaxed_capture_mode():
             self._set_threshold()
             if not address:
@@ -142,6 +156,7 @@ class MemoryPool:
                 self._release(address, size, None if usage.is_shared else usage.stream_after_all())
 
     def _free_cached(self) -> None:
+        """Releases all cached memory."""
         cached, self._cached, self._cached_bytes = self._cached, {}, 0
         for size, addresses in list(cached.items()):
             with suppress(IndexError):
@@ -149,6 +164,7 @@ class MemoryPool:
                     self._release(addresses.pop(), size, LEGACY)
 
     def free_deferred(self) -> None:
+        """Frees the memory whose release was deferred. If there is any, it waits for the GPU."""
         with self._ordering.lock:
             self._ordering.graphs.drop_destroyed()
         if self._deferred:

@@ -1,10 +1,10 @@
-"""Chooses the stream for a piece of work, and orders it with what its arrays went through before.
+"""Chooses the stream for a piece of work, and makes it wait for earlier work on its arrays.
 
 The streams of `fp.Stream` are *blocking* ones, which the driver itself orders with the legacy
 default stream. Those of other libraries may not be.
 
-The handle of a transient stream (see `Queue`) is never kept past the call that was given it. Memory
-remembers an event on that stream instead.
+The handle of a transient stream (see `DeviceStream.find_handle`) is never kept past the call that
+was given it. An allocation remembers a `ProxyEvent` on that stream instead.
 """
 
 import ctypes
@@ -21,32 +21,38 @@ from ..device import PER_THREAD_HANDLE, DeviceStream, chosen_stream, current
 from ..interop.borrowed import BorrowedMemory, require_unmoved
 from . import driver
 from .context import PrimaryContext
-from .foreign_graphs import Capture, ForeignGraphs, is_capturing, is_legacy_blocked, legacy_probe
+from .foreign_graphs import (
+    ForeignGraphs,
+    StreamCapture,
+    is_capturing,
+    is_legacy_blocked,
+    legacy_probe,
+)
 
 _T = TypeVar("_T")
 LEGACY = DeviceStream(0)
 _MAX_STREAMS = 64
-"""How many one allocation remembers, and so keeps alive. A forgotten one just waits again."""
+"""How many streams one allocation remembers, and so keeps alive. A forgotten one waits again."""
 
 
 class ProxyEvent(DeviceStream):
     """An event that stands in for the transient stream on which it was recorded.
 
-    Its handle is negative and its own, so that nothing takes it for a stream.
+    Its handle is negative and unique, so that nothing mistakes it for a stream.
     """
 
     __slots__ = ("_spares", "event")
     _handles = itertools.count(-1, -1)
 
     def __init__(self, stream: DeviceStream, event: Any, spares: list[Any]) -> None:
-        # One object stands for the per-thread streams of all threads, so it identifies none.
+        # One object stands for the per-thread streams of all threads, so it is not kept.
         super().__init__(
             next(self._handles), None if stream.handle == PER_THREAD_HANDLE else stream.keeper
         )
         self.event, self._spares = event, spares
 
     def advance(self, raw_stream: int) -> None:
-        """Moves it to the end of the work that is now on its stream."""
+        """Records the event again, after the work that is now on its stream."""
         driver.call("cuEventRecord", self.event, raw_stream)
 
     def __del__(self) -> None:
@@ -54,7 +60,11 @@ class ProxyEvent(DeviceStream):
 
 
 class StreamUsage:
-    """The streams that may have work pending on some memory of ours. The first made it ready."""
+    """The streams that may have work pending on one allocation.
+
+    The first of `streams` is the one on which the memory became ready, and `last` is the handle of
+    the one that used it most recently.
+    """
 
     __slots__ = ("is_exclusive", "is_shared", "last", "producing_capture", "streams")
 
@@ -62,20 +72,21 @@ class StreamUsage:
         self.streams: dict[int, DeviceStream] = {stream.handle: stream}
         self.last = stream.handle
         self.is_exclusive = is_exclusive
-        """Whether even two of the user's own streams have to take turns with it."""
+        """Whether work on two `fp.Stream`s is ordered too. Otherwise that is left to the user."""
         self.is_shared = False
-        """Whether another library has it, whose work we cannot see."""
-        self.producing_capture: Capture | None = None
-        """The capture that computes it. Until that ends, work on the memory has to join it."""
+        """Whether another library has the memory. We cannot see that library's work."""
+        self.producing_capture: StreamCapture | None = None
+        """The foreign capture that allocated it. Until that ends, work on the memory joins it."""
 
     def stream_after_all(self) -> DeviceStream:
-        """A stream whose next work follows all that is pending on the memory."""
+        """Returns a stream whose next work follows all that is pending on the memory."""
         first, *rest = self.streams.values()
-        return LEGACY if rest else first  # it waits for blocking ones, as several always are
+        # If there are several, they are all blocking streams, which the legacy stream waits for.
+        return LEGACY if rest else first
 
 
 class Allocation:
-    """Holds an allocation, and calls `release(address, size, usage)` when it is dropped."""
+    """The `owner` of our GPU memory. When dropped, it calls `release(address, size, usage)`."""
 
     __slots__ = ("address", "release", "size", "usage")
 
@@ -92,7 +103,11 @@ class Allocation:
 def stream_without_waits(
     given: DeviceStream | None, owners: Sequence[Any], device: str
 ) -> int | None:
-    """The handle of the stream for some work, in the usual case that there is nothing to order."""
+    """Returns the handle of the stream for some work, in the usual case that it needs no waits.
+
+    That is when all its arrays were last used on the stream that it would run on, and nothing is
+    being captured there. Otherwise it returns None, and `StreamOrdering.submit` has to decide.
+    """
     raw_stream = find = None
     for owner in owners:
         if type(owner) is Allocation:
@@ -120,7 +135,10 @@ def stream_without_waits(
 
 
 def common_proxy_event(given: DeviceStream | None, owners: Sequence[Any]) -> ProxyEvent | None:
-    """The bookmark of all these, if their last work was on this very transient stream."""
+    """Returns the proxy event that all `owners` share, if their last work was on `given`.
+
+    `given` then is a transient stream on which more work needs no waits.
+    """
     if not (given and given.find_handle and type(owners[0]) is Allocation):
         return None
     proxy = owners[0].usage.stream_after_all()
@@ -143,16 +161,20 @@ def _are_ordered_by_the_driver(a: DeviceStream, b: DeviceStream) -> bool:
 
 
 class StreamOrdering:
+    """Submits all work for one GPU, with the waits between streams that the work needs."""
+
     def __init__(self, context: PrimaryContext, device: str) -> None:
         self._context, self.device = context, device
         self.lock = threading.RLock()
-        """Held to start work, so that its waits stay beside it."""
-        # Shortcuts hold the lock itself, so the child of a fork cannot just get a new one.
+        """The device's lock. Work is submitted under it, so that nothing comes between its waits.
+        """
+        # Fast paths hold this lock object, so a forked child resets it and cannot replace it.
         os.register_at_fork(after_in_child=self.lock._at_fork_reinit)  # pyright: ignore
         non_blocking = driver.api().CUstream_flags.CU_STREAM_NON_BLOCKING
         self.private_stream = DeviceStream(int(context.call("cuStreamCreate", non_blocking)))
-        """For our own chores. On the legacy stream they would ruin a blocking stream's capture."""
+        """For our housekeeping, which on the legacy stream would invalidate a blocking capture."""
         self._held = deque[tuple[Any, object]]()
+        """The foreign owners that pending work uses, each with an event that follows the work."""
         self._spare_events: list[Any] = []
         self.captured: dict[int, object] = {}
         """The kernels in other libraries' graphs, which may be replayed at any time."""
@@ -166,6 +188,7 @@ class StreamOrdering:
         return event
 
     def wait(self, later: DeviceStream, earlier: DeviceStream) -> None:
+        """Makes future work on `later` wait for the work that is now on `earlier`."""
         if _are_ordered_by_the_driver(later, earlier) or is_capturing(earlier):
             return None
         if not (later.handle and earlier.handle) and is_legacy_blocked():
@@ -177,22 +200,28 @@ class StreamOrdering:
         return ProxyEvent(stream, self._record_event(stream), self._spare_events)
 
     def drain(self) -> None:
-        """Waits for all work on the GPU, for when the user has not asked to wait.
+        """Waits for all work on the GPU, where the user has not asked to wait.
 
-        `cuCtxSynchronize` would ruin any capture, and nothing tells whether some thread has begun
-        one. `cuMemFree` also waits, since any kernel might use the memory, but spares captures.
+        `cuCtxSynchronize` would invalidate any capture, and nothing tells whether some thread has
+        begun one. `cuMemFree` also waits, since any kernel might use the memory, but it leaves
+        captures intact.
         """
         with driver.relaxed_capture_mode():
             driver.call("cuMemFree", driver.call("cuMemAlloc", 1))
 
     def run_on_private_stream(self, work: Callable[[int], _T]) -> _T:
-        """Does some work that follows no other, and waits for it."""
+        """Runs work that depends on no other, and waits for it. `work` takes a stream's handle."""
         with self._context.current(), driver.relaxed_capture_mode():
             result = work(self.private_stream.handle)
             driver.call("cuStreamSynchronize", self.private_stream.handle)
         return result
 
-    def move(self, usage: StreamUsage, stream: DeviceStream) -> None:
+    def _move_to(self, usage: StreamUsage, stream: DeviceStream) -> None:
+        """Makes `stream` wait as needed before it uses an allocation, and records that use.
+
+        An `fp.Stream` waits only until the memory is ready, unless the allocation is exclusive or a
+        foreign stream has used it. Any other stream waits for all pending work.
+        """
         others = [*usage.streams.values()]
         are_ours = all(other.device or not other.handle for other in others)
         if stream.device and are_ours and not usage.is_exclusive:
@@ -207,7 +236,7 @@ class StreamOrdering:
         usage.last = stream.handle
 
     def capturing_stream(self, owners: Sequence[Any]) -> DeviceStream | None:
-        """The stream on which another library is capturing work on one of these."""
+        """Returns the stream, if any, on which another library is capturing work on `owners`."""
         for owner in owners:
             if type(owner) is Allocation and (capture := owner.usage.producing_capture):
                 with self._context.current():
@@ -231,7 +260,11 @@ class StreamOrdering:
         work: Callable[[int], None],
         kernels: Iterable[Any] = (),
     ) -> None:
-        """Calls `work` with a stream's handle. An owner is an `Owner`, `Borrowed` or host array."""
+        """Chooses a stream, adds the waits, and calls `work` with the stream's handle.
+
+        Each owner is an `Allocation`, a `BorrowedMemory` or a host array. If the work is captured
+        into a graph, `kernels` are kept loaded for it.
+        """
         require_unmoved(owners)
         if (raw_stream := stream_without_waits(given, owners, self.device)) is not None:
             with self.lock:
@@ -256,7 +289,7 @@ class StreamOrdering:
                 if stream.find_handle:
                     self.wait(stream, usage.stream_after_all())
                 elif usage.last != stream.handle:
-                    self.move(usage, stream)
+                    self._move_to(usage, stream)
             owner_streams = [
                 *sources.values(),
                 *[LEGACY] * any(not each.get_stream for each in borrowed),
@@ -285,6 +318,7 @@ class StreamOrdering:
     def _note_capture(
         self, stream: DeviceStream, owners: Sequence[Any], kernels: Iterable[Any]
     ) -> None:
+        """Keeps the memory and the code of captured work alive for the graph that has it."""
         graph: Any = stream.graph
         if graph:
             graph.owners |= {id(owner): owner for owner in owners}
@@ -296,7 +330,7 @@ class StreamOrdering:
     def drop_finished(self, *, in_any_order: bool = False) -> None:
         """Lets go of the arrays of other libraries whose work has ended.
 
-        Unless `in_any_order`, it stops at the oldest work that has not.
+        Unless `in_any_order`, it stops at the oldest work that is still pending.
         """
         with self.lock, self._context.current(), driver.relaxed_capture_mode():
             for _ in range(len(held := self._held)):

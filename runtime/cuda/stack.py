@@ -11,9 +11,10 @@ _MAX_BYTES = 500 * 1024
 
 
 class RecursionStack:
-    """Enough for the deepest recursion that is allowed.
+    """Reserves enough stack for the deepest recursion that `max_depth` allows.
 
-    The limit belongs to the context, and another library may lower it. So each launch checks it.
+    The limit on the stack belongs to the context, and another library may lower it. So each launch
+    checks it.
     """
 
     def __init__(self, artifact: Artifact, log: str) -> None:

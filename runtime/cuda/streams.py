@@ -53,19 +53,22 @@ class CudaEvent(DeviceEvent):
         events = (ctypes.c_void_p(int(each._event)) for each in (start, self))
         elapsed = ctypes.c_float()
         with self._context.current(), driver.relaxed_capture_mode():
-            # CUDA 13's bindings would ask for the form of it that came with CUDA 12.8.
+            # CUDA 13's bindings would ask for the version of this call that came with CUDA 12.8.
             driver.call_entry_point("cuEventElapsedTime", ctypes.byref(elapsed), *events)
         return elapsed.value / 1000
 
 
 class CudaGraph(DeviceGraph):
+    """A CUDA graph, made by stream capture. It keeps its work's memory and kernels alive."""
+
     def __init__(
         self, context: PrimaryContext, mailbox: Mailbox, ordering: StreamOrdering, device: str
     ) -> None:
         self._context, self._mailbox, self._ordering = context, mailbox, ordering
         self.owners: dict[int, Any] = {}
         self.kernels: dict[int, Any] = {}
-        # Non-blocking and relaxed, so that compiling, allocating and other threads can go on.
+        # The stream is non-blocking and the capture relaxed, so that compiling, allocating and
+        # other threads can go on meanwhile.
         self.stream = new_stream(context, device, is_blocking=False)
         relaxed = driver.api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         context.call("cuStreamBeginCapture", self.stream.handle, relaxed)

@@ -11,20 +11,27 @@ from ..device import DeviceStream
 
 
 class BorrowedMemory(NamedTuple):
-    """Memory that another library owns."""
+    """The `owner` of an array whose memory belongs to another library. `keeper` keeps it alive."""
 
     keeper: object
     dtype: np.dtype[Any]
     get_stream: Callable[[], DeviceStream] | None = None
-    """Finds the stream that the library is working on. If None, it is ready on the legacy one."""
+    """Returns the library's current stream. If None, the memory is ready on the legacy stream."""
     get_handle: Callable[[], int] | None = None
-    """Finds its handle, if the library reuses the memory only after the work that is on it."""
+    """Returns just that stream's handle, which is faster.
+
+    It is set only for a library whose allocator is stream-ordered: one that reuses freed memory
+    only after the work that is on that stream.
+    """
     has_moved: Callable[[], bool] | None = None
-    """Tells if the library has freed or moved the memory, which `keeper` cannot always prevent."""
+    """Returns whether the library has freed or moved the memory, which `keeper` may not prevent."""
 
 
 def require_unmoved(owners: Iterable[Any]) -> None:
-    """For memory that was described some time ago, as that of an `fp.Array` or of a graph was."""
+    """Raises `LaunchError` if borrowed memory has been freed or moved since it was described.
+
+    An `fp.Array` or a graph may use a description long after it was made.
+    """
     for owner in owners:
         if type(owner) is BorrowedMemory and owner.has_moved and owner.has_moved():
             raise LaunchError(
@@ -35,6 +42,6 @@ def require_unmoved(owners: Iterable[Any]) -> None:
 
 
 def is_exact_tensor(value: object) -> bool:
-    """Whether it is one of PyTorch's own, since a subclass may do anything."""
+    """Whether `value` is a PyTorch tensor or parameter. A subclass, which may do anything, is not."""
     torch = sys.modules.get("torch")
     return torch is not None and type(value) in (torch.Tensor, torch.nn.Parameter)

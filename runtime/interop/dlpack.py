@@ -26,7 +26,7 @@ _BFLOAT = 4
 _READ_ONLY, _IS_COPIED = 1, 2
 
 
-class _Tensor(ctypes.Structure):
+class _DLTensor(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_uint64),
         ("device_type", ctypes.c_int32),
@@ -41,14 +41,14 @@ class _Tensor(ctypes.Structure):
     )
 
 
-class _Versioned(ctypes.Structure):
+class _DLManagedTensorVersioned(ctypes.Structure):
     _fields_ = (
         ("major", ctypes.c_uint32),
         ("minor", ctypes.c_uint32),
         ("manager", ctypes.c_void_p),
         ("deleter", ctypes.c_void_p),
         ("flags", ctypes.c_uint64),
-        ("tensor", _Tensor),
+        ("tensor", _DLTensor),
     )
 
 
@@ -61,17 +61,22 @@ _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 
 
 def _open(capsule: object) -> Any:
-    """The capsule stays unused, so it frees the tensor when it goes. An old one has no flags."""
+    """Returns the managed tensor in a capsule. One from before DLPack 1 gets flags of 0.
+
+    The capsule is not marked as consumed, so it still frees the tensor when it is collected.
+    """
     name = _name_of(capsule)
     if name == b"dltensor":
-        return SimpleNamespace(tensor=_Tensor.from_address(_pointer_in(capsule, name)), flags=0)
-    managed = _Versioned.from_address(_pointer_in(capsule, b"dltensor_versioned"))
+        return SimpleNamespace(tensor=_DLTensor.from_address(_pointer_in(capsule, name)), flags=0)
+    managed = _DLManagedTensorVersioned.from_address(_pointer_in(capsule, b"dltensor_versioned"))
     if managed.major != 1:
         raise BufferError(f"the array uses DLPack {managed.major}, and fencepost knows version 1")
     return managed
 
 
-class Imported(NamedTuple):
+class ImportedArray(NamedTuple):
+    """An array that came through DLPack. Its memory is valid as long as `capsule` lives."""
+
     capsule: object
     address: int
     shape: tuple[int, ...]
@@ -81,7 +86,7 @@ class Imported(NamedTuple):
     device: str
 
 
-def take(array: Any) -> Imported:
+def import_array(array: Any) -> ImportedArray:
     """Borrows an array's memory. On a GPU, the legacy default stream waits until it is ready."""
     kind, ordinal = array.__dlpack_device__()
     if kind not in (HOST, PINNED, CUDA, MANAGED):
@@ -108,20 +113,23 @@ def take(array: Any) -> Imported:
     else:
         strides = dense_strides(shape, dtype.itemsize)
     address, device = tensor.data + tensor.byte_offset, f"cuda:{ordinal}" if on_gpu else CPU
-    # What a kernel wrote to a copy would be lost.
-    return Imported(
+    # A copy counts as read-only, since what a kernel wrote to it would be lost.
+    return ImportedArray(
         capsule, address, shape, strides, dtype, bool(flags & (_READ_ONLY | _IS_COPIED)), device
     )
 
 
 def device_of(name: str) -> tuple[int, int]:
+    """Returns DLPack's device type and id for the name of a device."""
     return (HOST, 0) if name == CPU else (CUDA, int(name.partition(":")[2]))
 
 
-def give(layout: Any, device: str, max_version: tuple[int, int] | None, *, is_copy: bool) -> object:
-    """A capsule for the memory that the NumPy array `layout` points to, wherever that is.
+def export_array(
+    layout: Any, device: str, max_version: tuple[int, int] | None, *, is_copy: bool
+) -> object:
+    """Returns a capsule for the memory that the NumPy array `layout` points to, on any device.
 
-    NumPy makes it, since its deleter is safe in any thread and while Python exits.
+    NumPy makes the capsule, since its deleter is safe in any thread and while Python exits.
     """
     if layout.size and any(
         n > 1 and s < 0 for n, s in zip(layout.shape, layout.strides, strict=True)
@@ -131,7 +139,7 @@ def give(layout: Any, device: str, max_version: tuple[int, int] | None, *, is_co
     capsule = (layout.view(np.uint16) if is_bfloat else layout).__dlpack__(max_version=max_version)
     tensor = (managed := _open(capsule)).tensor
     managed.flags |= _IS_COPIED * is_copy
-    tensor.data *= bool(layout.size)  # one with no elements must have a null pointer
+    tensor.data *= bool(layout.size)  # an empty tensor must have a null pointer
     tensor.device_type, tensor.device_id = device_of(device)
     if is_bfloat:
         tensor.code = _BFLOAT

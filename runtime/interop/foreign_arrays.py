@@ -1,4 +1,4 @@
-"""The arrays and streams of other libraries. None of those libraries is imported here."""
+"""Describes the arrays of other libraries. None of those libraries is imported here."""
 
 import functools
 import sys
@@ -22,7 +22,11 @@ from .foreign_streams import (
 
 
 def describe_foreign(value: Any) -> ArrayInfo | None:
-    """`value` has `__dlpack__` or `__cuda_array_interface__`."""
+    """Describes an object that has `__dlpack__` or `__cuda_array_interface__`.
+
+    Returns None if it turns out to offer neither. Raises `LaunchError` for an array whose memory a
+    kernel cannot use.
+    """
     if is_instance_of(value, "torch", "Tensor"):
         return _describe_tensor(value)
     if is_instance_of(value, "cupy", "ndarray"):
@@ -41,7 +45,7 @@ def describe_foreign(value: Any) -> ArrayInfo | None:
         return None
     dlpack: Any = lazy_import(".dlpack", __package__)
     try:
-        capsule, *layout, readonly, device = dlpack.take(value)
+        capsule, *layout, readonly, device = dlpack.import_array(value)
     except BufferError as error:
         raise _refusal(value, str(error), "pass a plain array of numbers on one device") from None
     address, shape, strides, dtype = layout
@@ -65,7 +69,7 @@ def _torch_dtype(dtype: object) -> np.dtype[Any] | None:
 
 
 def _describe_tensor(tensor: Any) -> ArrayInfo:
-    """Not through DLPack, which is slower and refuses a tensor that requires a gradient."""
+    """Describes a PyTorch tensor. DLPack is slower, and refuses one that requires a gradient."""
     place, dtype = tensor.device, _torch_dtype(tensor.dtype)
     if tensor.layout is not sys.modules["torch"].strided or tensor.is_nested:
         raise _refusal(tensor, "its elements are not strided", "pass `t.to_dense()`")
@@ -83,7 +87,7 @@ def _describe_tensor(tensor: Any) -> ArrayInfo:
     def has_moved() -> bool:
         return storage.data_ptr() != start or storage.nbytes() < size
 
-    # The storage too, since `t.data = ...` and `layer.half()` give the tensor another.
+    # The storage is kept too, since `t.data = ...` and `layer.half()` give the tensor a new one.
     owner = BorrowedMemory((tensor, storage), dtype, *streams, has_moved if start else None)
     info = describe_memory(address, tensor.shape, strides, dtype, False, device, owner)
     end = address + tensor.nbytes if tensor.is_contiguous() else byte_range(info)[1]
@@ -94,9 +98,9 @@ def _describe_tensor(tensor: Any) -> ArrayInfo:
 
 
 def _storage_of(tensor: Any, place: Any) -> tuple[Any, int, int]:
-    """Returns the storage, its address and its bytes. A tensor with no elements needs none.
+    """Returns a tensor's storage, with its address and size in bytes. An empty tensor needs none.
 
-    `tensor.data_ptr()` does not tell: without memory, that of a slice is its offset.
+    `tensor.data_ptr()` cannot show that memory is missing, since a slice then gives its offset.
     """
     if place.type in (CPU, "cuda"):
         if not tensor.numel():
@@ -115,6 +119,7 @@ def _storage_of(tensor: Any, place: Any) -> tuple[Any, int, int]:
 
 
 def _describe_interface(value: Any, interface: dict[str, Any]) -> ArrayInfo:
+    """Describes an array by its `__cuda_array_interface__`."""
     if interface.get("mask") is not None:
         raise _refusal(value, "it has a mask", "pass its data and its mask as two arrays")
     (address, readonly), shape = interface["data"], tuple(interface["shape"])
@@ -128,7 +133,7 @@ def _describe_interface(value: Any, interface: dict[str, Any]) -> ArrayInfo:
         reason += "" if gpu_count() else f", since {why_no_gpu()}"
         raise _refusal(value, reason, "pass a live GPU array")
 
-    # Both are read again at each use: the exporter may have dropped its stream or its buffer since.
+    # Each use reads the interface again, since the exporter may have dropped its stream or buffer.
     def find_handle() -> int:
         return value.__cuda_array_interface__.get("stream") or 0
 

@@ -1,4 +1,4 @@
-"""What `Kernel` and `CompiledKernel` share: matching a launch's arguments to compiled code."""
+"""Matches a launch's arguments to a kernel's parameters, and explains why they do not fit."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from ...core.types.value_types import INT, ScalarType
 
 
 def plain_arity(function: FunctionType) -> int:
-    """How many positional arguments match the parameters one for one; -1 if no number does."""
+    """Returns the number of parameters if all can be given by position, and otherwise -1."""
     kinds = [parameter.kind for parameter in signature_of(function).parameters.values()]
     is_plain = all(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
     return len(kinds) if is_plain else -1
@@ -25,7 +25,7 @@ def plain_arity(function: FunctionType) -> int:
 def match_arguments(
     function: FunctionType, arguments: Sequence[Any], keywords: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """One value for each parameter, in order."""
+    """Returns one value for each parameter, in order, with the defaults filled in."""
     try:
         bound = signature_of(function).bind(*arguments, **keywords)
     except TypeError as error:
@@ -37,7 +37,7 @@ def match_arguments(
 def split_keywords(
     function: FunctionType, keywords: Mapping[str, Any]
 ) -> tuple[Mapping[str, Any], frozenset[str]]:
-    """The keywords that the function takes, and the names of the rest, which may be for a pass."""
+    """Returns the keywords that the function takes, and the names of the rest."""
     parameters = signature_of(function).parameters
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return keywords, frozenset()
@@ -46,11 +46,15 @@ def split_keywords(
 
 
 def added_keywords(artifact: Artifact) -> frozenset[str]:
-    """The parameters that a launch gives by keyword, though the function does not have them."""
+    """Returns the keywords that a launch has to give, though the function has no such parameters.
+
+    A pass added them, or saved IR cannot find their values by itself.
+    """
     return frozenset(read.key for read in artifact.interface.reads if read.step is Step.KEYWORD)
 
 
 def require_known(artifact: Artifact, keywords: frozenset[str]) -> None:
+    """Raises `TypeError` for a keyword that is not among `added_keywords`."""
     known = added_keywords(artifact)
     if unknown := sorted(keywords - known):
         hint = suggestion(unknown[0], known)
@@ -59,7 +63,7 @@ def require_known(artifact: Artifact, keywords: frozenset[str]) -> None:
 
 
 def mismatch(artifact: Artifact, read: Read, keywords: Mapping[str, Any], help: str) -> Exception:
-    """The error for a launch whose arguments do not suit the compiled code."""
+    """Returns the error for a launch that the guard refused at `read`."""
     if read.step is Step.KEYWORD and read.key not in keywords:
         return TypeError(
             f"{artifact.name}(): missing the keyword argument {read.key!r}, of type "
@@ -81,12 +85,13 @@ def mismatch(artifact: Artifact, read: Read, keywords: Mapping[str, Any], help: 
 
 
 def guard_for(artifact: Artifact, *, exact: bool, found: Mapping[int, Any] = {}) -> Guard:
+    """Returns the guard of an artifact. `exact` and `found` are as for `make_guard`."""
     parameters = [(parameter.name, parameter.type) for parameter in artifact.layout.parameters]
     return make_guard(artifact.interface, parameters, exact=exact, found=found)
 
 
 def overflow_in(artifact: Artifact, slots: Sequence[Any]) -> OverflowError | None:
-    """Why the slots could not be packed."""
+    """Returns the error for a Python int that is too large to pack, if `slots` hold one."""
     at = 0
     for parameter in artifact.layout.parameters:
         if parameter.type is INT and not INT.bounds[0] <= slots[at] <= INT.bounds[1]:

@@ -36,7 +36,7 @@ from .launcher import Launcher
 
 @dataclass(frozen=True)
 class Report:
-    """The page that `c.report` made, and the file that it went to, if any."""
+    """The page that `c.report` made, and the file that it was written to, if any."""
 
     html: str = field(repr=False)
     path: Path | None
@@ -97,12 +97,12 @@ class CompiledKernel(Launchable):
 
     @property
     def layout(self) -> list[Slot]:
-        """Its machine-level parameters, in order, for another program that launches it."""
+        """The machine-level parameters, in order, for another program that launches the kernel."""
         return self._artifact.layout.slots()
 
     @property
     def header(self) -> str:
-        """A C header with those parameters as a struct, and the places where the kernel raises."""
+        """A C header with the parameters as a struct, and the places where the kernel raises."""
         return lazy_import(".header", __package__).header_for(self._artifact)
 
     @property
@@ -112,16 +112,16 @@ class CompiledKernel(Launchable):
 
     @property
     def remarks(self) -> list[Diagnostic]:
-        """What is legal but probably not meant, by source line."""
+        """Notes on code that is legal but probably not what was meant, by source line."""
         return list(self._artifact.remarks)
 
     @property
     def resources(self) -> Resources | None:
-        """The registers and memory that the assembler gave it. None if none did."""
+        """The registers and memory that the assembler allotted, or None if no assembler ran."""
         return resources_in(self._artifact.assembler_log)
 
     def stage(self, name: str, *, occurrence: int | None = None) -> Stage:
-        """The stage called `"capture"`, or that which follows the pass of this name.
+        """Returns the stage called `"capture"`, or the one that follows the pass of this name.
 
         If the pass ran more than once, `occurrence` counts from 0, or back from -1.
         """
@@ -132,9 +132,9 @@ class CompiledKernel(Launchable):
             raise ValueError("; ".join(error.args)) from None
 
     def report(self, path: str | os.PathLike[str] | None = None) -> Report:
-        """One HTML page with each pass's diff, and the source beside all that it became.
+        """Returns an HTML page with each pass's diff, and the source beside the code made from it.
 
-        It is written to `path` if there is one. A notebook shows the result inline.
+        The page is also written to `path`, if that is given. A notebook shows the result inline.
         """
         html = lazy_import("...compiler.report.page", __package__).render(self._artifact)
         report = Report(html, None if path is None else Path(path))

@@ -1,4 +1,4 @@
-"""Examples, where there is no launch: arguments for the types in a signature, and a shape."""
+"""Makes up example arguments and a shape, for compiling a kernel without launching it."""
 
 import dataclasses
 from collections.abc import Callable
@@ -17,11 +17,12 @@ from ...language.compile_time import KNOWN_AT_COMPILE_TIME
 from .arguments import match_arguments
 
 _T = TypeVar("_T")
-_GUESSES = 4
+_MAX_GUESSES = 4
 _HELP = 'a signature looks like "float, const float32[::1], int64[:, :], Const[128]"'
 
 
 def examples_from_signature(function: FunctionType, signature: str) -> dict[str, Any]:
+    """Returns a value of the right type for each parameter. The arrays have no memory."""
     try:
         entries = parse_signature(signature)
         examples = match_arguments(function, [_example(entry) for entry in entries], {})
@@ -45,7 +46,11 @@ def _example(entry: ParameterType | Known) -> Any:
 
 
 def guessing_the_shape(job: Job, work: Callable[[Job], _T]) -> _T:
-    """Does the work; if the kernel turns out to need a shape, then for one like its arrays'."""
+    """Returns `work(job)`. If the kernel turns out to call `fp.index()`, it tries with a shape.
+
+    The first guess has as many axes as the array with the most, and each later guess one fewer. If
+    all fail, the first guess's error is raised.
+    """
     try:
         return work(job)
     except CompileError as error:
@@ -54,7 +59,7 @@ def guessing_the_shape(job: Job, work: Callable[[Job], _T]) -> _T:
     arrays = filter(None, map(describe_if_supported, job.arguments.values()))
     rank = max([1, *(array.type.ndim for array in arrays)])
     errors: list[CompileError] = []
-    for fewer in range(rank, max(0, rank - _GUESSES), -1):
+    for fewer in range(rank, max(0, rank - _MAX_GUESSES), -1):
         try:
             return work(dataclasses.replace(job, domain=Domain(fewer, fewer > 1)))
         except CompileError as error:

@@ -1,4 +1,4 @@
-"""Checks what is in `k[...]`, against the same limits on every device."""
+"""Parses and checks what is in `k[...]`, against the same limits on every device."""
 
 import math
 import operator
@@ -24,12 +24,14 @@ def parse_config(config: Any) -> LaunchConfig:
 
 
 def byte_count(given: Any) -> int:
+    """Checks a `shared_bytes` argument, and returns it as an int."""
     if not isinstance(given, SupportsIndex) or operator.index(given) < 0:
         raise LaunchError(f"`shared_bytes` must be an int that is at least 0, not {given!r}")
     return operator.index(given)
 
 
 def threads_in(block: Any) -> int:
+    """Checks a block, and returns its number of threads."""
     if not (threads := math.prod(_geometry(1, block))):
         raise LaunchError(f"the block {block} has no threads")
     return threads
@@ -45,6 +47,7 @@ def _geometry(grid: Any, block: Any) -> Geometry:
 
 
 def _sizes(what: str, given: Any, limits: tuple[int, int, int]) -> tuple[int, int, int]:
+    """Checks a grid or a block, and returns its x, y and z."""
     parts: list[Any] = list(given) if isinstance(given, tuple | list) else [given]  # pyright: ignore[reportUnknownArgumentType]
     if not 1 <= len(parts) <= 3 or not all(isinstance(part, SupportsIndex) for part in parts):
         raise LaunchError(

@@ -1,4 +1,4 @@
-"""The C header by which a host program of HIP's or CUDA's launches a compiled kernel."""
+"""Writes the C header with which a HIP or CUDA host program launches a compiled kernel."""
 
 import re
 import struct
@@ -9,15 +9,16 @@ from ...core.abi import status
 from ...core.abi.status import Site
 from ...core.types.value_types import ArrayType
 
-_TYPES = {"?": "bool", "f": "float", "d": "double"}
-_WORDS = (
+_C_TYPES = {"?": "bool", "f": "float", "d": "double"}
+_STATUS_CONSTANTS = (
     *("STATUS_WORDS", "RECORD_ADDRESS", "OUTPUT_ADDRESS", "OUTPUT_CURSOR", "OUTPUT_WORDS"),
     *("RECORD_WORDS", "RECORD_TOKEN", "RECORD_SITE", "RECORD_THREAD", "RECORD_BLOCK"),
     *("RECORD_VALUES", "GRID_BARRIER"),
 )
 
 
-def _string(text: str) -> str:
+def _c_string(text: str) -> str:
+    """Returns a C string literal."""
     data = text.encode(errors="backslashreplace")
     safe = (chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in data)
     return f'"{"".join(safe)}"'
@@ -39,7 +40,7 @@ def header_for(artifact: Artifact) -> str:
         field = "arg_" * (position > 1) + "_".join(re.findall(r"[A-Za-z0-9]+", path))
         taken[field] += 1
         field += f"__{taken[field]}" * (taken[field] > 1)
-        type = "void *" if is_pointer else _TYPES.get(code, integer) + " "
+        type = "void *" if is_pointer else _C_TYPES.get(code, integer) + " "
         fields.append(f"    {type}{field}; /* at {offset} */")
     walk = artifact.walk
     facts = {
@@ -56,10 +57,10 @@ def header_for(artifact: Artifact) -> str:
         "#include <stdint.h>",
         "",
         "#ifndef FENCEPOST_STATUS_WORDS",
-        *(f"#define FENCEPOST_{word} {getattr(status, word)}" for word in _WORDS),
+        *(f"#define FENCEPOST_{word} {getattr(status, word)}" for word in _STATUS_CONSTANTS),
         "#endif",
         "",
-        f"#define {name}_symbol {_string(name)}",
+        f"#define {name}_symbol {_c_string(name)}",
         *(f"#define {name}_{fact} {int(value)}" for fact, value in facts.items()),
         "",
         f"struct {name}_arguments {{",
@@ -67,7 +68,7 @@ def header_for(artifact: Artifact) -> str:
         "};",
         "",
         f"static const char *const {name}_sites[] = {{",
-        *(f"    {_string(_describe(site))}," for site in artifact.sites),
+        *(f"    {_c_string(_describe(site))}," for site in artifact.sites),
         "    0,",
         "};",
     ]

@@ -48,13 +48,13 @@ def precompile(
             raise TypeError("a kernel that was loaded from IR is never cached on disk")
         written: list[tuple[str, str]] = []
         for target in chosen:
-            aimed = dataclasses.replace(job, target=target)
+            for_target = dataclasses.replace(job, target=target)
             for rank, (general, artifact) in enumerate(
-                guessing_the_shape(aimed, lambda job: list(variants(job)))
+                guessing_the_shape(for_target, lambda job: list(variants(job)))
             ):
                 files = files_for(general, artifact, rank) if artifact.portable else []
                 if not files:
-                    raise Error(_unportable(artifact.name))
+                    raise Error(_not_cacheable(artifact.name))
                 for file in files:
                     store.put(*file)
                     written.append(file[:2])
@@ -77,7 +77,7 @@ def _definition_of(given: object) -> KernelDefinition:
     return dataclasses.replace(dispatcher_of(kernel).definition, domain=domain)  # pyright: ignore[reportUnknownArgumentType]
 
 
-def _unportable(name: str) -> str:
+def _not_cacheable(name: str) -> str:
     return (
         f"`{name}` cannot be cached, since another process could not tell whether it is stale\n"
         "help: look for a pass or a builtin that has side effects or reads files, an enum or a "

@@ -1,4 +1,4 @@
-"""`fp.load_ir`."""
+"""`fp.load_ir`: kernels whose source is saved IR."""
 
 from __future__ import annotations
 
@@ -59,6 +59,7 @@ class SavedDefinition(KernelDefinition):
         return dataclasses.replace(super().job(examples, keywords, target), source=self.saved)
 
     def _target_on(self, device: Device) -> Target:
+        """IR that was legalized or lowered keeps its target. Earlier IR takes the device's."""
         saved = self.saved
         if saved.target_is_fixed and not device.can_run(saved.target):
             raise LaunchError(
@@ -91,7 +92,7 @@ def kernel_from_ir(saved: SavedIr, pipeline: Pipeline) -> SavedKernel:
 
 
 def decode_text(data: bytes, name: str) -> str:
-    """The text of a file of IR or of a pipeline."""
+    """Decodes a file of IR or of a pipeline. `name` is for the error message."""
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -102,7 +103,7 @@ def decode_text(data: bytes, name: str) -> str:
 def load_ir(
     text: str | os.PathLike[str], *, pipeline: Pipeline | None = None, dialects: Iterable[Any] = ()
 ) -> Kernel[...]:
-    """A kernel made of the IR of any stage, which may have been edited; `text` may be a `Path`.
+    """Returns a kernel made from the IR of any stage, perhaps edited. `text` may be a `Path`.
 
     It takes the arguments that the original kernel took. The IR goes through `pipeline`, by default
     the default one, whose passes leave alone what they have done before. `dialects` are any xDSL
@@ -129,4 +130,5 @@ def load_ir(
 
 
 def remaining_passes(is_lowered: bool) -> Pipeline:
+    """Returns the pipeline that saved IR goes through by default."""
     return Pipeline() if is_lowered else Pipeline.default()

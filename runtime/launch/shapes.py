@@ -1,4 +1,4 @@
-"""`k.over(shape)`: checks the shape, and chooses the grid and the block that cover it."""
+"""Launches over a shape: checks the shape, and chooses the grid and the block that cover it."""
 
 import functools
 import math
@@ -17,14 +17,15 @@ from ..device import DeviceStream, Geometry, LoadedKernel
 from .arguments import overflow_in
 
 _THREADS = 256
-_TILE = 16
+_GPU_TILE = 16
 """The width of a transposed tile on a GPU."""
 _CPU_TILE = 64
-_LEAST_WORK = 1 << 15
-"""Light indices that are worth waking a core for."""
+_MIN_INDICES_PER_BLOCK = 1 << 15
+"""How many indices of a light kernel make it worth waking another core."""
 
 
 def checked_extents(parts: Any, shape: Any) -> tuple[int, ...]:
+    """Returns `parts` as a tuple of ints. `shape` is what the user wrote, for error messages."""
     try:
         extents = tuple(map(operator.index, parts))
     except TypeError:
@@ -44,6 +45,7 @@ def checked_extents(parts: Any, shape: Any) -> tuple[int, ...]:
 def launch_over(
     loaded: LoadedKernel, shape: tuple[int, ...], stream: DeviceStream | None, bound: Bound
 ) -> None:
+    """Launches code that was compiled for a shape. The extents are its last parameters."""
     artifact = loaded.artifact
     if loaded.walk is None or artifact.layout.rank != len(shape):
         rank = artifact.layout.rank
@@ -66,16 +68,26 @@ def _ceiling(a: int, b: int) -> int:
 
 @functools.lru_cache(maxsize=256)
 def _geometry(walk: Walk, shape: tuple[int, ...], threads: int) -> Geometry:
+    """Returns a grid, and a block of at most `threads`, that cover a non-empty shape.
+
+    x runs along the axis that the threads walk. The other axes are flattened into rows, which y and
+    z cover. `walk.width` is 0 on the CPU, where a thread loops over its share of a row.
+    """
     length = shape[walk.axis] if shape else 1
     rows = math.prod(shape) // length
     is_tiled = walk.is_tiled and rows >= _CPU_TILE
     if walk.width:
         needed = _ceiling(length, walk.width)
-        x = min(needed, max(4, _TILE // walk.width) if is_tiled else threads, threads)
+        x = min(needed, max(4, _GPU_TILE // walk.width) if is_tiled else threads, threads)
         y, across = min(rows, threads // x), _ceiling(needed, x)
     else:
-        # Enough blocks that a core which is held up does not hold up the rest.
-        blocks = min(64 * core_count(), length * rows // (_LEAST_WORK if walk.is_light else 1)) or 1
+        # Each core gets many blocks, so that the others can take over from a slow one.
+        blocks = (
+            min(
+                64 * core_count(), length * rows // (_MIN_INDICES_PER_BLOCK if walk.is_light else 1)
+            )
+            or 1
+        )
         x, y = 1, min(_ceiling(rows, blocks), threads)
         across = min(length, _ceiling(blocks, rows))
         if is_tiled and walk.is_light and blocks > 1:

@@ -79,7 +79,7 @@ device = os.environ["FENCEPOST_DEVICE"]
 real = torch.ones(6, device=device)
 
 def refuse(name, t):
-    for _ in range(8):  # enough for launches to take their shortcut
+    for _ in range(8):  # enough for launches to take their fast path
         add[1, 6](real, real)
     for use in (lambda: add[1, 6](t, real), lambda: fp.asarray(t), lambda: fp.map(abs, t)):
         try:

@@ -118,7 +118,7 @@ def test_a_call_of_several_steps_is_replayed_whole(library, case):
     ours, numpys = CASES[case]
     x, random = library.zeros(SIZE), np.random.default_rng(0)
     library.out = fp.empty(100, np.int64)
-    for _ in range(8):  # enough for launches to take their shortcut
+    for _ in range(8):  # enough for launches to take their fast path
         ours(x, library)
     fp.synchronize()
     with library.capture():

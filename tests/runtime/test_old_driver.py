@@ -74,6 +74,23 @@ def test_a_cuda_12_driver_gets_only_calls_and_ptx_that_it_knows(old_driver, prog
     assert set(loaded) == {"PTX 7.8", "PTX 8.0"}
 
 
+def test_a_repeated_launch_takes_the_fast_path_unless_it_is_checked(old_driver, program):
+    source = """
+        from fencepost.runtime.launch.launcher import Launcher
+        a, slow, launch_slowly = fp.full(2, 1), [], Launcher.launch_slowly
+        for _ in range(8):
+            add[1, 2](a, a)
+        Launcher.launch_slowly = lambda *given: (slow.append(given), launch_slowly(*given))
+        add[1, 2](a, a)
+        add[1, 1](a[1:], a[1:])
+        print("slow:", len(slow))
+        with fp.check() as check:
+            add[1, 2](a, a)
+        print("checked:", check.launches)
+    """
+    assert program(source, **old_driver).endswith("slow: 0\nchecked: 1\n")
+
+
 def test_an_instruction_that_the_driver_lacks_is_a_clear_error(gpu, old_driver, program):
     source = """
         @fp.kernel
