@@ -16,7 +16,7 @@ _MAX_OVERLAP_WORK = 10_000
 
 
 def broadcast_shape(shapes: Collection[Shape]) -> Shape | None:
-    """Returns the broadcast shape, or None if there is none. NumPy's function takes only 32 axes."""
+    """Returns the broadcast shape, or None if there is none. NumPy's own takes only 32 axes."""
     columns = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
     extents = [set(column) - {1} or {1} for column in columns]
     return None if any(len(each) > 1 for each in extents) else tuple(map(min, extents[::-1]))

@@ -42,6 +42,6 @@ def require_unmoved(owners: Iterable[Any]) -> None:
 
 
 def is_exact_tensor(value: object) -> bool:
-    """Whether `value` is a PyTorch tensor or parameter. A subclass, which may do anything, is not."""
+    """Whether `value` is PyTorch's own tensor or parameter, since a subclass may do anything."""
     torch = sys.modules.get("torch")
     return torch is not None and type(value) in (torch.Tensor, torch.nn.Parameter)

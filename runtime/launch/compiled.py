@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
@@ -152,7 +152,7 @@ class _ArtifactLauncher(Launcher):
     def __init__(self, artifact: Artifact, origin: Launcher) -> None:
         super().__init__(origin.function)
         self._artifact, self._origin = artifact, origin
-        self._added = added_keywords(artifact)
+        self._added: Set[str] = added_keywords(artifact)
         self._guard = guard_for(artifact, exact=False)
         self._loaded: dict[str | None, LoadedKernel] = {}
 
@@ -174,7 +174,7 @@ class _ArtifactLauncher(Launcher):
                 f"fencepost compiles for {target.name}, but cannot launch there\n"
                 "help: load `.binary` in a HIP program, which `.header` gives the arguments"
             )
-        if len(arguments) != self.arity or self._added != keywords.keys():
+        if len(arguments) != self.arity or keywords.keys() != self._added:
             own, others = split_keywords(self.function, keywords)
             require_known(self._artifact, others)
             arguments = tuple(match_arguments(self.function, arguments, own).values())
