@@ -19,7 +19,7 @@ _POOLS = ("nodes", "rows", "cells", "entries")
 _FREE_STEPS, _STEPS_FOR_AN_EVENT = 1 << 28, 256
 
 
-class Event(NamedTuple):
+class LogEvent(NamedTuple):
     thread: int
     site: int
     address: int = 0
@@ -27,8 +27,8 @@ class Event(NamedTuple):
 
 
 class Race(NamedTuple):
-    earlier: Event
-    later: Event
+    earlier: LogEvent
+    later: LogEvent
 
 
 class Setting(NamedTuple):
@@ -61,7 +61,7 @@ def _describe(event: Traced | None) -> tuple[int, ...]:
 class Analysis:
     def __init__(self, setting: Setting, sites: Sequence[Traced | None]) -> None:
         self.race: Race | None = None
-        self.unset: Event | None = None
+        self.unset: LogEvent | None = None
         """The first read of shared or local memory that had not been written."""
         self.events = 0
         """How many have been analysed. A race is at the next."""
@@ -107,7 +107,7 @@ class Analysis:
                 self.unset = _event(events[totals["first_unset"]])
             if totals["rival"]:
                 entry = self._history.entries[totals["rival"]]
-                earlier = Event(int(entry["thread"]), int(entry["site"]))
+                earlier = LogEvent(int(entry["thread"]), int(entry["site"]))
                 self.race = Race(earlier, _event(events[totals["event"]]))
         self.events += int(totals["event"])
         if self.events > limits.CHECKED_EVENTS:
@@ -132,6 +132,6 @@ class Analysis:
         self._history = h
 
 
-def _event(words: np.ndarray[Any, Any]) -> Event:
+def _event(words: np.ndarray[Any, Any]) -> LogEvent:
     who, address, offset = words.tolist()
-    return Event(who >> 32, who & 0xFFFFFFFF, address, offset)
+    return LogEvent(who >> 32, who & 0xFFFFFFFF, address, offset)

@@ -17,26 +17,28 @@ from fencepost.runtime.device import Device, Memory
 _ALIGNMENT = 256
 
 
-class Argument(NamedTuple):
+class ArrayArgument(NamedTuple):
     name: str
     slot: int
     info: ArrayInfo
 
 
-def arrays_in(layout: Layout, slots: Sequence[Any], owners: Sequence[Any]) -> Iterator[Argument]:
+def arrays_in(
+    layout: Layout, slots: Sequence[Any], owners: Sequence[Any]
+) -> Iterator[ArrayArgument]:
     """Those that have elements."""
     at, rest = 0, iter(owners)
     for name, type in layout.parameters:
         size = len(slot_codes(type))
         if isinstance(type, ArrayType):
             info = ArrayInfo(type, CPU, tuple(slots[at : at + size]), next(rest))
-            yield from [Argument(name, at, info)] * bool(info.size)
+            yield from [ArrayArgument(name, at, info)] * bool(info.size)
         at += size
 
 
-def overlapping(arrays: Sequence[Argument]) -> list[tuple[int, int, list[Argument]]]:
+def overlapping(arrays: Sequence[ArrayArgument]) -> list[tuple[int, int, list[ArrayArgument]]]:
     """The stretches of memory that they lie in, each with its arrays."""
-    stretches: list[tuple[int, int, list[Argument]]] = []
+    stretches: list[tuple[int, int, list[ArrayArgument]]] = []
     for array in sorted(arrays, key=lambda each: byte_range(each.info)):
         start, end = byte_range(array.info)
         members = [array]
@@ -49,7 +51,7 @@ def overlapping(arrays: Sequence[Argument]) -> list[tuple[int, int, list[Argumen
 
 @contextmanager
 def on_the_host(
-    device: Device, arrays: Sequence[Argument], slots: Sequence[Any], written: Collection[str]
+    device: Device, arrays: Sequence[ArrayArgument], slots: Sequence[Any], written: Collection[str]
 ) -> Generator[tuple[list[Any], object]]:
     """Gives the slots for the CPU, and their memory. Arrays that overlap go on doing so."""
     moved, changed = list(slots), list[tuple[Memory, Any]]()

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fencepost.checker.analysis import Analysis, Event, Race, Setting
+from fencepost.checker.analysis import Analysis, LogEvent, Race, Setting
 from fencepost.checker.blocks import Stuck
-from fencepost.checker.copies import Argument
+from fencepost.checker.copies import ArrayArgument
 from fencepost.checker.remedies import Remedy, find_remedies
 from fencepost.compiler.job import Artifact
 from fencepost.core.abi.cpu_launch import RESIDENT_BLOCKS
@@ -40,7 +40,7 @@ class Explanation:
     artifact: Artifact
     sites: Sequence[Traced | None]
     analysis: Analysis
-    arrays: Sequence[Argument]
+    arrays: Sequence[ArrayArgument]
     geometry: Geometry
     shape: tuple[int, ...] | None
     """That of a launch over a shape."""
@@ -102,13 +102,13 @@ class Explanation:
         rank = thread % math.prod(self.geometry[3:])
         return f"thread {_position(rank, self.geometry[3:])} of {self._block_name(thread)}"
 
-    def _element(self, event: Event, preferred: str) -> str | None:
+    def _element(self, event: LogEvent, preferred: str) -> str | None:
         for array in sorted(self.arrays, key=lambda each: each.name != preferred):
             if (index := index_at(array.info, event.address)) is not None:
                 return _subscripted(array.name, index)
         return None
 
-    def _place(self, event: Event) -> str:
+    def _place(self, event: LogEvent) -> str:
         site = self._traced(event.site)
         if site.itemsize:
             at, unnamed = event.offset // site.itemsize, f"fp.{site.space}(...)"
@@ -197,7 +197,7 @@ class Explanation:
         why = "they are in different blocks, and no release and acquire comes between them"
         return why, f"{atomics}, hold one lock over both, or put `fp.grid.sync()` between them"
 
-    def _unset(self, event: Event) -> Diagnostic:
+    def _unset(self, event: LogEvent) -> Diagnostic:
         message = f"{self._place(event)} is read before it is written"
         marks = [
             (event.site, f"{self._name(event.thread)} {_VERBS[self._traced(event.site).kind]}")

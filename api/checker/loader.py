@@ -9,7 +9,7 @@ import numpy as np
 
 from fencepost.checker.active import count_fault, count_launch, current_check
 from fencepost.checker.analysis import Analysis, Setting, too_large
-from fencepost.checker.copies import Argument, arrays_in, on_the_host, overlapping
+from fencepost.checker.copies import ArrayArgument, arrays_in, on_the_host, overlapping
 from fencepost.checker.explanation import Explanation
 from fencepost.checker.pipeline import foreign_passes
 from fencepost.checker.reader import IMPORTS, Reader
@@ -40,7 +40,7 @@ class CheckedKernel(CpuKernel):
         if artifact.walk:  # a thread for each index
             self.walk = artifact.walk._replace(width=1, is_tiled=False)
 
-    def _written(self, arrays: Sequence[Argument]) -> set[str]:
+    def _written(self, arrays: Sequence[ArrayArgument]) -> set[str]:
         """The parameters through which the kernel may write."""
         sites = (each for each in self._sites if each and each.kind in _WRITING)
         names = {each.array for each in sites if each.space in (Space.GLOBAL, Space.GENERIC)}
@@ -63,7 +63,7 @@ class CheckedKernel(CpuKernel):
         self,
         config: LaunchConfig,
         slots: Sequence[Any],
-        arrays: list[Argument],
+        arrays: list[ArrayArgument],
         written: set[str],
         copies: object,
     ) -> None:

@@ -26,8 +26,8 @@ from .launcher import Launcher
 _MAX_SPECIALISATIONS = 256
 
 
-class Specialisation(NamedTuple):
-    """Code for one device and one set of argument types and compile-time values."""
+class GuardedKernel(NamedTuple):
+    """One specialisation, loaded on one device, with the guard that says when it applies."""
 
     guard: Guard
     device: str
@@ -44,7 +44,7 @@ class Dispatcher(Launcher):
         """Forgets all compiled code. Launches that were configured earlier get the new code."""
         super().__init__(definition.function)
         self.definition = definition
-        self.specialisations: list[Specialisation] = []
+        self.specialisations: list[GuardedKernel] = []
         """Most recently used first. The list is replaced and never changed, so needs no lock."""
         self._by_domain: dict[Domain, Dispatcher] = {}
         self._by_instrument: dict[Instrument, Dispatcher] = {}
@@ -119,11 +119,11 @@ class Dispatcher(Launcher):
             loaded = definition.instrument.load(artifact, device, definition.pipeline)
         else:
             loaded = device.load(artifact)
-        self._add(Specialisation(guard, device.name, loaded), arguments, keywords)
+        self._add(GuardedKernel(guard, device.name, loaded), arguments, keywords)
         return loaded, bound
 
     def _add(
-        self, new: Specialisation, arguments: tuple[Any, ...], keywords: Mapping[str, Any]
+        self, new: GuardedKernel, arguments: tuple[Any, ...], keywords: Mapping[str, Any]
     ) -> None:
         """Adds a specialisation, and drops those that were for a global which has been rebound."""
         known, artifact = self.specialisations, new.loaded.artifact
