@@ -27,12 +27,17 @@ REGISTERED = (
     Registered("mark-spins", "passes.mark_spins", "MarkSpins"),
     Registered("inline", "passes.inline", "Inline"),
     Registered("limit-recursion", "passes.limit_recursion", "LimitRecursion"),
+    # After `inline`, so that a pass can see every collective as one op of the kernel, and before
+    # the passes that remove the checks in the expansions.
+    Registered("expand-collectives", "passes.expand.collectives", "ExpandCollectives"),
     Registered("remove-checks", "passes.checks.remove_checks", "RemoveChecks"),
     # These two copy a body, so they come after those that shorten it.
     Registered("batch-loads", "passes.loops.batch_loads", "BatchLoads"),
     Registered("coarsen", "passes.over.coarsen", "Coarsen"),
     # After every pass that removes or moves a check.
     Registered("group-checks", "passes.checks.group_checks", "GroupChecks"),
+    # After `batch-loads`, which would otherwise make copies of its short loop.
+    Registered("expand-mma", "passes.expand.mma", "ExpandMma"),
     # The race checker adds these two to a kernel's pipeline.
     Registered("prepare-tracing", "passes.tracing.prepare", "PrepareTracing", False),
     Registered("trace-accesses", "passes.tracing.trace_accesses", "TraceAccesses", False),

@@ -36,6 +36,14 @@ from .ops.atomics import (
     FenceOp,
     OrderedOp,
 )
+from .ops.collectives import (
+    CollectiveOp,
+    CollectiveReduceOp,
+    CollectiveScanOp,
+    CollectiveShuffleOp,
+    CombiningOp,
+    ThreadGroup,
+)
 from .ops.control import (
     BlockOp,
     BreakOp,
@@ -101,6 +109,11 @@ __all__ = [
     "CallOp",
     "CallSiteOp",
     "CheckOp",
+    "CollectiveOp",
+    "CollectiveReduceOp",
+    "CollectiveScanOp",
+    "CollectiveShuffleOp",
+    "CombiningOp",
     "CommitCopiesOp",
     "ContinueOp",
     "Coordinate",
@@ -150,6 +163,7 @@ __all__ = [
     "StoreVectorOp",
     "StrideOp",
     "Target",
+    "ThreadGroup",
     "TraceOp",
     "UndefinedOp",
     "UnreachableOp",

@@ -87,6 +87,16 @@ def ir_type(type: ParameterType) -> Attribute:
     return IntegerType(1 if type.kind == "b" else type.bits)
 
 
+_NUMBER_TYPES = {
+    ir_type(type): type for type in value_types.SCALAR_TYPES.values() if not type.python
+}
+
+
+def number_type_for(type: Attribute) -> ScalarType | None:
+    """A NumPy type that has this IR type, or None if there is none. Its sign is arbitrary."""
+    return _NUMBER_TYPES.get(type)
+
+
 def bits_of(type: Attribute) -> int:
     """The width of an integer or a float type."""
     return cast(Any, type).bitwidth

@@ -47,6 +47,7 @@ TOPICS = {
     "threads": "Threads",
     "over": "Launches over a shape",
     "warps": "Warps",
+    "collectives": "Shuffles, reductions and scans",
     "vectors": "Vectors",
     "messages": "Exceptions and printing",
     "numbers": "Numbers",

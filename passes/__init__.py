@@ -4,8 +4,10 @@ from .arguments import Argument, add_argument
 from .atomics.legalize import LegalizeAtomics
 from .checks.group_checks import GroupChecks
 from .checks.remove_checks import RemoveChecks
+from .expand.collectives import ExpandCollectives
 from .expand.exceptions import ExpandExceptions
 from .expand.grid_barrier import ExpandGridBarrier
+from .expand.mma import ExpandMma
 from .expand.polls import InsertPolls
 from .inline import Inline
 from .limit_recursion import LimitRecursion
@@ -21,8 +23,10 @@ __all__ = [
     "Argument",
     "BatchLoads",
     "Coarsen",
+    "ExpandCollectives",
     "ExpandExceptions",
     "ExpandGridBarrier",
+    "ExpandMma",
     "GroupChecks",
     "Inline",
     "InsertPolls",

@@ -71,6 +71,16 @@ class Inline(ModulePass):
         return _must_be_inlined(op)
 
 
+def inline_everything(module: ModuleOp) -> FuncOp:
+    """Inlines every call of the entry function, which must reach no recursion, and returns it."""
+    graph = CallGraph(module)
+    pending, count = list(graph.calls[graph.entry]), 0
+    while pending:
+        call, count = pending.pop(), count + 1
+        pending += _inline(call, graph.callee(call), f"{call.callee_name}.call{count}")
+    return graph.entry
+
+
 def _must_be_inlined(op: Operation) -> bool:
     return isinstance(op, AllocOp | OverOp) or op.has_trait(Cooperates)
 

@@ -16,8 +16,7 @@ from ...core.types.value_types import ArrayType, Space
 from .. import module as header
 from ..attributes import ir_type
 from ..call_graph import ops_in
-from ..ops.atomics import AtomicUpdateOp
-from ..ops.control import ExitOp
+from ..ops.control import ExitOp, TakesYield
 from ..ops.functions import ArgumentOp, CallOp, FuncOp, ReturnOp
 from ..ops.over import OverOp
 
@@ -169,11 +168,11 @@ def _functions(module: ModuleOp) -> Iterator[Fault]:
             yield Fault(op, f"`{header.OVER}` gives the shape no such axis")
         elif isinstance(op, CallOp):
             yield from _call(op, functions)
-        elif isinstance(op, AtomicUpdateOp):
-            for inner in ops_in(op.body.block):
+        elif isinstance(op, TakesYield):
+            for inner in ops_in(op.regions[0].block):
                 target = inner.target() if isinstance(inner, ExitOp) else inner
                 if isinstance(inner, ReturnOp) or not (target and op.is_ancestor(target)):
-                    yield Fault(inner, f"`{inner.name}` cannot leave the body of an atomic update")
+                    yield Fault(inner, f"`{inner.name}` cannot leave the body of `{op.name}`")
 
 
 def _call(op: CallOp, functions: dict[str, FuncOp]) -> Iterator[Fault]:

@@ -25,7 +25,7 @@ from ..attributes import KernelArrayType, ir_type, scalar_element
 from ..io.syntax import KernelOp, Keyword, require
 from ..traits import Atomic, OrdersMemory, Reads, Writes
 from .arrays import AccessOp
-from .control import YieldOp, print_body
+from .control import TakesYield, YieldOp, print_body
 
 
 class OrderedOp(KernelOp):
@@ -173,7 +173,7 @@ class AtomicCmpxchgOp(AtomicOp):
 
 
 @irdl_op_definition
-class AtomicUpdateOp(AtomicOp):
+class AtomicUpdateOp(AtomicOp, TakesYield):
     """Replaces an element with what the body yields for it, as one step, and gives the old one.
 
     The body may run many times.

@@ -308,6 +308,10 @@ class ExitOp(KernelOp):
         )
 
 
+class TakesYield(KernelOp):
+    """An op whose region is a function: it ends in `kernel.yield`, and no exit may leave it."""
+
+
 @irdl_op_definition
 class YieldOp(ExitOp):
     """Ends a region, and gives the op that holds the region its values."""
@@ -317,8 +321,7 @@ class YieldOp(ExitOp):
     def target(self) -> Operation | None:
         """The op whose region it ends."""
         parent = self.parent_op()
-        yields = parent and parent.name in (IfOp.name, "kernel.atomic.update")
-        return parent if yields else None
+        return parent if isinstance(parent, IfOp | TakesYield) else None
 
 
 @irdl_op_definition

@@ -1,11 +1,11 @@
-"""`fp.warp`, `fp.block` and `fp.grid`. What takes more than one op is in `library.collectives`."""
+"""The barriers, votes and `mma` of `fp.warp`, `fp.block` and `fp.grid`, and `fp.index`.
 
-import ast
+The primitives that `library/collectives.py` is written on are here too.
+"""
+
 import functools
-import operator
 from collections.abc import Callable, Iterator
 
-import numpy as np
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import IntegerType, i32, i64
 from xdsl.ir import SSAValue
@@ -29,11 +29,10 @@ from ...language import block, grid, warp
 from ...language.threads import index
 from ..evaluate.calls import known
 from ..evaluate.functions import call_library
-from ..evaluate.operators import FALSE, OPERATORS, binary, negate, truth
+from ..evaluate.operators import negate, truth
 from ..evaluate.unification import coerce, generalised
 from ..library import collectives, primitives
-from ..numeric.conversions import complex_parts, make_complex, materialise, run_time
-from ..numeric.promotion import promote
+from ..numeric.conversions import complex_parts, make_complex, materialise
 from ..objects.host import is_ours
 from ..objects.indexing import python_int
 from ..registry import builtin
@@ -42,7 +41,6 @@ from ..values import (
     NONE,
     Array,
     Constant,
-    Group,
     Opaque,
     Scalar,
     Tuple,
@@ -53,15 +51,13 @@ from ..values import (
     with_leaves,
 )
 
-_IDENTITIES = {id(operator.add): 0, id(np.add): 0, id(operator.mul): 1, id(np.multiply): 1}
-
 
 def _condition(t: Tracer, p: Value) -> SSAValue:
     return materialise(t, truth(t, p), BOOL)
 
 
-def _numbers(t: Tracer, v: Value) -> Value:
-    """`v` with all its numbers at run time, since another thread's may differ."""
+def exchanged_numbers(t: Tracer, v: Value) -> Value:
+    """Returns `v` with all its numbers as run-time values, since another thread's may differ."""
     template = generalised(v)
     parts = list(leaves(template))
     if isinstance(v, Opaque) or not parts or any(isinstance(part, Array) for part in parts):
@@ -75,7 +71,7 @@ def _scalars(v: Value) -> list[Scalar]:
 
 
 def _words(t: Tracer, value: SSAValue, type: ScalarType) -> list[SSAValue]:
-    """The bits of a number, 32 at a time."""
+    """Splits the bits of a number into 32-bit words, which is what a shuffle moves."""
     ir = t.ir
     if type.kind == "c":
         return [
@@ -107,7 +103,7 @@ def _all_words(t: Tracer, v: Value) -> list[SSAValue]:
 
 
 @builtin(primitives.lane)
-def _lane(t: Tracer) -> Value:
+def own_lane(t: Tracer) -> Value:
     return Scalar(INT, t.ir.value(warps.LaneOp()))
 
 
@@ -123,7 +119,7 @@ def _plain_ballot(t: Tracer, mask: Value, p: Value) -> Value:
 
 @builtin(primitives.take)
 def _take(t: Tracer, mask: Value, v: Value, lane: Value) -> Value:
-    v, lanes, source = _numbers(t, v), materialise(t, mask), materialise(t, lane)
+    v, lanes, source = exchanged_numbers(t, v), materialise(t, mask), materialise(t, lane)
     moved = iter([t.ir.value(warps.ShuffleOp(lanes, word, source)) for word in _all_words(t, v)])
     return with_leaves(v, iter([_from_words(t, moved, leaf.type) for leaf in _scalars(v)]))
 
@@ -131,13 +127,16 @@ def _take(t: Tracer, mask: Value, v: Value, lane: Value) -> Value:
 @builtin(primitives.slots_like)
 def _slots_like(t: Tracer, v: Value, count: Value) -> Value:
     shape = (known(t, count, "a count"),)
-    types = [ArrayType.dense(x.type.strong, shape, Space.SHARED) for x in _scalars(_numbers(t, v))]
+    types = [
+        ArrayType.dense(x.type.strong, shape, Space.SHARED)
+        for x in _scalars(exchanged_numbers(t, v))
+    ]
     return Tuple(tuple(Array(type, t.ir.value(AllocOp(type))) for type in types))
 
 
 @builtin(primitives.put)
 def _put(t: Tracer, slots: Value, i: Value, v: Value) -> Value:
-    for array, leaf in zip(leaves(slots), leaves(_numbers(t, v)), strict=True):
+    for array, leaf in zip(leaves(slots), leaves(exchanged_numbers(t, v)), strict=True):
         t.ir.add(StoreOp(array.ir, [materialise(t, i)], leaf.ir))
     return NONE
 
@@ -151,7 +150,8 @@ def _get(t: Tracer, slots: Value, i: Value, like: Value) -> Value:
 # Warps
 
 
-def _mask(t: Tracer, mask: Value) -> Value:
+def lane_mask(t: Tracer, mask: Value) -> Value:
+    """Returns a user's `mask=` as a Python int, and checks that it includes the thread's lane."""
     if mask.key == NONE.key:
         return _every_lane(t)
     if (given := known_int(mask)) is not None and 2**63 <= given < 2**64:
@@ -162,7 +162,7 @@ def _mask(t: Tracer, mask: Value) -> Value:
 
 
 def _users_mask(t: Tracer, bits: SSAValue) -> Value:
-    """An int has too few bits for 64 lanes, and would count and shift them wrongly."""
+    """A mask as users get it: unsigned for 64 lanes, since a negative int would shift wrongly."""
     return Scalar(INT if t.program.lanes() < 64 else UINT64, bits)
 
 
@@ -173,13 +173,13 @@ def _active(t: Tracer) -> Value:
 
 @builtin(warp.sync)
 def _warp_sync(t: Tracer, mask: Value = NONE) -> Value:
-    t.ir.add(warps.WarpSyncOp(materialise(t, _mask(t, mask))))
+    t.ir.add(warps.WarpSyncOp(materialise(t, lane_mask(t, mask))))
     return NONE
 
 
 @builtin(warp.ballot)
 def _ballot(t: Tracer, p: Value, *, mask: Value = NONE) -> Value:
-    return _users_mask(t, materialise(t, _plain_ballot(t, _mask(t, mask), p)))
+    return _users_mask(t, materialise(t, _plain_ballot(t, lane_mask(t, mask), p)))
 
 
 @builtin(warp.any)
@@ -194,74 +194,11 @@ def _warp_all(t: Tracer, p: Value, *, mask: Value = NONE) -> Value:
 
 @builtin(warp.match_any)
 def _match_any(t: Tracer, v: Value, *, mask: Value = NONE) -> Value:
-    lanes = materialise(t, _mask(t, mask))
-    matches = [t.ir.value(warps.MatchOp(lanes, word)) for word in _all_words(t, _numbers(t, v))]
+    lanes = materialise(t, lane_mask(t, mask))
+    matches = [
+        t.ir.value(warps.MatchOp(lanes, word)) for word in _all_words(t, exchanged_numbers(t, v))
+    ]
     return _users_mask(t, functools.reduce(functools.partial(t.ir.apply, arith.AndIOp), matches))
-
-
-@builtin(warp.shuffle)
-def _shuffle(t: Tracer, v: Value, lane: Value, *, mask: Value = NONE) -> Value:
-    source = python_int(t, lane, "a lane")
-    return call_library(t, collectives.shuffle, _mask(t, mask), _numbers(t, v), source)
-
-
-def _relative(t: Tracer, kind: type[ast.operator], amount: Value) -> Value:
-    return binary(t, OPERATORS[kind], _lane(t), python_int(t, amount, "a distance between lanes"))
-
-
-@builtin(warp.shuffle_up)
-def _shuffle_up(t: Tracer, v: Value, delta: Value, *, mask: Value = NONE) -> Value:
-    return _shuffle(t, v, _relative(t, ast.Sub, delta), mask=mask)
-
-
-@builtin(warp.shuffle_down)
-def _shuffle_down(t: Tracer, v: Value, delta: Value, *, mask: Value = NONE) -> Value:
-    return _shuffle(t, v, _relative(t, ast.Add, delta), mask=mask)
-
-
-@builtin(warp.shuffle_xor)
-def _shuffle_xor(t: Tracer, v: Value, bits: Value, *, mask: Value = NONE) -> Value:
-    return _shuffle(t, v, _relative(t, ast.BitXor, bits), mask=mask)
-
-
-@builtin(warp.reduce)
-def _warp_reduce(t: Tracer, op: Value, v: Value, *, mask: Value = NONE) -> Value:
-    return call_library(t, collectives.warp_reduce, _mask(t, mask), op, _numbers(t, v))
-
-
-def _scan_arguments(t: Tracer, op: Value, v: Value, init: Value, exclusive: Value) -> list[Value]:
-    is_exclusive = bool(known(t, exclusive, "`exclusive`"))
-    if is_exclusive and init.key == NONE.key:
-        identity = _IDENTITIES.get(id(op.value)) if isinstance(op, Constant) else None
-        if identity is None or not isinstance(v, Scalar | Constant):
-            help = "give `init=`, which is what the first thread gets"
-            t.fail("E0302", "an exclusive scan with this function has no first value", help)
-        init = Constant(identity)
-    return [op, _as_wide_as(t, _numbers(t, v), init), init, Constant(is_exclusive)]
-
-
-def _as_wide_as(t: Tracer, v: Value, init: Value) -> Value:
-    """A loop from `init` would compute in the wider type, though here the values meet first."""
-    if isinstance(v, Scalar) and isinstance(start := generalised(init), Scalar):
-        return run_time(t, v, promote(start.type, v.type))
-    if isinstance(v, Group) and isinstance(init, Group) and len(v.items) == len(init.items):
-        starts = iter(init.items)
-        return v.map(lambda item: _as_wide_as(t, item, next(starts)))
-    return v
-
-
-@builtin(warp.scan)
-def _warp_scan(
-    t: Tracer,
-    op: Value,
-    v: Value,
-    *,
-    init: Value = NONE,
-    exclusive: Value = FALSE,
-    mask: Value = NONE,
-) -> Value:
-    arguments = _scan_arguments(t, op, v, init, exclusive)
-    return call_library(t, collectives.warp_scan, _mask(t, mask), *arguments)
 
 
 @builtin(warp.mma)
@@ -327,15 +264,3 @@ def _block_any(t: Tracer, p: Value) -> Value:
 @builtin(block.all)
 def _block_all(t: Tracer, p: Value) -> Value:
     return negate(t, _count(t, negate(t, p)))
-
-
-@builtin(block.reduce)
-def _block_reduce(t: Tracer, op: Value, v: Value) -> Value:
-    return call_library(t, collectives.block_reduce, op, _numbers(t, v))
-
-
-@builtin(block.scan)
-def _block_scan(
-    t: Tracer, op: Value, v: Value, *, init: Value = NONE, exclusive: Value = FALSE
-) -> Value:
-    return call_library(t, collectives.block_scan, *_scan_arguments(t, op, v, init, exclusive))

@@ -1,6 +1,9 @@
-"""Shuffles, reductions and scans, among whichever threads are still there.
+"""Shuffles, reductions and scans among the threads that have not returned.
 
-Masks are ints here, so one that has the last of 64 lanes is negative.
+The `expand-collectives` pass inserts this code. It is written on a ballot, a 32-bit shuffle and a
+counting barrier, so a back end has only those to provide. A `mask` has the lanes to wait for, and
+`members` those of them that have not returned. Both are Python ints, so a mask that includes the
+last of 64 lanes is negative.
 """
 
 from typing import Any
@@ -17,11 +20,16 @@ from .primitives import ballot, every_lane, get, lane, put, slots_like, take
 
 
 def checked_mask(mask: int) -> int:
-    """On a GPU, a lane that is not in its own mask would end the whole context."""
+    """Raises if the lane is not in its own mask, which on a GPU would end the whole context."""
     if not mask >> lane() & 1:
         shown = np.int64(mask & every_lane()).astype(np.uint64)
         raise ValueError(f"lane {lane()} is not in its own mask, {shown:#x}")
     return mask & every_lane()
+
+
+def combine(op: Any, earlier: Any, later: Any) -> Any:
+    """The front end captures this as the body of a reduction or a scan."""
+    return op(earlier, later)
 
 
 def shuffle(mask: int, v: Any, source: int) -> Any:
@@ -39,7 +47,7 @@ def _previous(members: int) -> int:
 
 
 def _inclusive(mask: int, members: int, op: Any, v: Any) -> Any:
-    """At each step a lane doubles the run of members that its value covers."""
+    """The inclusive scan of a warp. Each step doubles the number of lanes that a value covers."""
     if members == every_lane():
         for step in static_range(warp.size.bit_length() - 1):
             earlier = take(mask, v, lane() - (1 << step))
@@ -50,6 +58,7 @@ def _inclusive(mask: int, members: int, op: Any, v: Any) -> Any:
 
 
 def _inclusive_among(mask: int, members: int, op: Any, v: Any) -> Any:
+    """The inclusive scan of a warp that lacks some lanes, by pointer jumping."""
     source = _previous(members)
     while ballot(mask, source >= 0):
         safe = source if source >= 0 else lane()
@@ -74,7 +83,7 @@ def warp_reduce(mask: int, op: Any, v: Any) -> Any:
 
 
 def _after(op: Any, start: Any, mask: int, members: int, running: Any, exclusive: bool) -> Any:
-    """A lane's result, given `start` for all that comes before its warp."""
+    """A lane's result of a scan, given its warp's scan and the total of all before the warp."""
     if not exclusive:
         return running if start is None else op(start, running)
     source = _previous(members)
@@ -92,7 +101,7 @@ def _warp_number() -> int:
 
 
 def _publish(members: int, total: Any) -> tuple[Any, int]:
-    """Shares each warp's total, which its last lane has. Also gives the mask of the live warps."""
+    """Stores each warp's total in shared memory. Returns the slots and a mask of the live warps."""
     slots, flags = slots_like(total, MAX_THREADS // warp.size), shared(1, np.uint32)
     threads, speaks = block_dim.x * block_dim.y * block_dim.z, _last(members) == lane()
     # This barrier also waits for the threads that are still reading the last round's totals.
@@ -117,22 +126,27 @@ def _fold(op: Any, slots: Any, warps: int, like: Any) -> Any:
     return total
 
 
-def block_reduce(op: Any, v: Any) -> Any:
-    members = ballot(every_lane(), True)
-    total = _total(every_lane(), members, op, v)
+def block_reduce(mask: int, op: Any, v: Any) -> Any:
+    members = ballot(mask, True)
+    total = _total(mask, members, op, v)
     slots, warps = _publish(members, total)
     return _fold(op, slots, warps, total)
 
 
-def block_scan(op: Any, v: Any, init: Any, exclusive: bool) -> Any:
-    members = ballot(every_lane(), True)
-    running = _inclusive(every_lane(), members, op, v)
+def block_scan(mask: int, op: Any, v: Any, init: Any, exclusive: bool) -> Any:
+    members = ballot(mask, True)
+    running = _inclusive(mask, members, op, v)
     slots, warps = _publish(members, running)
     if earlier := warps & (1 << _warp_number()) - 1:
         start = _fold(op, slots, earlier, running)
         start = start if init is None else op(init, start)
-        return _after(op, start, every_lane(), members, running, exclusive)
-    return _after(op, init, every_lane(), members, running, exclusive)
+        return _after(op, start, mask, members, running, exclusive)
+    return _after(op, init, mask, members, running, exclusive)
+
+
+REDUCE = {"warp": warp_reduce, "block": block_reduce}
+SCAN = {"warp": warp_scan, "block": block_scan}
+"""By the group of threads. For a block, the mask has every lane."""
 
 
 def check_tiles(a: Any, b: Any) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import IntegerType, f32, i32, i64
+from xdsl.dialects.builtin import IntegerType, i32, i64
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects.attributes import array_type, ir_type, scalar_element
@@ -48,6 +48,7 @@ def _count(f: FunctionLowering, op: threads.CountOp) -> SSAValue:
 
 @rule(warps.MmaOp)
 def _mma(f: FunctionLowering, op: warps.MmaOp) -> Sequence[SSAValue]:
+    """Loads the lane's fragments for the tensor cores. `expand-mma` serves other targets."""
     require_inlined(f, op)
     if f.backend.target.warp_size != warps.TILE_LANES:
         f.unit.refuse(op, "this target's warps are too wide for `mma`", "multiply in a loop")
@@ -60,23 +61,11 @@ def _mma(f: FunctionLowering, op: warps.MmaOp) -> Sequence[SSAValue]:
             address = e.offset(address, e.times(index, 2 if axis == type.unit_axis else stride))
         return e.load(address, ir_type(element), type.alignment)
 
-    if f.backend.target.has_tensor_cores:
-        a = [
-            at(op.a, e.plus(row, r), e.plus(column, k + i))
-            for k in (0, 8)
-            for r in (0, 8)
-            for i in (0, 1)
-        ]
-        b = [at(op.b, e.plus(column, k + i), row) for k in (0, 8) for i in (0, 1)]
-        return f.backend.multiply_tiles(e, element, a, b, f.flat(op.tile))
-
-    sums = [e.stack(4, 4) for _ in op.tile]
-    for cell, value in zip(sums, f.flat(op.tile), strict=True):
-        e.store(cell, value)
-    with e.counting(e.constant(16)) as k:
-        lefts = [e.make(llvm.FPExtOp, f32, at(op.a, e.plus(row, r), k)) for r in (0, 8)]
-        rights = [e.make(llvm.FPExtOp, f32, at(op.b, k, e.plus(column, i))) for i in (0, 1)]
-        products = [e.binary(llvm.FMulOp, left, right) for left in lefts for right in rights]
-        for cell, product in zip(sums, products, strict=True):
-            e.store(cell, e.binary(llvm.FAddOp, e.load(cell, f32), product))
-    return [e.load(cell, f32) for cell in sums]
+    a = [
+        at(op.a, e.plus(row, r), e.plus(column, k + i))
+        for k in (0, 8)
+        for r in (0, 8)
+        for i in (0, 1)
+    ]
+    b = [at(op.b, e.plus(column, k + i), row) for k in (0, 8) for i in (0, 1)]
+    return f.backend.multiply_tiles(e, element, a, b, f.flat(op.tile))

@@ -2,14 +2,28 @@
 
 from collections.abc import Callable
 
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects.call_graph import CallGraph
+from ..atomics.legalize import LegalizeAtomics
+from .collectives import expand_collectives
 from .exceptions import expand_exceptions
 from .grid_barrier import expand_grid_barrier
+from .mma import expand_mma
 from .polls import insert_polls
 
+
+def _expand_and_legalize_collectives(graph: CallGraph) -> bool:
+    """A block's collectives expand to atomics, and it is too late for `legalize-atomics`."""
+    if changed := expand_collectives(graph):
+        LegalizeAtomics().apply(Context(), graph.module)
+    return changed
+
+
 _EXPANSIONS: tuple[Callable[[CallGraph], bool], ...] = (
+    _expand_and_legalize_collectives,
+    expand_mma,
     expand_grid_barrier,
     insert_polls,
     expand_exceptions,

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import ModuleOp, UnitAttr, i64
-from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.dialects.builtin import ModuleOp, i64
+from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
@@ -16,11 +16,12 @@ from ...dialects.attributes import KernelArrayType, array_type
 from ...dialects.builder import Builder
 from ...dialects.call_graph import CallGraph
 from ...dialects.ops import arrays, atomics, threads, vectors, warps
-from ...dialects.ops.control import ContinueOp, ForOp
 from ...dialects.ops.externs import ExternCallOp
 from ...dialects.ops.functions import ArgumentOp
 from ...dialects.ops.over import OverExtentOp, OverIndexOp
 from ...dialects.ops.tracing import TraceOp
+from ..expand.collectives import expand_collectives
+from ..expand.mma import expand_mma
 from .emitting import differ, emit_event, take_turns
 from .prepare import SourceAtomics, kind_of
 from .progress import polling_exchanges
@@ -41,6 +42,8 @@ class TraceAccesses(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         sources, graph = SourceAtomics.take_from(op), CallGraph(op)
         if not any(isinstance(each, TraceOp) for each in graph.ops[graph.entry]):
+            for expand in (expand_collectives, expand_mma):  # a pipeline need not name them
+                graph = CallGraph(op) if expand(graph) else graph
             inline_for_turns(ctx, graph)
             _Tracing(CallGraph(op), sources).run()
             header.fix_target(op)
@@ -99,8 +102,6 @@ class _Tracing:
                 emit_event(before, Kind.GRID_BARRIER)
                 before.add(threads.BarrierOp())
                 Rewriter.erase_op(op)
-            case warps.MmaOp():
-                self._trace_tiles(after, op)
             case threads.SpinOp() | warps.WarpOp():
                 emit_event(before, Kind.WAIT)
                 if isinstance(op, warps.WarpSyncOp):
@@ -136,24 +137,6 @@ class _Tracing:
                 trace(Traced(Kind.LOAD, op.failure_order, op.scope))
         else:
             trace(Traced(kind_of(op), op.order, op.scope))
-
-    def _trace_tiles(self, ir: Builder, op: warps.MmaOp) -> None:
-        """Reports the reads of an `mma`: the rows and columns for this lane's four numbers."""
-        lane, event = ir.value(warps.LaneOp()), Traced(Kind.READ, size=2)
-        row = ir.apply(arith.ShRSIOp, lane, ir.constant(2))
-        column = ir.apply(
-            arith.ShLIOp, ir.apply(arith.AndIOp, lane, ir.constant(3)), ir.constant(1)
-        )
-        with ir.inside(Block(arg_types=[i64])) as body:
-            for i in (0, 1):
-                below = ir.apply(arith.AddiOp, row, ir.constant(8 * i))
-                beside = ir.apply(arith.AddiOp, column, ir.constant(i))
-                self._access(ir, event, op.a, (below, body.args[0]))
-                self._access(ir, event, op.b, (body.args[0], beside))
-            ir.add(ContinueOp())
-        ir.add(
-            ForOp(ir.constant(0), ir.constant(16), ir.constant(1), [], body)
-        ).ascending = UnitAttr()
 
     def _access(
         self, ir: Builder, event: Traced, array: SSAValue, indices: Sequence[SSAValue]
