@@ -11,7 +11,7 @@ from ..core.forking import lazy_import
 from ..core.messages.diagnostics import listing, suggestion
 from ..core.pipeline_text import PassText, parse_pipeline
 from .pipeline_entry import Entry
-from .registry import DEFAULT_NAMES
+from .registry import DEFAULT_NAMES, LOWERING_STEPS
 
 if TYPE_CHECKING:
     from ..passes.options import Pass
@@ -76,8 +76,14 @@ class Pipeline:
     def insert_before(
         self, name: str, pass_: Pass | str, *, occurrence: int | None = None
     ) -> Pipeline:
-        """Returns a pipeline that runs `pass_` just before the pass called `name`."""
+        """Returns a pipeline that runs `pass_` just before the pass called `name`.
+
+        Before `lower-to-llvm` means before the expansions that begin the lowering too, so that
+        `pass_` sees checks, raises and loops as they were written.
+        """
         at = self._find(name, occurrence)
+        while name == "lower-to-llvm" and at and self._entries[at - 1].name in LOWERING_STEPS:
+            at -= 1
         return self._splice(at, at, pass_)
 
     def insert_after(

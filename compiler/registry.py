@@ -47,11 +47,14 @@ REGISTERED = (
     Registered("merge-accesses", "passes.merge_accesses", "MergeAccesses"),
     # These three are the first steps of lowering, and each emits ops that the later ones expand.
     # They come last, so that every other pass sees checks, raises and loops as they were written.
-    Registered("expand-grid-barrier", "passes.expand.grid_barrier", "ExpandGridBarrier", False),
-    Registered("insert-polls", "passes.expand.polls", "InsertPolls", False),
-    Registered("expand-exceptions", "passes.expand.exceptions", "ExpandExceptions", False),
+    Registered("expand-grid-barrier", "passes.expand.grid_barrier", "ExpandGridBarrier"),
+    Registered("insert-polls", "passes.expand.polls", "InsertPolls"),
+    Registered("expand-exceptions", "passes.expand.exceptions", "ExpandExceptions"),
     Registered("lower-to-llvm", "lowering.lower_to_llvm", "LowerToLlvm"),
 )
 """Every pass, in the order of the default pipeline."""
+
+LOWERING_STEPS = ("expand-grid-barrier", "insert-polls", "expand-exceptions")
+"""The passes that count as the start of `lower-to-llvm` when another pass is placed before that."""
 
 DEFAULT_NAMES = tuple(each.name for each in REGISTERED if each.is_default)

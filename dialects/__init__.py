@@ -67,11 +67,18 @@ from .ops.failure import (
     UnwindOp,
 )
 from .ops.functions import ArgumentOp, CallOp, FuncOp, ReturnOp
-from .ops.grid_state import GridStateOp
 from .ops.messages import CheckOp, PrintOp, RaiseOp
 from .ops.numbers import MathOp
 from .ops.over import OverExtentOp, OverIndexOp
-from .ops.threads import BarrierOp, CoordinateOp, CountOp, GridBarrierOp, SpinOp, StackRoomOp
+from .ops.threads import (
+    BarrierOp,
+    CoordinateOp,
+    CountOp,
+    GridBarrierOp,
+    GridStateOp,
+    SpinOp,
+    StackRoomOp,
+)
 from .ops.tracing import TraceOp
 from .ops.vectors import (
     AddressOp,

@@ -5,10 +5,8 @@ import functools
 from xdsl.ir import Block, Operation
 
 from .call_graph import ops_in
-from .effects import is_pure, is_speculable, possible_effects
+from .effects import possible_effects
 from .traits import Allocates, Reads
-
-__all__ = ["is_pure", "is_speculable", "remove_unused"]
 
 
 @functools.cache

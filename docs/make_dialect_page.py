@@ -50,6 +50,7 @@ TOPICS = {
     "collectives": "Shuffles, reductions and scans",
     "vectors": "Vectors",
     "messages": "Exceptions and printing",
+    "failure": "Expanded exceptions and polls",
     "numbers": "Numbers",
     "assembly": "Assembly",
     "externs": "Bitcode",

@@ -14,7 +14,7 @@ from xdsl.dialects import arith
 from xdsl.ir import Block, Operation, SSAValue
 
 from ..core.messages.diagnostics import Diagnostic, Label
-from ..dialects.cleanup import is_pure
+from ..dialects.effects import is_pure
 from ..dialects.ops.control import BreakOp, ForOp, IfOp, LoopOp
 from ..dialects.ops.functions import CallOp, FuncOp, ReturnOp
 

@@ -15,9 +15,8 @@ from ..dialects.attributes import ir_type
 from ..dialects.call_graph import CallGraph
 from ..dialects.module import layout_of, options_of, rank_of, target_of, walk_of
 from ..dialects.ops.functions import FuncOp
-from ..dialects.ops.grid_state import GRID_BARRIER_PART, GridStateOp
 from ..dialects.ops.messages import PrintOp
-from ..dialects.ops.threads import Cooperates, StackRoomOp
+from ..dialects.ops.threads import GRID_BARRIER_PART, Cooperates, GridStateOp, StackRoomOp
 from ..dialects.reporting import diagnose
 from ..passes.analysis.memory_limits import memory_faults
 from ..passes.expand.remaining import expand_remaining

@@ -2,6 +2,7 @@
 
 from fencepost.compiler.pipeline import Pipeline, entries_of
 from fencepost.compiler.pipeline_entry import Entry
+from fencepost.compiler.registry import LOWERING_STEPS
 from fencepost.core.errors import LaunchError
 from fencepost.core.forking import lazy_import
 
@@ -27,6 +28,9 @@ def traced(pipeline: Pipeline) -> Pipeline:
     accesses. Atomics are legalized after the tracing, and also before it if a foreign pass would
     see them legalized.
     """
+    # The checker has to see grid barriers, loops and checks whole. Lowering expands them after it.
+    whole = (e for e in entries_of(pipeline) if e.name not in LOWERING_STEPS or _is_foreign(e))
+    pipeline = Pipeline(tuple(whole))
     names = pipeline.names
     last = next((name for name in ("lower-to-llvm", "legalize-atomics") if name in names), None)
     if last is None:

@@ -193,8 +193,9 @@ class ForOp(KernelOp):
 class LoopOp(KernelOp):
     """Repeats its body as Python's `while True` does. A `kernel.break` gives the results.
 
-    `retry` promises that the loop repeats only when another thread has made progress, as a
-    compare-exchange loop does. Such a loop never waits for another thread.
+    `retry` promises that the loop never waits for another thread and needs no poll. Examples are a
+    compare-exchange loop, which repeats only when another thread has made progress, and the outer
+    loop that `insert-polls` makes when it strip-mines.
     """
 
     name = "kernel.loop"

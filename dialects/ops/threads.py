@@ -10,8 +10,15 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, tra
 from xdsl.traits import Pure
 
 from ...core.targets.geometry import Axis, Coordinate
+from ...core.types.value_types import UINT64, ArrayType, Space
+from ..attributes import ir_type
 from ..io.syntax import KernelOp, Keyword
 from ..traits import Cooperates, OrdersMemory, ReadsState, Synchronizes
+
+GRID_BARRIER_PART = "grid_barrier"
+"""An attribute of the allocations and the waits that `expand-grid-barrier` adds to a kernel."""
+
+_GRID_WORD = ir_type(ArrayType.dense(UINT64, (), Space.GLOBAL))
 
 
 @irdl_op_definition
@@ -75,6 +82,23 @@ class GridBarrierOp(KernelOp):
 
     def __init__(self) -> None:
         self._fill()
+
+
+@irdl_op_definition
+class GridStateOp(KernelOp):
+    """A 64-bit word that all threads of the launch share, and that is zero when the launch starts.
+
+    A kernel that has this op is launched with all of its blocks resident at once.
+    """
+
+    name = "kernel.grid_state"
+
+    result = result_def(_GRID_WORD)
+
+    traits = traits_def(Pure())
+
+    def __init__(self) -> None:
+        self._fill(results=[_GRID_WORD])
 
 
 @irdl_op_definition

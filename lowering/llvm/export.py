@@ -10,7 +10,6 @@ from typing import Any, cast
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
-from ..nvptx.export_policy import REGISTER_CLASSES as REGISTER_CLASSES  # noqa: PLC0414
 from .api import ir
 from .extensions import FunctionAttributes
 from .function_exporter import FunctionExporter

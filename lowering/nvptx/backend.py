@@ -13,7 +13,8 @@ from ...core.types.value_types import Space
 from ...dialects.ops.assembly import PLACEHOLDER
 from ..backend import ThreadContext
 from ..emitter import Emitter, struct_of
-from ..llvm.export import CALLING_CONVENTION, REGISTER_CLASSES
+from ..llvm.export import CALLING_CONVENTION
+from .export_policy import REGISTER_CLASSES
 from .libdevice import LIBDEVICE
 from .text import without_markers
 from .warps import PtxWarps

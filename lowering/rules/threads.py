@@ -10,8 +10,8 @@ from ...core.abi.status import GRID_BARRIER
 from ...core.targets.geometry import Coordinate
 from ...dialects.ops import threads
 from ...dialects.ops.control import ContinueOp
-from ...dialects.ops.grid_state import GRID_BARRIER_PART, GridStateOp
 from ...dialects.ops.over import OverExtentOp
+from ...dialects.ops.threads import GRID_BARRIER_PART, GridStateOp
 from .. import status
 from ..function import FunctionLowering, rule
 

@@ -9,6 +9,7 @@ from ...dialects.call_graph import CallGraph, ops_in
 from ...dialects.effects import effects_of
 from ...dialects.ops.atomics import AtomicCmpxchgOp, AtomicOp, AtomicRmwOp
 from ...dialects.ops.control import ContinueOp, ExitOp, ForOp, LoopOp
+from ...dialects.ops.failure import AbandonOp, UnwindOp
 from ...dialects.ops.functions import CallOp
 from ...dialects.ops.threads import SpinOp
 from ...dialects.ops.tracing import TraceOp
@@ -45,6 +46,8 @@ def waiting_loops(graph: CallGraph) -> list[ForOp | LoopOp]:
 
 def leaves(op: Operation, loop: Operation) -> bool:
     """Returns whether `op`, which is inside `loop`, exits that loop."""
+    if isinstance(op, AbandonOp | UnwindOp):  # a poll or a failed check, which no loop waits for
+        return False
     if not isinstance(op, ExitOp):  # any other terminator that runs leaves the function
         return op.next_op is None and LeavesRegion in effects_of(op)
     target = op.target()

@@ -29,8 +29,15 @@ from ...dialects.ops.atomics import AtomicLoadOp, AtomicRmwOp, FenceOp
 from ...dialects.ops.control import BlockOp, BreakOp, ContinueOp, IfOp, LeaveOp, LoopOp, YieldOp
 from ...dialects.ops.failure import POLLED, AbandonOp, LaunchFailedOp
 from ...dialects.ops.functions import FuncOp, ReturnOp
-from ...dialects.ops.grid_state import GRID_BARRIER_PART, GridStateOp
-from ...dialects.ops.threads import BarrierOp, CoordinateOp, CountOp, GridBarrierOp, SpinOp
+from ...dialects.ops.threads import (
+    GRID_BARRIER_PART,
+    BarrierOp,
+    CoordinateOp,
+    CountOp,
+    GridBarrierOp,
+    GridStateOp,
+    SpinOp,
+)
 from .rewriting import unused_label, wrap_body
 
 _COUNTER_BITS = 24

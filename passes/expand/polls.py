@@ -1,5 +1,6 @@
 """`insert-polls`: makes threads that might run for ever notice that their launch has failed."""
 
+import math
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -108,7 +109,7 @@ def _poll_interval(loop: ForOp | LoopOp, target: Target) -> int:
         interval = 0 if loop.retry else 1
     else:
         start, stop = constant_value(loop.start), constant_value(loop.stop)
-        length = _STRIP if start is None or stop is None else abs(stop - start)
+        length = math.inf if start is None or stop is None else abs(stop - start)
         if length <= _SHORT_LOOP:
             interval = 0
         elif ForOp in map(type, ops_in(loop.body.block)):

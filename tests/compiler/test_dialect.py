@@ -43,6 +43,7 @@ def everything(a, cells):
     fp.warp.sync()
     fp.grid.sync()
     cells[fp.block.count(last)] = fp.warp.shuffle(fp.warp.match_any(last), 3)
+    a[1] = fp.warp.scan(max, fp.warp.reduce(min, last), init=0)
     halves = fp.shared((16, 16), np.float16)
     a[0] = fp.warp.mma(halves, halves[:, :8])[0]
     if len(a) > 5:
@@ -81,7 +82,7 @@ def test_every_op_keeps_its_source_line(stages):
             kernel = next(iter(parse_module(stage.ir).ops))
             written = [op for op in kernel.walk() if op.name != "kernel.yield" or op.operands]
             assert all("test_dialect.py" in str(op.location) for op in written)
-    before_lowering = stages[len(stages) // 2 - 2].ir
+    before_lowering = next(stage.ir for stage in stages if stage.name == "merge-accesses")
     for op, source in [("atomic.fence", "fp.atomic"), ("barrier", "sync()"), ("spin", "while")]:
         found = re.findall(rf'kernel\.{op} .*?"test_dialect\.py":(\d+)', before_lowering)
         assert found

@@ -249,7 +249,7 @@ def test_recompiling_keeps_no_memory(tmp_path, device):
     )
 
 
-def test_a_shortcut_is_not_made_from_an_array_that_has_been_rebound(device, tmp_path):
+def test_a_fast_path_is_not_made_from_an_array_that_has_been_rebound(device, tmp_path):
     module, a = load(tmp_path, REBOUND), fp.zeros(1)
     kernel = fp.kernel(module["kernel"])
     interface = kernel._dispatcher.bind((a,), {})[0].artifact.interface

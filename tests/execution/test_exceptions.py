@@ -1,12 +1,17 @@
 """What a kernel raises reaches the host as an ordinary exception, and the device lives on."""
 
 import traceback
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 from support import on_device, printed_by
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import i1
+from xdsl.passes import ModulePass
 
 import fencepost as fp
+from fencepost import dialects as fd
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -244,3 +249,101 @@ def test_too_much_output_is_cut_with_a_warning():
     with pytest.warns(RuntimeWarning, match="only the first 131,072 prints"):
         assert len(printed_by(lambda: flood[600, 256](1)).splitlines()) == 131_072
     assert printed_by(lambda: flood[1, 1](2)) == " ".join("2" * 14) + "\n"
+
+
+def halved(n):
+    return n // 2
+
+
+def depth_of(n):
+    if n == 7:
+        raise KeyError(n)
+    return 0 if n == 0 else depth_of(n - 1) + 1
+
+
+@fp.kernel
+def halve_and_count(a):
+    a[0] = halved(a[0])
+    a[1] = depth_of(a[1])
+
+
+@dataclass(frozen=True)
+class RefuseOddNumbers(ModulePass):
+    """Adds a check to a helper that could not fail."""
+
+    name = "refuse-odd-numbers"
+
+    def apply(self, ctx, module):
+        helper = next(op for op in module.ops if op.display_name == "halved")
+        ir, n = fd.Builder.before(helper.body.block.last_op), helper.body.block.args[0]
+        ir.add(fd.CheckOp(ir.invert(ir.resize(n, i1)), ValueError, "{int} is odd", [n]))
+
+
+@dataclass(frozen=True)
+class CallAgain(ModulePass):
+    """Adds a call of a helper that can fail, and ignores all its results."""
+
+    name = "call-again"
+
+    def apply(self, ctx, module):
+        call = next(
+            op for op in module.walk() if isinstance(op, fd.CallOp) and "depth_of" in op.callee_name
+        )
+        ir = fd.Builder.before(call)
+        arguments = [ir.apply(arith.AddiOp, call.arguments[0], ir.constant(5)), *call.arguments[1:]]
+        ir.add(fd.CallOp(call.callee_name, arguments, call.result_types))
+
+
+def functions_in(error):
+    names = [frame.name for frame in traceback.extract_tb(error.__traceback__)]
+    return names[names.index("halve_and_count") :]
+
+
+@pytest.mark.parametrize("after", ["merge-accesses", "expand-exceptions"])
+def test_a_late_pass_can_add_checks_and_calls(after):
+    pipeline = fp.Pipeline.default().insert_after(after, RefuseOddNumbers())
+    kernel = halve_and_count.options(pipeline=pipeline.insert_after(after, CallAgain()))
+    a = fp.asarray([10, 1])
+    kernel[1, 1](a)
+    assert a.numpy().tolist() == [5, 1]
+    error = raised(ValueError, lambda: kernel[1, 1](a))
+    assert (str(error), functions_in(error)) == ("5 is odd", ["halve_and_count", "halved"])
+    error = raised(KeyError, lambda: kernel[1, 1](fp.asarray([2, 3])))
+    assert (error.args, functions_in(error)) == ((7,), ["halve_and_count", *["depth_of"] * 2])
+
+
+def test_a_pass_before_lowering_sees_checks_and_raises_whole():
+    pipeline = fp.Pipeline.default().insert_before("lower-to-llvm", "dce")
+    ir = halve_and_count.options(pipeline=pipeline).compile(fp.asarray([0, 0])).stage("dce").ir
+    assert all(name in ir for name in ("kernel.raise", "kernel.check", "kernel.index"))
+    assert "kernel.unwind" not in ir
+
+
+def test_inlining_after_the_expansion_keeps_the_traceback():
+    def element(a, i):
+        return a[i]
+
+    def halve_and_count(a):
+        a[0] = element(a, 5)
+
+    late = fp.Pipeline.default().without("inline").insert_after("expand-exceptions", "inline")
+    kernel, a = fp.kernel(halve_and_count, pipeline=late), fp.zeros(1, np.int64)
+    assert "kernel.call" not in kernel.compile(a).stage("inline").ir
+    error = raised(IndexError, lambda: kernel[1, 1](a))
+    assert functions_in(error) == ["halve_and_count", "element"]
+
+
+@pytest.mark.compiles_once
+@pytest.mark.parametrize("target", ["cpu", "sm_90"])
+def test_the_exits_of_failing_threads_do_not_make_a_loop_a_spin_loop(target):
+    def append(count, out, n):
+        for i in range(n):
+            for j in range(i):
+                out[fp.atomic.add(count, 0, 1)] = j
+        if n:
+            append(count, out, n - 1)
+
+    kernel = fp.kernel(lambda count, out: append(count, out, len(out)))
+    c = kernel.compile(signature="int32[::1], int64[::1]", target=target)
+    for name in ("insert-polls", "expand-exceptions"):
+        assert fp.load_ir(c.stage(name).ir).compile().asm == c.asm

@@ -3,13 +3,18 @@
 import signal
 import threading
 import traceback
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 from support import run_python
+from xdsl.ir import Block
+from xdsl.passes import ModulePass
 
 import fencepost as fp
+from fencepost import dialects as fd
 from fencepost.core.abi import cpu_launch
+from fencepost.passes.expand import polls
 
 pytestmark = pytest.mark.filterwarnings("ignore:this launch runs on the CPU")
 
@@ -103,6 +108,73 @@ def test_ctrl_c_stops_a_kernel(function):
     a[0] = -5
     threading.Event().wait(0.1)
     assert a[0] == -5
+
+
+@dataclass(frozen=True)
+class NeverReturn(ModulePass):
+    name = "never-return"
+
+    def apply(self, ctx, module):
+        for op in [op for op in module.walk() if isinstance(op, fd.StoreOp)]:
+            fd.Builder.after(op).add(fd.LoopOp([], Block([fd.ContinueOp()])))
+
+
+def test_ctrl_c_stops_a_loop_that_a_pass_adds_after_the_polls():
+    pipeline = fp.Pipeline.default().insert_after("expand-exceptions", NeverReturn())
+    kernel, a = fp.kernel(lambda a: a.fill(1), pipeline=pipeline), np.zeros(2)
+    kernel.max_blocks(1, a)
+    main = threading.main_thread().ident
+    threading.Timer(0.2, signal.pthread_kill, [main, signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        kernel[1, 1](a)
+    assert a.tolist() == [1, 0]
+
+
+def test_a_strip_mined_loop_runs_the_same_iterations(monkeypatch):
+    def walk(out, start, stop, step, last):
+        count = total = 0
+        for i in range(start, stop, (step & (2**62 - 1)) + 1):
+            count, total = count + 1, total ^ i
+            if i == last:
+                break
+        out[0], out[1] = count, total
+
+    monkeypatch.setattr(polls, "_STRIP", 4)
+    kernel, most = fp.kernel(walk), 2**63 - 1
+    assert '"strips"' in kernel.compile(np.zeros(2, np.int64), 0, 0, 0, 0).stage("insert-polls").ir
+    cases = [(3, stop, step, last) for stop in range(40) for step in (0, 2) for last in (-1, 18)]
+    cases += [(most - 30, most, 2, 0), (-most - 1, most, 2**60, 1), (-most, most, most, 1)]
+    for case in cases:
+        actual, expected = np.zeros((2, 2), np.int64)
+        kernel[1, 1](actual, *case)
+        walk(expected, *case)
+        assert actual.tolist() == expected.tolist(), case
+
+
+def test_a_loop_that_polls_is_still_vectorised():
+    @fp.kernel
+    def total(a, out):
+        found = 0
+        for x in a:
+            found += x
+        out[0] = found
+
+    c = total.compile(signature="int64[::1], int64[::1]", target="cpu")
+    assert "kernel.launch_failed" in c.stage("insert-polls").ir
+    assert "llvm.vector.reduce.add" in c.llvm_ir
+
+
+def test_a_deadlock_is_reported_at_the_wait_that_holds_up_a_grid_barrier(monkeypatch):
+    @fp.kernel
+    def wait(flag):
+        while fp.block_idx.x == 1 and fp.atomic.load(flag, 0) == 0:
+            pass
+        fp.grid.sync()
+
+    monkeypatch.setattr(cpu_launch, "DEADLOCK_SECONDS", 0.2)
+    with pytest.raises(fp.LaunchError, match="deadlock") as error:
+        wait[2, 2](np.zeros(1, np.int32))
+    assert "while fp.block_idx.x == 1" in "".join(traceback.format_exception(error.value))
 
 
 INTERRUPTED = """

@@ -1,9 +1,13 @@
 """Atomics that order other accesses: locks and flags."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
+from xdsl.passes import ModulePass
 
 import fencepost as fp
+from fencepost import dialects as fd
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -105,3 +109,57 @@ def test_the_last_block_sees_what_the_others_released():
     out = fp.zeros(1, np.int64)
     total[500, 1](fp.zeros(500, np.int64), fp.zeros(1, np.int32), out)
     assert out.item() == sum(i * i for i in range(500))
+
+
+@dataclass(frozen=True)
+class WidenAndLeave(ModulePass):
+    """Puts a grid barrier before the first fence, at which the last block returns instead."""
+
+    name = "widen-and-leave"
+
+    def apply(self, ctx, module):
+        fence = next(
+            op for op in module.walk() if isinstance(op, fd.FenceOp) and op.order == "seq_cst"
+        )
+        ir = fd.Builder.before(fence)
+        with ir.when(ir.compare("eq", ir.value(fd.CoordinateOp("block_idx", "x")), 2)):
+            ir.add(fd.ReturnOp())
+        ir.add(fd.GridBarrierOp())
+
+
+@fp.kernel
+def pass_around(a, b, c):
+    i = fp.global_idx.x
+    a[i] = i
+    fp.grid.sync()
+    b[i] = a[(i + 4) % 12]
+    fp.atomic.fence()
+    c[i] = b[(i + 4) % 12]
+
+
+@pytest.mark.parametrize("after", ["merge-accesses", "expand-grid-barrier", "expand-exceptions"])
+def test_a_late_pass_can_add_grid_barriers_and_returns(after):
+    kernel = pass_around.options(
+        pipeline=fp.Pipeline.default().insert_after(after, WidenAndLeave())
+    )
+    a, b, c = (fp.zeros(12, np.int64) for _ in range(3))
+    kernel[3, 4](a, b, c)
+    assert c.numpy().tolist() == [8, 9, 10, 11, 0, 1, 2, 3, 0, 0, 0, 0]
+
+
+@pytest.mark.compiles_once
+@pytest.mark.parametrize("target", ["cpu", "sm_60", "sm_90"])
+def test_an_expanded_grid_barrier_passes_through_the_pipeline_unchanged(target):
+    c = pass_around.compile(signature="int64[::1], int64[::1], int64[::1]", target=target)
+    for name in ("expand-grid-barrier", "expand-exceptions"):
+        assert fp.load_ir(c.stage(name).ir).compile().asm == c.asm
+    with pytest.raises(fp.CompileError, match="and not for sm_80"):
+        fp.load_ir(c.stage("expand-grid-barrier").ir).compile(target="sm_80")
+
+
+@pytest.mark.compiles_once
+def test_the_checker_follows_an_expanded_grid_barrier():
+    a, b, c = np.zeros((3, 12), np.int64)
+    kernel = fp.load_ir(pass_around.compile(a, b, c, target="cpu").stage("expand-exceptions").ir)
+    with fp.check(), pytest.raises(fp.RaceError, match="race on `b"):
+        kernel[3, 4](a, b, c)

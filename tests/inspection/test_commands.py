@@ -94,7 +94,11 @@ def test_timings_and_resources_agree_with_the_ir_and_with_ptxas(compiled, files)
     done = command("compile", HISTOGRAM, *FOR_GPU, "--timings", "--resources")
     rows = re.findall(r"^([\w-]+) +[\d.]+ +(\d+)$", done.stderr, re.MULTILINE)
     modules = [fp.dialects.parse_module(stage.ir) for stage in compiled.stages]
-    assert rows == [(n, str(len(list(m.walk())) - 1)) for n, m in zip(NAMES, modules, strict=True)]
+    # An `else` that only yields is not printed, and so not counted.
+    ifs = [[op for op in m.walk() if isinstance(op, fp.dialects.IfOp)] for m in modules]
+    unprinted = [sum(not op.results and len(op.else_region.ops) == 1 for op in f) for f in ifs]
+    counts = [str(len(list(m.walk())) - 1 - n) for m, n in zip(modules, unprinted, strict=True)]
+    assert rows == list(zip(NAMES, counts, strict=True))
     assert "shared memory  1024 bytes" in done.stderr
     assert "spills         0 bytes stored" in done.stderr
     (files / "k.ptx").write_text(done.stdout)

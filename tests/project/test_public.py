@@ -31,7 +31,7 @@ def members_of(cls):
     }
     hidden = {"name", "traits", "get_irdl_definition", "verify_", "print", "parse", "SYNTAX"}
     hidden = hidden if hasattr(cls, "get_irdl_definition") or hasattr(cls, "SYNTAX") else set()
-    hidden |= {"parse_parameter", "print_parameter"}
+    hidden |= {"parse_parameter", "print_parameter", "irdl_options"}
     hidden |= {"__init__"} if cls in NOT_FOR_USERS_TO_MAKE or issubclass(cls, enum.Enum) else set()
     return sorted(name for name in names - hidden if name in SPECIAL or not name.startswith("_"))
 
