@@ -1,59 +1,79 @@
 """The folders, and which may import what."""
 
-import ast
-import functools
 import re
 import runpy
 import tomllib
 
 import pytest
+from import_graph import HEIGHT, MOST_FILES, faults, imports_in, module_of
 from support import ROOT, run_python
 
 import fencepost as fp
+from fencepost.compiler.registry import REGISTERED
 
-LAYERS = [
-    ["core"],
-    ["dialects", "language"],
-    ["frontend"],
-    ["passes"],
-    ["lowering"],
-    ["compiler"],
-    ["runtime"],
-    ["api"],
-]
-HEIGHT = {folder: height for height, row in enumerate(LAYERS) for folder in row}
-IMPORTERS = ("import_module", "lazy_import")
-FILES = sorted(path.relative_to(ROOT) for f in HEIGHT for path in (ROOT / f).rglob("*.py"))
-
-
-def find_imports(path):
-    for node in ast.walk(ast.parse((ROOT / path).read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            base = path.parts[: len(path.parts) - node.level] if node.level else ()
-            for alias in node.names:
-                name = ".".join(filter(None, (*base, node.module, alias.name)))
-                yield name.removeprefix("fencepost.")
-        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(IMPORTERS):
-            yield from (a.value for a in node.args[:1] if isinstance(a, ast.Constant))
-
-
-@functools.cache
-def imports(path):
-    """The dotted names that a file imports, with ours starting at their top-level folder."""
-    return list(find_imports(path))
+SOURCES = {
+    str(path.relative_to(ROOT)): path.read_text("utf-8")
+    for folder in HEIGHT
+    for path in sorted((ROOT / folder).rglob("*.py"))
+}
+COMPUTED_IMPORTS = {
+    "api/__init__.py": [f"fencepost{name}" for name in (*fp._EXPORTS, *fp._MODULES.values())],
+    "compiler/registry.py": [f"fencepost.{each.module}" for each in REGISTERED],
+    # These import what their caller names: users' modules, or other libraries.
+    "api/cli/info.py": [],
+    "api/cli/loading.py": [],
+    "core/forking.py": [],
+    "runtime/launch/pickling.py": [],
+}
 
 
 def importers(prefix):
-    return {str(path) for path in FILES if any(n.startswith(prefix) for n in imports(path))}
+    return {
+        path
+        for path, source in SOURCES.items()
+        if any(each.name.startswith(prefix) for each in imports_in(path, source))
+    }
 
 
-def test_a_folder_imports_only_from_the_rows_below_its_own():
-    for path in FILES:
-        for name in imports(path):
-            home, other = path.parts[0], name.partition(".")[0]
-            assert other == home or HEIGHT.get(other, -1) < HEIGHT[home], (path, name)
+def test_folders_are_small_and_imports_go_down_and_form_no_ring():
+    assert faults(SOURCES, COMPUTED_IMPORTS) == []
+
+
+UPWARD = "passes/inline.py imports api/"
+
+
+@pytest.mark.parametrize(
+    ("path", "planted", "expected"),
+    [
+        ("passes/inline.py", "import fencepost", UPWARD),
+        ("passes/inline.py", "import fencepost as fp", UPWARD),
+        ("passes/inline.py", "from fencepost import kernel", UPWARD),
+        ("passes/inline.py", "from .. import kernel", UPWARD),
+        ("passes/inline.py", "from .. import cli", UPWARD),
+        ("passes/inline.py", "from ..report.page import render", UPWARD),
+        ("passes/inline.py", "def f():\n    import fencepost.cli.main", UPWARD),
+        ("passes/inline.py", "importlib.import_module('fencepost.report.page')", UPWARD),
+        ("passes/inline.py", "import_module('..report.page', __package__)", UPWARD),
+        ("passes/inline.py", "import_module('.report', package='fencepost')", UPWARD),
+        ("passes/inline.py", "from importlib import import_module as f\nf('fencepost')", UPWARD),
+        ("passes/inline.py", "__import__('fencepost')", UPWARD),
+        ("passes/inline.py", "import_module(name)", "imports a computed name"),
+        ("core/limits.py", "lazy_import('..compiler.job', __package__)", "imports compiler/job.py"),
+        ("core/limits.py", "if TYPE_CHECKING:\n    from ..compiler import job", "compiler/job.py"),
+        ("dialects/module.py", "from ..language import warp", "imports language/warp.py"),
+        ("dialects/attributes.py", "from . import builder", "in a ring"),
+        ("dialects/attributes.py", "def f():\n    from .builder import Builder", "in a ring"),
+        ("dialects/attributes.py", "lazy_import('.builder', __package__)", "in a ring"),
+    ],
+)
+def test_a_planted_import_is_found(path, planted, expected):
+    found = faults(SOURCES | {path: f"{SOURCES[path]}\n{planted}\n"}, COMPUTED_IMPORTS)
+    assert any(expected in message and path in message for message in found), found
+
+
+def test_a_crowded_folder_is_found():
+    planted = {f"core/heap/file{n}.py": "" for n in range(MOST_FILES + 1)}
+    assert "core/heap has 16 files" in faults(SOURCES | planted, COMPUTED_IMPORTS)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +91,7 @@ def test_a_library_is_used_only_where_it_belongs(library, allowed):
 
 def test_the_package_list_matches_the_folders():
     config = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    folders = {".".join(("fencepost", *path.parts[:-1])).replace(".api", "") for path in FILES}
+    folders = {module_of(f"{path.rpartition('/')[0]}/__init__.py") for path in SOURCES}
     assert set(config["tool"]["setuptools"]["packages"]) == folders
     assert config["project"]["version"] == fp.__version__
 
@@ -100,5 +120,5 @@ def test_decorating_a_kernel_imports_neither_the_compiler_nor_the_driver():
 
 def test_no_pass_and_no_part_of_the_front_end_names_a_vendor():
     vendors = re.compile(r"nvidia|nvptx|ptx|cuda|nvvm|sm_\d|\bamd|rocm|gfx|\bhip\b|\.family", re.I)
-    for path in (path for path in FILES if path.parts[0] in ("frontend", "passes")):
-        assert not vendors.findall((ROOT / path).read_text("utf-8")), path
+    for path in (path for path in SOURCES if path.startswith(("frontend/", "passes/"))):
+        assert not vendors.findall(SOURCES[path]), path
