@@ -19,6 +19,8 @@ A kernel flows through the package like this:
 6. `capture.py` assembles the functions that the kernel reaches into a module. It adds the call's
    signature (`call_header.py`), and returns it with any errors and remarks (`remarks.py`).
 
+`instantiate.py` is a second entry point, with which a pass captures a function of `library/`.
+
 Evaluation is recursive, but no files import each other in a ring: the recursion goes through
 `Tracer.evaluate`, `Tracer.run` and the tables of `registry.py`.
 """

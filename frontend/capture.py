@@ -35,7 +35,7 @@ from . import builtins
 from .call_header import record_call_signature
 from .evaluate.functions import definition_of, run_body
 from .evaluate.joins import Merge
-from .objects.host import Host, Numbers
+from .objects.host import BindingTime, Host
 from .program import Program
 from .random_draws import repeated_draws
 from .remarks import select_remarks
@@ -148,12 +148,12 @@ def _argument(t: Tracer, position: int, name: str, found: Any) -> Value:
     """Returns the value of one kernel argument, whose numbers are constants only for `fp.Const`."""
     host, function = t.program.host, t.owner.function
     is_const = isinstance(found, Known) or name in t.definition.compile_time_parameters
-    numbers = Numbers.COMPILE_TIME if is_const else Numbers.RUN_TIME
+    binding_time = BindingTime.COMPILE_TIME if is_const else BindingTime.RUN_TIME
     found = found.value if isinstance(found, Known) else found
     read = host.read(None, Step.ARGUMENT, position, name, found)
     if signature_of(function).parameters[name].kind.name != "VAR_KEYWORD":
-        return host.adopt(t.ir, found, read, numbers, name)
-    return Keywords(tuple(host.adopt_keywords(t.ir, found, read, numbers, name)), tuple(found))
+        return host.adopt(t.ir, found, read, binding_time, name)
+    return Keywords(tuple(host.adopt_keywords(t.ir, found, read, binding_time, name)), tuple(found))
 
 
 def _distinct(errors: list[Diagnostic]) -> tuple[Diagnostic, ...]:

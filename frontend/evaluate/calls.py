@@ -28,9 +28,10 @@ from ..values import (
     Value,
     number_type,
 )
+from .arguments import bind
 from .folding import at_compile_time
 from .folding import known as known  # noqa: PLC0414
-from .functions import bind, call_function, is_foreign
+from .functions import call_function, is_foreign
 from .user_builtins import call_user_builtin, is_user_builtin
 
 AXIS_HELP = "take its `.x`, `.y` or `.z`"

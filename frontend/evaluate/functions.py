@@ -1,10 +1,13 @@
-"""Calls a Python function: specialises it once for its arguments, and emits a `kernel.call`."""
+"""Calls a Python function: specialises it for its arguments, and emits a `kernel.call`.
+
+A specialisation is traced once for each combination of argument types and compile-time arguments.
+In recursion, a constant argument that changes from one level to the next becomes a run-time value,
+so that specialisation terminates, and the result type is found as a fixed point.
+"""
 
 from __future__ import annotations
 
 import ast
-import functools
-import inspect
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress, islice, pairwise
@@ -16,7 +19,6 @@ from xdsl.ir import Block
 from ...core import limits
 from ...core.abi.call_signature import KNOWN_AT_COMPILE_TIME, marked_parameters
 from ...core.host.libraries import Origin, is_frozen, module_of, origin_of
-from ...core.host.reads import Step
 from ...core.messages.diagnostics import Diagnostic, Span
 from ...core.stack import deep_stack
 from ...dialects.builder import name_value
@@ -26,28 +28,26 @@ from ...dialects.ops.functions import CallOp, FuncOp, ReturnOp
 from ...language import random
 from .. import library
 from ..library.primitives import IN_BOUNDS
-from ..objects.host import Numbers
 from ..program import Program, Specialisation
 from ..remarks import is_draw, note_draw
 from ..source.definitions import Definition
 from ..source.lookup import (
     ChangedSourceError,
-    FunctionNode,
     NoSourceError,
     find_definition,
     first_line,
 )
 from ..source.shadowing import unshadowed
-from ..source.syntax_tree import defaults_of, parameters_of
-from ..tracer import Abandoned, Binding, PathEnded, Tracer
+from ..source.syntax_tree import parameters_of
+from ..tracer import RESULT, Abandoned, Join, PathEnded, Tracer
 from ..values import (
     INVALID,
     NONE,
     Array,
+    Binding,
     Closure,
     Function,
     Group,
-    Keywords,
     Tuple,
     Unusable,
     Value,
@@ -55,8 +55,9 @@ from ..values import (
     number_type,
     with_leaves,
 )
+from .arguments import bind_parameters
 from .closures import captured_variables, default_count, seal, sealed_closures
-from .joins import RESULT, Join, Merge, merge_variable, report
+from .joins import Merge, merge_variable, report_unusable
 from .unification import MismatchError, coerce, generalised, ir_types, unify
 
 _LIBRARY = (library.__name__, random.__name__)
@@ -125,97 +126,6 @@ def is_foreign(function: FunctionType) -> bool:
     return origin is Origin.STANDARD or is_frozen(module)
 
 
-@functools.lru_cache(maxsize=1024)
-def _signature(node: FunctionNode, optional: frozenset[str]) -> inspect.Signature:
-    """Builds the signature of a function from its source. `optional` names those with defaults."""
-    kind, a = inspect.Parameter, node.args
-    kinds: list[Any] = [kind.POSITIONAL_ONLY] * len(a.posonlyargs)
-    kinds += [kind.POSITIONAL_OR_KEYWORD] * len(a.args) + [kind.VAR_POSITIONAL] * bool(a.vararg)
-    kinds += [kind.KEYWORD_ONLY] * len(a.kwonlyargs) + [kind.VAR_KEYWORD] * bool(a.kwarg)
-    return inspect.Signature(
-        [
-            kind(p.arg, k, default=... if p.arg in optional else kind.empty)
-            for p, k in zip(parameters_of(node), kinds, strict=True)
-        ]
-    )
-
-
-def bind(
-    t: Tracer,
-    name: str,
-    signature: inspect.Signature,
-    arguments: Sequence[Value],
-    keywords: Mapping[str, Value],
-) -> dict[str, Any]:
-    """Matches a call's arguments to a signature as Python would, and returns them by name."""
-    try:
-        return dict(signature.bind(*arguments, **keywords).arguments)
-    except TypeError as error:
-        shown = ", ".join(
-            "*" * (p.kind is p.VAR_POSITIONAL) + p.name + "=..." * (p.default is not p.empty)
-            for p in signature.parameters.values()
-        )
-        t.fail("E0302", f"bad call of `{name}`: {error}", f"in a kernel it is `{name}({shown})`")
-
-
-def _default_locations(function: FunctionType) -> dict[str, tuple[str, int | str]]:
-    """For each parameter with a default, returns the function's attribute and key that hold it."""
-    code, given = function.__code__, function.__defaults__ or ()
-    names = code.co_varnames[: code.co_argcount]
-    places: dict[str, tuple[str, int | str]] = {
-        name: ("__defaults__", -1 - i) for i, name in enumerate(names[::-1][: len(given)])
-    }
-    return places | {name: ("__kwdefaults__", name) for name in function.__kwdefaults__ or ()}
-
-
-def default_of(t: Tracer, callee: Function | Closure, name: str) -> Value:
-    """Returns the default value of the parameter `name`, and records the read of it."""
-    if isinstance(callee, Closure):
-        return callee.items[list(defaults_of(callee.definition.node)).index(name)]
-    host = t.program.host
-    where, key = _default_locations(callee.function)[name]
-    path = f"{callee.read.path if callee.read else callee.function.__name__}.{name}"
-    table = getattr(callee.function, where)
-    read = host.follow(callee.read, Step.ATTRIBUTE, where, path, table)
-    read = host.follow(read, Step.ITEM, key, path, table[key])
-    numbers = Numbers.RUN_TIME_UNLESS_NEEDED if callee.passed else Numbers.COMPILE_TIME
-    return host.adopt(t.ir, table[key], read, numbers, path)
-
-
-def _bind_parameters(
-    t: Tracer,
-    callee: Function | Closure,
-    definition: Definition,
-    arguments: Sequence[Value],
-    keywords: Mapping[str, Value],
-) -> list[Value]:
-    """Returns a value for each parameter of the callee, in order, with defaults filled in."""
-    node = definition.node
-    optional = (
-        _default_locations(callee.function) if isinstance(callee, Function) else defaults_of(node)
-    )
-    bound = bind(t, definition.name, _signature(node, frozenset(optional)), arguments, keywords)
-    inputs: list[Value] = []
-    for parameter in parameters_of(node):
-        name = parameter.arg
-        if parameter is node.args.vararg:
-            value = Tuple(bound.get(name, ()))
-        elif parameter is node.args.kwarg:
-            value = Keywords(tuple(bound.get(name, {}).values()), tuple(bound.get(name, {})))
-        else:
-            value = bound[name] if name in bound else default_of(t, callee, name)
-        if name in definition.compile_time_parameters and next(leaves(value), None):
-            t.fail(
-                "E0205",
-                f"`{name}` of `{definition.name}` must be known at compile time",
-                "pass a constant, or a kernel parameter that is annotated `fp.Const`",
-            )
-        inputs.append(value := seal(t, value))
-        if isinstance(value, Group):
-            t.check_size(value)
-    return inputs
-
-
 def _recursion_key(value: Value) -> Hashable:
     """Returns a key that is equal for values which differ only in their constants and extents."""
     if isinstance(value, Array):
@@ -231,10 +141,7 @@ def call_function(
     arguments: Sequence[Value],
     keywords: Mapping[str, Value],
 ) -> Value:
-    """Emits a call, and returns its result. It first traces the callee, once for each key.
-
-    The key of a specialisation is the types and compile-time values of the arguments.
-    """
+    """Calls the specialisation of `callee` for these arguments, tracing it first if it is new."""
     program = t.program
     if isinstance(callee, Closure):
         definition, owner = callee.definition, callee.owner
@@ -242,7 +149,7 @@ def call_function(
         definition, owner = definition_of(program, callee.function), callee
     if isinstance(definition, Diagnostic):
         t.fail(definition.code, definition.message, definition.help, notes=definition.notes)
-    inputs = _bind_parameters(t, callee, definition, arguments, keywords)
+    inputs = bind_parameters(t, callee, definition, arguments, keywords)
     if isinstance(callee, Closure):
         sealed = seal(t, callee)
         assert isinstance(sealed, Closure)
@@ -315,7 +222,11 @@ def _trace_specialisation(
     owner: Function,
     templates: Sequence[Value],
 ) -> None:
-    """Traces the body into `target`, and again if it recurses, until its result type is stable."""
+    """Traces the function's body, and stores its IR and its result's template in `target`.
+
+    A recursive function is first assumed never to return, and is then traced again until its result
+    type reaches a fixed point.
+    """
     program = caller.program
     if caller.call_depth >= limits.CALL_DEPTH:
         caller.limit(
@@ -365,7 +276,7 @@ def _report_result(t: Tracer, fault: Unusable, results: Sequence[Binding]) -> Bi
     with t.at(t.definition.node):
         try:
             if fault is INVALID:
-                report(t, fault)
+                report_unusable(t, fault)
             message = fault.message.replace("the result", f"the result of `{t.definition.name}`")
             t.fail(fault.code, message, fault.help, labels=fault.labels)
         except Abandoned:
@@ -373,7 +284,10 @@ def _report_result(t: Tracer, fault: Unusable, results: Sequence[Binding]) -> Bi
 
 
 def run_body(t: Tracer, inputs: Iterable[Value]) -> Join:
-    """Traces a function's body, and returns the join of the paths that return."""
+    """Traces a function's body, and returns the join of the paths that return.
+
+    `inputs` has a value for each parameter and then, for a nested function, its sealed closure.
+    """
     returns = Join(t, frozenset())
     t.joins.append(returns)
     values = list(inputs)

@@ -95,7 +95,7 @@ def merge_variable(t: Tracer, name: str, bindings: Sequence[Binding | None]) -> 
     return Binding(template, next((b.node for b in present if b.value.key == template.key), node))
 
 
-def report(t: Tracer, fault: Unusable) -> NoReturn:
+def report_unusable(t: Tracer, fault: Unusable) -> NoReturn:
     """Reports the error of reading an unusable variable."""
     if fault is INVALID:
         t.abandon()
@@ -136,7 +136,7 @@ def finish_join(
         t.end_path(UnreachableOp())
     result = merge.enter(t, op.results)
     if isinstance(result, Unusable):
-        report(t, result)
+        report_unusable(t, result)
     return result
 
 

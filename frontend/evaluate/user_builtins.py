@@ -18,7 +18,7 @@ from ..numeric.conversions import type_of_number
 from ..numeric.promotion import promote
 from ..tracer import Tracer
 from ..values import NONE, Array, Constant, Function, Scalar, Tuple, Value, known_int
-from .functions import bind, default_of
+from .arguments import bind, default_of
 from .unification import coerce, placeholder
 
 

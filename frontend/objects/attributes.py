@@ -49,7 +49,7 @@ from ..values import (
 )
 from .class_queries import defines
 from .elements import field_names, record_fields
-from .host import Numbers
+from .host import BindingTime
 from .indexing import get_item
 from .structs import Getter, class_member, method, replace_fields
 
@@ -160,10 +160,10 @@ def _struct_attribute(t: Tracer, struct: Struct, name: str) -> Value | None:
         t.fail("E0301", message, "use properties, or `__getattr__`")
     if name in struct.names:
         return struct.items[struct.names.index(name)]
-    for extra, read, numbers in struct.extras:
+    for extra, read, binding_time in struct.extras:
         if extra == name:
             host = t.program.host
-            return host.adopt(t.ir, host.objects[read.index], read, numbers, read.path)
+            return host.adopt(t.ir, host.objects[read.index], read, binding_time, read.path)
     if name == "__class__":
         return Constant(struct.cls)
     if name == "_replace" and issubclass(struct.cls, tuple):
@@ -225,7 +225,7 @@ def _constant_attribute(t: Tracer, owner: Any, name: str) -> Value | None:
     if is_users:
         path = f"{owner.__name__}.{name}"
         read = host.follow(host.locate(owner), Step.ATTRIBUTE, name, path, found)
-        return host.adopt(t.ir, found, read, Numbers.COMPILE_TIME, path)
+        return host.adopt(t.ir, found, read, BindingTime.COMPILE_TIME, path)
     if isinstance(owner, enum.Enum) and found is owner._value_ and is_dataclass(found):
         return host.member_attribute(t.ir, owner, "_value_")
     # What is left is immutable: a string, a dtype, `np.finfo(...)`, an enum's name or value.
@@ -235,7 +235,7 @@ def _constant_attribute(t: Tracer, owner: Any, name: str) -> Value | None:
         return None
     if isinstance(found, tuple):
         return from_python(found)
-    return host.adopt(t.ir, found, None, Numbers.COMPILE_TIME, t.text())
+    return host.adopt(t.ir, found, None, BindingTime.COMPILE_TIME, t.text())
 
 
 def _call_method(bound: Any, t: Tracer, /, *arguments: Value, **keywords: Value) -> Value:

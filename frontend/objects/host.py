@@ -1,7 +1,8 @@
-"""Converts the host objects that a kernel reaches to front-end values and kernel parameters.
+"""Converts the host objects that a kernel reaches to front-end values, or *adopts* them.
 
-It also says what a launch must expect of each object. The lookups themselves are recorded by
-`core/host/recording.py`.
+An array or a run-time number becomes a kernel parameter, which any function of the kernel can fetch
+with `kernel.argument`. This file also says what a launch must expect of each object. The lookups
+themselves are recorded by `core/host/recording.py`.
 """
 
 from __future__ import annotations
@@ -48,11 +49,10 @@ _IMMUTABLE = (
     *(types.NotImplementedType, np.dtype, np.ufunc, np.iinfo, np.finfo, Dim3),
 )
 
-is_frozen = libraries.is_frozen
 is_ours = libraries.is_frozen_function
 
 
-class Numbers(enum.Enum):
+class BindingTime(enum.Enum):
     """Whether the numbers in a host object become constants or kernel parameters."""
 
     COMPILE_TIME = enum.auto()
@@ -93,36 +93,48 @@ class Host(Recorder):
         """Returns the value of a name in a function's closure, its module or `builtins`, if any."""
         function, parent = owner.function, owner.read
         path = f"{parent.path}.{name}" if owner.passed and parent else name
-        numbers = Numbers.RUN_TIME_UNLESS_NEEDED if owner.passed else Numbers.COMPILE_TIME
+        binding_time = (
+            BindingTime.RUN_TIME_UNLESS_NEEDED if owner.passed else BindingTime.COMPILE_TIME
+        )
         if name in function.__code__.co_freevars:
             lookup = self.read_free_variable(function, parent, name, path)
         else:
             lookup = self.read_global(function, parent, name, path)
             if lookup and isinstance(lookup.found, types.FunctionType):
-                numbers = Numbers.COMPILE_TIME  # a helper is not itself passed as an argument
-        return self._value_of(ir, lookup, numbers)
+                binding_time = (
+                    BindingTime.COMPILE_TIME
+                )  # a helper is not itself passed as an argument
+        return self._value_of(ir, lookup, binding_time)
 
     def _value_of(
-        self, ir: Builder, lookup: Lookup | None, numbers: Numbers = Numbers.COMPILE_TIME
+        self,
+        ir: Builder,
+        lookup: Lookup | None,
+        binding_time: BindingTime = BindingTime.COMPILE_TIME,
     ) -> Value | None:
-        return lookup and self.adopt(ir, lookup.found, lookup.read, numbers, lookup.path)
+        return lookup and self.adopt(ir, lookup.found, lookup.read, binding_time, lookup.path)
 
     def adopt(
-        self, ir: Builder, found: Any, read: Read | None, numbers: Numbers, path: str
+        self, ir: Builder, found: Any, read: Read | None, binding_time: BindingTime, path: str
     ) -> Value:
         """Returns the front-end value for a host object, which `read` found."""
-        return _Converter(self, ir, numbers).value(found, read, path, 0)
+        return _Converter(self, ir, binding_time).value(found, read, path, 0)
 
     def adopt_keywords(
-        self, ir: Builder, found: dict[str, Any], read: Read | None, numbers: Numbers, path: str
+        self,
+        ir: Builder,
+        found: dict[str, Any],
+        read: Read | None,
+        binding_time: BindingTime,
+        path: str,
     ) -> list[Value]:
         """Returns the front-end values for a dict of keyword arguments."""
-        return _Converter(self, ir, numbers).keywords(found, read, path, 0)
+        return _Converter(self, ir, binding_time).keywords(found, read, path, 0)
 
-    def is_run_time(self, found: Any, numbers: Numbers, path: str) -> bool:
+    def is_run_time(self, found: Any, binding_time: BindingTime, path: str) -> bool:
         """Whether the number `found` becomes a kernel parameter, and not a constant."""
-        if numbers is not Numbers.RUN_TIME_UNLESS_NEEDED:
-            return numbers is Numbers.RUN_TIME
+        if binding_time is not BindingTime.RUN_TIME_UNLESS_NEEDED:
+            return binding_time is BindingTime.RUN_TIME
         low, high = INT.bounds
         if path in self._needed or (type(found) is int and not low <= found <= high):
             return False
@@ -143,10 +155,10 @@ class Host(Recorder):
 class _Converter:
     """Converts one host object and those nested in it, within the limits on size and depth."""
 
-    def __init__(self, host: Host, ir: Builder, numbers: Numbers) -> None:
+    def __init__(self, host: Host, ir: Builder, binding_time: BindingTime) -> None:
         self.host = host
         self.ir = ir
-        self.numbers = numbers
+        self.binding_time = binding_time
         self.size = 0
         self.enclosing: set[int] = set()
 
@@ -156,7 +168,7 @@ class _Converter:
         found = host.first_found(read, found)
         cls: type = type(found)  # pyright: ignore[reportUnknownVariableType]
         if number := scalar_of_value(found):
-            if read and host.is_run_time(found, self.numbers, path):
+            if read and host.is_run_time(found, self.binding_time, path):
                 host.expect(read, Expectation.TYPE, cls)
                 return Scalar(number, self._argument(read, number))
             host.expect(read, Expectation.VALUE, found)
@@ -211,7 +223,7 @@ class _Converter:
         host.expect(first, Expectation.TYPE, types.FunctionType)
         code = host.follow(first, Step.ATTRIBUTE, "__code__", path, found.__code__)
         host.expect(code, Expectation.IDENTITY, found.__code__)
-        return Function(found, first, self.numbers is not Numbers.COMPILE_TIME)
+        return Function(found, first, self.binding_time is not BindingTime.COMPILE_TIME)
 
     def _aggregate(self, found: Any, read: Read | None, path: str, depth: int) -> Value | None:
         """Converts a struct, tuple, slice, bound method or partial. Returns None for the rest."""
@@ -253,7 +265,7 @@ class _Converter:
 
     def _extra_attributes(
         self, found: Any, read: Read | None, path: str, fields: tuple[str, ...]
-    ) -> tuple[tuple[str, Read, Numbers], ...]:
+    ) -> tuple[tuple[str, Read, BindingTime], ...]:
         """Reads the attributes that a struct instance has beyond its fields.
 
         They are converted only if the kernel uses them.
@@ -265,12 +277,12 @@ class _Converter:
         host.expect(
             host.read(table, Step.LENGTH, None, path, len(own)), Expectation.VALUE, len(own)
         )
-        extras: list[tuple[str, Read, Numbers]] = []
+        extras: list[tuple[str, Read, BindingTime]] = []
         for name in sorted(own.keys() - {*fields, "__orig_class__"}):
             entry = host.read(table, Step.ENTRY, name, f"{path}.{name}", own[name])
             present = host.read(entry, Step.ITSELF, None, entry.path, own[name])
             host.expect(present, Expectation.TYPE, type(own[name]))
-            extras.append((name, entry, self.numbers))
+            extras.append((name, entry, self.binding_time))
         return tuple(extras)
 
     def keywords(self, found: Any, read: Read | None, path: str, depth: int) -> list[Value]:

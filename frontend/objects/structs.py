@@ -11,13 +11,14 @@ from typing import Any
 from ...core.host.annotations import signature_of
 from ...core.host.reads import MISSING, Expectation, Read, Step, class_attribute
 from ...core.types.dtypes import is_generated, struct_fields
-from ..evaluate.functions import bind, is_foreign
+from ..evaluate.arguments import bind
+from ..evaluate.functions import is_foreign
 from ..evaluate.selection import is_enum_member
 from ..registry import builtin_for
 from ..tracer import Tracer
 from ..values import Constant, EnumMember, Partial, Struct, Value
 from .class_queries import defines
-from .host import Numbers
+from .host import BindingTime
 
 Call = Callable[[Tracer, Value, Sequence[Value]], Value]
 """The type of `evaluate.calls.call`. It is passed in, since that module imports this one."""
@@ -37,7 +38,7 @@ def class_member(t: Tracer, cls: type, name: str, instance: Value | None) -> Val
     path = f"{cls.__name__}.{name}"
 
     def adopt(value: Any, read: Read | None) -> Value:
-        return host.adopt(t.ir, value, read, Numbers.COMPILE_TIME, path)
+        return host.adopt(t.ir, value, read, BindingTime.COMPILE_TIME, path)
 
     def unwrap(attribute: str) -> Value:
         host.expect(read, Expectation.TYPE, type(found))  # pyright: ignore[reportUnknownArgumentType]
@@ -146,7 +147,7 @@ def construct(
                 f"`{path}` is left for `__post_init__` to assign",
                 "instances are immutable in a kernel: make it a property",
             )
-        value = host.adopt(t.ir, found, read, Numbers.COMPILE_TIME, path)
+        value = host.adopt(t.ir, found, read, BindingTime.COMPILE_TIME, path)
         return call(t, value, []) if is_made else value
 
     items = [given[name] if name in given else default(name) for name in names]

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ..evaluate.closures import seal_comprehension_variables
-from ..evaluate.joins import branch, labelled_block, report
+from ..evaluate.joins import branch, labelled_block, report_unusable
 from ..evaluate.operators import FALSE, TRUE
 from ..objects.iteration import SHORT_LENGTH, check_unrolling, fixed_items
 from ..source.syntax_tree import Comprehension, assigned_names, bound_names, targets_of
@@ -91,7 +91,7 @@ def reduce_items(
 
     def current() -> Value:
         value = t.variables[name].value
-        return report(t, value) if isinstance(value, Unusable) else value
+        return report_unusable(t, value) if isinstance(value, Unusable) else value
 
     def consume(item: Value) -> None:
         t.variables[name] = Binding(step(current(), item), t.node)

@@ -15,7 +15,7 @@ from ..evaluate.closures import unassigned
 from ..evaluate.comparisons import compare, identical
 from ..evaluate.folding import at_compile_time, known, refuse_large_constant
 from ..evaluate.functions import call_library
-from ..evaluate.joins import branch, report
+from ..evaluate.joins import branch, report_unusable
 from ..evaluate.operators import EQ, OPERATORS, binary, negate, truth, unary
 from ..evaluate.selection import as_number
 from ..library import sequences
@@ -79,9 +79,9 @@ def read_name(t: Tracer, node: ast.Name) -> Value:
         message = f"`{name}` is an iterator, which can be used only once"
         spent = Unusable("E0306", message, "pass `tuple(...)` of it, or what it iterates over")
         if t.loops or not binding:
-            report(t, spent)
+            report_unusable(t, spent)
         t.assign(name, spent)
-    return report(t, value) if isinstance(value, Unusable) else value
+    return report_unusable(t, value) if isinstance(value, Unusable) else value
 
 
 @expression(ast.NamedExpr)
