@@ -1,4 +1,4 @@
-"""The checks that are open, and their counts of launches and faults."""
+"""Tracks the open `fp.check()` contexts, and counts their launches and faults."""
 
 import threading
 
@@ -31,6 +31,7 @@ def count_launch(check: CheckRecord) -> None:
 
 
 def count_fault(check: CheckRecord) -> None:
+    """Counts a fault, and reports it to `fencepost check` if the check is that command's own."""
     check.faults += 1
     if (None, check) in open_checks:  # a script may expect a fault inside its own `fp.check()`
         _report_to_command(settings.FAULTY)

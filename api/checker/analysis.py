@@ -1,4 +1,4 @@
-"""Feeds a launch's events to the kernel that analyses them, and gives that the memory it needs."""
+"""The host side of the race analysis: it owns the memory of `kernels/`, and feeds them events."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -16,10 +16,14 @@ from fencepost.core.types.value_types import Space
 from fencepost.runtime.launch.kernel import internal_kernel
 
 _POOLS = ("nodes", "rows", "cells", "entries")
-_FREE_STEPS, _STEPS_FOR_AN_EVENT = 1 << 28, 256
+"""The arrays of `History` that the analysis allocates from. `totals` counts the use of each."""
+_BASE_STEPS, _STEPS_PER_EVENT = 1 << 28, 256
+"""The analysis may take a fixed number of search steps, and some more for each event."""
 
 
 class LogEvent(NamedTuple):
+    """One access from the log. `offset` is in bytes, from the start of a shared or local array."""
+
     thread: int
     site: int
     address: int = 0
@@ -27,20 +31,26 @@ class LogEvent(NamedTuple):
 
 
 class Race(NamedTuple):
+    """Two conflicting accesses, neither of which happens before the other.
+
+    Only the thread and the site of `earlier` are known, since shadow memory keeps no more.
+    """
+
     earlier: LogEvent
     later: LogEvent
 
 
 class Setting(NamedTuple):
-    """What the analysis needs to know of a launch."""
+    """The facts about a launch that the analysis needs besides its events."""
 
     threads: int
     block_size: int
     shared: range
-    """The addresses at which blocks have their shared memory."""
+    """The range of addresses that holds the shared memory of all running blocks."""
 
 
 def too_large(what: str) -> LaunchError:
+    """Returns the error for a launch that exceeds one of the checker's limits."""
     return LaunchError(
         f"this launch is too large to check: {what}\n"
         "help: check it on less data or fewer blocks; most races show with two or three"
@@ -50,28 +60,31 @@ def too_large(what: str) -> LaunchError:
 _analyser = internal_kernel(analyse)
 
 
-def _describe(event: Traced | None) -> tuple[int, ...]:
+def _site_record(event: Traced | None) -> tuple[int, ...]:
+    """Returns the fields of a site's `history.SITE` record, or zeros if it logs no events."""
     if event is None:
         return (0,) * len(history.SITE.names or ())
-    is_wide = event.scope in (Scope.DEVICE, Scope.SYSTEM)  # a cluster is one block
-    ordering = event.order.acquires, event.order.releases, is_wide
+    has_device_scope = event.scope in (Scope.DEVICE, Scope.SYSTEM)  # a cluster is one block
+    ordering = event.order.acquires, event.order.releases, has_device_scope
     return KINDS[event.kind], event.size, *ordering, event.space is Space.LOCAL
 
 
 class Analysis:
+    """Finds the first data race and the first uninitialised read in the events of one launch."""
+
     def __init__(self, setting: Setting, sites: Sequence[Traced | None]) -> None:
         self.race: Race | None = None
-        self.unset: LogEvent | None = None
+        self.uninitialised_read: LogEvent | None = None
         """The first read of shared or local memory that had not been written."""
         self.events = 0
-        """How many have been analysed. A race is at the next."""
+        """The number of events analysed. If there is a race, the next event is its later access."""
         blocks, size = setting.threads // setting.block_size, 2 * HEADROOM
         self._history = History(
             totals=np.zeros(1, history.TOTALS),
-            sites=np.array([*map(_describe, sites)], history.SITE),
+            sites=np.array([*map(_site_record, sites)], history.SITE),
             threads=np.zeros(setting.threads, history.THREAD),
             barriers=np.zeros(blocks, np.int32),
-            facts=np.zeros(setting.threads + blocks, history.FACT),
+            actors=np.zeros(setting.threads + blocks, history.ACTOR),
             nodes=np.zeros(size, history.NODE),
             frontier=np.zeros(size, np.int32),
             rows=np.zeros(size, history.ROW),
@@ -89,31 +102,32 @@ class Analysis:
         totals["cells"] = history.LISTS
 
     def index_of(self, thread: int) -> int:
-        """In a launch over a shape, the thread's index in C order."""
+        """Returns the flat index, in C order, that a thread runs in a launch over a shape."""
         return int(self._history.threads[thread]["index"])
 
     def take(self, events: np.ndarray[Any, Any]) -> None:
-        """Goes on with these, unless it has found a race."""
+        """Analyses the next batch of events. It stops at a race, and ignores all later batches."""
         totals = self._totals
-        totals["event"], totals["first_unset"] = 0, -1
+        totals["event"], totals["first_uninitialised"] = 0, -1
         while totals["event"] < len(events) and not self.race:
-            self._make_room()
-            if totals["steps"] > _FREE_STEPS + _STEPS_FOR_AN_EVENT * self.events:
+            self._grow_pools()
+            if totals["steps"] > _BASE_STEPS + _STEPS_PER_EVENT * self.events:
                 raise too_large(
                     "its threads are ordered through chains that are too long to follow"
                 )
             _analyser[1, 1](self._history, events)
-            if totals["first_unset"] >= 0 and not self.unset:
-                self.unset = _event(events[totals["first_unset"]])
-            if totals["rival"]:
-                entry = self._history.entries[totals["rival"]]
+            if totals["first_uninitialised"] >= 0 and not self.uninitialised_read:
+                self.uninitialised_read = _decode_event(events[totals["first_uninitialised"]])
+            if totals["racing"]:
+                entry = self._history.entries[totals["racing"]]
                 earlier = LogEvent(int(entry["thread"]), int(entry["site"]))
-                self.race = Race(earlier, _event(events[totals["event"]]))
+                self.race = Race(earlier, _decode_event(events[totals["event"]]))
         self.events += int(totals["event"])
         if self.events > limits.CHECKED_EVENTS:
             raise too_large(f"it makes more than {limits.CHECKED_EVENTS:,} accesses")
 
-    def _make_room(self) -> None:
+    def _grow_pools(self) -> None:
+        """Doubles each pool with less than `HEADROOM` free, and the arrays sized to match it."""
         h, totals = self._history, self._totals
         short = [name for name in _POOLS if len(getattr(h, name)) - totals[name] < HEADROOM]
         short += ["frontier"] * ("nodes" in short)
@@ -132,6 +146,6 @@ class Analysis:
         self._history = h
 
 
-def _event(words: np.ndarray[Any, Any]) -> LogEvent:
+def _decode_event(words: np.ndarray[Any, Any]) -> LogEvent:
     who, address, offset = words.tolist()
     return LogEvent(who >> 32, who & 0xFFFFFFFF, address, offset)

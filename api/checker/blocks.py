@@ -1,4 +1,4 @@
-"""The host's view of a running block, and of where its threads wait."""
+"""The host's view of a running block, and the description of threads that cannot continue."""
 
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
@@ -10,14 +10,18 @@ from fencepost.core.abi import tracing
 from fencepost.core.abi.cpu_launch import IDLE, SPINNING
 
 RUNNABLE = SPINNING | IDLE
-"""The states of a thread that has yielded, and needs no other thread in order to be resumed."""
+"""The states of a thread that has yielded, and can be resumed without waiting for another."""
 _RUNNING = 16
-"""A state that no step asks for."""
+"""The state of a thread that is on the stack. No step resumes threads in this state."""
 _IDLE_AS_SPINNING = bytes.maketrans(bytes([IDLE]), bytes([SPINNING]))
 
 
-class Block:
-    """A board, which one block after another uses."""
+class BlockState:
+    """The scheduler's state for one running block. It is reused when that block has ended.
+
+    Most of it is in the *board*, the words that the host shares with the traced code.
+    `core/abi/tracing.py` describes them.
+    """
 
     def __init__(self, threads: int) -> None:
         board = self._board = np.zeros(tracing.TRACED_BOARD_WORDS, np.int64)
@@ -27,30 +31,35 @@ class Block:
         self.stalls = board[tracing.STALLS :][:threads]
         self.permits = board[tracing.PERMITS :][:threads]
         self.grid_barrier: int | None = None
-        """The one that all its threads wait at."""
+        """The site of the grid barrier at which all of the block's threads wait, if they do."""
         self.is_quiet = False
-        """Whether all its threads were run in its last turn, and none went on."""
+        """Whether all threads were run in the block's last time slice, and none made progress."""
         self.delay = 0
-        """The sweeps for which only the `undelayed` threads run."""
+        """The number of sweeps left in which only the `undelayed` threads run."""
         self.undelayed: tuple[int, int] = 0, 0
-        """How many they are, and the address of their ranks."""
+        """The number of threads that run during a delay, and the address of their ranks."""
 
     def reset(self, first_thread: int) -> None:
+        """Prepares this state for a new block, whose first thread has the given number."""
         self.words[tracing.FIRST_THREAD], self.is_quiet, self.delay = first_thread, False, 0
         self._board[tracing.VISITS :][: tracing.VISIT_WORDS] = self.permits[:] = 0
 
     @property
     def summary(self) -> int:
-        """The states of all its threads, or-ed."""
+        """The bitwise `or` of the states of all the block's threads."""
         return self.words[tracing.SUMMARY]
 
     def waits(self) -> bytes:
-        """What each thread waits for. It is the same in the middle of a try as at its end."""
+        """Returns the threads' states, to be compared before and after a round.
+
+        `IDLE` counts as `SPINNING`, so that a thread looks the same in the middle of a waiting
+        loop's iteration as at its end.
+        """
         return self.states.tobytes().translate(_IDLE_AS_SPINNING)
 
     @contextmanager
     def running(self, rank: int) -> Generator[None]:
-        """Keeps a thread that is on the stack from being resumed."""
+        """Marks a thread that is on the stack, so that a nested step does not resume it."""
         state, self.states[rank] = self.states[rank], _RUNNING
         try:
             yield
@@ -59,21 +68,26 @@ class Block:
 
 
 class Waiter(NamedTuple):
-    """The first of the threads that wait at one site."""
+    """The threads that wait at one site: `thread` is the first, and `threads` is their number."""
 
     site: int
     thread: int
     threads: int
 
 
-class Stuck(NamedTuple):
+class Hang(NamedTuple):
+    """Describes a launch that cannot finish: a deadlock, or threads at different barriers."""
+
     waiters: list[Waiter]
     at_other_barriers: bool = False
     is_certain: bool = True
+    """False if the deadlock was inferred from a long time without progress."""
     unstarted: int = 0
+    """The number of blocks that have not started."""
 
 
-def waiters_in(blocks: Sequence[Block]) -> list[Waiter]:
+def waiters_in(blocks: Sequence[BlockState]) -> list[Waiter]:
+    """Groups the unfinished threads of `blocks` by the site at which they wait."""
     found: dict[int, Waiter] = {}
     for block in sorted(blocks, key=lambda block: block.words[tracing.FIRST_THREAD]):
         for rank in np.flatnonzero(block.states).tolist():

@@ -18,6 +18,8 @@ from fencepost.runtime.warning import warn_the_user
 
 
 class _RaceChecker(Instrument):
+    """Compiles and loads the traced version of each kernel that is launched under a check."""
+
     target = CPU_TARGET
 
     def applies(self) -> bool:
@@ -61,7 +63,7 @@ class RaceCheck(CheckRecord):
 
 
 Check = RaceCheck
-"""Its public name."""
+"""The public name of the class, `fp.Check`."""
 
 
 def check(seed: int = 0) -> RaceCheck:

@@ -6,27 +6,29 @@ from fencepost.compiler.registry import LOWERING_STEPS
 from fencepost.core.errors import LaunchError
 from fencepost.core.forking import lazy_import
 
-_MOVING = ("batch-loads", "coarsen", "group-checks", "merge-accesses")
-"""Our passes that move, copy or join accesses, and so would blur which thread and line made one."""
+_ACCESS_MOVING_PASSES = ("batch-loads", "coarsen", "group-checks", "merge-accesses")
+"""Our passes that move, copy or merge accesses, which would hide their thread and source line."""
 
 
 def _is_foreign(entry: Entry) -> bool:
+    """Returns whether a pass is a user's or xDSL's, rather than one of ours."""
     registry = lazy_import("fencepost.compiler.pass_lookup")  # xDSL is slow to import
     return not registry.is_ours(registry.instance_of(entry))
 
 
 def foreign_passes(pipeline: Pipeline) -> list[str]:
-    """The names of the passes, a user's or xDSL's, whose work a traced pipeline shows."""
+    """Returns the names of the foreign passes that run before the tracing in a traced pipeline."""
     before = entries_of(pipeline)[: pipeline.names.index("trace-accesses")]
     return list(dict.fromkeys(entry.name for entry in before if _is_foreign(entry)))
 
 
 def traced(pipeline: Pipeline) -> Pipeline:
-    """The pipeline that compiles a kernel for the checker.
+    """Returns the pipeline that compiles a kernel for the checker.
 
-    It traces what the last foreign pass before lowering leaves, and lacks our passes that only move
-    accesses. Atomics are legalized after the tracing, and also before it if a foreign pass would
-    see them legalized.
+    `trace-accesses` runs after the last foreign pass that precedes lowering, so the checker sees
+    the code as that pass leaves it. Our passes that only move accesses do not run before the
+    tracing. Atomics are legalized after the tracing, and also before it if a foreign pass would
+    normally see them legalized.
     """
     # The checker has to see grid barriers, loops and checks whole. Lowering expands them after it.
     whole = (e for e in entries_of(pipeline) if e.name not in LOWERING_STEPS or _is_foreign(e))
@@ -39,8 +41,10 @@ def traced(pipeline: Pipeline) -> Pipeline:
         )
     entries, end = entries_of(pipeline), names.index(last)
     split = max((at + 1 for at in range(end) if _is_foreign(entries[at])), default=0)
-    kept = [e for e in entries[:split] if e.name not in _MOVING or _is_foreign(e)]
-    kept += [e for e in entries[split:end] if e.name not in (*_MOVING, "legalize-atomics")]
+    kept = [e for e in entries[:split] if e.name not in _ACCESS_MOVING_PASSES or _is_foreign(e)]
+    kept += [
+        e for e in entries[split:end] if e.name not in (*_ACCESS_MOVING_PASSES, "legalize-atomics")
+    ]
     legalizing = [e for e in entries[split:end] if e.name == "legalize-atomics"]
     return Pipeline(
         (

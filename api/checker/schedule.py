@@ -1,4 +1,12 @@
-"""Runs the blocks of a traced kernel a step at a time, in an order that a seed chooses."""
+"""Runs the threads of a traced kernel on one host thread, in an order that a seed chooses.
+
+The schedule has three levels. A *sweep* gives the running blocks one *time slice* each, in random
+order. A time slice consists of rounds and barrier openings. A *round* resumes all or some of the
+block's runnable threads, each until it next yields.
+
+A block is *quiet* if all its threads were run in its last time slice and none made progress. A
+sweep is quiet if it leaves every block quiet.
+"""
 
 import math
 import random
@@ -7,8 +15,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fencepost.checker.blocks import RUNNABLE, Block, Stuck, waiters_in
-from fencepost.checker.deadlocks import TRIES, DeadlockDetector
+from fencepost.checker.blocks import RUNNABLE, BlockState, Hang, waiters_in
+from fencepost.checker.deadlocks import TRIES_PER_SLICE, DeadlockDetector
 from fencepost.checker.kernels.shadow import PAGE_BYTES
 from fencepost.core.abi import cpu_launch, tracing
 from fencepost.core.abi.cpu_launch import AT_BARRIER, DONE, IN_WARP, SPINNING
@@ -17,14 +25,14 @@ from fencepost.runtime.device import Geometry
 
 
 class Style(NamedTuple):
-    """A way to schedule. Each makes some faults likely that the others would seldom meet."""
+    """A scheduling strategy. Each makes some faults likely that the others would seldom expose."""
 
     blocks: int
-    """How many take turns. More are started while all of these wait."""
+    """The number of blocks that run at once. More are started while all of these wait."""
     is_lockstep: bool = False
-    """Whether all threads take one atomic each in turn. Those that check and then act collide."""
+    """Whether the threads execute one atomic each in turn, which exposes check-then-act faults."""
     has_delays: bool = False
-    """Whether threads are held up for long, so that others pass them by many atomics."""
+    """Whether some threads are paused for long, so that others overtake them by many atomics."""
 
 
 STYLES = (
@@ -34,47 +42,61 @@ STYLES = (
     Style(cpu_launch.RESIDENT_BLOCKS, is_lockstep=True),
     Style(16, has_delays=True),
 )
-"""Seeds go through these in turn."""
+"""A seed uses the style at `seed % len(STYLES)`."""
 
 _ORDERS = 8
+"""The number of random thread orders that are prepared for a launch. A round picks one."""
 _COLD_VISITS = 64
-"""How often each thread may pass a turn before that yields less often."""
+"""About how often each thread passes a switch point before that point yields less often."""
 _DELAY_CHANCE, _LONGEST_DELAY = 1 / 3, 1 << 12
-"""The chance that a turn begins a delay, whose length in sweeps is log-uniform up to the limit."""
-_BEFORE_MORE_BLOCKS, _BEFORE_HURRY, _BEFORE_DEADLOCK = 3, 32, 36
-"""Sweeps in a row in which no thread went on. In a hurry, a thread gets many tries at once."""
-_CROWD = 512
-"""The waiting threads that try again in a sweep. More would only slow a contended lock down."""
-_MOST_NESTED = 8
-"""Threads that have let others run on top of their stacks."""
+"""The chance that a time slice begins a delay, and the most sweeps in its log-uniform length."""
+_SWEEPS_BEFORE_MORE_BLOCKS, _SWEEPS_BEFORE_HURRY, _SWEEPS_BEFORE_DEADLOCK = 3, 32, 36
+"""After how many consecutive quiet sweeps the scheduler takes each further measure.
+
+It first starts more blocks, then *hurries* by giving each waiting thread many tries in one round,
+and finally reports a deadlock if all threads are idle.
+"""
+_MAX_RETRYING_THREADS = 512
+"""How many threads of quiet blocks retry in a sweep. More would only slow a contended lock down."""
+_MAX_NESTED = 8
+"""The most threads that may be on the stack at once, having called `run_others`."""
 
 
-class Code(NamedTuple):
+class TracedCode(NamedTuple):
+    """What the scheduler needs to know about a compiled kernel."""
+
     step: Callable[[int], None]
-    """Takes the address of a board."""
+    """Runs one step of the block whose board is at the given address."""
     frame_bytes: int
+    """The size of one thread's coroutine frame."""
     shared_bytes: int
     grid_barriers: frozenset[int]
+    """The sites of the kernel's grid barriers."""
 
 
-class Watcher(Protocol):
-    def note(self, thread: int, site: int) -> None:
-        """Logs that a barrier opens."""
+class ScheduleObserver(Protocol):
+    """What the scheduler needs from the reader of the log."""
+
+    def log_barrier(self, thread: int, site: int) -> None:
+        """Logs that the barrier at `site` opens for the block of `thread`, or for the grid."""
 
     def has_failed(self) -> bool: ...
 
     def polls_the_same_atomics(self) -> bool:
-        """Whether, since it was last asked, threads have used only the same atomics as before."""
+        """Returns whether the threads have used no new atomic location since the last call."""
         ...
 
 
 def _padded(size: int) -> int:
+    """Rounds up to whole pages of shadow memory, so that no two blocks share a page."""
     return size + -size % PAGE_BYTES
 
 
 class Schedule:
+    """The scheduler of one launch. It owns the blocks' shared memory and coroutine frames."""
+
     def __init__(
-        self, code: Code, geometry: Geometry, dynamic_bytes: int, log: Any, seed: int
+        self, code: TracedCode, geometry: Geometry, dynamic_bytes: int, log: Any, seed: int
     ) -> None:
         self._code, self._grid, self._log = code, geometry[:3], log.data
         self._threads, blocks = math.prod(geometry[3:]), math.prod(geometry[:3])
@@ -83,35 +105,37 @@ class Schedule:
         self._orders = np.array([shuffler.permutation(self._threads) for _ in range(_ORDERS)])
         self._order_addresses = [order.ctypes.data for order in self._orders]
         self._log[tracing.RANDOM], self._log_address = self._random.getrandbits(63), log.ctypes.data
-        self._most = blocks if code.grid_barriers else min(blocks, cpu_launch.RESIDENT_BLOCKS)
+        self._max_running = (
+            blocks if code.grid_barriers else min(blocks, cpu_launch.RESIDENT_BLOCKS)
+        )
         self._sizes = [
             _padded(n) for n in (code.shared_bytes, dynamic_bytes, code.frame_bytes * self._threads)
         ]
-        self._memory = np.zeros(self._most * sum(self._sizes) + PAGE_BYTES, np.uint8)
+        self._memory = np.zeros(self._max_running * sum(self._sizes) + PAGE_BYTES, np.uint8)
         start = _padded(self._memory.ctypes.data)
-        self.addresses = range(start, start + self._most * sum(self._sizes))
-        self._running: list[Block] = []
-        self._spare: list[Block] = []
+        self.addresses = range(start, start + self._max_running * sum(self._sizes))
+        self._running: list[BlockState] = []
+        self._spare: list[BlockState] = []
         self._style, self._nested = STYLES[seed % len(STYLES)], 0
         self._log[tracing.DECAY] = (_COLD_VISITS * self._threads - 1).bit_length()
 
-    def run(self, watcher: Watcher) -> Stuck | None:
-        """Sweeps over the running blocks until all have ended, or cannot."""
-        log, detector = self._log, DeadlockDetector(self._log, watcher.polls_the_same_atomics)
-        wanted = self._most if self._code.grid_barriers else self._style.blocks
+    def run(self, observer: ScheduleObserver) -> Hang | None:
+        """Sweeps until all blocks have ended or the launch fails. Returns the hang, if it hangs."""
+        log, detector = self._log, DeadlockDetector(self._log, observer.polls_the_same_atomics)
+        wanted = self._max_running if self._code.grid_barriers else self._style.blocks
         quiet_sweeps = 0
         while self._running or self._unstarted:
             while self._unstarted and len(self._running) < wanted:
                 self._start(self._unstarted.pop())
             self._random.shuffle(self._running)
-            changes, log[tracing.HURRY] = log[tracing.CHANGES], quiet_sweeps >= _BEFORE_HURRY
-            for block in self._running if quiet_sweeps else self._due_blocks():
-                if (stuck := self._take_turn(block, watcher)) or watcher.has_failed():
-                    return stuck
+            changes, log[tracing.HURRY] = log[tracing.CHANGES], quiet_sweeps >= _SWEEPS_BEFORE_HURRY
+            for block in self._running if quiet_sweeps else self._blocks_to_run():
+                if (hang := self._run_slice(block, observer)) or observer.has_failed():
+                    return hang
             if self._style.has_delays:
                 self._count_down_delays(has_changed=changes != log[tracing.CHANGES])
             quiet_sweeps = quiet_sweeps + 1 if all(b.is_quiet for b in self._running) else 0
-            can_start = bool(self._unstarted) and wanted < self._most
+            can_start = bool(self._unstarted) and wanted < self._max_running
 
             if ended := [block for block in self._running if block.summary == DONE]:
                 self._spare += ended
@@ -119,40 +143,40 @@ class Schedule:
                 detector.restart()
             elif detector.ends_epoch(self._running):
                 if can_start and detector.is_suspicious:
-                    wanted = self._most
+                    wanted = self._max_running
                     detector.restart()
                 elif detector.finds_deadlock(self._running):
-                    return Stuck(waiters_in(self._running), False, False, len(self._unstarted))
+                    return Hang(waiters_in(self._running), False, False, len(self._unstarted))
 
             sites = {block.grid_barrier for block in self._running}
             if sites and None not in sites:
                 if len(sites) > 1:
-                    return Stuck(waiters_in(self._running), at_other_barriers=True)
-                watcher.note(0, sites.pop() or 0)
+                    return Hang(waiters_in(self._running), at_other_barriers=True)
+                observer.log_barrier(0, sites.pop() or 0)
                 for block in self._running:
                     self._open_barrier(block)
                 quiet_sweeps = 0
-            elif can_start and quiet_sweeps >= _BEFORE_MORE_BLOCKS:
-                wanted = min(wanted + 1, self._most)
-            elif quiet_sweeps >= _BEFORE_DEADLOCK and self._are_all_idle():
-                return Stuck(waiters_in(self._running), False, True, len(self._unstarted))
+            elif can_start and quiet_sweeps >= _SWEEPS_BEFORE_MORE_BLOCKS:
+                wanted = min(wanted + 1, self._max_running)
+            elif quiet_sweeps >= _SWEEPS_BEFORE_DEADLOCK and self._are_all_idle():
+                return Hang(waiters_in(self._running), False, True, len(self._unstarted))
         return None
 
-    def _due_blocks(self) -> list[Block]:
-        """While some blocks get on, only some of a crowd of waiting ones need to try again."""
-        most = max(1, _CROWD // self._threads)
+    def _blocks_to_run(self) -> list[BlockState]:
+        """Returns the blocks for a sweep: all that make progress, and a few of the quiet ones."""
+        most = max(1, _MAX_RETRYING_THREADS // self._threads)
         if len(self._running) <= most:
             return self._running
         resting = {*[block for block in self._running if block.is_quiet][most:]}
         return [block for block in self._running if block not in resting]
 
     def _are_all_idle(self) -> bool:
-        """Whether every thread that can run is in a wait that has no state, and so no way out."""
+        """Returns whether every runnable thread is in a loop that only another thread can end."""
         return not any(block.summary & SPINNING for block in self._running)
 
     def run_others(self, board: int, rank: int) -> None:
-        """Stands in for a yield where a thread cannot be suspended, as inside recursion."""
-        if self._nested == _MOST_NESTED:
+        """Runs other threads on top of one that cannot be suspended, as inside recursion."""
+        if self._nested == _MAX_NESTED:
             return
         own = next(block for block in self._running if block.address == board)
         other = self._random.choice(self._running)
@@ -163,10 +187,14 @@ class Schedule:
         other.is_quiet = False
 
     def _start(self, number: int) -> None:
+        """Starts the block with this flat index, reusing the state of an ended block if it can."""
         if self._spare:
             block = self._spare.pop()
         else:
-            block, at = Block(self._threads), self.addresses[len(self._running) * sum(self._sizes)]
+            block, at = (
+                BlockState(self._threads),
+                self.addresses[len(self._running) * sum(self._sizes)],
+            )
             for word, size in zip(
                 (tracing.SHARED, tracing.DYNAMIC, tracing.FRAMES), self._sizes, strict=True
             ):
@@ -181,52 +209,59 @@ class Schedule:
         self._running.append(block)
         self._step(block, Step.START)
 
-    def _step(self, block: Block, step: Step) -> None:
+    def _step(self, block: BlockState, step: Step) -> None:
         block.words[tracing.STEP] = step
         self._code.step(block.address)
 
-    def _resume(self, block: Block, states: int, count: int, order: int | None = None) -> None:
-        """Runs those of the first `count` threads at the address `order` that are in `states`."""
+    def _resume(self, block: BlockState, states: int, count: int, order: int | None = None) -> None:
+        """Resumes the threads that are in one of `states`, among the first `count` of an order.
+
+        `order` is the address of an array of ranks. By default a random order is used.
+        """
         words = block.words
         words[tracing.WANTED], words[tracing.RESUMED] = states, count
         words[tracing.ORDER] = order or self._random.choice(self._order_addresses)
         self._step(block, Step.RESUME)
 
-    def _open_barrier(self, block: Block) -> None:
+    def _open_barrier(self, block: BlockState) -> None:
+        """Publishes the count of a counting barrier, and resumes the threads that wait at it."""
         words, block.grid_barrier, block.is_quiet = block.words, None, False
         words[cpu_launch.COUNT], words[cpu_launch.TALLY] = words[cpu_launch.TALLY], 0
         self._resume(block, AT_BARRIER, self._threads)
 
-    def _take_turn(self, block: Block, watcher: Watcher) -> Stuck | None:
-        """Some rounds. The block is then quiet if all of its threads were run, and none went on."""
+    def _run_slice(self, block: BlockState, observer: ScheduleObserver) -> Hang | None:
+        """Runs one time slice of a block, and records whether the block is then quiet.
+
+        Returns a `Hang` if the block's threads wait at different barriers.
+        """
         was_quiet, block.is_quiet = block.is_quiet, block.grid_barrier is not None
         if self._style.has_delays and not (was_quiet or block.delay):
             self._perhaps_delay(block)
-        has_moved = False
-        while block.summary and block.grid_barrier is None and not watcher.has_failed():
-            if has_moved and (self._style.is_lockstep or self._random.getrandbits(1)):
+        has_progressed = False
+        while block.summary and block.grid_barrier is None and not observer.has_failed():
+            if has_progressed and (self._style.is_lockstep or self._random.getrandbits(1)):
                 break
             if block.summary == AT_BARRIER:
                 sites = block.places[block.states != DONE]
                 if (site := int(sites[0])) != sites.min() or site != sites.max():
-                    return Stuck(waiters_in([block]), at_other_barriers=True)
+                    return Hang(waiters_in([block]), at_other_barriers=True)
                 if site in self._code.grid_barriers:
                     block.grid_barrier = site
                     break
-                watcher.note(block.words[tracing.FIRST_THREAD], site)
+                observer.log_barrier(block.words[tracing.FIRST_THREAD], site)
                 self._open_barrier(block)
             else:
                 is_whole = was_quiet or self._style.is_lockstep or not self._random.getrandbits(2)
                 if not self._run_round(block, is_whole=is_whole):
                     if not (is_whole or block.delay):
                         continue
-                    block.is_quiet = not (has_moved or block.delay)
+                    block.is_quiet = not (has_progressed or block.delay)
                     break
-            has_moved, was_quiet = True, False
+            has_progressed, was_quiet = True, False
         return None
 
-    def _run_round(self, block: Block, *, is_whole: bool) -> bool:
-        """Resumes all or some of the threads that can run, and says whether any went on."""
+    def _run_round(self, block: BlockState, *, is_whole: bool) -> bool:
+        """Resumes all or some of the runnable threads, and returns whether any made progress."""
         log, words = self._log, block.words
         before = block.waits(), log[tracing.CHANGES], log[tracing.MOVES]
         words[cpu_launch.PROGRESS] = 0
@@ -237,26 +272,29 @@ class Schedule:
         after = block.waits(), log[tracing.CHANGES], log[tracing.MOVES]
         return bool(words[cpu_launch.PROGRESS]) or before != after
 
-    def _resume_runnable(self, block: Block, *, is_whole: bool) -> None:
+    def _resume_runnable(self, block: BlockState, *, is_whole: bool) -> None:
+        """Chooses the threads of a round, and resumes them. In a hurry, each runs repeatedly."""
         if block.delay:
             count, address = block.undelayed
             if count:
                 self._resume(block, RUNNABLE, count, address)
         elif self._log[tracing.HURRY] and is_whole:
             waiting = np.flatnonzero(block.states & RUNNABLE)
-            order = waiting.repeat(-(-TRIES // len(waiting)))
+            order = waiting.repeat(-(-TRIES_PER_SLICE // len(waiting)))
             self._resume(block, RUNNABLE, len(order), order.ctypes.data)
         else:
-            self._resume(block, RUNNABLE, self._threads if is_whole else self._some_threads())
+            self._resume(
+                block, RUNNABLE, self._threads if is_whole else self._random_thread_count()
+            )
 
-    def _some_threads(self) -> int:
-        """A log-uniform count, since fine interleavings need rounds of very few."""
+    def _random_thread_count(self) -> int:
+        """Returns a log-uniform count, since fine interleavings need rounds of very few threads."""
         return min(int((self._threads + 1) ** self._random.random()), self._threads)
 
-    def _perhaps_delay(self, block: Block) -> None:
-        """Holds up the whole block, or some of its threads, wherever they are."""
+    def _perhaps_delay(self, block: BlockState) -> None:
+        """At random, pauses the whole block or some of its threads, wherever they are."""
         draw = self._random
-        # If most were delayed, none would be overtaken.
+        # If most blocks were delayed, there would be none to overtake them.
         is_allowed = 2 * sum(bool(each.delay) for each in self._running) < len(self._running)
         if is_allowed and draw.random() < _DELAY_CHANCE:
             block.delay = int(_LONGEST_DELAY ** draw.random())
@@ -265,6 +303,10 @@ class Schedule:
             block.undelayed = count, draw.choice(self._order_addresses)
 
     def _count_down_delays(self, *, has_changed: bool) -> None:
-        """While memory stays the same, the others may be waiting for these, so time runs faster."""
+        """Shortens each delay after a sweep.
+
+        Delays shrink faster while memory does not change, since the other threads may be waiting
+        for the delayed ones.
+        """
         for block in self._running:
             block.delay = max(block.delay - 1, 0) if has_changed else block.delay * 3 // 4

@@ -1,6 +1,7 @@
-"""All that the analysis remembers of a launch, and a hash table for the parts that are sparse.
+"""The state of the analysis of one launch, and a hash table for the parts that are sparse.
 
-The row 0 of each pool stands for none. The host makes the pools larger when they run short.
+Nodes, rows, cells and entries are allocated from *pools*: arrays that the host enlarges when they
+are nearly full. They refer to each other by index, and the index 0 means none.
 """
 
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 
 
 def _record(names: str, **wide: Any) -> np.dtype[Any]:
+    """Returns a record type with the fields in `wide`, then an int32 for each word of `names`."""
     return np.dtype([*wide.items(), *((name, np.int32) for name in names.split())], align=True)
 
 
@@ -19,46 +21,91 @@ TOTALS = np.dtype(
             *("block_size", "shared_start", "shared_end"),
             *("nodes", "rows", "cells", "entries", "free_entry", "hashed_rows"),
             *("grid_barrier", "root", "search", "frontier", "steps"),
-            *("event", "rival", "first_unset"),
+            *("event", "racing", "first_uninitialised"),
         )
     ]
 )
-SITE = _record("kind size acquires releases is_wide is_local")
+"""The scalars of the analysis.
+
+- `nodes`, `rows`, `cells` and `entries` count what is used of each pool. `free_entry` heads the
+  list of freed entries, and the rows below `hashed_rows` are in the hash table.
+- `grid_barrier` is the node of the latest grid barrier.
+- `search` numbers the current search of the graph, `root` is its start, and `frontier` is the size
+  of its heap. `steps` counts the work of all searches, in the graph and in shadow memory.
+- `event` is the position in the current batch, and `racing` the entry that races with that event.
+  `first_uninitialised` is the position of the batch's first uninitialised read, or -1.
+"""
+SITE = _record("kind size acquires releases has_device_scope is_local")
 THREAD = _record(
-    "knows near_fence far_fence near_seen far_seen groups awaited has_met", index=np.int64
+    "node block_fence device_fence block_seen device_seen groups awaited has_synced", index=np.int64
 )
-NODE = _record("fact first second search")
-FACT = _record("node search")
+"""The state of one thread.
+
+- `node` is the node that happens before the thread's next access.
+- `block_fence` and `device_fence` are the nodes of its latest release fences of at least that
+  scope.
+- `block_seen` and `device_seen` join the releases that its relaxed reads have observed, which a
+  later fence may acquire.
+- `groups` counts its committed groups of asynchronous copies, and `awaited` those it has waited
+  for.
+- `has_synced` is set if another lane has already handled its pending warp barrier.
+- `index` is the index that it runs in a launch over a shape.
+"""
+NODE = _record("actor first second search")
+"""A node of the happens-before graph: its actor, two predecessors, and its latest search."""
+ACTOR = _record("node search")
+"""For a thread or a block, the newest of its nodes that the search numbered `search` has found."""
 ROW = _record("tag next value version owner", key=np.int64)
-ENTRY = _record("thread clock site next home is_of_one_block")
-VERDICT = _record("home node")
+"""A row of the hash table, found by `key` and `tag`. `next` chains the rows of one bucket.
+
+The table holds the pages of `shadow`, and the release sequences and awaited copies of
+`synchronising`. Each gives the other fields a meaning of its own.
+"""
+ENTRY = _record("thread clock site next list_id is_of_one_block")
+"""One access in a list of shadow memory.
+
+`clock` is the number of nodes at the time of the access, or `~group` for an asynchronous copy.
+`list_id` is the list that owns the entry. `is_of_one_block` says that this entry and all that
+follow it come from one block.
+"""
+VERDICT = _record("list_id node")
+"""Records that no entry of a list races with any thread that is at `node`."""
 LISTS = 6
+"""The number of lists in a shadow cell: one for each category of access."""
 
 
 class History(NamedTuple):
+    """All the arrays of the analysis. Most hold the record type of the same name above."""
+
     totals: Any
-    """One record. `rival` is the entry with which the event at `event` races."""
+    """A single `TOTALS` record."""
     sites: Any
     threads: Any
     barriers: Any
-    """For each block, the node of its latest."""
-    facts: Any
+    """For each block, the node of its latest barrier."""
+    actors: Any
     nodes: Any
     frontier: Any
+    """The nodes that the current search has found but not expanded, as a max-heap."""
     rows: Any
     buckets: Any
+    """The first row of each bucket of the hash table."""
     cells: Any
+    """Shadow memory: the first entry of each list, with `LISTS` lists for each cell."""
     entries: Any
     recent: Any
+    """A direct-mapped cache of a thread's latest entry in a list."""
     verdicts: Any
+    """A direct-mapped cache of lists that were found to have no race."""
 
 
 def hashed(key: int, tag: int, size: int) -> int:
-    """`size` is a power of two."""
+    """Returns a hash of `key` and `tag` that is less than `size`, a power of two."""
     return ((key * 0x2545F4914F6CDD1D + tag) * 0x5851F42D4C957F2D >> 32) & size - 1
 
 
 def find(h: History, key: int, tag: int) -> int:
+    """Returns the row with this key and tag, or 0."""
     at = int(h.buckets[hashed(key, tag, len(h.buckets))])
     while at and not (h.rows[at].key == key and h.rows[at].tag == tag):
         at = int(h.rows[at].next)
@@ -80,7 +127,7 @@ def _link(h: History, at: int) -> None:
 
 
 def rehash(h: History) -> None:
-    """After the host has put in more buckets."""
+    """Links the rows that are missing from the table, after the host has enlarged `buckets`."""
     for at in range(int(h.totals[0].hashed_rows), int(h.totals[0].rows)):
         _link(h, at)
     h.totals[0]["hashed_rows"] = h.totals[0].rows

@@ -1,4 +1,4 @@
-"""A launch's arrays as the checker has them: where they are, or copied from a GPU."""
+"""Gives the checker a launch's arrays in host memory, copying those on a GPU there and back."""
 
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,9 +15,12 @@ from fencepost.runtime.arrays.strides import byte_range
 from fencepost.runtime.device import Device, Memory
 
 _ALIGNMENT = 256
+"""A copy has the same address as its original modulo this, so that it is aligned alike."""
 
 
 class ArrayArgument(NamedTuple):
+    """An array that a launch is given. `slot` is the position of its address among the slots."""
+
     name: str
     slot: int
     info: ArrayInfo
@@ -26,7 +29,7 @@ class ArrayArgument(NamedTuple):
 def arrays_in(
     layout: Layout, slots: Sequence[Any], owners: Sequence[Any]
 ) -> Iterator[ArrayArgument]:
-    """Those that have elements."""
+    """Yields the arguments of a launch that are arrays with at least one element."""
     at, rest = 0, iter(owners)
     for name, type in layout.parameters:
         size = len(slot_codes(type))
@@ -37,29 +40,33 @@ def arrays_in(
 
 
 def overlapping(arrays: Sequence[ArrayArgument]) -> list[tuple[int, int, list[ArrayArgument]]]:
-    """The stretches of memory that they lie in, each with its arrays."""
-    stretches: list[tuple[int, int, list[ArrayArgument]]] = []
+    """Groups arrays whose byte ranges overlap. Returns the start, end and arrays of each group."""
+    regions: list[tuple[int, int, list[ArrayArgument]]] = []
     for array in sorted(arrays, key=lambda each: byte_range(each.info)):
         start, end = byte_range(array.info)
         members = [array]
-        if stretches and start < stretches[-1][1]:
-            start, other_end, others = stretches.pop()
+        if regions and start < regions[-1][1]:
+            start, other_end, others = regions.pop()
             end, members = max(end, other_end), [*others, array]
-        stretches.append((start, end, members))
-    return stretches
+        regions.append((start, end, members))
+    return regions
 
 
 @contextmanager
 def on_the_host(
     device: Device, arrays: Sequence[ArrayArgument], slots: Sequence[Any], written: Collection[str]
 ) -> Generator[tuple[list[Any], object]]:
-    """Gives the slots for the CPU, and their memory. Arrays that overlap go on doing so."""
+    """Yields the launch's slots with host addresses, and the buffers that those point into.
+
+    Arrays on the CPU stay where they are. Arrays on a GPU that overlap share one copy, so they
+    still alias. On exit, each copy that holds an array named in `written` is copied back.
+    """
     moved, changed = list(slots), list[tuple[Memory, Any]]()
-    stretches = overlapping(arrays) if device.name != CPU else []
-    if sum(end - start for start, end, _ in stretches) > limits.CHECKED_BYTES:
+    regions = overlapping(arrays) if device.name != CPU else []
+    if sum(end - start for start, end, _ in regions) > limits.CHECKED_BYTES:
         raise too_large(f"its arrays take more than {limits.CHECKED_BYTES >> 30} GiB")
     copies: list[Any] = []
-    for start, end, members in stretches:
+    for start, end, members in regions:
         room = np.empty(end - start + _ALIGNMENT, np.uint8)
         copies.append(copy := room[(start - room.ctypes.data) % _ALIGNMENT :][: end - start])
         device.read(start, copy)
