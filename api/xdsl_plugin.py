@@ -1,4 +1,4 @@
-"""Shows our dialects and passes to stock `xdsl-opt`, through the `xdsl.universe` entry point."""
+"""Registers our dialects and passes with stock `xdsl-opt`, by the `xdsl.universe` entry point."""
 
 import functools
 import importlib

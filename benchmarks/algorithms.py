@@ -24,6 +24,7 @@ def add(x, y, out):
 
 
 def report(title, seconds, bytes_moved):
+    """Prints a table row for each contender. Ours also show their speed relative to each peer."""
     peers = {name: time for name, time in seconds.items() if not name.startswith("fp.")}
     for name, taken in seconds.items():
         ratios = (f"{time / taken:.3f} of {peer}" for peer, time in peers.items())
@@ -48,6 +49,7 @@ def on_gpu():
         return result
 
     def compare(title, bytes_moved, expected, contenders, tolerance=0.0):
+        """Checks each contender's result against `expected`, then times them all."""
         for name, run in contenders.items():
             out.fill_(-1)
             result = run()
@@ -113,7 +115,7 @@ def five(x, y, z):
 def on_cpu():
     import numba  # noqa: PLC0415
 
-    three = np.float32(3)  # to Numba a plain 3 would make it float64
+    three = np.float32(3)  # with a plain 3, Numba would compute in float64
 
     @numba.njit(parallel=True)
     def by_numba(x, y, z, out):
@@ -134,7 +136,7 @@ def on_cpu():
             sys.exit(f"the result of {name} is wrong")
     for _ in range(21):
         for name, run in contenders.items():
-            time.sleep(0.05)  # the other's threads may spin for a while after their work
+            time.sleep(0.05)  # the previous contender's threads may still be spinning
             run()
             start = time.perf_counter()
             run()

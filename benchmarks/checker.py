@@ -1,4 +1,4 @@
-"""The race checker's time and memory, beside Numba's CUDA simulator. It needs no GPU."""
+"""Measures the race checker's time and memory against Numba's CUDA simulator. It needs no GPU."""
 
 import importlib.util
 import json
@@ -19,7 +19,7 @@ THREADS = 65_536
 
 
 def problem(name, kernels, threads):
-    """A function that launches so many threads, and checks the result."""
+    """Returns a function that times a launch of `threads` threads, and checks its result."""
     rng = np.random.default_rng(0)
     if name == "histogram":
         data = rng.integers(0, 256, 4 * threads, np.uint8)
@@ -48,20 +48,22 @@ def problem(name, kernels, threads):
 
 
 def measure_here(who, name, threads):
+    """Measures one kernel in this process, under our checker or Numba's simulator."""
     if who == "numba":
-        np.row_stack = np.vstack  # which it imports, and NumPy 2.5 has dropped
+        np.row_stack = np.vstack  # Numba imports this, and NumPy 2.5 has dropped it
         return {"seconds": problem(name, runpy.run_path(str(KERNELS / "in_numba.py")), threads)()}
     kernels = runpy.run_path(str(KERNELS / "in_fencepost.py"))
     with kernels["fp"].check():
         first = problem(name, kernels, 4096)()
         run = problem(name, kernels, threads)
         seconds = statistics.median(run() for _ in range(5))
-        tracemalloc.start()  # NumPy reports to it, and holds all of the checker's memory
+        tracemalloc.start()  # this sees NumPy's arrays, which hold all of the checker's memory
         run()
     return {"first": first, "seconds": seconds, "MB": tracemalloc.get_traced_memory()[1] / 1e6}
 
 
 def measure(who, name, threads, cache):
+    """Runs `measure_here` in a new process, and returns its result."""
     settings = {
         "NUMBA_ENABLE_CUDASIM": "1",
         "FENCEPOST_DEVICE": "cpu",

@@ -1,4 +1,8 @@
-"""The compilers that take part. Each makes a function that launches a problem's kernel."""
+"""The compilers that are compared.
+
+Each has a `launcher` method, which returns a function that launches a problem's kernel, or None if
+the compiler has no version of that kernel.
+"""
 
 import ctypes
 import importlib
@@ -18,7 +22,7 @@ _copies = itertools.count(1)
 
 
 def with_cold_caches():
-    """Call it before any compiler or the driver has started."""
+    """Gives the compilers empty caches. Call it before any compiler or the driver has started."""
     os.environ |= {
         "FENCEPOST_CACHE_DIR": f"{_folder.name}/fencepost",
         "TRITON_CACHE_DIR": f"{_folder.name}/triton",
@@ -29,6 +33,8 @@ def with_cold_caches():
 
 
 class InPython:
+    """A contender whose kernels are in a Python file under `kernels/`."""
+
     file = ""
     distribution = ""
 
@@ -39,7 +45,7 @@ class InPython:
         return (KERNELS / self.file).read_text()
 
     def reload(self):
-        """Defines the kernels anew, on other lines of another file, so that no cache has them."""
+        """Redefines the kernels in a new file, at new line numbers, so that no cache has them."""
         number = next(_copies)
         path = Path(_folder.name, f"kernels{number}.py")
         path.write_text("\n" * number + self.source())
@@ -66,7 +72,7 @@ class Numba(InPython):
     name, file, distribution = "numba-cuda", "in_numba.py", "numba-cuda"
 
     def __init__(self):
-        np.row_stack = np.vstack  # which it imports, and NumPy 2.5 has dropped
+        np.row_stack = np.vstack  # Numba imports this, and NumPy 2.5 has dropped it
         importlib.metadata.version(self.distribution)
         super().__init__()
 
@@ -116,7 +122,7 @@ ALL = (CudaCpp, Unchecked, Fencepost, Numba, NumbaMlir, Triton)
 
 
 def installed():
-    """The contenders that are here, by name."""
+    """Returns the contenders that are installed, by name."""
     found = {}
     for kind in ALL:
         try:

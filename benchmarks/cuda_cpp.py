@@ -11,6 +11,7 @@ from cuda.bindings import driver
 
 
 def checked(result):
+    """Returns the value from a driver call's result, or raises if the call failed."""
     code, *values = result
     if code:
         raise RuntimeError(f"the CUDA driver returned {code.name}")
@@ -40,12 +41,12 @@ def build(source):
 
 
 def library(source, *flags):
-    """Compiles a file's host functions too, for ctypes."""
+    """Compiles a file with its host functions into a shared library, and loads it with ctypes."""
     return _compile(source, ctypes.CDLL, "-shared", "-Xcompiler", "-fPIC", *flags)
 
 
 def launcher(module, name, grid, block, *arguments):
-    """A function that launches one kernel. The arguments are `fp.Array`s and ctypes numbers."""
+    """Returns a function that launches a kernel on `fp.Array`s and ctypes numbers."""
     function = checked(driver.cuModuleGetFunction(module, name.encode()))
     values = [
         ctypes.c_void_p(a.__cuda_array_interface__["data"][0]) if hasattr(a, "shape") else a
@@ -57,7 +58,7 @@ def launcher(module, name, grid, block, *arguments):
 
 
 def median_seconds(contenders, rounds=15, launches=10):
-    """The time of one launch of each contender. They take turns, so that drift hits all alike."""
+    """Returns each contender's median time per launch. They alternate, to even out any drift."""
     start, end = (checked(driver.cuEventCreate(0)) for _ in range(2))
     times = {name: [] for name in contenders}
     for _ in range(rounds):

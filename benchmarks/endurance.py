@@ -20,7 +20,7 @@ def count(a):
 
 
 def used_mib():
-    """The process's resident memory, and what is in use on the GPU."""
+    """Returns the process's resident memory and the GPU's used memory, in MiB."""
     fp.synchronize()
     host = int(Path("/proc/self/statm").read_text(encoding="ascii").split()[1])
     _, free, total = driver.cuMemGetInfo()
@@ -28,7 +28,11 @@ def used_mib():
 
 
 def is_flat(name, times, step):
-    """The first tenth warms up; nothing waits for the GPU between the readings."""
+    """Calls `step` repeatedly, and returns whether memory grew by less than `SLACK_MIB`.
+
+    A tenth as many calls come first, as a warm-up. Nothing waits for the GPU between the two
+    readings.
+    """
     for i in range(times // 10):
         step(i)
     before, start = used_mib(), time.perf_counter()
@@ -68,6 +72,8 @@ def main():
 
 
 class Foreign:
+    """Exposes an array only through DLPack, like an array of another library."""
+
     def __init__(self, array):
         self.array = array
 

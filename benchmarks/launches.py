@@ -1,4 +1,4 @@
-"""The host's time for `k[grid, block](a, b, c)`, in a loop that never waits for the GPU."""
+"""Measures the host's time for `k[grid, block](a, b, c)`, never waiting for the GPU in between."""
 
 import ctypes
 import importlib
@@ -31,6 +31,8 @@ def add(a, b, c):
 
 
 def indexed(kernel, a, b, c):
+    """Returns a loop of launches for a kernel that is launched as `kernel[grid, block](...)`."""
+
     def loop():
         for _ in range(LAUNCHES):
             kernel[1, SIZE](a, b, c)
@@ -66,7 +68,7 @@ def in_triton(triton, *arrays):
 
 
 def measure(contenders):
-    """The seconds for one launch by each. They take turns."""
+    """Returns each contender's median host seconds per launch. The contenders alternate."""
     arrays = fp.full(SIZE, np.float32(1)), fp.full(SIZE, np.float32(2)), fp.zeros(SIZE, np.float32)
     loops = {FLOOR: in_c(*arrays)} if "CUDA C++" in contenders else {}
     loops["fencepost"] = indexed(add, *arrays)

@@ -28,10 +28,14 @@ from fencepost.runtime.launch.kernel import dispatcher_of
 CAP = 8 << 30
 TARGETS = ("cpu", "sm_90")
 LENGTH = 8192
-"""Of `a`, which holds ones, and of `b`. A case gives its source and its result in `b[0]`."""
+"""The length of the arrays `a`, which holds ones, and `b`.
+
+Each case returns the source of a kernel, and the value that the kernel should leave in `b[0]`.
+"""
 
 
 def kernel_of(*lines, before=""):
+    """Returns the source of a kernel whose body is `lines`, preceded by the code `before`."""
     return f"{before}\n@fp.kernel\ndef kernel(a, b):\n    " + "\n    ".join(lines)
 
 
@@ -41,7 +45,7 @@ def elif_chain(n=limits.NESTING):
 
 
 def nested_loops(n=limits.NESTING):
-    """Python allows 20 loops in one function, so most are a generator's."""
+    """Python allows only 20 nested loops in a function, so these are clauses of a generator."""
     clauses = " ".join(f"for i{k} in range(a[{k}])" for k in range(n - 1))
     return kernel_of(f"b[0] = sum(a[i0] {clauses})"), 1
 
@@ -156,7 +160,10 @@ class Reads(ModulePass):
 
 
 def _edited_ir(inserted):
-    """The IR of a small kernel, with the value of the expression `inserted` at its start."""
+    """Returns a case that loads a small kernel's IR, with extra text at the start of its body.
+
+    `inserted` is a Python expression for that text.
+    """
     edit = f"""
 text = kernel.compile(signature="int64[::1], int64[::1]", target="cpu").stages[0].ir
 at = text.index("\\n", text.index("kernel.func"))
@@ -185,7 +192,7 @@ CASES = [
 
 
 def compile_here(case, target, *size):
-    """The seconds that this process took, and its peak memory."""
+    """Compiles one case in this process, and returns the CPU seconds and the peak memory."""
     source, expected = case(*size)
     a, b = np.ones(LENGTH, np.int64), np.zeros(LENGTH, np.int64)
     with tempfile.TemporaryDirectory() as folder:
@@ -206,6 +213,8 @@ def compile_here(case, target, *size):
 
 
 def measure(case, target, timeout):
+    """Runs one case in a new process with capped memory, and returns its cell of the table."""
+
     def cap():
         resource.setrlimit(resource.RLIMIT_DATA, (CAP, CAP))
 

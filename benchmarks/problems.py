@@ -1,4 +1,4 @@
-"""The data of the ten kernels, their grids, and NumPy's answers."""
+"""The ten benchmark problems: each kernel's data and grid, and the answer according to NumPy."""
 
 import math
 from collections.abc import Callable
@@ -14,16 +14,16 @@ class Problem:
     grid: object
     block: object
     arguments: tuple
-    """NumPy's numbers and arrays. Those that the kernel writes are given as they start."""
+    """The kernel's arguments, as NumPy scalars and arrays. Outputs hold their initial values."""
     size: int
-    """What CUDA C++ and Triton take after those."""
+    """The problem size, which the CUDA C++ and Triton kernels take as a last argument."""
     expected: dict
-    """For the position of each output, its values, or those of its first elements."""
+    """Each output's expected values, or just the first of them, by its position in `arguments`."""
     tolerance: float = 0.0
     seen_as: Callable = lambda array: array
-    """What to compare of an output."""
+    """Converts an output to the form in which it is compared with `expected`."""
     starts_afresh: bool = False
-    """Whether each timed launch clears its output first, because it would do less otherwise."""
+    """Whether each timed launch clears its output first, since it would otherwise do less work."""
 
 
 def floats(shape, low=0.0, high=1.0, seed=0):
@@ -76,7 +76,7 @@ def black_scholes(n=1 << 26):
 
 
 def n_body(n=1 << 17):
-    """Its work grows as the square of its data, so that does fit in the cache."""
+    """The work grows as the square of the data, so this problem's data does fit in the cache."""
     bodies = floats((n, 4))
     apart = bodies[:, :3] - bodies[:64, None, :3].astype(np.float64)
     scales = bodies[:, 3] * (np.square(apart).sum(2) + 0.01) ** -1.5
@@ -116,7 +116,7 @@ PROBLEMS = (
 
 
 class OnDevice:
-    """A problem's arrays, which all contenders share."""
+    """A problem's arrays on the GPU, which all contenders share."""
 
     def __init__(self, problem):
         self.problem = problem
@@ -129,6 +129,7 @@ class OnDevice:
             self.arguments[at][...] = 0
 
     def is_right(self, launch):
+        """Resets the outputs, calls `launch`, and returns whether they have the expected values."""
         for at, initial in self._initial.items():
             self.arguments[at][...] = initial
         launch()

@@ -1,4 +1,4 @@
-"""The results as tables in Markdown, and as a chart in SVG."""
+"""Formats the results as Markdown tables and as an SVG chart."""
 
 import statistics
 from html import escape
@@ -16,7 +16,7 @@ def table(head, rows):
 
 
 def against(seconds, baseline, invert):
-    """For each kernel and contender, the ratio of its time to the baseline's, or the inverse."""
+    """Returns each contender's time over the baseline's for each kernel, or the inverse of that."""
     return {
         kernel: {
             name: (row[baseline] / time if invert else time / row[baseline])
@@ -28,6 +28,7 @@ def against(seconds, baseline, invert):
 
 
 def ratio_table(seconds, names, baseline, unit, results, *, as_speed):
+    """Returns a table of times in `unit`, with ratios to the baseline and their geometric means."""
     ratios = against(seconds, baseline, as_speed)
 
     def cell(kernel, name):
@@ -77,7 +78,7 @@ def markdown(results):
 
 
 def chart(results):
-    """A bar for each kernel and contender. It is cut off at twice the speed of CUDA C++."""
+    """Returns a bar chart of speed relative to CUDA C++. Bars are cut off at twice that speed."""
     speeds, left, unit, bar = against(results["kernels"], CPP, True), 130, 250, 10
     colours = {n: c for n, c in zip(NAMES, COLOURS, strict=True) if n in results["versions"]}
     colours.pop(CPP, None)

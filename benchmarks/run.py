@@ -23,7 +23,10 @@ COMPILES = 5
 
 
 def those_right(name, data, present):
-    """A peer that is wrong is left out, but our own wrong result ends the run."""
+    """Returns the contenders that give no wrong result, by name, and the names of those that do.
+
+    A wrong result from fencepost or from the CUDA C++ baseline ends the run.
+    """
     right, wrong = {}, []
     for each in present.values():
         launch = each.launcher(name, data.problem, data.arguments)
@@ -37,6 +40,7 @@ def those_right(name, data, present):
 
 
 def time_kernel(name, data, present):
+    """Returns each contender's median time for one launch of a kernel."""
     problem, runs = data.problem, {}
     for each in present.values():
         if launch := each.launcher(name, problem, data.arguments):
@@ -47,6 +51,7 @@ def time_kernel(name, data, present):
 
 
 def until_done(launch):
+    """Returns the seconds from calling `launch` until the GPU has finished."""
     fp.synchronize()
     start = time.perf_counter()
     launch()
@@ -55,7 +60,7 @@ def until_done(launch):
 
 
 def time_compiles(name, data, present):
-    """The first launch, less the second, so that the kernel's own time does not count."""
+    """Returns each contender's compile time: the time of a first launch minus that of a second."""
     times = {}
     in_python = [each for each in present.values() if each.name in results.NAMES[2:]]
     for each in in_python * (1 + COMPILES):

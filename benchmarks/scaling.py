@@ -1,4 +1,4 @@
-"""How compile time and memory grow with a kernel's statements and helpers. It needs no GPU."""
+"""Measures how compile time and memory grow with a kernel's size. It needs no GPU."""
 
 import itertools
 import json
@@ -22,6 +22,7 @@ STATEMENTS = (
 
 
 def source_of(kind, size):
+    """Returns the source of a kernel with `size` statements, or with calls of `size` helpers."""
     if kind == "statements":
         helpers, body = [], [STATEMENTS[k % 4].format(k=k) for k in range(size)]
     else:
@@ -37,7 +38,10 @@ def peak_bytes():
 
 
 def compile_here(kind, size, folder):
-    """As a launch compiles: to a cubin, without the text of each stage."""
+    """Compiles a kernel as a launch does: to a cubin, without printing the IR of each stage.
+
+    Returns the seconds in all, the seconds outside ptxas, and the growth of peak memory.
+    """
     from fencepost.compiler.building import run_compiler  # noqa: PLC0415
     from fencepost.core.targets.target import find_target  # noqa: PLC0415
     from fencepost.runtime.launch.kernel import dispatcher_of  # noqa: PLC0415
@@ -53,7 +57,7 @@ def compile_here(kind, size, folder):
 
 
 def measure():
-    """The least of five. Each has a process of its own, which a tiny kernel has warmed up."""
+    """Returns the minimum of five runs, each in a new process that a tiny kernel has warmed up."""
     runs = {}
     for _, kind, size in itertools.product(range(5), ("statements", "helpers"), SIZES):
         command = [sys.executable, __file__, kind, str(size)]

@@ -31,13 +31,15 @@ def size_in_words(size: int) -> str:
 
 
 def summary(store: Store) -> str:
+    """Returns one line with the cache's folder, mode, number of entries and size."""
     files = _entries(store)
     used = size_in_words(sum(file.size for file in files))
     held = f"{count(len(files), 'entry', 'entries')}, {used} of {size_in_words(store.limit)}"
     return f"{store.folder} ({store.mode}): {held}"
 
 
-def _describe(store: Store, file: File) -> tuple[str, str]:
+def _kernel_and_target(store: Store, file: File) -> tuple[str, str]:
+    """Returns an entry's kernel name and target, or a placeholder if it has none or is damaged."""
     from fencepost.compiler.cache import entries, libraries  # noqa: PLC0415 (they need NumPy)
 
     try:
@@ -54,7 +56,7 @@ def _show(store: Store) -> None:
     print(summary(store))
     counts, sizes = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     for file in _entries(store):
-        counts[key := _describe(store, file)] += 1
+        counts[key := _kernel_and_target(store, file)] += 1
         sizes[key] += file.size
     for key, number in sorted(counts.items()):
         held = count(number, "entry", "entries")
@@ -62,6 +64,7 @@ def _show(store: Store) -> None:
 
 
 def _verify(store: Store) -> None:
+    """Checks every entry, and exits with 1 if any is damaged. A writable cache removes those."""
     files, damaged = _entries(store), 0
     for file in files:
         try:

@@ -19,6 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    """Runs the script in a child process, and exits with its status, or with 1 after a fault.
+
+    The script's processes append a mark to a tally file for each launch and each fault, so a fault
+    counts even if the script catches it.
+    """
     if not os.path.isfile(options.script):
         raise UsageError(f"there is no file {options.script}")
     if options.seed < 0:
@@ -27,7 +32,7 @@ def run(options: argparse.Namespace) -> None:
         command = [sys.executable, "--", options.script, *options.arguments]
         environment = os.environ | {settings.CHECK: f"{options.seed} {tally.name}"}
         with subprocess.Popen(command, env=environment) as script:
-            # Ctrl-C reaches the script as well, which decides what it means.
+            # The script receives Ctrl-C too, so this process ignores it and waits for the script.
             handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
             status = script.wait()
             signal.signal(signal.SIGINT, handler)

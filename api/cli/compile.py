@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def examples_of(text: str | None, module: ModuleType) -> tuple[Any, Any]:
-    """The arguments and keywords that `--args` spells."""
+    """Evaluates the text of `--args` in `module`, and returns the arguments and the keywords."""
     if text is None:
         return (), {}
 
@@ -79,6 +79,7 @@ def compile_kernel(
     module: ModuleType,
     observer: Callable[[fp.Stage], None],
 ) -> fp.CompiledKernel:
+    """Compiles a kernel for the options' target and types, and calls `observer` at each stage."""
     from fencepost.runtime.launch.kernel import dispatcher_of  # noqa: PLC0415 (slow to import)
 
     arguments, keywords = examples_of(options.args, module)
@@ -90,7 +91,10 @@ def compile_kernel(
         raise UsageError(f"{error}\nhelp: {NEEDS_TYPES}") from None
 
 
-def _pipeline(options: argparse.Namespace, own: fp.Pipeline, extensions: Extensions) -> fp.Pipeline:
+def _requested_pipeline(
+    options: argparse.Namespace, own: fp.Pipeline, extensions: Extensions
+) -> fp.Pipeline:
+    """Returns `--pipeline`, or else the kernel's `own`, with the `--insert-*` options applied."""
     pipeline = given_pipeline(options, extensions) or own
     for insert, pairs in (
         (fp.Pipeline.insert_before, options.insert_before),
@@ -105,7 +109,7 @@ def _pipeline(options: argparse.Namespace, own: fp.Pipeline, extensions: Extensi
 
 def run(options: argparse.Namespace) -> None:
     kernel, module = find_kernel(options.kernel)
-    pipeline = _pipeline(options, kernel.pipeline, load_extensions(options, module))
+    pipeline = _requested_pipeline(options, kernel.pipeline, load_extensions(options, module))
     output = Output(options, "asm")
     output.check(pipeline)
     kernel = kernel.options(pipeline=pipeline)

@@ -26,18 +26,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_pipeline_arguments(parser, "none, until you pick some")
 
 
-def _captured(options: argparse.Namespace) -> tuple[str, Any]:
+def _captured_ir(options: argparse.Namespace) -> tuple[str, Any]:
+    """Returns the IR of the named kernel before any pass, and the module that defines it."""
     kernel, module = find_kernel(options.file)
     stages: list[fp.Stage] = []
     try:
         compile_kernel(kernel, options, module, stages.append)
     except fp.CompileError:
-        if not stages:  # a later failure is something to explore
+        if not stages:  # if only a pass fails, the user can explore that in the tool
             raise
     return stages[0].ir, module
 
 
 def make_app(options: argparse.Namespace) -> Any:
+    """Returns xDSL's interactive app, set up with the input IR, the dialects and the passes."""
     from xdsl.ir import Dialect  # noqa: PLC0415 (other commands start faster without these)
     from xdsl.universe import XDSL_UNIVERSE  # noqa: PLC0415
 
@@ -51,7 +53,7 @@ def make_app(options: argparse.Namespace) -> Any:
         raise UsageError(f'this needs {error.name}: run `pip install "xdsl[gui]"`') from None
     text, modules = "", list[Any]()
     if options.file and (".py:" in options.file or options.file.endswith(".py")):
-        text, *modules = _captured(options)
+        text, *modules = _captured_ir(options)
     elif options.file:
         text = read_text(options.file)[0]
     extensions = load_extensions(options, *modules)

@@ -28,7 +28,7 @@ _VARIABLES = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It has none."""
+    """This subcommand takes no arguments."""
 
 
 def _module(name: str) -> Any:
@@ -50,7 +50,8 @@ def _device(name: str) -> str:
     return f"{device.model}, {device.target.name}"
 
 
-def _facts() -> Iterator[tuple[str, Callable[[], object]]]:
+def _rows() -> Iterator[tuple[str, Callable[[], object]]]:
+    """Yields each row's label and a function that computes its value, so that each fails alone."""
     source = tool_versions("cpu")["source"]
     yield (
         "fencepost",
@@ -81,9 +82,9 @@ def _facts() -> Iterator[tuple[str, Callable[[], object]]]:
 
 
 def run(options: argparse.Namespace) -> None:
-    for name, fact in _facts():
+    for name, get_value in _rows():
         try:
-            text = str(fact() or "not found")
-        except Exception as error:  # this is for installs that are broken
+            text = str(get_value() or "not found")
+        except Exception as error:  # the command has to work on a broken installation
             text = f"not available: {' '.join(str(error).split())[:200]}"
         print(f"{name:20} {text}")

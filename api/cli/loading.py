@@ -19,11 +19,11 @@ from fencepost.core.messages.diagnostics import listing, suggestion
 
 
 class UsageError(Exception):
-    """The command line asks for something that cannot be done."""
+    """An error in the command line or in a file that it names. `main` prints it and exits."""
 
 
 def users_traceback(error: BaseException | None) -> str:
-    """The traceback of an error in a user's code, from the first frame that is theirs."""
+    """Formats the traceback of an error in a user's code, starting at the user's first frame."""
     if error is None:
         return ""
     entry = error.__traceback__
@@ -35,7 +35,7 @@ def users_traceback(error: BaseException | None) -> str:
 
 
 def import_source(name: str) -> ModuleType:
-    """Imports a file or a module, once. What it prints goes to standard error."""
+    """Imports a file or a module, unless it is loaded already. Its prints go to standard error."""
     is_file = name.endswith(".py") or os.sep in name or os.path.isfile(name)
     if is_file and not os.path.isfile(name):
         raise UsageError(f"there is no file {name}")
@@ -56,15 +56,16 @@ def _import_module(name: str) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
+    """Imports a Python file, as a member of its package if it is in one."""
     for module in list(sys.modules.values()):
         if getattr(module, "__dict__", {}).get("__file__") == str(path):
             return module
     packages = list(itertools.takewhile(lambda p: (p / "__init__.py").is_file(), path.parents))
-    if packages and path.suffix == ".py":  # it may import relatively
+    if packages and path.suffix == ".py":  # it may use relative imports
         sys.path.append(str(packages[-1].parent))
         parts = path.with_suffix("").relative_to(packages[-1].parent).parts
         return importlib.import_module(".".join(parts).removesuffix(".__init__"))
-    # Last, so that a neighbour such as `types.py` does not replace a module that we import later.
+    # The folder goes last, so that a file such as `types.py` cannot shadow a later import of ours.
     sys.path.append(str(path.parent))
     name = path.stem
     while name in sys.modules or name in sys.stdlib_module_names:
@@ -73,10 +74,10 @@ def _import_file(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    # Not through Python's own cache, which misses an edit made within a second of the last run.
+    # This bypasses the bytecode cache, which misses an edit made within a second of the last run.
     try:
         exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
-    except fp.CompileError:  # perhaps the very one that this command is to look into
+    except fp.CompileError:  # it may be the error that the user wants to investigate
         print(f"note: {path} stopped at a compile error; using what it had defined by then")
     return module
 
@@ -86,7 +87,10 @@ def kernels_in(module: ModuleType) -> dict[str, "fp.Kernel[...]"]:
 
 
 def find_kernel(name: str) -> tuple["fp.Kernel[...]", ModuleType]:
-    """The kernel that `FILE:KERNEL` names. A file that has one kernel needs no more."""
+    """Returns the kernel that `FILE:KERNEL` names, and its module.
+
+    `:KERNEL` may be left out if the file has only one kernel.
+    """
     source, colon, wanted = name.rpartition(":")
     if not colon or os.path.isfile(name):
         source, wanted = name, ""
@@ -108,12 +112,12 @@ def find_kernel(name: str) -> tuple["fp.Kernel[...]", ModuleType]:
 
 @dataclass
 class Extensions:
-    """The passes and dialects at the top level of users' files."""
+    """The passes and dialects that are found at the top level of the user's files."""
 
     passes: list[Any] = field(default_factory=list[Any])
     dialects: list[Any] = field(default_factory=list[Any])
 
-    def take_from(self, module: ModuleType) -> None:
+    def collect_from(self, module: ModuleType) -> None:
         from xdsl.ir import Dialect  # noqa: PLC0415 (other commands start faster without it)
         from xdsl.passes import ModulePass  # noqa: PLC0415
 
@@ -127,6 +131,7 @@ class Extensions:
 
 
 def add_pipeline_arguments(parser: argparse.ArgumentParser, default: str) -> None:
+    """Adds `--pipeline` and `--load`. `default` describes the default pipeline in the help."""
     group = parser.add_argument_group("pipeline")
     group.add_argument(
         "-p",
@@ -144,14 +149,15 @@ def add_pipeline_arguments(parser: argparse.ArgumentParser, default: str) -> Non
 
 
 def load_extensions(options: argparse.Namespace, *modules: ModuleType) -> Extensions:
+    """Collects the passes and dialects of `modules`, and of the files that `--load` names."""
     extensions = Extensions()
     for module in (*modules, *map(import_source, options.load)):
-        extensions.take_from(module)
+        extensions.collect_from(module)
     return extensions
 
 
 def read_text(name: str) -> tuple[str, str]:
-    """The text of a file, or of standard input for `-`, and the name that errors give it."""
+    """Returns the text of a file, or of standard input for `-`, and its name for error messages."""
     from fencepost.runtime.launch.saved import decode_text  # noqa: PLC0415
 
     shown = "<stdin>" if name == "-" else name
@@ -160,6 +166,7 @@ def read_text(name: str) -> tuple[str, str]:
 
 
 def given_pipeline(options: argparse.Namespace, extensions: Extensions) -> "fp.Pipeline | None":
+    """Parses `--pipeline`, which is text or `@FILE`. Returns None if it was not given."""
     text: str | None = options.pipeline
     if text is not None and text.startswith("@"):
         text = read_text(text[1:])[0]

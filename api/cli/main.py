@@ -1,4 +1,4 @@
-"""Parses the command line, and runs one command."""
+"""Parses the command line, and runs one subcommand."""
 
 import argparse
 import os
@@ -13,6 +13,7 @@ from fencepost.core.errors import Error
 
 
 def make_parser() -> argparse.ArgumentParser:
+    """Returns the parser. A subcommand's help is the first line of its module's docstring."""
     parser = argparse.ArgumentParser(prog="fencepost", description="GPU kernels in plain Python.")
     parser.add_argument("--version", action="version", version=f"fencepost {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -27,6 +28,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def check_settings() -> None:
+    """Raises a `UsageError` if an environment variable for the cache has an invalid value."""
     try:
         settings.cache_mode(), settings.cache_size()  # pyright: ignore[reportUnusedExpression]
     except ValueError as error:
@@ -34,12 +36,13 @@ def check_settings() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs the command, and turns expected errors into a message and an exit status of 1."""
     options = make_parser().parse_args(arguments)
     try:
         check_settings()
         options.run(options)
         sys.stdout.flush()
-    except BrokenPipeError:  # as under `| head`
+    except BrokenPipeError:  # the reader has closed the pipe, as `| head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise SystemExit(1) from None
     except OSError as error:

@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    """Runs the given passes, and then the remaining default ones if machine code is needed."""
     from fencepost.compiler import driver  # noqa: PLC0415 (other commands start faster without it)
     from fencepost.runtime.launch.kernel import dispatcher_of  # noqa: PLC0415
     from fencepost.runtime.launch.saved import kernel_from_ir, remaining_passes  # noqa: PLC0415

@@ -1,4 +1,4 @@
-"""What `fencepost compile` and `fencepost opt` print."""
+"""The output options that `fencepost compile` and `fencepost opt` share, and their printing."""
 
 from __future__ import annotations
 
@@ -16,7 +16,9 @@ from fencepost.compiler.report.diff import changes
 from fencepost.compiler.report.listing import count_ops, ir_lines
 
 MACHINE_CODE = ("asm", "ptx", "llvm", "binary", "header")
+"""The values of `--emit` that need the back end to run."""
 _COLOURS = {"+": 32, "-": 31, "/": 1, "@": 36}
+"""The ANSI colour of a line of output, by its first character."""
 _CONTEXT_LINES = 3
 _NO_REPORT = "note: no report was written; `--diff` shows the stages before this failure"
 
@@ -42,7 +44,11 @@ def add_output_arguments(parser: argparse.ArgumentParser, default: str) -> None:
 
 
 class Output:
-    """Give it each stage as it comes, so that those before a failure are shown too."""
+    """Prints what the output options ask for.
+
+    It observes each stage as the compiler produces it, so the stages before a failure are shown
+    too.
+    """
 
     def __init__(self, options: argparse.Namespace, default: str) -> None:
         self._options = options
@@ -57,13 +63,14 @@ class Output:
         return self.emit in MACHINE_CODE or bool(self._options.resources or self._options.report)
 
     def check(self, pipeline: fp.Pipeline) -> None:
-        """Refuses a bad `--emit` before any work is done."""
+        """Rejects an invalid `--emit` before anything is compiled."""
         if self.emit not in (None, "ir", *MACHINE_CODE):
-            self._position(["capture", *pipeline.names, "ir", *MACHINE_CODE])
+            self._emitted_position(["capture", *pipeline.names, "ir", *MACHINE_CODE])
         if self.emit == "binary" and not self._options.output and sys.stdout.isatty():
             raise UsageError("a binary is not for a terminal: name a file with -o")
 
-    def _position(self, names: Sequence[str]) -> int:
+    def _emitted_position(self, names: Sequence[str]) -> int:
+        """Returns the index in `names` of the stage that `--emit NAME` or `NAME:N` selects."""
         name, _, number = (self.emit or "").partition(":")
         try:
             occurrence = int(number) if number else None
@@ -76,41 +83,42 @@ class Output:
             raise UsageError(f"{error.args[0]}; {help}") from None
 
     def observe(self, stage: fp.Stage) -> None:
+        """Records a stage, and prints it or its diff if the options ask for that."""
         earlier = self._stages[-1] if self._stages else None
         self._stages.append(stage)
         if self._options.diff and earlier:
             same = stage.ir == earlier.ir
-            self._line(f"// ----- {stage.name}{': no change' * same} -----")
+            self._print_line(f"// ----- {stage.name}{': no change' * same} -----")
             for line in () if same else _diff(earlier.ir, stage.ir):
-                self._line(line)
+                self._print_line(line)
         elif self._options.print_after_all or self._options.diff:
-            self._line(f"// ----- IR after {stage.name} -----")
-            print(self._text(stage))
+            self._print_line(f"// ----- IR after {stage.name} -----")
+            print(self._stage_text(stage))
 
-    def _line(self, text: str) -> None:
+    def _print_line(self, text: str) -> None:
         colour = _COLOURS.get(text[0]) if _wants_colour(self._options.color, sys.stdout) else None
         print(f"\x1b[{colour}m{text}\x1b[0m" if colour else text)
 
-    def _text(self, stage: fp.Stage) -> str:
+    def _stage_text(self, stage: fp.Stage) -> str:
         if not self._options.no_locations:
             return stage.ir
         return "".join(line.text + "\n" for line in ir_lines(stage.ir, {}))
 
     def run(self, work: Callable[[], fp.CompiledKernel | None]) -> None:
-        """Does the work, which calls `observe`, and prints all that was asked for."""
+        """Calls `work`, which has to pass each stage to `observe`, and prints the results."""
         try:
             compiled = work()
         except fp.CompileError:
-            # The stage that is wanted may be the very one that shows why a later pass fails.
+            # The requested stage is still written, since it may show why a later pass failed.
             if self.emit and self.emit.partition(":")[0] in (stage.name for stage in self._stages):
-                self._write(self._result(None))
+                self._write(self._emitted_bytes(None))
             if self._options.report:
                 print(_NO_REPORT, end="\n\n", file=sys.stderr)
             raise
         for remark in compiled.remarks if compiled else ():
             print(remark, end="\n\n", file=sys.stderr)
         if self.emit:
-            self._write(self._result(compiled))
+            self._write(self._emitted_bytes(compiled))
         if self._options.timings:
             self._show_timings()
         if compiled and self._options.resources:
@@ -118,7 +126,8 @@ class Output:
         if compiled and self._options.report:
             compiled.report(self._options.report)
 
-    def _result(self, compiled: fp.CompiledKernel | None) -> bytes:
+    def _emitted_bytes(self, compiled: fp.CompiledKernel | None) -> bytes:
+        """Returns the output that `--emit` selects."""
         if compiled and self.emit == "binary":
             return compiled.binary
         if compiled and self.emit == "ptx" and not compiled.target.startswith("sm_"):
@@ -128,8 +137,12 @@ class Output:
             return compiled.header.encode()
         if compiled and self.emit in MACHINE_CODE:
             return (compiled.llvm_ir if self.emit == "llvm" else compiled.asm).encode()
-        at = -1 if self.emit == "ir" else self._position([stage.name for stage in self._stages])
-        return self._text(self._stages[at]).encode()
+        at = (
+            -1
+            if self.emit == "ir"
+            else self._emitted_position([stage.name for stage in self._stages])
+        )
+        return self._stage_text(self._stages[at]).encode()
 
     def _write(self, data: bytes) -> None:
         if self._options.output in (None, "-"):
@@ -155,6 +168,7 @@ def _wants_colour(choice: str, stream: TextIO) -> bool:
 
 
 def _diff(before: str, after: str) -> list[str]:
+    """Returns the hunks of a diff between two stages, each headed by its source location."""
     old, new = ir_lines(before, {}), ir_lines(after, {})
     found = changes(old, new)
     reach = range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)

@@ -1,1 +1,1 @@
-"""What the compiler did, for people: listings, diffs, and the HTML report."""
+"""Shows users what the compiler did: listings of each stage, diffs, and the HTML report."""

@@ -1,4 +1,4 @@
-"""IR, LLVM IR and assembly as lines, each with the Python lines that it came from."""
+"""Splits IR, LLVM IR and assembly into lines, each with the Python lines that it came from."""
 
 import posixpath
 import re
@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from ...core.messages.diagnostics import path_in_assembly
 
 Place: TypeAlias = tuple[str, int]
-"""A file, as `path_in_assembly` gives it, and a line."""
+"""A Python source line: its file, as `path_in_assembly` gives it, and its number."""
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _STRING_OR_LOCATION = re.compile(rf"{_STRING}|( loc\()")
@@ -20,18 +20,23 @@ _FIELD = re.compile(rf"(\w+): !?({_STRING}|\w+)")
 _DEBUG_REFERENCE = re.compile(r",? !dbg !(\d+)")
 _DIRECTIVE_FILE = re.compile(r'^\s*\.file\s+(\d+) (?:"([^"]*)" )?"([^"]*)"', re.MULTILINE)
 _DIRECTIVE_LINE = re.compile(r"\s*\.loc\s+(\d+) (\d+)")
-_NOISE = re.compile(r"\s*(\.file|\.cfi_|\.section\s+\.debug|\S*L_*tmp\d+:|// (begin|end) inline|$)")
+_HIDDEN_ASSEMBLY = re.compile(
+    r"\s*(\.file|\.cfi_|\.section\s+\.debug|\S*L_*tmp\d+:|// (begin|end) inline|$)"
+)
 
 
 class Line(NamedTuple):
-    """`places` has the line's own first, then those of the calls that were inlined."""
+    """A line of a listing. `places` is its source line, then the call sites it was inlined into."""
 
     text: str
     places: tuple[Place, ...] = ()
 
 
 def ir_lines(ir: str, sources: Mapping[str, str]) -> list[Line]:
-    """The lines of a stage, without their `loc(...)`."""
+    """Returns the lines of a stage's IR, with each `loc(...)` moved from the text to `places`.
+
+    `sources` maps the file names in those locations to paths.
+    """
     paths = {name: path_in_assembly(path) for name, path in sources.items()}
     lines: list[Line] = []
     openers: list[list[int]] = []
@@ -40,7 +45,7 @@ def ir_lines(ir: str, sources: Mapping[str, str]) -> list[Line]:
         cut = starts[-1] if starts and whole.endswith(")") else len(whole)
         text, found = whole[:cut], _FILE_AND_LINE.findall(whole, cut)
         places = tuple((paths.get(name) or str(name), int(line)) for name, line in found)
-        # An op with regions has its location after the last of them.
+        # An op's location follows its last region, so it is copied to the lines that open regions.
         parts = openers.pop() if text.lstrip().startswith("}") and openers else []
         if text.endswith("{"):
             openers.append([*parts, len(lines)])
@@ -52,12 +57,12 @@ def ir_lines(ir: str, sources: Mapping[str, str]) -> list[Line]:
 
 
 def count_ops(lines: list[Line]) -> Counter[str]:
-    """How often each op occurs, apart from the module."""
+    """Returns how often each op occurs, not counting the module itself."""
     return Counter(match[1] for line in lines[1:] if (match := _OP.match(line.text)))
 
 
 def llvm_lines(llvm_ir: str) -> list[Line]:
-    """The lines of LLVM IR, without its metadata."""
+    """Returns the lines of LLVM IR without metadata, with places from the debug information."""
     nodes = {number: dict(_FIELD.findall(fields)) for number, fields in _METADATA.findall(llvm_ir)}
 
     def places_of(number: str | None) -> tuple[Place, ...]:
@@ -79,7 +84,7 @@ def llvm_lines(llvm_ir: str) -> list[Line]:
 
 
 def assembly_lines(assembly: str) -> list[Line]:
-    """The lines of any target's assembly, without their line information."""
+    """Returns the lines of any target's assembly, with `.loc` directives turned into places."""
     files = {m[1]: posixpath.join(m[2] or "", m[3]) for m in _DIRECTIVE_FILE.finditer(assembly)}
     lines: list[Line] = []
     places: tuple[Place, ...] = ()
@@ -88,7 +93,7 @@ def assembly_lines(assembly: str) -> list[Line]:
             places = ((files.get(directive[1], ""), int(directive[2])),) * (directive[2] != "0")
         elif "func_end" in text and text.endswith(":"):
             places = ()
-        elif not _NOISE.match(text):
+        elif not _HIDDEN_ASSEMBLY.match(text):
             is_instruction = text.startswith("\t") and not text.startswith("\t.")
             shown = re.sub(r"(?<=\S)\s*\t", " ", text).expandtabs(2)
             lines.append(Line(shown, places if is_instruction else ()))

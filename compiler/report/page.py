@@ -1,4 +1,4 @@
-"""The HTML report. The page gets its contents as data, and shows them only ever as text."""
+"""Renders the HTML report. Its contents are embedded as JSON, and never interpreted as markup."""
 
 import ast
 import html
@@ -24,24 +24,25 @@ from .listing import (
 
 
 def render(artifact: Artifact) -> str:
-    """One page that needs no other file."""
+    """Returns the report as one self-contained HTML page."""
     folder = resources.files(__name__.rpartition(".")[0])
     parts = {
         "title": html.escape(f"{artifact.name} for {artifact.target.name}"),
         "style": folder.joinpath("page.css").read_text("utf-8"),
         "script": folder.joinpath("page.js").read_text("utf-8"),
-        # With no `<` in it, nothing in the data can end the element that holds it.
-        "data": json.dumps(_contents(artifact), separators=(",", ":")).replace("<", "\\u003c"),
+        # `<` is escaped so that nothing in the data can close its `<script>` element.
+        "data": json.dumps(_page_data(artifact), separators=(",", ":")).replace("<", "\\u003c"),
     }
     template = folder.joinpath("page.html").read_text("utf-8")
     return re.sub(r"\{\{(\w+)\}\}", lambda match: parts[match[1]], template)
 
 
-def _contents(artifact: Artifact) -> dict[str, Any]:
+def _page_data(artifact: Artifact) -> dict[str, Any]:
+    """Returns the data that `page.js` displays. Stages with the same IR share one listing."""
     listings = {stage.ir: ir_lines(stage.ir, artifact.sources) for stage in artifact.stages}
     llvm, assembly = llvm_lines(artifact.llvm_ir), assembly_lines(artifact.asm)
     used = {place for lines in listings.values() for line in lines for place in line.places}
-    source, numbers = _source(artifact, used)
+    source, numbers = _source_rows(artifact, used)
 
     def rows(lines: Iterable[Line]) -> list[Any]:
         return [[text, [numbers[p] for p in places if p in numbers]] for text, places in lines]
@@ -79,8 +80,13 @@ def _contents(artifact: Artifact) -> dict[str, Any]:
     }
 
 
-def _source(artifact: Artifact, used: set[Place]) -> tuple[list[dict[str, Any]], dict[Place, int]]:
-    """The functions that the kernel reaches, and the position of each of their lines."""
+def _source_rows(
+    artifact: Artifact, used: set[Place]
+) -> tuple[list[dict[str, Any]], dict[Place, int]]:
+    """Returns the rows of the Python pane, and the index of the row for each source line.
+
+    The rows hold the functions that the kernel reaches, under a heading for each file.
+    """
     rows: list[dict[str, Any]] = []
     numbers: dict[Place, int] = {}
     for short, path in artifact.sources.items():
@@ -103,7 +109,10 @@ def _source(artifact: Artifact, used: set[Place]) -> tuple[list[dict[str, Any]],
 
 
 def _with_their_functions(text: str, lines: set[int]) -> set[int]:
-    """The rest of a file stays out of the page, which may be passed on."""
+    """Returns `lines`, with all the lines of each function whose `def` is among them.
+
+    The rest of the file is left out of the report, since users may share that with others.
+    """
     try:
         nodes = list(ast.walk(ast.parse(text)))
     except (SyntaxError, ValueError, RecursionError):

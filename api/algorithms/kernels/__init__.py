@@ -1,1 +1,1 @@
-"""The kernels of `fp.map`, `fp.reduce` and `fp.scan`. They are compiled as a user's are."""
+"""The kernels of `fp.map`, `fp.reduce` and `fp.scan`, which are compiled like a user's kernels."""

@@ -1,8 +1,8 @@
-"""How the tiles of a scan learn what comes before them: Merrill and Garland's decoupled look-back.
+"""Merrill and Garland's decoupled look-back, by which each tile of a scan finds its prefix.
 
-A tile publishes its own total as soon as it has that, and later its prefix. A prefix is always
-worked out from left to right, one total at a time, so it has the same bits whichever earlier
-prefix the tile happened to find.
+A tile publishes its own total (the aggregate) as soon as it has it, and later its inclusive prefix.
+It looks back to the nearest tile that has published a prefix, and folds the totals after that one
+strictly from left to right. So the result has the same bits whichever prefix it happened to find.
 """
 
 from typing import Any, NamedTuple
@@ -16,24 +16,36 @@ from fencepost.language.bits import bitcast, trailing_zeros
 from fencepost.language.memory import shared
 
 NOTHING, TOTAL, PREFIX = range(3)
+"""The status of a tile: what it has published so far."""
 _BITS: Any = (None, np.uint8, np.uint16, None, np.uint32)
+"""The unsigned integer type of each size in bytes, for packing a value into a status word."""
 
 
 class Board(NamedTuple):
+    """The global memory in which tiles publish their totals and prefixes."""
+
     words: Any
-    """For each tile, its status above 32 bits for its value. The last word counts the tiles."""
+    """A status word for each tile, and then the ticket counter.
+
+    The high 32 bits are the status. The low 32 bits hold the value, if it fits.
+    """
     values: Any
-    """The totals and the prefixes, or None if they fit in the words."""
+    """A row of totals and a row of prefixes, or None if the values fit in the status words."""
 
 
 @in_bounds
 def take_ticket(board: Board) -> int:
-    """Tiles go by the order in which blocks start, so that each waits only for running ones."""
+    """Returns the number of the next tile.
+
+    Tiles are numbered in the order in which blocks start, so a block never waits for one that has
+    not started.
+    """
     return int(atomic.add(board.words, -1, 1, order="relaxed"))
 
 
 @in_bounds
 def publish(board: Board, tile: int, status: int, value: Any) -> None:
+    """Publishes a tile's total or prefix. Only a value outside the status word needs a release."""
     word = np.uint64(status) << 32
     if board.values is None:
         is_bool = value.dtype.kind == "b"
@@ -46,6 +58,7 @@ def publish(board: Board, tile: int, status: int, value: Any) -> None:
 
 @in_bounds
 def _word_of(board: Board, tile: int) -> Any:
+    """Loads a tile's status word, with acquire ordering if the value is stored separately."""
     if board.values is None:
         return atomic.load(board.words, tile, order="relaxed")
     return atomic.load(board.words, tile, order="acquire")
@@ -53,6 +66,7 @@ def _word_of(board: Board, tile: int) -> Any:
 
 @in_bounds
 def _value_of(combine: Combiner, board: Board, tile: int, word: Any) -> Any:
+    """Returns the total or prefix that the status word `word` announces for a tile."""
     if board.values is not None:
         return combine.of(board.values[int(word >> 32) - TOTAL, tile])
     bits = word.astype(_BITS[combine.dtype.itemsize])
@@ -60,7 +74,7 @@ def _value_of(combine: Combiner, board: Board, tile: int, word: Any) -> Any:
 
 
 def look_back_alone(combine: Combiner, board: Board, tile: int) -> Any:
-    """All that comes before a tile other than the first."""
+    """Returns the exclusive prefix of a tile other than the first, using one thread."""
     first = tile - 1
     while (word := _word_of(board, first)) >> 32 != PREFIX:
         if word >> 32 == TOTAL:
@@ -75,9 +89,12 @@ def look_back_alone(combine: Combiner, board: Board, tile: int) -> Any:
 
 @in_bounds
 def look_back_together(combine: Combiner, board: Board, tile: int) -> Any:
-    """The same, by a whole warp. Each lane looks at one tile: more is slower."""
+    """Returns the exclusive prefix of a tile other than the first, using a whole warp.
+
+    Each lane polls one earlier tile. A wider window is slower.
+    """
     other = tile - 1 - warp.lane
-    while True:  # until the nearest tile that has more or less than a total has a prefix
+    while True:  # until some tile has a prefix, and every nearer tile has a total
         word = _word_of(board, other) if other >= 0 else np.uint64(NOTHING)
         ends = warp.ballot(word >> 32 != TOTAL)
         if warp.ballot(word >> 32 == PREFIX) & ends & -ends:

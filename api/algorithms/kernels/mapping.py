@@ -1,4 +1,4 @@
-"""Applies a function at each index."""
+"""The kernels of `fp.map`."""
 
 from typing import Any
 
@@ -9,10 +9,12 @@ from fencepost.language import threads
 
 
 def _at(given: Any, index: Any) -> Any:
+    """Returns an array's element at `index`. Any other argument is returned unchanged."""
     return given[index] if isinstance(given, np.ndarray) else given  # pyright: ignore[reportUnknownVariableType]
 
 
 def _store(out: Any, index: Any, value: Any) -> None:
+    """Stores a result in `out`, or each item of a tuple in the matching array of `out`."""
     if type(out) is tuple:
         for array, item in zip(out, value, strict=True):  # pyright: ignore
             _store(array, index, item)
@@ -26,4 +28,5 @@ def map_elements(f: Any, args: Any, out: Any) -> None:
 
 
 def type_of_map(f: Any, args: Any) -> None:
+    """A probe kernel, which is compiled only to find the type that `f` returns."""
     note_result(f, *[_at(given, ()) for given in args])

@@ -1,4 +1,8 @@
-"""One round of a reduction: each segment of the last axis of `a` gives `out[segment, *rest]`."""
+"""The kernels of `fp.reduce`. A launch of one is one round of the reduction.
+
+A round divides the last axis of `a` into segments, and writes the total of each to `out[segment,
+*rest]`, where `rest` indexes the other axes.
+"""
 
 from typing import Any
 
@@ -18,21 +22,27 @@ from fencepost.language.memory import shared
 from fencepost.language.threads import block_dim, block_idx, thread_idx
 
 MOST_WARPS = 8
+"""The most warps that a block of `reduce_by_warps` may have."""
 
 
 def _finish(combine: Combiner, init: Any, total: Any) -> Any:
+    """Returns `total`, with `init` combined in front of it if there is one."""
     return total if init is None else combine(combine.of(init), total)
 
 
 @in_bounds
 def reduce_by_threads(op: Any, dtype: Any, init: Any, a: Any, out: Any, length: int) -> None:
+    """Reduces each segment of `length` elements with one thread. It is launched over `out`."""
     combine, index = Combiner(op, dtype), threads.index()
     line, start = a[index[1:]], index[0] * length
     out[index] = _finish(combine, init, fold(combine, line, start, min(start + length, len(line))))
 
 
 def chunk_of(itemsize: int) -> tuple[int, int]:
-    """The neighbours that a lane loads together, and how often it does before it combines them."""
+    """Returns the width and depth of a chunk, the elements that a warp combines in one step.
+
+    Each lane loads `width` consecutive elements, `depth` times, before it combines any of them.
+    """
     width = max(1, VECTOR_BYTES // itemsize)
     return width, max(1, min(4, 32 // width, 64 // itemsize))
 
@@ -41,7 +51,11 @@ def chunk_of(itemsize: int) -> tuple[int, int]:
 def reduce_by_warps(
     op: Any, dtype: Any, init: Any, a: Any, out: Any, share: int, is_vector: Const[bool]
 ) -> None:
-    """A block takes a segment, and each of its warps `share` elements of that."""
+    """Reduces each segment with one block, in which each warp takes `share` elements.
+
+    A warp reduces whole chunks first, and divides the remainder among its lanes. Thread 0 then
+    combines the warps' totals in order.
+    """
     combine, size = Combiner(op, dtype), warp.size
     number, where = np.uint32(block_idx.x), ()  # a GPU is slow to divide in 64 bits
     for extent in a.shape[-2::-1]:
@@ -85,4 +99,5 @@ def reduce_by_warps(
 
 
 def fill_with_init(dtype: Any, init: Any, out: Any) -> None:
+    """Writes the result of reducing an empty axis."""
     out[threads.index()] = Combiner(None, dtype).of(init)

@@ -1,4 +1,8 @@
-"""A scan in one pass. Each block takes a tile, and reads all of that before it writes any."""
+"""The kernels of `fp.scan`: a single-pass scan with decoupled look-back.
+
+Each block scans one tile. It reads the whole tile before it writes any of it, so a scan may be done
+in place.
+"""
 
 from typing import Any, NamedTuple
 
@@ -22,9 +26,10 @@ from fencepost.language.threads import thread_idx
 
 
 class Tiling(NamedTuple):
-    """A warp holds `depth` rows, and a lane `width` neighbours in each.
+    """The shape of a tile: `warps` warps, each with `depth` rows of `width` elements per lane.
 
-    Unless a lane holds just one element, the array has to be whole tiles.
+    A lane's elements in a row are consecutive. Unless each lane holds just one element, the launch
+    has to cover whole tiles only.
     """
 
     width: int
@@ -37,7 +42,11 @@ class Tiling(NamedTuple):
 def _prefix_of(
     combine: Combiner, init: Any, board: Board, tile: int, total: Any, publishes: bool, look: Any
 ) -> Any:
-    """What comes before the tile. If nothing does, the result has no meaning."""
+    """Returns the tile's exclusive prefix, which the function `look` finds by looking back.
+
+    If `publishes`, this thread also publishes the tile's total and its inclusive prefix. For the
+    first tile the result is `init`, and is meaningless if there is none.
+    """
     if tile == 0:
         prefix = total if init is None else combine.of(init)
         if publishes:
@@ -62,12 +71,13 @@ def scan_by_threads(
     length: int,
     exclusive: Const[bool],
 ) -> None:
-    """For blocks of one thread."""
+    """Scans a tile of `length` elements in each block, which has only one thread."""
     combine, tile = Combiner(op, dtype), take_ticket(board)
     start, stop = tile * length, min((tile + 1) * length, len(a))
     total = fold(combine, a, start, stop)
     prefix = _prefix_of(combine, init, board, tile, total, stop < len(a), look_back_alone)
-    # Apart from the prefix, in which a float would soon round small terms away.
+    # The running total is kept apart from the prefix, since adding small terms one by one to a
+    # large float would round them away.
     running, last = total, prefix
     for i in range(start, stop):
         x = combine.of(a[i])
@@ -77,12 +87,18 @@ def scan_by_threads(
 
 
 def _scan_lanes(combine: Any, value: Any, is_there: Any) -> Any:
-    """The lanes that are there come first, and only they call the operator."""
+    """Returns an inclusive scan across the warp.
+
+    Only the lanes for which `is_there` holds call the operator, and they must be the lowest lanes.
+    """
     return warp.scan(lambda a, b: combine(a, b) if is_there else b, value)  # pyright: ignore
 
 
 def _scan_rows(combine: Combiner, rows: Any, is_there: Any) -> tuple[Any, Any]:
-    """What the warp holds before this lane's part of each row, and in all."""
+    """Returns this lane's exclusive prefix within the warp for each row, and the warp's total.
+
+    The prefix is meaningless for lane 0 of the first row, which nothing precedes.
+    """
     runnings = _scan_lanes(combine.each, tuple([tree(combine, row) for row in rows]), is_there)
     ends, aboves = warp.shuffle(runnings, warp.size - 1), warp.shuffle_up(runnings, 1)
     befores, total = aboves[:1], ends[0]
@@ -95,6 +111,7 @@ def _scan_rows(combine: Combiner, rows: Any, is_there: Any) -> tuple[Any, Any]:
 def _results(
     combine: Combiner, row: Any, before: Any, has_any: bool, exclusive: Const[bool]
 ) -> Any:
+    """Returns the scan of a lane's elements in one row. `before` is their prefix, if `has_any`."""
     results: Any = (before, combine(before, row[0]) if has_any else row[0])
     for x in row[1:]:
         results = (*results, combine(results[-1], x))
@@ -113,7 +130,14 @@ def scan_by_warps(
     exclusive: Const[bool],
     tiling: Const[Tiling],
 ) -> None:
-    """`a` and `out` begin after `tiles_before` tiles of an earlier launch."""
+    """Scans one tile in each block, of the shape `tiling`.
+
+    Each warp scans its own rows. Warp 0 then scans the warps' totals and looks back for the tile's
+    prefix. Finally each lane applies its prefix to its elements, and stores them.
+
+    An earlier launch on the same board may have scanned the first `tiles_before` tiles. `a` and
+    `out` begin after those.
+    """
     combine, size = Combiner(op, dtype), warp.size
     width, depth, warps, reads_vectors, writes_vectors = tiling
     warp_id, lane, step = thread_idx.x // size, warp.lane, size * width
