@@ -37,7 +37,7 @@ from .cache.libraries import DiskLibraryCache
 from .declared_parameters import read_constants, read_parameters
 from .dump import Dump
 from .job import Artifact, Job, SavedIr, Stage
-from .pass_lookup import instance_of, is_ours
+from .pass_lookup import instance_of, is_registered
 from .pipeline import Pipeline, entries_of
 
 _Observer = Callable[[Stage], None]
@@ -90,7 +90,7 @@ def _suspects(source: Any, pipeline: Pipeline) -> Iterable[str]:
     if isinstance(source, SavedIr):
         yield "edits to the IR"
     for entry in entries_of(pipeline):
-        if not is_ours(instance_of(entry)):
+        if not is_registered(instance_of(entry)):
             yield f"the pass `{entry.name}`"
 
 
@@ -134,7 +134,7 @@ def _lower(job: Job, observers: list[_Observer]) -> _Input:
     job.found.update(enumerate(() if saved else given.log.objects))
     _retarget(module, job.target if isinstance(job.target, Target) else job.target(given.interface))
 
-    users = [e.instance for e in entries_of(job.pipeline) if not is_ours(instance_of(e))]
+    users = [e.instance for e in entries_of(job.pipeline) if not is_registered(instance_of(e))]
     watch = CodeWatcher([*users, *{type(op): None for op in builtins_in(module)}])
     _run_passes(module, job.pipeline, saved.dialects if saved else (), observers, started)
     if not header.is_lowered(module):
@@ -267,9 +267,11 @@ def _run_passes(
 
     text = finish_stage("capture", trusted=True)
     for each in map(instance_of, entries_of(pipeline)):
-        if is_ours(each):
+        if is_registered(each):
             _require_kernel_dialect(module, each.name)
-        trusted = is_ours(each) and not (isinstance(each, LowerBuiltins) and builtins_in(module))
+        trusted = is_registered(each) and not (
+            isinstance(each, LowerBuiltins) and builtins_in(module)
+        )
         before = "" if trusted else text or print_module(module)
         started = time.perf_counter()
         if trusted:

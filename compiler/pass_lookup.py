@@ -19,7 +19,7 @@ from .registry import REGISTERED
 PASSES: dict[str, type[Pass]] = {each.name: each.load() for each in REGISTERED}
 
 
-def is_ours(instance: Pass) -> bool:
+def is_registered(instance: Pass) -> bool:
     """Whether the pass is exactly one of the registry's classes, and not a subclass of one."""
     return PASSES.get(instance.name) is type(instance)
 
@@ -32,7 +32,7 @@ def entry_of(found: object) -> Entry:
     """Returns the pipeline entry for a pass instance. Raises `TypeError` for anything else."""
     instance = require_pass(found)
     text = text_of_pass(instance)
-    is_plain = is_ours(instance) and text == instance.name
+    is_plain = is_registered(instance) and text == instance.name
     return Entry(instance.name, text, None if is_plain else instance)
 
 

@@ -41,7 +41,7 @@ from .random_draws import repeated_draws
 from .remarks import select_remarks
 from .syntax import expressions, statements
 from .tracer import LimitReached, Tracer
-from .values import Array, Function, Keywords, Scalar, Value, with_leaves
+from .values import ArrayValue, Function, Keywords, Scalar, Value, with_leaves
 
 _IMPORTED_FOR_THEIR_HANDLERS = (builtins, expressions, statements)
 
@@ -128,7 +128,7 @@ def _attempt(
     # An argument that is a plain number or array becomes a block argument of the entry function.
     direct: list[str] = []
     for i, value in enumerate(inputs):
-        if isinstance(value, Scalar | Array) and isinstance(op := value.ir.owner, ArgumentOp):
+        if isinstance(value, Scalar | ArrayValue) and isinstance(op := value.ir.owner, ArgumentOp):
             direct.append(op.parameter_name)
             argument = block.insert_arg(value.ir.type, len(block.args))
             inputs[i] = with_leaves(value, iter([argument]))

@@ -24,7 +24,7 @@ from .registry import EXPRESSIONS, STATEMENTS
 from .source.definitions import Definition
 from .source.syntax_tree import assigned_names, walk_scope
 from .source.unsupported import describe_unsupported
-from .values import INVALID, Array, Binding, Function, Group, Opaque, Scalar, Value
+from .values import INVALID, ArrayValue, Binding, Function, Group, Opaque, Scalar, Value
 
 RESULT = ".result"
 """The pseudo-variable in which a path carries an expression's value or a return value to a join."""
@@ -200,7 +200,7 @@ class Tracer:
 
     def assign(self, name: str, value: Value) -> None:
         """Binds a local variable, and names the SSA value after it."""
-        if isinstance(value, Scalar | Array):
+        if isinstance(value, Scalar | ArrayValue):
             name_value(value.ir, name)
         self.variables[name] = Binding(value, self.node)
 

@@ -3,7 +3,7 @@
 A value is one of three kinds:
 
 - A compile-time value, such as a `Constant` or a `Function`, is fully known and has no IR.
-- A run-time value, a `Scalar` or an `Array`, is an SSA value with a type.
+- A run-time value, a `Scalar` or an `ArrayValue`, is an SSA value with a type.
 - A `Group`, such as a tuple, a struct or a closure, holds other values of any kind.
 
 Groups exist only in the front end. The IR sees only their run-time members, the *leaves*, one by
@@ -119,7 +119,7 @@ class Formula:
 
 
 @dataclass(frozen=True, eq=False)
-class Array(Value):
+class ArrayValue(Value):
     """A run-time array or view. `origin` is what error messages call the underlying array."""
 
     type: ArrayType
@@ -409,9 +409,9 @@ class Binding(NamedTuple):
     node: ast.AST
 
 
-def leaves(value: Value) -> Iterator[Scalar | Array]:
+def leaves(value: Value) -> Iterator[Scalar | ArrayValue]:
     """Yields the run-time parts of `value`, depth first."""
-    if isinstance(value, Scalar | Array):
+    if isinstance(value, Scalar | ArrayValue):
         yield value
     elif isinstance(value, Group):
         for item in value.items:
@@ -422,8 +422,8 @@ def with_leaves(template: Value, fresh: Iterator[SSAValue]) -> Value:
     """Returns a copy of `template` whose run-time parts are the next SSA values from `fresh`."""
     if isinstance(template, Scalar):
         return Scalar(template.type, next(fresh))
-    if isinstance(template, Array):
-        return Array(template.type, next(fresh), template.origin)
+    if isinstance(template, ArrayValue):
+        return ArrayValue(template.type, next(fresh), template.origin)
     if isinstance(template, Group):
         return template.map(lambda item: with_leaves(item, fresh))
     return template

@@ -2,9 +2,9 @@
 
 from typing import Annotated, TypeAlias, TypeVar
 
-T = TypeVar("T")
+from ..core.abi.call_signature import KNOWN_AT_COMPILE_TIME
 
-KNOWN_AT_COMPILE_TIME = "fencepost.Const"
+T = TypeVar("T")
 
 Const: TypeAlias = Annotated[T, KNOWN_AT_COMPILE_TIME]
 """`n: fp.Const[int]` makes a parameter a compile-time value. Each value is compiled separately."""

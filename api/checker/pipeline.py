@@ -13,7 +13,7 @@ _ACCESS_MOVING_PASSES = ("batch-loads", "coarsen", "group-checks", "merge-access
 def _is_foreign(entry: Entry) -> bool:
     """Returns whether a pass is a user's or xDSL's, rather than one of ours."""
     registry = lazy_import("fencepost.compiler.pass_lookup")  # xDSL is slow to import
-    return not registry.is_ours(registry.instance_of(entry))
+    return not registry.is_registered(registry.instance_of(entry))
 
 
 def foreign_passes(pipeline: Pipeline) -> list[str]:

@@ -20,7 +20,7 @@ from fencepost.checker.deadlocks import TRIES_PER_SLICE, DeadlockDetector
 from fencepost.checker.kernels.shadow import PAGE_BYTES
 from fencepost.core.abi import cpu_launch, tracing
 from fencepost.core.abi.cpu_launch import AT_BARRIER, DONE, IN_WARP, SPINNING
-from fencepost.core.abi.tracing import Step
+from fencepost.core.abi.tracing import StepperCommand
 from fencepost.runtime.device import Geometry
 
 
@@ -207,9 +207,9 @@ class Schedule:
             block.words[tracing.POSITION + axis] = position
         block.reset(first_thread=number * self._threads)
         self._running.append(block)
-        self._step(block, Step.START)
+        self._step(block, StepperCommand.START)
 
-    def _step(self, block: BlockState, step: Step) -> None:
+    def _step(self, block: BlockState, step: StepperCommand) -> None:
         block.words[tracing.STEP] = step
         self._code.step(block.address)
 
@@ -221,7 +221,7 @@ class Schedule:
         words = block.words
         words[tracing.WANTED], words[tracing.RESUMED] = states, count
         words[tracing.ORDER] = order or self._random.choice(self._order_addresses)
-        self._step(block, Step.RESUME)
+        self._step(block, StepperCommand.RESUME)
 
     def _open_barrier(self, block: BlockState) -> None:
         """Publishes the count of a counting barrier, and resumes the threads that wait at it."""
@@ -268,7 +268,7 @@ class Schedule:
         if block.summary & RUNNABLE:
             self._resume_runnable(block, is_whole=is_whole)
         if block.summary & IN_WARP:
-            self._step(block, Step.MEET)
+            self._step(block, StepperCommand.MEET)
         after = block.waits(), log[tracing.CHANGES], log[tracing.MOVES]
         return bool(words[cpu_launch.PROGRESS]) or before != after
 

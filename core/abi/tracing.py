@@ -137,7 +137,7 @@ SITE = "trace"
 """What the site of a `kernel.trace` holds in place of an exception's name."""
 
 
-class Step(IntEnum):
+class StepperCommand(IntEnum):
     """What one call of `STEPPER` does."""
 
     START = auto()

@@ -82,9 +82,6 @@ class Expectation(Enum):
     """The value has the same `repr` as the one that saved IR was specialised for."""
 
 
-Check = Expectation
-
-
 @dataclass(eq=False)
 class Read:
     """One step to a host value, and what is expected of that value."""

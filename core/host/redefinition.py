@@ -7,7 +7,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from .annotations import annotations_of
-from .reads import Check, Interface, Read, Step
+from .reads import Expectation, Interface, Read, Step
 
 _MAX_FOR_A_GLOBAL = 10
 """A kernel warns after this many recompiles for one global, helper or method."""
@@ -35,7 +35,7 @@ def find_superseded(interfaces: Sequence[Interface], causes: Sequence[object]) -
 
 def _comes_from_arguments(read: Read, reads: Sequence[Read]) -> bool:
     """Whether a read depends on a launch's arguments. If not, it finds the same for any launch."""
-    if read.check is Check.ALIAS and _comes_from_arguments(reads[int(read.expected)], reads):
+    if read.check is Expectation.ALIAS and _comes_from_arguments(reads[int(read.expected)], reads):
         return True
     while read.parent is not None:
         read = reads[read.parent]
@@ -70,7 +70,7 @@ class RecompileCounter:
         if self._causes[cause.path] < (_MAX_FOR_AN_ARGUMENT if is_argument else _MAX_FOR_A_GLOBAL):
             return None
         self._has_warned = True
-        if cause.check is not Check.VALUE:
+        if cause.check is not Expectation.VALUE:
             advice = "is defined anew each time; define it once, outside the loop"
         elif is_argument:
             advice = (
@@ -105,7 +105,7 @@ def _is_needless(cause: Read, after: Interface) -> bool:
     It could if a compile-time value changed, or if the same function or class was defined again.
     Arguments of other types, and other functions, are a fair reason to compile.
     """
-    if cause.check is Check.VALUE:
+    if cause.check is Expectation.VALUE:
         return cause.step is not Step.LENGTH
 
     def name(read: Read) -> object:

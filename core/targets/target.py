@@ -10,23 +10,23 @@ from .geometry import WARP_SIZE
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """Something to compile for. The CPU takes a GPU's limits, so that kernels stay portable."""
+    """A processor to compile for. The CPU has a GPU's limits, so that kernels stay portable."""
 
     name: str
     family: str
-    """Which back end lowers for it."""
+    """The name of the back end that generates its code."""
     atomics: AtomicSupport
     capability: int = 0
     """An NVIDIA GPU's compute capability times ten, or a CPU model's level of x86-64."""
     isa_version: int = 0
-    """The lowest PTX version that knows this target, times ten."""
+    """The lowest PTX version that supports this target, times ten."""
     assembly: str = ""
     """The language of its inline assembly, if it takes any."""
     vector_bytes: int = 0
     """The widest access of one thread. It is 0 where vectors run across the steps of a loop."""
     warp_size: int = WARP_SIZE
     can_launch: bool = True
-    """If not, its code is for another program to load."""
+    """Whether fencepost can run its code. If not, the code is for another program to load."""
     can_trace: bool = False
     """Whether the race checker can run its code."""
     has_tensor_cores: bool = False
@@ -69,7 +69,7 @@ _AMD_MODELS = {
     64: "gfx900 gfx906 gfx908 gfx90a gfx942 gfx950",
     32: "gfx1030 gfx1031 gfx1032 gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1200 gfx1201",
 }
-"""By the lanes in a wave."""
+"""AMD's GPU models, by the number of lanes in a wavefront."""
 
 _X86_MODELS = {
     2: "x86-64-v2 nehalem westmere sandybridge ivybridge",
@@ -78,7 +78,7 @@ _X86_MODELS = {
     4: "x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-client icelake-server tigerlake "
     "rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
 }
-"""LLVM's names, by level."""
+"""LLVM's names for CPU models, by x86-64 microarchitecture level."""
 
 CPU_TARGET = Target(
     "cpu", "cpu", CPU_ATOMICS, can_trace=True, is_interruptible=True, has_thread_scheduler=True
@@ -120,7 +120,7 @@ TARGETS = {target.name: target for target in (CPU_TARGET, *_NVIDIA, *_AMD, *_CPU
 
 
 def find_target(name: str) -> Target:
-    """The target called `name`."""
+    """Returns the target called `name`, or raises `CompileError`."""
     if name in TARGETS:
         return TARGETS[name]
     is_model = str(name).startswith("cpu:") or f"cpu:{name}" in TARGETS
@@ -136,5 +136,5 @@ def find_target(name: str) -> Target:
 
 
 def nvidia_target(capability: int) -> Target | None:
-    """The newest target whose PTX runs on a GPU of this compute capability."""
+    """Returns the newest target whose PTX runs on a GPU of this compute capability, if any."""
     return next((t for t in reversed(_NVIDIA) if t.capability <= capability), None)

@@ -17,7 +17,17 @@ from ..objects.elements import extent, field_view, stride, view
 from ..objects.indexing import python_int, set_item
 from ..registry import attribute, builtin
 from ..tracer import Tracer
-from ..values import NONE, Array, Constant, Intrinsic, Partial, Scalar, Tuple, Value, tuple_items
+from ..values import (
+    NONE,
+    ArrayValue,
+    Constant,
+    Intrinsic,
+    Partial,
+    Scalar,
+    Tuple,
+    Value,
+    tuple_items,
+)
 
 
 def resolve_element_type(t: Tracer, dtype: Value) -> ElementType:
@@ -42,7 +52,7 @@ def _allocate(t: Tracer, space: Space, shape: Value, dtype: Value) -> Value:
     if any(not 0 <= n < 2**31 for n in extents):
         t.fail("E0302", f"{what} is {extents}", "each extent must be from 0 to 2**31 - 1")
     type = ArrayType.dense(resolve_element_type(t, dtype), extents, space)
-    return Array(type, t.ir.value(AllocOp(type)), f"fp.{space}(...)")
+    return ArrayValue(type, t.ir.value(AllocOp(type)), f"fp.{space}(...)")
 
 
 @builtin(memory.shared)
@@ -59,7 +69,7 @@ def _local(t: Tracer, shape: Value, dtype: Value) -> Value:
 def _dynamic_shared(t: Tracer, dtype: Value) -> Value:
     element = resolve_element_type(t, dtype)
     op = DynamicSharedOp(element)
-    return Array(dynamic_shared_type(element), t.ir.value(op), "fp.dynamic_shared(...)")
+    return ArrayValue(dynamic_shared_type(element), t.ir.value(op), "fp.dynamic_shared(...)")
 
 
 @builtin(dtypes.dtype, np.dtype)
@@ -68,34 +78,34 @@ def _dtype(t: Tracer, spec: Value) -> Value:
 
 
 @attribute("array", "shape")
-def _shape(t: Tracer, array: Array) -> Tuple:
+def _shape(t: Tracer, array: ArrayValue) -> Tuple:
     return Tuple(tuple(extent(t, array, axis) for axis in range(array.type.ndim)))
 
 
 @attribute("array", "strides")
-def _strides(t: Tracer, array: Array) -> Value:
+def _strides(t: Tracer, array: ArrayValue) -> Value:
     return Tuple(tuple(Scalar(INT, stride(t, array, axis)) for axis in range(array.type.ndim)))
 
 
 @attribute("array", "size")
-def _size(t: Tracer, array: Array) -> Value:
+def _size(t: Tracer, array: ArrayValue) -> Value:
     extents = _shape(t, array).items or (Constant(1),)
     return functools.reduce(functools.partial(binary, t, MUL), extents)
 
 
 @attribute("array", "nbytes")
-def _nbytes(t: Tracer, array: Array) -> Value:
+def _nbytes(t: Tracer, array: ArrayValue) -> Value:
     return binary(t, MUL, _size(t, array), Constant(array.type.element.size))
 
 
 @attribute("array", "T")
-def _transposed(t: Tracer, array: Array) -> Value:
+def _transposed(t: Tracer, array: ArrayValue) -> Value:
     ndim, unit = array.type.ndim, array.type.unit_axis
     axes = [(extent(t, array, axis), stride(t, array, axis)) for axis in reversed(range(ndim))]
     return view(t, array, (), axes, None if unit is None else ndim - 1 - unit)
 
 
-def _complex_part(name: str, t: Tracer, array: Array) -> Value:
+def _complex_part(name: str, t: Tracer, array: ArrayValue) -> Value:
     """Implements `array.real` and `array.imag`, which are views."""
     element = array.type.element
     if isinstance(element, ScalarType) and element.kind == "c":
@@ -110,13 +120,13 @@ def _fill(t: Tracer, array: Value, value: Value) -> Value:
     return NONE
 
 
-def _type_attribute(get: Callable[[ArrayType], Any]) -> Callable[[Tracer, Array], Value]:
+def _type_attribute(get: Callable[[ArrayType], Any]) -> Callable[[Tracer, ArrayValue], Value]:
     """Returns the handler for an attribute that `get` reads from the array's type."""
     return lambda _, array: Constant(get(array.type))
 
 
 @attribute("array", "fill")
-def _fill_method(t: Tracer, array: Array) -> Value:
+def _fill_method(t: Tracer, array: ArrayValue) -> Value:
     return Partial((Intrinsic("fill", _fill), array))
 
 

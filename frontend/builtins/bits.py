@@ -16,7 +16,7 @@ from ..evaluate.operators import FALSE, refuse_operands
 from ..numeric.conversions import materialise, type_of_number
 from ..registry import builtin
 from ..tracer import Tracer
-from ..values import NONE, Array, Scalar, Tuple, Value, tuple_items
+from ..values import NONE, ArrayValue, Scalar, Tuple, Value, tuple_items
 from .numbers import resolve_scalar_type, view_as
 
 
@@ -42,7 +42,7 @@ def _asm(t: Tracer, code: Value, result: Value, *arguments: Value, pure: Value =
     text, several = known(t, code, "the code"), tuple_items(result)
     wanted = several if several is not None else () if result.key == NONE.key else (result,)
     types = [resolve_scalar_type(t, dtype) for dtype in wanted]
-    operands = [x.ir if isinstance(x, Array) else materialise(t, x) for x in arguments]
+    operands = [x.ir if isinstance(x, ArrayValue) else materialise(t, x) for x in arguments]
     op = AsmOp(str(text), operands, [*map(ir_type, types)], pure=bool(known(t, pure, "`pure`")))
     try:
         op.verify_()

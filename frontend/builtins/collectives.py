@@ -20,8 +20,8 @@ from ...dialects.ops.collectives import (
 )
 from ...dialects.ops.control import YieldOp
 from ...language import block, warp
-from ..evaluate.calls import known
 from ..evaluate.closures import seal
+from ..evaluate.folding import known
 from ..evaluate.functions import call_library, definition_of, run_body
 from ..evaluate.joins import RESULT, Merge
 from ..evaluate.operators import FALSE, OPERATORS, binary

@@ -14,7 +14,7 @@ from ..evaluate.folding import known
 from ..numeric.conversions import materialise, type_of_number
 from ..registry import builtin
 from ..tracer import Tracer
-from ..values import NONE, Array, Scalar, Struct, Value
+from ..values import NONE, ArrayValue, Scalar, Struct, Value
 
 
 @builtin(Extern.__call__)
@@ -45,7 +45,7 @@ def _operand(t: Tracer, what: str, value: Value, wanted: ParameterType) -> SSAVa
                 "E0303", f"{what} is a `{wanted}`, not a `{value}`", "convert it with `int(...)`"
             )
         return materialise(t, value, wanted)
-    if isinstance(value, Array):
+    if isinstance(value, ArrayValue):
         given = replace(value.type, shape=(None,) * value.type.ndim, space=wanted.space)
         is_alike = (given.element, given.ndim) == (wanted.element, wanted.ndim)
         if is_alike and wanted.widened_to_hold(given) == wanted:

@@ -21,7 +21,7 @@ from ..syntax.comprehensions import any_item, collect_items, reduce_items
 from ..tracer import Tracer
 from ..values import (
     NONE,
-    Array,
+    ArrayValue,
     Constant,
     Intrinsic,
     LazyIterator,
@@ -170,7 +170,9 @@ def _min_or_max(
     """Implements `min` and `max`. An item replaces the best so far if its key compares `better`."""
     key = Intrinsic("key", _identity) if key.key == NONE.key else key
     source = values[0] if len(values) == 1 else Tuple(values)
-    is_long = isinstance(source, Array | Range) and known_int(items_of(t, source).length) is None
+    is_long = (
+        isinstance(source, ArrayValue | Range) and known_int(items_of(t, source).length) is None
+    )
     if is_long and default is None:
         return call_library(t, sequences.extreme, source, Constant(better.function), key)
     items = collect_items(t, source)

@@ -19,7 +19,7 @@ from ..objects.elements import field_names, fields_of_value, record_fields
 from ..objects.indexing import row
 from ..registry import builtin
 from ..tracer import Tracer
-from ..values import NONE, Array, Record, Struct, Tuple, Value, number_type
+from ..values import NONE, ArrayValue, Record, Struct, Tuple, Value, number_type
 from .arrays import resolve_element_type
 
 _STORABLE = "return a number, a dataclass or a named tuple of numbers, or a tuple of those"
@@ -50,7 +50,7 @@ def _type_of(t: Tracer, value: Value, path: str) -> ResultType:
         names, items = tuple(field_names(value)), record_fields(t, value)
     elif isinstance(value, Tuple):
         items = value.items
-    elif isinstance(value, Array) and path != "the result" and all(value.type.shape or [0]):
+    elif isinstance(value, ArrayValue) and path != "the result" and all(value.type.shape or [0]):
         items = [row(t, value, t.ir.constant(i)) for i in range(value.type.shape[0] or 0)]
     else:
         items = ()

@@ -10,6 +10,7 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import IntegerType, i32, i64
 from xdsl.ir import SSAValue
 
+from ...core.host.libraries import is_frozen_function
 from ...core.types.value_types import (
     BFLOAT16,
     BOOL,
@@ -27,19 +28,18 @@ from ...dialects.ops.arrays import AllocOp, LoadOp, StoreOp
 from ...dialects.ops.over import OverIndexOp
 from ...language import block, grid, warp
 from ...language.threads import index
-from ..evaluate.calls import known
+from ..evaluate.folding import known
 from ..evaluate.functions import call_library
 from ..evaluate.operators import negate, truth
 from ..evaluate.unification import coerce, generalised
 from ..library import collectives, primitives
 from ..numeric.conversions import complex_parts, make_complex, materialise
-from ..objects.host import is_ours
 from ..objects.indexing import python_int
 from ..registry import builtin
 from ..tracer import Tracer
 from ..values import (
     NONE,
-    Array,
+    ArrayValue,
     Constant,
     Opaque,
     Scalar,
@@ -60,7 +60,7 @@ def exchanged_numbers(t: Tracer, v: Value) -> Value:
     """Returns `v` with all its numbers as run-time values, since another thread's may differ."""
     template = generalised(v)
     parts = list(leaves(template))
-    if isinstance(v, Opaque) or not parts or any(isinstance(part, Array) for part in parts):
+    if isinstance(v, Opaque) or not parts or any(isinstance(part, ArrayValue) for part in parts):
         help = "give it numbers, or tuples or structs of them"
         t.fail("E0303", f"threads cannot exchange a `{v}`", help, about=[v])
     return with_leaves(template, iter(coerce(t, v, template)))
@@ -131,7 +131,7 @@ def _slots_like(t: Tracer, v: Value, count: Value) -> Value:
         ArrayType.dense(x.type.strong, shape, Space.SHARED)
         for x in _scalars(exchanged_numbers(t, v))
     ]
-    return Tuple(tuple(Array(type, t.ir.value(AllocOp(type))) for type in types))
+    return Tuple(tuple(ArrayValue(type, t.ir.value(AllocOp(type))) for type in types))
 
 
 @builtin(primitives.put)
@@ -203,7 +203,7 @@ def _match_any(t: Tracer, v: Value, *, mask: Value = NONE) -> Value:
 
 @builtin(warp.mma)
 def _mma(t: Tracer, a: Value, b: Value, tile: Value = NONE) -> Value:
-    arrays = [x for x in (a, b) if isinstance(x, Array) and x.type.ndim == 2]
+    arrays = [x for x in (a, b) if isinstance(x, ArrayValue) and x.type.ndim == 2]
     if len(arrays) < 2 or {x.type.element for x in arrays} not in ({FLOAT16}, {BFLOAT16}):
         help = "pass two arrays with two axes, both of float16 or both of `fp.bfloat16`"
         t.fail("E0303", f"`mma` cannot multiply a `{a}` and a `{b}`", help, about=[a, b])
@@ -227,7 +227,7 @@ def _index(t: Tracer) -> Value:
     kernel = t
     while kernel.caller:
         kernel = kernel.caller
-    if is_ours(kernel.owner.function) and not is_ours(t.owner.function):
+    if is_frozen_function(kernel.owner.function) and not is_frozen_function(t.owner.function):
         t.fail("E0408", "a function that is applied to elements has no index", "")
     if (domain := t.program.domain) is None:
         help = "launch it with `k.over(shape)(...)`, or use `fp.global_idx` with `k[grid, block]`"

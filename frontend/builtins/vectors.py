@@ -16,17 +16,27 @@ from ..objects.elements import extent, reinterpret, require_writable, stored_num
 from ..objects.indexing import element_positions, python_int
 from ..registry import attribute, builtin
 from ..tracer import Tracer
-from ..values import NONE, Array, Constant, Intrinsic, Partial, Scalar, Tuple, Value, tuple_items
+from ..values import (
+    NONE,
+    ArrayValue,
+    Constant,
+    Intrinsic,
+    Partial,
+    Scalar,
+    Tuple,
+    Value,
+    tuple_items,
+)
 from .arrays import resolve_element_type
 
 _ZERO, _ONE = Constant(0), Constant(1)
 
 
-def _vector_array(t: Tracer, value: Value) -> Array:
+def _vector_array(t: Tracer, value: Value) -> ArrayValue:
     """Returns `value`, which must be an array of integers or floats with at least one axis."""
-    element = value.type.element if isinstance(value, Array) else None
+    element = value.type.element if isinstance(value, ArrayValue) else None
     if not (
-        isinstance(value, Array)
+        isinstance(value, ArrayValue)
         and value.type.ndim
         and isinstance(element, ScalarType)
         and element.kind in "iuf"
@@ -36,7 +46,7 @@ def _vector_array(t: Tracer, value: Value) -> Array:
     return value
 
 
-def _require_adjacent(t: Tracer, array: Array, name: str) -> None:
+def _require_adjacent(t: Tracer, array: ArrayValue, name: str) -> None:
     """Emits a check that the last axis has unit stride, unless the array's type says so."""
     last, size = array.type.ndim - 1, array.type.element.size
     if array.type.unit_axis != last:
@@ -45,7 +55,7 @@ def _require_adjacent(t: Tracer, array: Array, name: str) -> None:
         t.check(adjacent, ValueError, message)
 
 
-def _require_aligned(t: Tracer, array: Array, size: int, name: str) -> None:
+def _require_aligned(t: Tracer, array: ArrayValue, size: int, name: str) -> None:
     """Emits a check that the array's address is a multiple of `size`, a power of two."""
     excess = t.ir.apply(
         arith.AndIOp, t.ir.value(vectors.AddressOp(array.ir)), t.ir.constant(size - 1)
@@ -57,7 +67,9 @@ def _require_aligned(t: Tracer, array: Array, size: int, name: str) -> None:
     t.check(t.ir.compare("eq", excess, 0), ValueError, message, excess, help=help)
 
 
-def _first_element(t: Tracer, array: Array, index: Value, count: int, argument: int = 0) -> Array:
+def _first_element(
+    t: Tracer, array: ArrayValue, index: Value, count: int, argument: int = 0
+) -> ArrayValue:
     """Returns a 0-d view of the first of `count` adjacent elements, after checking the access.
 
     `argument` is the array's position in the call, whose source text names it in errors.
@@ -145,7 +157,7 @@ def _wait_copies(t: Tracer, pending: Value = _ZERO) -> Value:
     return NONE
 
 
-def _view_as(t: Tracer, array: Array, dtype: Value) -> Value:
+def _view_as(t: Tracer, array: ArrayValue, dtype: Value) -> Value:
     """Implements `array.view(dtype)`. Only a 1-d array can change the size of its elements."""
     element, before, ir = resolve_element_type(t, dtype), array.type.element.size, t.ir
     if element.size == before:
@@ -164,9 +176,9 @@ def _view_as(t: Tracer, array: Array, dtype: Value) -> Value:
         array.type, element=element, shape=(None,), unit_axis=0, alignment=element.alignment
     )
     layout = [ir.apply(arith.DivUIOp, size, ir.constant(element.size)), ir.constant(element.size)]
-    return Array(type, ir.value(ViewOp(array.ir, ir.constant(0), layout, type)), array.origin)
+    return ArrayValue(type, ir.value(ViewOp(array.ir, ir.constant(0), layout, type)), array.origin)
 
 
 @attribute("array", "view")
-def _view_method(t: Tracer, array: Array) -> Value:
+def _view_method(t: Tracer, array: ArrayValue) -> Value:
     return Partial((Intrinsic("view", _view_as), array))

@@ -30,7 +30,6 @@ from ..values import (
 )
 from .arguments import bind
 from .folding import at_compile_time
-from .folding import known as known  # noqa: PLC0414
 from .functions import call_function, is_foreign
 from .user_builtins import call_user_builtin, is_user_builtin
 

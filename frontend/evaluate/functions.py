@@ -43,7 +43,7 @@ from ..tracer import RESULT, Abandoned, Join, PathEnded, Tracer
 from ..values import (
     INVALID,
     NONE,
-    Array,
+    ArrayValue,
     Binding,
     Closure,
     Function,
@@ -128,7 +128,7 @@ def is_foreign(function: FunctionType) -> bool:
 
 def _recursion_key(value: Value) -> Hashable:
     """Returns a key that is equal for values which differ only in their constants and extents."""
-    if isinstance(value, Array):
+    if isinstance(value, ArrayValue):
         return value.type.element, value.type.ndim
     if isinstance(value, Group):
         return value.tag, *map(_recursion_key, value.items)

@@ -22,7 +22,7 @@ from ..numeric.conversions import convert
 from ..objects.structs import method, operator_method
 from ..tracer import Tracer
 from ..values import (
-    Array,
+    ArrayValue,
     Closure,
     Constant,
     EnumMember,
@@ -98,7 +98,7 @@ def refuse_operands(t: Tracer, symbol: str, operands: Sequence[Value]) -> NoRetu
     """Reports that an operator or a function does not apply to the types of `operands`."""
     types = " and ".join(f"`{operand}`" for operand in operands)
     structs = [operand for operand in operands if isinstance(operand, Struct)]
-    if any(isinstance(operand, Array) for operand in operands):
+    if any(isinstance(operand, ArrayValue) for operand in operands):
         help = "a kernel computes on single elements: index the array, or loop over it"
     elif any(operand.python_type is Dim3 for operand in operands):
         help = AXIS_HELP

@@ -17,7 +17,7 @@ from ..numeric.promotion import common_type
 from ..remarks import note_merge
 from ..tracer import Tracer
 from ..values import (
-    Array,
+    ArrayValue,
     Constant,
     EnumMember,
     Group,
@@ -78,10 +78,10 @@ def unify(values: Sequence[Value]) -> Value:
     if issubclass(cls := first.python_type, enum.Enum):
         _require_alike(values, [value.python_type is cls and _is_named(value) for value in values])
         return EnumMember((placeholder(INT),), cls)
-    if isinstance(first, Array):
+    if isinstance(first, ArrayValue):
         type = first.type
         for i, value in enumerate(values):
-            type = type.widened_to_hold(value.type) if isinstance(value, Array) else None
+            type = type.widened_to_hold(value.type) if isinstance(value, ArrayValue) else None
             if type is None:
                 help = "arrays that meet need one dtype and rank, and none or all may be local"
                 raise MismatchError(0, i, help)
@@ -140,8 +140,8 @@ def coerce(t: Tracer, value: Value, template: Value) -> list[SSAValue]:
     if isinstance(template, Scalar):
         note_merge(t, value, template.type)
         return [materialise(t, value, template.type)]
-    if isinstance(template, Array):
-        assert isinstance(value, Array)
+    if isinstance(template, ArrayValue):
+        assert isinstance(value, ArrayValue)
         if value.type == template.type:
             return [value.ir]
         return [t.ir.value(FieldOp(value.ir, 0, template.type))]

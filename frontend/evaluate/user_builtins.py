@@ -17,7 +17,7 @@ from ...dialects.builtin_ops import DEFINED, EMITS
 from ..numeric.conversions import type_of_number
 from ..numeric.promotion import promote
 from ..tracer import Tracer
-from ..values import NONE, Array, Constant, Function, Scalar, Tuple, Value, known_int
+from ..values import NONE, ArrayValue, Constant, Function, Scalar, Tuple, Value, known_int
 from .arguments import bind, default_of
 from .unification import coerce, placeholder
 
@@ -102,7 +102,7 @@ def _number_type(hint: Any, variables: Mapping[Any, ScalarType]) -> ScalarType |
 
 
 def _operand(t: Tracer, value: Value, to: ScalarType | None, key: str) -> list[SSAValue]:
-    if isinstance(value, Array) and to is None:
+    if isinstance(value, ArrayValue) and to is None:
         return [value.ir]
     own = type_of_number(t, value, f"`{key}`")
     return coerce(t, value, placeholder(to or own))

@@ -21,7 +21,7 @@ from ...core.types.value_types import (
 )
 from ...dialects.ops.arrays import AllocOp, LoadOp, StoreOp, field_type
 from ..tracer import Tracer
-from ..values import Array, Constant, Record, Scalar, Tuple, Value
+from ..values import ArrayValue, Constant, Record, Scalar, Tuple, Value
 from .elements import load, record_fields, reinterpret, require_writable, store, stored_number
 from .indexing import element_positions
 
@@ -37,7 +37,7 @@ class AtomicElement:
     """
 
     def __init__(self, t: Tracer, array: Value, index: Value, *, writes: bool) -> None:
-        if not isinstance(array, Array):
+        if not isinstance(array, ArrayValue):
             help = "pass the array and the index apart, as in `fp.atomic.add(counts, i, 1)`"
             t.fail(
                 "E0302", f"an atomic operation needs an array, not `{array}`", help, about=[array]
@@ -62,18 +62,18 @@ class AtomicElement:
         self.carrier = element if isinstance(element, ScalarType) else _CARRIERS[element.size]
         self.place = self._as_carrier(array).ir, positions
 
-    def _as_carrier(self, array: Array) -> Array:
+    def _as_carrier(self, array: ArrayValue) -> ArrayValue:
         if array.type.element is self.carrier:
             return array
         return reinterpret(self._t, array, field_type(array.type, self.carrier))
 
-    def _scratch(self) -> tuple[Array, Array]:
+    def _scratch(self) -> tuple[ArrayValue, ArrayValue]:
         """Allocates a local record, and returns it and a view of its bytes as the carrier.
 
         LLVM keeps the allocation in registers.
         """
         type = ArrayType.dense(self._array.type.element, (), Space.LOCAL)
-        record = Array(type, self._t.ir.value(AllocOp(type)), self._name)
+        record = ArrayValue(type, self._t.ir.value(AllocOp(type)), self._name)
         return record, self._as_carrier(record)
 
     def encode(self, value: Value) -> SSAValue:
@@ -99,7 +99,7 @@ class AtomicElement:
         """Copies records into tuples, since a `Record` would refer to the scratch memory."""
         if isinstance(value, Record):
             return Tuple(tuple(record_fields(self._t, value))).map(self._copied)
-        if isinstance(value, Array):
+        if isinstance(value, ArrayValue):
             self._t.fail("E0402", f"the records of `{self._name}` hold an array", _FIELD_HELP)
         return value
 

@@ -27,7 +27,7 @@ from ..evaluate.selection import member_value, select_by_position
 from ..registry import ATTRIBUTES, builtin_for
 from ..tracer import Tracer
 from ..values import (
-    Array,
+    ArrayValue,
     Constant,
     EnumMember,
     Function,
@@ -84,12 +84,12 @@ def _owner_for_help(value: Value) -> str:
     if isinstance(value, Constant):
         is_module = isinstance(value.value, types.ModuleType)
         return str(getattr(value.value, "__name__" if is_module else "__module__", ""))
-    return "array in a kernel" if isinstance(value, Array) else ""
+    return "array in a kernel" if isinstance(value, ArrayValue) else ""
 
 
 def _registry_kind(value: Value) -> str:
     """Returns the kind under which `@attribute` registers handlers for `value`, or `""`."""
-    return "array" if isinstance(value, Array) else "number" if number_type(value) else ""
+    return "array" if isinstance(value, ArrayValue) else "number" if number_type(value) else ""
 
 
 def _attribute_names(value: Value) -> list[str]:
@@ -192,7 +192,7 @@ def _super_attribute(t: Tracer, proxy: Super, name: str) -> Value | None:
 def _copy_of_record(t: Tracer, record: Value) -> Value:
     """Implements `record.copy()`, by loading the record's current fields into a struct."""
     if not isinstance(record, Record):
-        if isinstance(record, Array):
+        if isinstance(record, ArrayValue):
             t.fail("E0303", "a kernel cannot copy a record that holds an array", "copy its fields")
         return record
     fields = [_copy_of_record(t, field) for field in record_fields(t, record)]

@@ -18,27 +18,27 @@ from ...dialects.ops.arrays import ExtentOp, FieldOp, LoadOp, StoreOp, StrideOp,
 from ..evaluate.selection import as_number
 from ..numeric.conversions import materialise, type_of_number
 from ..tracer import Tracer
-from ..values import Array, Constant, Record, Scalar, Struct, Value, tuple_items
+from ..values import ArrayValue, Constant, Record, Scalar, Struct, Value, tuple_items
 
 
-def extent(t: Tracer, array: Array, axis: int) -> Constant | Scalar:
+def extent(t: Tracer, array: ArrayValue, axis: int) -> Constant | Scalar:
     """Returns `array.shape[axis]`, which is a constant if the array's type has it."""
     known = array.type.shape[axis]
     return Scalar(INT, t.ir.value(ExtentOp(array.ir, axis))) if known is None else Constant(known)
 
 
-def stride(t: Tracer, array: Array, axis: int) -> SSAValue:
+def stride(t: Tracer, array: ArrayValue, axis: int) -> SSAValue:
     """Returns the stride of `axis`, in bytes."""
     return t.ir.value(StrideOp(array.ir, axis))
 
 
 def view(
     t: Tracer,
-    array: Array,
+    array: ArrayValue,
     starts: Sequence[tuple[int, SSAValue]],
     axes: Sequence[tuple[Value, SSAValue]],
     unit_axis: int | None,
-) -> Array:
+) -> ArrayValue:
     """Emits a view of `array`.
 
     `starts` has an (axis, position) pair for each axis of `array` along which the view is offset.
@@ -53,15 +53,15 @@ def view(
     shape = tuple(n.value if isinstance(n, Constant) else None for n, _ in axes)
     type = replace(array.type, shape=shape, unit_axis=unit_axis)
     layout = [*(materialise(t, n) for n, _ in axes), *(step for _, step in axes)]
-    return Array(type, ir.value(ViewOp(array.ir, offset, layout, type)), array.origin)
+    return ArrayValue(type, ir.value(ViewOp(array.ir, offset, layout, type)), array.origin)
 
 
-def reinterpret(t: Tracer, array: Array, type: ArrayType, offset: int = 0) -> Array:
+def reinterpret(t: Tracer, array: ArrayValue, type: ArrayType, offset: int = 0) -> ArrayValue:
     """Emits a view of the same memory as `type`, with each element moved by `offset` bytes."""
-    return Array(type, t.ir.value(FieldOp(array.ir, offset, type)), array.origin)
+    return ArrayValue(type, t.ir.value(FieldOp(array.ir, offset, type)), array.origin)
 
 
-def field_view(t: Tracer, array: Array, field: Field) -> Array:
+def field_view(t: Tracer, array: ArrayValue, field: Field) -> ArrayValue:
     """Returns `array[field.name]`. A field with a shape adds its axes at the end."""
     part = reinterpret(t, array, field_type(array.type, field.type, field.offset), field.offset)
     if not field.shape:
@@ -72,7 +72,7 @@ def field_view(t: Tracer, array: Array, field: Field) -> Array:
     return view(t, part, (), axes, len(axes) - 1)
 
 
-def find_field(t: Tracer, array: Array, name: str) -> Field:
+def find_field(t: Tracer, array: ArrayValue, name: str) -> Field:
     element = array.type.element
     fields = element.fields if isinstance(element, RecordType) else ()
     names = [field.name for field in fields]
@@ -82,10 +82,10 @@ def find_field(t: Tracer, array: Array, name: str) -> Field:
     return fields[names.index(name)]
 
 
-def record_array(record: Record) -> Array:
+def record_array(record: Record) -> ArrayValue:
     """Returns the 0-d array that a record refers to."""
     array = record.items[0]
-    assert isinstance(array, Array)
+    assert isinstance(array, ArrayValue)
     return array
 
 
@@ -102,17 +102,17 @@ def record_fields(t: Tracer, record: Record) -> list[Value]:
     return [field_value(t, array, field) for field in array.type.element.fields]
 
 
-def field_value(t: Tracer, array: Array, field: Field) -> Value:
+def field_value(t: Tracer, array: ArrayValue, field: Field) -> Value:
     """Loads one field of a 0-d structured array. A field with a shape gives a view."""
     part = field_view(t, array, field)
     return part if field.shape else load(t, part, ())
 
 
-def _element_view(t: Tracer, array: Array, positions: Sequence[SSAValue]) -> Array:
+def _element_view(t: Tracer, array: ArrayValue, positions: Sequence[SSAValue]) -> ArrayValue:
     return view(t, array, list(enumerate(positions)), (), None) if positions else array
 
 
-def load(t: Tracer, array: Array, positions: Sequence[SSAValue]) -> Value:
+def load(t: Tracer, array: ArrayValue, positions: Sequence[SSAValue]) -> Value:
     """Returns the element at `positions`.
 
     A structured element is copied into a `Struct` if its type has a class. Otherwise it is a
@@ -128,7 +128,7 @@ def load(t: Tracer, array: Array, positions: Sequence[SSAValue]) -> Value:
     return Struct(tuple(record_fields(t, record)), element.cls, names)
 
 
-def require_writable(t: Tracer, array: Array) -> None:
+def require_writable(t: Tracer, array: ArrayValue) -> None:
     if array.type.readonly:
         t.fail(
             "E0305",
@@ -138,7 +138,7 @@ def require_writable(t: Tracer, array: Array) -> None:
         )
 
 
-def stored_number(t: Tracer, array: Array, value: Value) -> SSAValue:
+def stored_number(t: Tracer, array: ArrayValue, value: Value) -> SSAValue:
     """Converts `value` to the element type of an array of numbers."""
     assert isinstance(array.type.element, ScalarType)
     value = as_number(t, value)
@@ -146,7 +146,7 @@ def stored_number(t: Tracer, array: Array, value: Value) -> SSAValue:
     return materialise(t, value, array.type.element)
 
 
-def store(t: Tracer, array: Array, positions: Sequence[SSAValue], value: Value) -> None:
+def store(t: Tracer, array: ArrayValue, positions: Sequence[SSAValue], value: Value) -> None:
     """Writes `value` to the element at `positions`."""
     require_writable(t, array)
     writes: list[StoreOp] = []
@@ -186,7 +186,7 @@ def fields_of_value(t: Tracer, element: RecordType, value: Value, subject: str) 
 
 
 def _collect_stores(
-    t: Tracer, array: Array, positions: Sequence[SSAValue], value: Value, writes: list[StoreOp]
+    t: Tracer, array: ArrayValue, positions: Sequence[SSAValue], value: Value, writes: list[StoreOp]
 ) -> None:
     """Converts each number of `value`, and appends its store to `writes` without emitting it."""
     element = array.type.element
@@ -207,7 +207,7 @@ def _collect_stores(
 def _part_at(t: Tracer, value: Value, field: Field, index: tuple[int, ...]) -> Value:
     """Returns the part of `value` that goes to `index` of a field with a shape, by broadcasting."""
     for axis, i in enumerate(index):
-        if isinstance(value, Array) and value.type.shape == field.shape[axis:]:
+        if isinstance(value, ArrayValue) and value.type.shape == field.shape[axis:]:
             return load(t, value, [t.ir.constant(j) for j in index[axis:]])
         items = tuple_items(value)
         if items is not None and len(items) == field.shape[axis]:

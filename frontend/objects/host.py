@@ -31,7 +31,7 @@ from ...dialects.ops.functions import ArgumentOp
 from ...language.threads import Dim3
 from ..registry import builtin_for
 from ..values import (
-    Array,
+    ArrayValue,
     Constant,
     Function,
     Opaque,
@@ -48,8 +48,6 @@ _IMMUTABLE = (
     *(type, types.ModuleType, enum.Enum, types.NoneType, types.EllipsisType, types.UnionType),
     *(types.NotImplementedType, np.dtype, np.ufunc, np.iinfo, np.finfo, Dim3),
 )
-
-is_ours = libraries.is_frozen_function
 
 
 class BindingTime(enum.Enum):
@@ -196,7 +194,7 @@ class _Converter:
             given = host.array_types.get(read.path)  # perhaps of another array with this path
             general = (given and info.type.widened_to_hold(given)) or info.type
             host.expect(read, Expectation.ARRAY, general)
-            return Array(general, self._argument(read, general), path)
+            return ArrayValue(general, self._argument(read, general), path)
         host.expect(read, Expectation.TYPE, cls)
         if id(found) in self.enclosing:
             return Opaque(path, cls, "it holds itself", "refer to other objects by an array index")

@@ -21,7 +21,7 @@ from ..numeric.conversions import convert, fits, materialise
 from ..tracer import Tracer
 from ..values import (
     NONE,
-    Array,
+    ArrayValue,
     Constant,
     Keywords,
     List,
@@ -94,7 +94,7 @@ def position(t: Tracer, index: Value, size: Value, subject: str) -> SSAValue:
         help = "convert it with `int(...)`, and divide with `//`"
         if index.python_type is Dim3:
             help = AXIS_HELP
-        elif isinstance(index, Array | List):
+        elif isinstance(index, ArrayValue | List):
             help = "a kernel has no fancy indexing: loop over the indices"
         t.fail("E0304", f"an index must be an integer, not `{index}`", help, about=[index])
     at, length = known_int(index), known_int(size)
@@ -113,7 +113,7 @@ def position(t: Tracer, index: Value, size: Value, subject: str) -> SSAValue:
     return t.ir.value(op)
 
 
-def _position_in(t: Tracer, array: Array, axis: int, index: Value, name: str) -> SSAValue:
+def _position_in(t: Tracer, array: ArrayValue, axis: int, index: Value, name: str) -> SSAValue:
     subject = f"axis {axis}" + (f" of `{name}`" if name and not t.definition.internal else "")
     return position(t, index, extent(t, array, axis), subject)
 
@@ -123,7 +123,9 @@ def _index_parts(index: Value) -> Sequence[Value]:
     return [index] if items is None else items
 
 
-def element_positions(t: Tracer, array: Array, index: Value, name: str) -> list[SSAValue] | None:
+def element_positions(
+    t: Tracer, array: ArrayValue, index: Value, name: str
+) -> list[SSAValue] | None:
     """Returns the positions of the element at `index`, or None if the index selects a view."""
     parts = _index_parts(index)
     if len(parts) != array.type.ndim or any(
@@ -150,7 +152,7 @@ def _slice_bounds(t: Tracer, part: Slice, size: Value) -> Sequence[Value]:
     return result.items
 
 
-def _view(t: Tracer, array: Array, index: Value, name: str) -> Array:
+def _view(t: Tracer, array: ArrayValue, index: Value, name: str) -> ArrayValue:
     """Returns the view that an index of integers, slices, None and `...` selects."""
     parts = list(_index_parts(index))
     ellipses = [i for i, part in enumerate(parts) if _is(part, ...)]
@@ -190,7 +192,7 @@ def _view(t: Tracer, array: Array, index: Value, name: str) -> Array:
     return view(t, array, starts, axes, unit_axis)
 
 
-def row(t: Tracer, array: Array, at: SSAValue) -> Value:
+def row(t: Tracer, array: ArrayValue, at: SSAValue) -> Value:
     """Returns `array[at]`, for a position along the first axis that is in range."""
     type = array.type
     if type.ndim == 1:
@@ -202,7 +204,7 @@ def row(t: Tracer, array: Array, at: SSAValue) -> Value:
 def get_item(t: Tracer, base: Value, index: Value, name: str = "") -> Value:
     """Evaluates `base[index]`. `name` is the source text of `base`, for error messages."""
     field = _field_name(index)
-    if isinstance(base, Array):
+    if isinstance(base, ArrayValue):
         if field is not None:
             return field_view(t, base, find_field(t, base, field))
         positions = element_positions(t, base, index, name)
@@ -250,7 +252,7 @@ def set_item(t: Tracer, base: Value, index: Value, value: Value, name: str = "")
         if _field_name(index) is None:
             index = get_item(t, Tuple(tuple(map(Constant, field_names(base)))), index)
         base = record_array(base)
-    if isinstance(base, Array):
+    if isinstance(base, ArrayValue):
         require_writable(t, base)
         if (field := _field_name(index)) is not None:
             _assign_all(t, field_view(t, base, find_field(t, base, field)), value)
@@ -269,13 +271,13 @@ def set_item(t: Tracer, base: Value, index: Value, value: Value, name: str = "")
         )
 
 
-def _assign_all(t: Tracer, target: Array, value: Value) -> None:
+def _assign_all(t: Tracer, target: ArrayValue, value: Value) -> None:
     """Evaluates `target[...] = value`, which broadcasts a number or a tuple."""
     items = tuple_items(value)
     whole_record = isinstance(target.type.element, RecordType) and not isinstance(value, List)
     if target.type.ndim == 0:
         store(t, target, (), value)
-    elif isinstance(value, Array):
+    elif isinstance(value, ArrayValue):
         t.fail(
             "E0303",
             "a kernel cannot assign one array to a slice of another",

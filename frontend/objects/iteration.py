@@ -14,7 +14,7 @@ from ..numeric import ranges
 from ..numeric.conversions import materialise
 from ..tracer import Tracer
 from ..values import (
-    Array,
+    ArrayValue,
     Constant,
     Keywords,
     LazyIterator,
@@ -57,7 +57,7 @@ def items_of(t: Tracer, value: Value) -> IndexedItems:
         return items_of(t, call(t, bound, []))
     if (values := tuple_items(value)) is not None:
         return _listed(values)
-    if isinstance(value, Array) and value.type.ndim:
+    if isinstance(value, ArrayValue) and value.type.ndim:
         return IndexedItems(extent(t, value, 0), lambda i: row(t, value, materialise(t, i)))
     if isinstance(value, Range):
         length = ranges.iterations(t, value)

@@ -8,7 +8,7 @@ from xdsl.ir import Attribute, SSAValue
 
 from ...core.abi import tracing
 from ...core.abi.layout import Layout
-from ...core.abi.tracing import Kind, Step
+from ...core.abi.tracing import Kind, StepperCommand
 from ..backend import Backend
 from ..emitter import POINTER, Emitter
 from .scheduler import Scheduler
@@ -33,14 +33,14 @@ def define_stepper(
 
     threads = e.word(board, tracing.STATES), e.word(board, tracing.HANDLES)
     scheduler = Scheduler(backend, e, worker.context, worker.launch, board, *threads)
-    with e.when(e.compare("eq", get(tracing.STEP), Step.START)):
+    with e.when(e.compare("eq", get(tracing.STEP), StepperCommand.START)):
         memory = (get(word, POINTER) for word in (tracing.SHARED, tracing.DYNAMIC, tracing.FRAMES))
         worker.start_block(scheduler, [get(tracing.POSITION + i) for i in range(3)], *memory)
-    with e.when(e.compare("eq", get(tracing.STEP), Step.RESUME)):
+    with e.when(e.compare("eq", get(tracing.STEP), StepperCommand.RESUME)):
         wanted, order = e.resize(get(tracing.WANTED), i8), get(tracing.ORDER, POINTER)
         with e.counting(get(tracing.RESUMED)) as turn:
             scheduler.resume_if(e.load(e.word(order, turn)), wanted)
-    with e.when(e.compare("eq", get(tracing.STEP), Step.MEET)):
+    with e.when(e.compare("eq", get(tracing.STEP), StepperCommand.MEET)):
         scheduler.resume_warps(worker.threads)
     e.store(e.word(board, tracing.SUMMARY), e.resize(scheduler.summary(worker.threads), i64))
     return worker.finish()

@@ -10,7 +10,7 @@ from ...core.abi.layout import slot_codes
 from ...core.errors import LaunchError
 from ...core.host.annotations import signature_of
 from ...core.host.guards import Guard, make_guard
-from ...core.host.reads import Check, Read, Step
+from ...core.host.reads import Expectation, Read, Step
 from ...core.messages.diagnostics import suggestion
 from ...core.types.value_types import INT, ScalarType
 
@@ -69,17 +69,20 @@ def mismatch(artifact: Artifact, read: Read, keywords: Mapping[str, Any], help: 
             f"{artifact.name}(): missing the keyword argument {read.key!r}, of type "
             f"`{read.expected}`, which a pass added or which saved IR cannot find by itself"
         )
-    if read.check in (Check.ARRAY, Check.TYPE, Check.DECLARED):
-        name = read.expected.__name__ if read.check is Check.TYPE else read.expected
+    if read.check in (Expectation.ARRAY, Expectation.TYPE, Expectation.DECLARED):
+        name = read.expected.__name__ if read.check is Expectation.TYPE else read.expected
         wanted = f"`{read.path}` of type `{name}`, and this is not one"
     else:
-        shown = {Check.VALUE: f" ({read.expected!r})", Check.REPR: f" ({read.expected})"}
+        shown = {
+            Expectation.VALUE: f" ({read.expected!r})",
+            Expectation.REPR: f" ({read.expected})",
+        }
         wanted = f"another value of `{read.path}`{shown.get(read.check, '')}"
-    if read.check is Check.REPR:
+    if read.check is Expectation.REPR:
         help = "pass that value, or save the IR again for this one"
-    elif read.check is Check.DECLARED and isinstance(read.expected, ScalarType):
+    elif read.check is Expectation.DECLARED and isinstance(read.expected, ScalarType):
         help = "pass a number of the type that the IR declares, or save the IR again for this one"
-    elif read.check is Check.DECLARED:
+    elif read.check is Expectation.DECLARED:
         help = "pass what the IR declares: `::1` is unit stride, and only `const` is read-only"
     return LaunchError(f"`{artifact.name}` was compiled for {wanted}\nhelp: {help}")
 

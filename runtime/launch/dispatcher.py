@@ -11,7 +11,7 @@ from ...core.abi.domain import Domain
 from ...core.errors import LaunchError
 from ...core.host.class_snapshots import classes_held_still
 from ...core.host.guards import Bound, Guard
-from ...core.host.reads import Check, Read
+from ...core.host.reads import Expectation, Read
 from ...core.host.redefinition import RecompileCounter, find_superseded
 from ...core.types.arrays import CPU
 from ..device import LoadedKernel
@@ -154,7 +154,7 @@ def _compile_and_bind(
         bound = guard(*launch)
         if isinstance(bound, Read):  # a name was rebound meanwhile, so launch with its old value
             bound = guard_for(artifact, exact=True, found=job.found)(*launch)
-    if isinstance(bound, Read) and bound.check in (Check.DECLARED, Check.REPR):
+    if isinstance(bound, Read) and bound.check in (Expectation.DECLARED, Expectation.REPR):
         raise mismatch(artifact, bound, keywords, "")
     if isinstance(bound, Read):
         raise LaunchError(f"`{bound.path}` was changed while the kernel was being compiled")

@@ -6,14 +6,13 @@ from types import FunctionType
 from typing import Any, TypeVar
 
 from ...compiler.job import Job
-from ...core.abi.call_signature import marked_parameters
+from ...core.abi.call_signature import KNOWN_AT_COMPILE_TIME, marked_parameters
 from ...core.abi.domain import Domain
 from ...core.errors import CompileError, refusal
 from ...core.host.annotations import annotations_of
 from ...core.types.arrays import CPU, ArrayInfo, Described, describe_if_supported
 from ...core.types.signatures import Known, parse_signature
 from ...core.types.value_types import ArrayType, ParameterType
-from ...language.compile_time import KNOWN_AT_COMPILE_TIME
 from .arguments import match_arguments
 
 _T = TypeVar("_T")
