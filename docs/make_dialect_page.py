@@ -47,7 +47,7 @@ TOPICS = {
     "threads": "Threads",
     "over": "Launches over a shape",
     "warps": "Warps",
-    "collectives": "Shuffles, reductions and scans",
+    "collectives": "Collectives",
     "vectors": "Vectors",
     "messages": "Exceptions and printing",
     "failure": "Expanded exceptions and polls",

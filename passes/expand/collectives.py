@@ -1,4 +1,4 @@
-"""`expand-collectives`."""
+"""`expand-collectives`: replaces shuffles, reductions and scans with the library's code."""
 
 import functools
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`expand-mma`."""
+"""`expand-mma`: multiplies tiles in a loop where there are no tensor cores."""
 
 from dataclasses import dataclass
 
