@@ -12,6 +12,8 @@ class Registered(NamedTuple):
     module: str
     class_name: str
     is_default: bool = True
+    moves_accesses: bool = False
+    """The race checker leaves out such a pass, which would hide an access's thread or line."""
 
     def load(self) -> Any:
         """Imports and returns the class of the pass."""
@@ -32,19 +34,21 @@ REGISTERED = (
     Registered("expand-collectives", "passes.expand.collectives", "ExpandCollectives"),
     Registered("remove-checks", "passes.checks.remove_checks", "RemoveChecks"),
     # These two copy a body, so they come after those that shorten it.
-    Registered("batch-loads", "passes.loops.batch_loads", "BatchLoads"),
-    Registered("coarsen", "passes.over.coarsen", "Coarsen"),
+    Registered("batch-loads", "passes.loops.batch_loads", "BatchLoads", moves_accesses=True),
+    Registered("coarsen", "passes.over.coarsen", "Coarsen", moves_accesses=True),
     # After every pass that removes or moves a check.
-    Registered("group-checks", "passes.checks.group_checks", "GroupChecks"),
+    Registered("group-checks", "passes.checks.group_checks", "GroupChecks", moves_accesses=True),
     # After `batch-loads`, which would otherwise make copies of its short loop.
     Registered("expand-mma", "passes.expand.mma", "ExpandMma"),
     # The race checker adds these two to a kernel's pipeline.
-    Registered("prepare-tracing", "passes.tracing.prepare", "PrepareTracing", False),
-    Registered("trace-accesses", "passes.tracing.trace_accesses", "TraceAccesses", False),
+    Registered("prepare-tracing", "passes.tracing.prepare", "PrepareTracing", is_default=False),
+    Registered(
+        "trace-accesses", "passes.tracing.trace_accesses", "TraceAccesses", is_default=False
+    ),
     # Late, so that it also sees the atomics that other passes add.
     Registered("legalize-atomics", "passes.atomics.legalize", "LegalizeAtomics"),
     # Late, so that other passes have only single loads and stores to match.
-    Registered("merge-accesses", "passes.merge_accesses", "MergeAccesses"),
+    Registered("merge-accesses", "passes.merge_accesses", "MergeAccesses", moves_accesses=True),
     # These three are the first steps of lowering, and each emits ops that the later ones expand.
     # They come last, so that every other pass sees checks, raises and loops as they were written.
     Registered("expand-grid-barrier", "passes.expand.grid_barrier", "ExpandGridBarrier"),

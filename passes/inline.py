@@ -1,4 +1,4 @@
-"""The `inline` pass."""
+"""`inline`: replaces calls with the callee's body, where that is required or helps later passes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

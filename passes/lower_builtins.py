@@ -1,4 +1,4 @@
-"""The `lower-builtins` pass."""
+"""`lower-builtins`: expands the ops of users' builtins."""
 
 from dataclasses import dataclass
 from typing import Any

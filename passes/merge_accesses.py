@@ -1,4 +1,4 @@
-"""The `merge-accesses` pass."""
+"""`merge-accesses`: joins adjacent loads or stores into vector accesses."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The `validate` pass."""
+"""`validate`: reports the code that has no meaning, or that the target cannot run."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

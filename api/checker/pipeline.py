@@ -2,12 +2,11 @@
 
 from fencepost.compiler.pipeline import Pipeline, entries_of
 from fencepost.compiler.pipeline_entry import Entry
-from fencepost.compiler.registry import LOWERING_STEPS
+from fencepost.compiler.registry import LOWERING_STEPS, REGISTERED
 from fencepost.core.errors import LaunchError
 from fencepost.core.forking import lazy_import
 
-_ACCESS_MOVING_PASSES = ("batch-loads", "coarsen", "group-checks", "merge-accesses")
-"""Our passes that move, copy or merge accesses, which would hide their thread and source line."""
+_ACCESS_MOVING_PASSES = [each.name for each in REGISTERED if each.moves_accesses]
 
 
 def _is_foreign(entry: Entry) -> bool:

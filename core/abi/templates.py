@@ -17,7 +17,7 @@ _FORMATTER = string.Formatter()
 
 
 def literal(text: str) -> str:
-    """Returns the template that stands for exactly `text`."""
+    """Escapes the braces in `text`, to give a message template that has no holes."""
     return text.replace("{", "{{").replace("}", "}}")
 
 

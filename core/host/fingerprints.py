@@ -1,7 +1,7 @@
 """Describes host objects as plain data, which is equal for equivalent objects in two processes.
 
-The description is the object's *fingerprint*. It covers what the compiler sees of the object
-without making a further read.
+The description is the object's *fingerprint*. It covers only what the compiler takes from the
+object itself. Whatever the compiler reaches through it, such as a global, is a separate read.
 """
 
 import dataclasses
@@ -105,7 +105,7 @@ class Fingerprints:
         raise UnportableError
 
     def find(self, reference: Any) -> Any:
-        """Returns the object that a result of `reference` stands for in this process."""
+        """The inverse of `self.reference`: returns the object in this process that it names."""
         if isinstance(reference, int):
             return self.met[reference]
         if not is_versioned(reference[0]):

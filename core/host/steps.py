@@ -47,7 +47,7 @@ def cell(function: Any, position: int) -> Any:
 
 
 def length(container: Any) -> Any:
-    """Returns the length of a container, or `MISSING` if it has none."""
+    """Returns a container's length, or `MISSING`. A class's cached annotations do not count."""
     if type(container) is MappingProxyType:  # Python 3.14 may add this to a class at any time
         return len(container) - ("__annotations_cache__" in container)  # pyright: ignore
     return len(container) if isinstance(container, Sized) else MISSING

@@ -96,7 +96,7 @@ _NVIDIA = [
         has_async_copies=capability >= 80,
         has_grid_barrier=capability >= 60,
     )
-    for capability, version in _FIRST_PTX_VERSION.items()
+    for capability, version in sorted(_FIRST_PTX_VERSION.items())
 ]
 _AMD = [
     Target(

@@ -146,7 +146,7 @@ def _check_parameters(module: ModuleOp) -> None:
 
 
 def _functions(module: ModuleOp) -> Iterator[Fault]:
-    """Checks the rules that relate an op to the module or to another function."""
+    """Checks the rules that involve several ops: of the entry, parameters, calls and exits."""
     if header.is_lowered(module):
         return
     functions = {op.sym_name.data: op for op in module.ops if isinstance(op, FuncOp)}

@@ -16,15 +16,17 @@ For example, this handler would implement a stub `bits.count_ones(x)`:
     @builtin(bits.count_ones)
     def _count_ones(t: Tracer, x: Value) -> Value:
         if not type_of_number(t, x).is_integer:
-            refuse_operands(t, "count_ones()", [x])
+            refuse_operands(t, "count_ones()", [x], "give it an integer")
         return Scalar(INT, t.ir.resize(t.ir.apply(math.CtPopOp, materialise(t, x)), i64))
 
-`materialise` gives a number's SSA value, `known` gives the Python object of a compile-time value,
-and `t.fail` reports an error. Logic that is easier to write in the kernel language goes in
-`library/`, and the handler calls it with `call_library`.
+`t.ir` is the `Builder` of `dialects/builder.py`, which adds ops at the call's source location.
+`materialise` (`numeric/conversions.py`) gives a number's SSA value, `known` gives the Python object
+of a compile-time value, and `t.fail` reports an error. Logic that is easier to write in the kernel
+language goes in `library/`, and the handler calls it with `call_library`.
 
-A new public name must also be exported, from `api/__init__.py` for `fp.name` or from its module's
-`__all__` for `fp.warp.name`, and added to `tests/project/public.txt`.
+A new public name must also be exported, and added to `tests/project/public.txt`. `fp.warp.name`
+goes in its module's `__all__`. `fp.name` goes in three places of `api/__init__.py`: the imports for
+type checkers, `__all__`, and the table of lazy imports.
 """
 
 from . import (

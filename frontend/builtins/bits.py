@@ -29,7 +29,7 @@ def _register_count(function: Any, op: type[Operation]) -> None:
     @builtin(function)
     def count(t: Tracer, x: Value) -> Value:  # pyright: ignore[reportUnusedFunction]
         if not type_of_number(t, x).is_integer:
-            refuse_operands(t, f"{function.__name__}()", [x])
+            refuse_operands(t, f"{function.__name__}()", [x], "give it an integer")
         return Scalar(INT, t.ir.resize(t.ir.apply(op, materialise(t, x)), i64))
 
 

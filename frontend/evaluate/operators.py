@@ -94,8 +94,13 @@ ADD, SUB, MUL = OPERATORS[ast.Add], OPERATORS[ast.Sub], OPERATORS[ast.Mult]
 EQ, NE, LT, GT = OPERATORS[ast.Eq], OPERATORS[ast.NotEq], OPERATORS[ast.Lt], OPERATORS[ast.Gt]
 
 
-def refuse_operands(t: Tracer, symbol: str, operands: Sequence[Value]) -> NoReturn:
-    """Reports that an operator or a function does not apply to the types of `operands`."""
+def refuse_operands(
+    t: Tracer, symbol: str, operands: Sequence[Value], for_numbers: str = ""
+) -> NoReturn:
+    """Reports that an operator or a function does not apply to the types of `operands`.
+
+    `for_numbers` replaces the usual advice if the operands are numbers of the wrong type.
+    """
     types = " and ".join(f"`{operand}`" for operand in operands)
     structs = [operand for operand in operands if isinstance(operand, Struct)]
     if any(isinstance(operand, ArrayValue) for operand in operands):
@@ -107,7 +112,8 @@ def refuse_operands(t: Tracer, symbol: str, operands: Sequence[Value]) -> NoRetu
     elif structs:
         help = f"define the operator's method in `{structs[0].cls.__name__}`"
     elif all(map(number_type, operands)):
-        help = "convert to a type that has it, for example with `int(...)` or `float(...)`"
+        usual = "convert to a type that has it, for example with `int(...)` or `float(...)`"
+        help = for_numbers or usual
     else:
         help = "use it on numbers"
     t.fail("E0303", f"`{symbol}` does not apply to {types}", help, about=operands)

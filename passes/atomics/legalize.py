@@ -1,4 +1,4 @@
-"""The `legalize-atomics` pass."""
+"""`legalize-atomics`: rewrites atomics into those that the target has natively."""
 
 from dataclasses import dataclass, replace
 from typing import Literal, get_args

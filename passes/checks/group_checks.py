@@ -1,4 +1,4 @@
-"""The `group-checks` pass."""
+"""`group-checks`: lets several bounds checks share one branch."""
 
 from dataclasses import dataclass
 

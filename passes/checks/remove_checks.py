@@ -1,4 +1,4 @@
-"""The `remove-checks` pass."""
+"""`remove-checks`: drops the checks that range analysis proves needless."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass

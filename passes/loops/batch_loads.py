@@ -1,4 +1,4 @@
-"""The `batch-loads` pass."""
+"""`batch-loads`: hoists a loop's bounds checks, and issues several iterations' loads together."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""The `coarsen` pass."""
+"""`coarsen`: gives the indices of a launch over a shape to threads."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""The `trace-accesses` pass."""
+"""`trace-accesses`: makes a kernel report its accesses and waits to the race checker."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -104,6 +104,13 @@ def test_the_dialect_reference_is_up_to_date():
     assert all(f"### {op.name}\n" in page for op in fp.dialects.Kernel.operations)
 
 
+def test_every_default_pass_is_exported_and_has_a_row_in_the_manual():
+    manual = (ROOT / "docs" / "compiler.md").read_text("utf-8")
+    for each in (each for each in REGISTERED if each.is_default):
+        assert f"\n| `{each.name}` |" in manual
+        assert each.class_name in fp.passes.__all__ or each.name == "lower-to-llvm"
+
+
 def test_every_exported_name_exists():
     assert {*fp._HOMES, *fp._MODULES} == {*fp.__all__, "dialects", "passes"}
     assert all(getattr(fp, name) is not None for name in fp.__all__)
