@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import signal
 
 import pytest
 
@@ -9,6 +10,8 @@ os.environ["FENCEPOST_DEBUG"] = "1"  # verifies the IR after every pass
 
 os.environ["FENCEPOST_CACHE"] = "off"  # the tests of the cache give it a folder, and turn it on
 os.environ.setdefault("ROCM_PATH", os.path.abspath(f"{os.path.dirname(__file__)}/../.venv-rocm"))
+# A shell starts a background job with Ctrl-C ignored, and the tests that send it would then hang.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest.register_assert_rewrite("support", "llvm_tools")
 
 from support import assemble, assert_round_trips, is_quick, use_cache
