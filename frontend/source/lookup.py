@@ -30,6 +30,8 @@ FunctionNode: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _PATCHED_CLASS = "__autoreload_class__"
 _PATCHED_FILE = "<string>"
 """The file name of code from IPython's autoreload, unless one plain function replaced another."""
+_BLOCK_FIELDS = ("finalbody", "orelse", "handlers", "cases", "body")
+"""The fields of a syntax node that lead to statements, last in the source first."""
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 _QUIET_FILE = "<fencepost source>"
 _QUIET_FILTER = ("ignore", None, Warning, re.compile(_QUIET_FILE), 0)
@@ -137,13 +139,21 @@ class _ParsedFile:
         self.text = text
         self.tree = tree
         self.filename = filename
-        self.nodes: dict[tuple[str, int], list[FunctionNode]] = {}
         self.compiled: dict[Hashable, dict[Hashable, list[CodeType]]] = {}
-        for node in ast.walk(tree):
+        self.defs = {
+            (node.name, first_line(node)): node
+            for node in _statements(tree, in_functions=True)
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+        }
+
+    @functools.cached_property
+    def lambdas(self) -> dict[int, list[FunctionNode]]:
+        """The lambdas by line. Finding them visits every expression, so it waits until needed."""
+        found: dict[int, list[FunctionNode]] = {}
+        for node in ast.walk(self.tree):
             if isinstance(node, ast.Lambda):
-                self.nodes.setdefault(("<lambda>", node.lineno), []).append(node)
-            elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-                self.nodes.setdefault((node.name, first_line(node)), []).append(node)
+                found.setdefault(node.lineno, []).append(node)
+        return found
 
     def find(self, code: CodeType, namespace: dict[str, Any]) -> FunctionNode | None:
         """Returns the node that compiles to `code`, or None. `namespace` is the code's globals."""
@@ -165,7 +175,7 @@ class _ParsedFile:
 
         Autoreload compiles an edited statement alone, from the text that `ast.unparse` gives.
         """
-        for statement in _statements(self.tree):
+        for statement in _statements(self.tree, in_functions=False):
             functions = _functions_in(statement)
             if all(getattr(node, "name", "<lambda>") != code.co_name for node in functions):
                 continue
@@ -206,7 +216,9 @@ class _ParsedFile:
         return tree
 
     def _node_of(self, code: CodeType) -> FunctionNode | None:
-        nodes = self.nodes.get((code.co_name, code.co_firstlineno), [])
+        if code.co_name != "<lambda>":
+            return self.defs.get((code.co_name, code.co_firstlineno))
+        nodes = self.lambdas.get(code.co_firstlineno, [])
         if len(nodes) < 2:
             return nodes[0] if nodes else None
         # Several lambdas start on the line. Take the innermost whose body contains all the code.
@@ -222,13 +234,15 @@ class _ParsedFile:
         return next((node for node in nodes if _compiles_alone_to(node, code)), None)
 
 
-def _statements(scope: ast.AST) -> Iterator[ast.stmt]:
-    """Yields the statements that are outside every function."""
-    for node in ast.iter_child_nodes(scope):
-        if isinstance(node, ast.stmt):
+def _statements(tree: ast.Module, *, in_functions: bool) -> Iterator[ast.stmt]:
+    """Yields the statements in source order, with or without those inside functions."""
+    pending: list[ast.AST] = [tree]
+    while pending:
+        if isinstance(node := pending.pop(), ast.stmt):
             yield node
-        if not isinstance(node, FunctionNode | ast.expr):
-            yield from _statements(node)
+        if in_functions or not isinstance(node, FunctionNode):
+            for field in _BLOCK_FIELDS:
+                pending += reversed(getattr(node, field, ()))
 
 
 def _functions_in(tree: ast.AST) -> list[FunctionNode]:
