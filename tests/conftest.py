@@ -1,6 +1,7 @@
 """Fixtures. One execution suite runs on every device that is present."""
 
 import dataclasses
+import gc
 import os
 import signal
 
@@ -27,6 +28,13 @@ from fencepost.runtime.devices import get_device
 from fencepost.runtime.launch import launcher
 
 launcher.LAUNCHES_BEFORE_FAST_PATH = 1  # so that a repeated launch on a GPU tests its fast path
+
+
+def pytest_collection_finish():
+    """Spares the garbage collector from rescanning the tests and the libraries that they import."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 def pytest_runtest_setup(item):
