@@ -13,6 +13,8 @@ os.environ["FENCEPOST_CACHE"] = "off"  # the tests of the cache give it a folder
 os.environ.setdefault("ROCM_PATH", os.path.abspath(f"{os.path.dirname(__file__)}/../.venv-rocm"))
 # A shell starts a background job with Ctrl-C ignored, and the tests that send it would then hang.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# By default, a sixth of the suite's time goes on scanning the imported libraries for garbage.
+gc.set_threshold(20_000)
 pytest.register_assert_rewrite("support", "llvm_tools")
 
 from support import assemble, assert_round_trips, is_quick, use_cache
@@ -28,13 +30,6 @@ from fencepost.runtime.devices import get_device
 from fencepost.runtime.launch import launcher
 
 launcher.LAUNCHES_BEFORE_FAST_PATH = 1  # so that a repeated launch on a GPU tests its fast path
-
-
-def pytest_collection_finish():
-    """Spares the garbage collector from rescanning the tests and the libraries that they import."""
-    gc.collect()
-    gc.freeze()
-    gc.set_threshold(10_000)
 
 
 def pytest_runtest_setup(item):

@@ -151,6 +151,8 @@ def describe(value: object) -> ArrayInfo | None:
             return None
         layout = array.ctypes.data, array.shape, array.strides, array.dtype
         return describe_memory(*layout, not array.flags.writeable, CPU, array)
+    if issubclass(kind, np.generic):  # NumPy's scalars offer DLPack too, from NumPy 2.6 on
+        return None
     if (
         hasattr(kind, "__dlpack__")
         or hasattr(kind, _INTERFACE)

@@ -240,7 +240,7 @@ IMPLEMENTATIONS: dict[np.ufunc, dict[str, Implementation]] = {
     np.power: {"iu": _integer_power, "f": _float_power},
     np.float_power: {"f": _float_power},
     np.negative: {"iu": _negate, "f": _op(arith.NegfOp)},
-    np.positive: {"iufc": _identity},
+    np.positive: {"biufc": _identity},
     np.conjugate: {"iuf": _identity},
     np.absolute: {"bu": _identity, "i": _op(math_dialect.AbsIOp), "f": _c_call("fabs")},
     np.sign: {"iuf": _library_call(reals.sign)},

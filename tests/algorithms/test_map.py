@@ -12,6 +12,7 @@ from support import assert_same, codes, counting
 from views import layouts, numbers, quick, room, shapes, transposed
 
 import fencepost as fp
+from fencepost.core.types.arrays import describe
 
 T = TypeVar("T")
 pytestmark = pytest.mark.usefixtures("device")
@@ -294,3 +295,17 @@ def test_as_many_axes_as_numpy_has(rank):
     assert_same(fp.reduce(np.add, fp.asarray(x), axis=-1).numpy(), x.sum(axis=-1))
     with pytest.raises(ValueError, match="cannot be broadcast"):
         fp.map(operator.add, fp.asarray(x), fp.asarray(y[:2]))
+
+
+def test_a_numpy_scalar_that_offers_dlpack_is_a_number(device):
+    class Scalar(np.float32):
+        """Like every scalar of NumPy 2.6."""
+
+        def __dlpack__(self, **options):
+            return np.array(self).__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return 1, 0
+
+    assert describe(Scalar(2)) is None
+    assert fp.map(lambda x, y: x * y, fp.asarray([1.5]), Scalar(2)).numpy().tolist() == [3]
