@@ -1,7 +1,7 @@
 """Parses the export of a lowered module with LLVM, and runs LLVM's optimiser on it."""
 
 from collections.abc import Generator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -13,6 +13,13 @@ from .policy import ExportPolicy
 
 _MAX_INSTRUCTIONS_AT_O3 = 12_000
 """Some passes of `-O3` take time quadratic in a function's length."""
+
+MISCOMPILED_C_FUNCTIONS = ("fmod", "fmodf", "fmodl")
+"""Functions that LLVM must treat as unknown.
+
+LLVM 22 replaces a call of `fmod` with an instruction that promises a result other than NaN, even if
+an operand can be NaN. Pull request 199284 of llvm-project corrects that.
+"""
 
 
 class LoadedModule(NamedTuple):
@@ -47,6 +54,9 @@ def load(
 
 def optimise(loaded: LoadedModule, machine: Any, *, vectorise: bool) -> None:
     """Runs LLVM's `-O3` pipeline, or `-O1` on a long module."""
+    for name in MISCOMPILED_C_FUNCTIONS:
+        with suppress(NameError):  # the module does not call it
+            loaded.module.get_function(name).add_function_attribute("nobuiltin")
     tuning = binding.create_pipeline_tuning_options(speed_level=1 if loaded.is_long else 3)
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = vectorise
     builder = binding.create_pass_builder(machine, tuning)

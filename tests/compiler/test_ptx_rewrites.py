@@ -1,4 +1,4 @@
-"""The rewrites of PTX that work around faults of ptxas and LLVM: what they touch, and when.
+"""The workarounds for faults of ptxas and LLVM, most of which rewrite PTX, and when they apply.
 
 If a test here says that a tool no longer has a fault, give its version in `fixed_in`. Remove a
 rewrite once no supported driver has the fault.
@@ -17,6 +17,7 @@ from support import agrees, assemblers, instructions, run_python, use_cache
 import fencepost as fp
 from fencepost.compiler.cache.tools import tool_versions
 from fencepost.core.targets.ptx_versions import OLDEST_RELEASE
+from fencepost.lowering.llvm import optimise
 from fencepost.lowering.llvm.api import binding
 from fencepost.lowering.nvptx import codegen, signed_zeros
 from fencepost.lowering.nvptx.assembler import assembler
@@ -204,6 +205,19 @@ def test_llvm_still_turns_a_choice_of_zero_into_a_minimum(monkeypatch):
     assert not minima()
     monkeypatch.setattr(signed_zeros, "FIXED_IN", llvm)
     assert bool(minima()) == (fixed_in is None or llvm < fixed_in)
+
+
+def test_llvm_still_assumes_that_fmod_is_never_nan(monkeypatch):
+    def wrapped(a):
+        a[0] = np.fmod(a[0] if abs(a[0]) < 9 else np.nan, 2.0)
+
+    def assumes():
+        compiled = fp.kernel(wrapped).compile(signature="float64[::1]", target="cpu")
+        return "frem nnan" in compiled.llvm_ir
+
+    assert not assumes()
+    monkeypatch.setattr(optimise, "MISCOMPILED_C_FUNCTIONS", ())
+    assert assumes() == (binding.llvm_version_info[0] <= 22)
 
 
 def test_the_ptx_suits_any_driver_and_the_cubin_only_its_own_assembler(monkeypatch):
