@@ -208,16 +208,16 @@ def test_llvm_still_turns_a_choice_of_zero_into_a_minimum(monkeypatch):
 
 
 def test_llvm_still_assumes_that_fmod_is_never_nan(monkeypatch):
-    def wrapped(a):
+    def remainder(a):
         a[0] = np.fmod(a[0] if abs(a[0]) < 9 else np.nan, 2.0)
 
-    def assumes():
-        compiled = fp.kernel(wrapped).compile(signature="float64[::1]", target="cpu")
+    def assumes_no_nan():
+        compiled = fp.kernel(remainder).compile(signature="float64[::1]", target="cpu")
         return "frem nnan" in compiled.llvm_ir
 
-    assert not assumes()
+    assert not assumes_no_nan()
     monkeypatch.setattr(optimise, "MISCOMPILED_C_FUNCTIONS", ())
-    assert assumes() == (binding.llvm_version_info[0] <= 22)
+    assert assumes_no_nan(), "this LLVM is fixed: drop the workaround once no older one is allowed"
 
 
 def test_the_ptx_suits_any_driver_and_the_cubin_only_its_own_assembler(monkeypatch):

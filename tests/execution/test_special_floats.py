@@ -48,8 +48,8 @@ def test_an_operand_that_is_partly_known(name, dtype, tmp_path):
 
 @pytest.mark.parametrize("is_valid", [True, False])
 def test_a_branch_on_the_remainder_of_a_nan(is_valid):
-    def wrapped(is_valid, a):
+    def remainder_or_last(is_valid, a):
         angle = (np.float64(7.5) if is_valid else np.float64(np.nan)) % 2.0
         return a[-1] if np.isnan(angle) else angle
 
-    same_as_python(wrapped, is_valid, np.arange(4.0))
+    same_as_python(remainder_or_last, is_valid, np.arange(4.0))
