@@ -26,10 +26,13 @@ from fencepost.compiler.cache.files import Store
 from fencepost.core.abi.tracing import STEPPER
 from fencepost.core.targets.target import TARGETS, find_target
 from fencepost.lowering.nvptx import codegen
+from fencepost.runtime import devices
 from fencepost.runtime.devices import get_device
 from fencepost.runtime.launch import launcher
 
 launcher.LAUNCHES_BEFORE_FAST_PATH = 1  # so that a repeated launch on a GPU tests its fast path
+# This warning comes once in a process, so which test it failed would depend on their order.
+devices._warned_of_cpu = True
 
 
 def pytest_runtest_setup(item):

@@ -64,7 +64,8 @@ def _inclusive_among(mask: int, members: int, op: Any, v: Any) -> Any:
         safe = source if source >= 0 else lane()
         earlier, further = take(mask, (v, np.int32(source)), safe)
         if source >= 0:
-            v, source = op(earlier, v), int(further)
+            # A lane whose `op` has raised gives any value, and `min` still ends the loop.
+            v, source = op(earlier, v), min(int(further), source - 1)
     return v
 
 
@@ -100,10 +101,11 @@ def _warp_number() -> int:
     return (thread_idx.x + block_dim.x * (thread_idx.y + block_dim.y * thread_idx.z)) // warp.size
 
 
-def _publish(members: int, total: Any) -> tuple[Any, int]:
+def _publish(mask: int, total: Any) -> tuple[Any, int]:
     """Stores each warp's total in shared memory. Returns the slots and a mask of the live warps."""
     slots, flags = slots_like(total, MAX_THREADS // warp.size), shared(1, np.uint32)
-    threads, speaks = block_dim.x * block_dim.y * block_dim.z, _last(members) == lane()
+    # The lanes are counted again, since `op` may have raised in the one that was last.
+    threads, speaks = block_dim.x * block_dim.y * block_dim.z, _last(ballot(mask, True)) == lane()
     # This barrier also waits for the threads that are still reading the last round's totals.
     is_whole = block.count(True) == threads
     if speaks:
@@ -129,14 +131,14 @@ def _fold(op: Any, slots: Any, warps: int, like: Any) -> Any:
 def block_reduce(mask: int, op: Any, v: Any) -> Any:
     members = ballot(mask, True)
     total = _total(mask, members, op, v)
-    slots, warps = _publish(members, total)
+    slots, warps = _publish(mask, total)
     return _fold(op, slots, warps, total)
 
 
 def block_scan(mask: int, op: Any, v: Any, init: Any, exclusive: bool) -> Any:
     members = ballot(mask, True)
     running = _inclusive(mask, members, op, v)
-    slots, warps = _publish(members, running)
+    slots, warps = _publish(mask, running)
     if earlier := warps & (1 << _warp_number()) - 1:
         start = _fold(op, slots, earlier, running)
         start = start if init is None else op(init, start)

@@ -117,6 +117,22 @@ def test_an_exception_in_the_function_has_the_users_frames(device):
     assert [entry.name for entry in error.traceback][-2:] == ["kernel", "add"]
 
 
+@pytest.mark.parametrize("collective", [fp.block.reduce, fp.block.scan], ids=["reduce", "scan"])
+def test_the_other_threads_end_safely_when_the_function_raises_in_some(device, collective):
+    @fp.kernel
+    def kernel(x, limit):
+        def add(a, b):
+            assert a + b < limit
+            return a + b
+
+        x[0] = collective(add, x[fp.thread_idx.x])
+
+    for threads, limit in itertools.product((23, 32, 55, 64), (10, 30, 45, 100, 270)):
+        with pytest.raises(AssertionError):
+            kernel[1, threads](fp.asarray(X), np.float32(limit))
+            fp.synchronize()
+
+
 def test_each_copy_of_the_body_may_make_arrays_and_leave_blocks(device):
     def gcd(a, b):
         pair = fp.local(2, np.int64)
