@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ...core.targets.ptx_versions import Release
 from .miscounted_loops import keep_rolled
+from .selected_addresses import add_selected_offsets
 from .text import functions, inline_assembly, rewrite
 
 _WIDTHS = {"rs": 16, "r": 32, "rd": 64}
@@ -139,4 +140,5 @@ FAULTS = {
     "bool to float": PtxasFault(_select_ones, fixed_in=None),
     "negation": PtxasFault(_wrap_negations, fixed_in=(13, 3)),
     "miscounted loop": PtxasFault(keep_rolled, fixed_in=None),
+    "selected address": PtxasFault(add_selected_offsets, fixed_in=None),
 }

@@ -79,6 +79,24 @@ CASES = {
         "cvt.s32.s16 %r2, %rs2;",
         "cvt.s32.s16 %r3, %rs1; abs.s32 %r2, %r3;",
     ),
+    "selected address": (
+        """
+        .shared .align 16 .b8 tile[256];
+        ld.global.b64 %rd2, [%rd1];
+        setp.ne.b64 %p1, %rd2, 3;
+        mov.b64 %rd3, tile;
+        shl.b64 %rd4, %rd2, 5;
+        add.s64 %rd5, %rd3, %rd4;
+        ld.shared.b64 %rd6, [%rd5+8];
+        add.s64 %rd7, %rd5, 16;
+        selp.b64 %rd8, %rd5, %rd7, %p1;
+        ld.shared.b64 %rd2, [%rd8];
+        st.global.b64 [%rd1], %rd6;
+        st.global.b64 [%rd1+24], %rd2;
+        """,
+        "selp.b64 %rd8, %rd5, %rd7, %p1;",
+        "mov.b64 %rd8, %rd5;",
+    ),
 }
 
 
@@ -117,6 +135,23 @@ def test_just_the_releases_that_get_a_rewrite_have_its_fault(name, each_assemble
         mended = avoid_ptxas_faults(right, release)
         assert (mended != right) == has_fault
         assert assemble(mended) != assemble(wrong)
+
+
+@pytest.mark.parametrize("allocate", [fp.shared, fp.local], ids=["shared", "local"])
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_a_choice_between_two_elements_is_not_merged_with_their_neighbour(device, allocate, dtype):
+    @fp.kernel
+    def kernel(a, row, flag):
+        tile = allocate((8, 8), dtype)
+        for i in range(len(a)):
+            tile[i >> 3, i & 7] = a[i]
+        own = tile[row & 7]
+        a[0] = own[1]
+        a[1] = (own[4:] if flag else own)[0]
+
+    for flag in (False, True):
+        kernel[1, 1](a := fp.asarray(np.arange(64, dtype=dtype)), 2, flag)
+        assert a.numpy()[:2].tolist() == [17, 20 if flag else 16]
 
 
 def walks_down(a, j):
