@@ -34,8 +34,8 @@ def report(title, seconds, bytes_moved):
 
 
 def on_gpu():
-    import cuda_cpp  # noqa: PLC0415
     import torch  # noqa: PLC0415
+    from harness import cuda_cpp  # noqa: PLC0415
 
     library = cuda_cpp.library(Path(__file__).with_suffix(".cu"))
     x, y = torch.rand(2, SIZE, device="cuda")

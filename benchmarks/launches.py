@@ -8,8 +8,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import cuda_cpp
 import numpy as np
+from harness import cuda_cpp
+from harness.contenders import ESSENTIAL
 
 import fencepost as fp
 
@@ -58,7 +59,7 @@ def in_cupy(*arrays):
 
 
 def in_triton(triton, *arrays):
-    kernel, (a, b, c) = triton.kernels["add"], map(triton.torch.from_dlpack, arrays)
+    kernel, (a, b, c) = triton.kernel("basics", "add"), map(triton.torch.from_dlpack, arrays)
 
     def loop():
         for _ in range(LAUNCHES):
@@ -81,12 +82,16 @@ def measure(contenders):
         loops["Triton"] = in_triton(contenders["Triton"], *arrays)
     for name, numba in contenders.items():
         if name.startswith("numba"):
-            loops[name] = indexed(numba.kernels["add"], *map(numba.array, arrays))
-    for name, loop in loops.items():
+            loops[name] = indexed(numba.kernel("basics", "add"), *map(numba.array, arrays))
+    for name, loop in list(loops.items()):
         arrays[2][...] = 0
         loop()
         if not (arrays[2].numpy() == 3).all():
-            sys.exit(f"launches: the result of {name} is wrong")
+            message = f"launches: the result of {name} is wrong"
+            if name == FLOOR or name.startswith(ESSENTIAL):
+                sys.exit(message)
+            print(message, flush=True)
+            del loops[name]
     times = {name: [] for name in loops}
     for _ in range(ROUNDS):
         for name, loop in loops.items():

@@ -1,73 +1,20 @@
-"""Measures kernels, launches and compile times beside the peers that are installed."""
+"""Measures kernels, launches and compile times beside the peers that are installed.
+
+The exit status is non-zero if a kernel fails or gives a wrong result in fencepost or in CUDA C++.
+"""
 
 import argparse
 import json
 import platform
-import statistics
-import subprocess
 import sys
-import time
 from pathlib import Path
 
-import contenders
-import cuda_cpp
 import launches
-import results
 import scaling
-from problems import PROBLEMS, OnDevice
+from harness import contenders, cpu, gpu, results
+from harness.suite import BENCHMARKS, FIELDS
 
-import fencepost as fp
-
-PARTS = ("kernels", "launches", "compiles", "scaling")
-COMPILES = 5
-
-
-def those_right(name, data, present):
-    """Returns the contenders that give no wrong result, by name, and the names of those that do.
-
-    A wrong result from fencepost or from the CUDA C++ baseline ends the run.
-    """
-    right, wrong = {}, []
-    for each in present.values():
-        launch = each.launcher(name, data.problem, data.arguments)
-        if not launch or data.is_right(launch):
-            right[each.name] = each
-        elif isinstance(each, contenders.Fencepost | contenders.CudaCpp):
-            sys.exit(f"{name}: the result of {each.name} is wrong")
-        else:
-            wrong.append(each.name)
-    return right, wrong
-
-
-def time_kernel(name, data, present):
-    """Returns each contender's median time for one launch of a kernel."""
-    problem, runs = data.problem, {}
-    for each in present.values():
-        if launch := each.launcher(name, problem, data.arguments):
-            afresh = problem.starts_afresh
-            runs[each.name] = (lambda go=launch: (data.clear(), go())) if afresh else launch
-    once = cuda_cpp.median_seconds({0: runs["fencepost"]}, rounds=1, launches=1)[0]
-    return cuda_cpp.median_seconds(runs, launches=10 if once < 2e-3 else 1)
-
-
-def until_done(launch):
-    """Returns the seconds from calling `launch` until the GPU has finished."""
-    fp.synchronize()
-    start = time.perf_counter()
-    launch()
-    fp.synchronize()
-    return time.perf_counter() - start
-
-
-def time_compiles(name, data, present):
-    """Returns each contender's compile time: the time of a first launch minus that of a second."""
-    times = {}
-    in_python = [each for each in present.values() if each.name in results.NAMES[2:]]
-    for each in in_python * (1 + COMPILES):
-        each.reload()
-        if launch := each.launcher(name, data.problem, data.arguments):
-            times.setdefault(each.name, []).append(until_done(launch) - until_done(launch))
-    return {name: statistics.median(each[1:]) for name, each in times.items()}
+PARTS = ("kernels", "launches", "compiles", "cpu", "scaling")
 
 
 def host():
@@ -75,42 +22,46 @@ def host():
     return {"host": cpus[0].partition(": ")[2] if cpus else platform.machine(), "cores": len(cpus)}
 
 
-def card():
-    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
-    driver = subprocess.run(query, check=True, capture_output=True, text=True).stdout.split()[0]
-    return {"gpu": cuda_cpp.gpu_name(), "driver": driver}
-
-
-def measure_on_gpu(options, found):
-    contenders.with_cold_caches()
-    if fp.zeros(1).device == "cpu":
-        sys.exit("The benchmarks need an NVIDIA GPU, apart from `--parts scaling`.")
-    present = contenders.installed()
-    found["hardware"] |= card()
-    found["versions"] |= {name: each.version for name, each in present.items()}
-    parts = {"kernels": time_kernel, "compiles": time_compiles}
-    parts = {part: measure for part, measure in parts.items() if part in options.parts}
-    for make in PROBLEMS if parts else ():
-        if (name := make.__name__) in options.kernels:
-            data = OnDevice(make())
-            right, found.setdefault("wrong", {})[name] = those_right(name, data, present)
-            for part, measure in parts.items():
-                found.setdefault(part, {})[name] = measure(name, data, right)
-    if "launches" in options.parts:
-        found["launches"] = launches.measure(present)
-
-
-def main():
-    names = [make.__name__ for make in PROBLEMS]
+def parse(arguments):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--kernels", nargs="+", choices=names, default=names)
+    lists = {"parts": PARTS, "fields": FIELDS, "kernels": BENCHMARKS, "contenders": contenders.KEYS}
+    for option, choices in lists.items():
+        parser.add_argument(
+            f"--{option}",
+            nargs="+",
+            choices=list(choices),
+            default=list(choices),
+            metavar="NAME",
+            help=f"by default all of: {', '.join(choices)}",
+        )
+    parser.add_argument("--small", action="store_true", help="use the tests' sizes, for a dry run")
+    parser.add_argument("--compiles", type=int, default=5, help="how often to time each compile")
     parser.add_argument("--out", type=Path, default=Path("build/bench"), help="a folder")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
+    options.kernels = [
+        name
+        for name, each in BENCHMARKS.items()
+        if name in options.kernels and each.field in options.fields
+    ]
+    if not options.kernels:
+        parser.error("none of these kernels is in one of these fields")
+    return options
+
+
+def main(arguments=None):
+    options = parse(arguments)
+    parts = set(options.parts)
     found = {"hardware": host(), "versions": {"Python": platform.python_version()}}
-    if set(options.parts) != {"scaling"}:
-        measure_on_gpu(options, found)
-    if "scaling" in options.parts:
+    found["fields"] = {name: BENCHMARKS[name].field for name in options.kernels}
+    if parts & {"kernels", "launches", "compiles"}:
+        present = gpu.start(options.contenders, found)
+    if "launches" in parts:  # This comes first, since a kernel that faults ends the context.
+        found["launches"] = launches.measure(present)
+    if parts & {"kernels", "compiles"}:
+        gpu.measure(options.kernels, options, present, found)
+    if "cpu" in parts:
+        cpu.measure(options.kernels, options, found)
+    if "scaling" in parts:
         found["scaling"] = scaling.measure()
 
     options.out.mkdir(parents=True, exist_ok=True)
@@ -118,7 +69,9 @@ def main():
     (options.out / "results.md").write_text(results.markdown(found))
     if "kernels" in found:
         (options.out / "kernels.svg").write_text(results.chart(found))
-    print(results.markdown(found), f"The results are in {options.out}", sep="\n")
+    print("", results.markdown(found), f"The results are in {options.out}", sep="\n", flush=True)
+    if failures := results.essential_failures(found):
+        sys.exit("\n".join(failures))
 
 
 if __name__ == "__main__":

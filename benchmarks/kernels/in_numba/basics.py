@@ -1,4 +1,4 @@
-"""The ten kernels for numba-cuda. With another import, they are those for numba-cuda-mlir.
+"""The usual first kernels of a GPU course, for numba-cuda.
 
 Constants are float32, as a careful user's are: Numba would otherwise compute in float64.
 """

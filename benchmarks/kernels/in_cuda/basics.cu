@@ -1,4 +1,4 @@
-// The ten kernels in CUDA C++. Each takes the Python kernel's arguments, and then the size.
+// The usual first kernels of a GPU course, in CUDA C++.
 
 constexpr int TILE = 32;
 
@@ -18,8 +18,10 @@ extern "C" __global__ void stencil(const float* __restrict__ u, float* __restric
 extern "C" __global__ void transpose(const float* __restrict__ a, float* __restrict__ out, int n) {
     __shared__ float tile[TILE][TILE + 1];
     int x = threadIdx.x, y = threadIdx.y, left = blockIdx.x * TILE, top = blockIdx.y * TILE;
+#pragma unroll
     for (int k = 0; k < TILE; k += 8) tile[y + k][x] = a[(top + y + k) * n + left + x];
     __syncthreads();
+#pragma unroll
     for (int k = 0; k < TILE; k += 8) out[(left + y + k) * n + top + x] = tile[x][y + k];
 }
 
@@ -34,6 +36,7 @@ extern "C" __global__ void matrix_product(
         a_tile[y][x] = a[row * n + start + x];
         b_tile[y][x] = b[(start + y) * n + column];
         __syncthreads();
+#pragma unroll
         for (int k = 0; k < TILE; k++) total += a_tile[y][k] * b_tile[k][x];
         __syncthreads();
     }
@@ -41,20 +44,39 @@ extern "C" __global__ void matrix_product(
 }
 
 extern "C" __global__ void warp_reduction(const float* __restrict__ x, float* out, int n) {
-    float total = 0;
-    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x)
-        total += x[i];
+    const float4* vectors = reinterpret_cast<const float4*>(x);
+    int first = blockIdx.x * blockDim.x + threadIdx.x, stride = gridDim.x * blockDim.x;
+    float total = 0.0f;
+    for (int i = first; i < n / 4; i += stride) {
+        float4 v = vectors[i];
+        total += (v.x + v.y) + (v.z + v.w);
+    }
+    if (first < n % 4) total += x[n / 4 * 4 + first];
+#pragma unroll
     for (int distance = 16; distance > 0; distance /= 2)
         total += __shfl_down_sync(0xffffffff, total, distance);
     if (threadIdx.x % 32 == 0) atomicAdd(out, total);
+}
+
+__device__ void count_bytes(int* counts, unsigned word) {
+#pragma unroll
+    for (int shift = 0; shift < 32; shift += 8) atomicAdd(&counts[(word >> shift) & 255], 1);
 }
 
 extern "C" __global__ void histogram(const unsigned char* __restrict__ data, int* counts, int n) {
     __shared__ int local[256];
     local[threadIdx.x] = 0;
     __syncthreads();
-    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x)
-        atomicAdd(&local[data[i]], 1);
+    const uint4* vectors = reinterpret_cast<const uint4*>(data);
+    int first = blockIdx.x * blockDim.x + threadIdx.x, stride = gridDim.x * blockDim.x;
+    for (int i = first; i < n / 16; i += stride) {
+        uint4 v = vectors[i];
+        count_bytes(local, v.x);
+        count_bytes(local, v.y);
+        count_bytes(local, v.z);
+        count_bytes(local, v.w);
+    }
+    if (first < n % 16) atomicAdd(&local[data[n / 16 * 16 + first]], 1);
     __syncthreads();
     atomicAdd(&counts[threadIdx.x], local[threadIdx.x]);
 }

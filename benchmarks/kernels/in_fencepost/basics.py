@@ -1,4 +1,4 @@
-"""The ten kernels in fencepost."""
+"""The usual first kernels of a GPU course, in fencepost."""
 
 import math
 

@@ -1,0 +1,1 @@
+"""What `run.py` needs to find, check, time and report the benchmark kernels."""
