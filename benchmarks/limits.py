@@ -207,6 +207,7 @@ def compile_here(case, target, *size):
         else:
             definition = dispatcher_of(kernel).definition
             job = definition.job(definition.examples((a, b), {}), {}, find_target(target))
+            job = definition.for_launch(job, {}, (1,) * 6, may_fix_constants=True)
             assert run_compiler(job).binary
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return time.process_time() - start, peak

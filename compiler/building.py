@@ -64,7 +64,9 @@ def run_compiler(job: Job) -> Artifact:
 
 def build(job: Job) -> Artifact:
     """Returns the job's artifact, or raises `CompileError`. A faulty cache only causes a miss."""
-    if settings.cache_mode() == "off" or isinstance(job.source, SavedIr):
+    # The stages of code for one launch show that launch's values.
+    is_unique = isinstance(job.source, SavedIr) or (job.readable and job.launch)
+    if settings.cache_mode() == "off" or is_unique:
         return run_compiler(job)
     kernels = _cache()
     store = kernels.Store()

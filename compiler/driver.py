@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 
 from ..core import settings
+from ..core.abi.assumptions import Symbols
 from ..core.errors import CompileError, Error, refusal
 from ..core.forking import COMPILING
 from ..core.host.reads import Interface, ReadLog
@@ -29,6 +30,8 @@ from ..frontend.capture import Captured, capture
 from ..lowering.facts import facts_of
 from ..lowering.families import FAMILIES
 from ..passes import LowerBuiltins
+from ..passes.analysis.costs import cost_remarks
+from ..passes.expand.collectives import ExpandCollectives
 from ..passes.foreign import apply_checked
 from ..passes.lower_builtins import builtins_in
 from ..passes.validate import find_errors
@@ -36,7 +39,7 @@ from .cache.files import Store
 from .cache.libraries import DiskLibraryCache
 from .declared_parameters import read_constants, read_parameters
 from .dump import Dump
-from .job import Artifact, Job, SavedIr, Stage
+from .job import Artifact, Job, LaunchExample, SavedIr, Stage
 from .pass_lookup import instance_of, is_registered
 from .pipeline import Pipeline, entries_of
 
@@ -133,10 +136,16 @@ def _lower(job: Job, observers: list[_Observer]) -> _Input:
     job.found.clear()
     job.found.update(enumerate(() if saved else given.log.objects))
     _retarget(module, job.target if isinstance(job.target, Target) else job.target(given.interface))
+    if isinstance(job.source, SavedIr) and job.source.forgets_launch:
+        module.attributes.pop(header.LAUNCH, None)
+    if job.launch:
+        _describe_launch(given, job.launch, job.found)
 
     users = [e.instance for e in entries_of(job.pipeline) if not is_registered(instance_of(e))]
     watch = CodeWatcher([*users, *{type(op): None for op in builtins_in(module)}])
-    _run_passes(module, job.pipeline, saved.dialects if saved else (), observers, started)
+    explains = job.readable and job.launch is not None
+    dialects = saved.dialects if saved else ()
+    costs = _run_passes(module, job.pipeline, dialects, observers, started, explains=explains)
     if not header.is_lowered(module):
         raise refusal("E0505", "the pipeline did not lower the kernel", "end it in `lower-to-llvm`")
     watch.record(given.log)
@@ -144,7 +153,15 @@ def _lower(job: Job, observers: list[_Observer]) -> _Input:
     added = [p for p in header.layout_of(module).parameters if p.name not in given.parameters]
     names = [p.name for p in added]
     given.parameters.update(read_parameters(given.log, added, header.signature_of(module), names))
-    return given
+    return given._replace(remarks=(*given.remarks, *costs))
+
+
+def _describe_launch(given: _Input, launch: LaunchExample, found: dict[int, Any]) -> None:
+    """Puts the launch's values in the module, where the passes find them."""
+    module, layout = given.module, header.layout_of(given.module)
+    if (values := launch.values(given.interface, layout, found)) is not None:
+        named = dict(zip(Symbols(layout).names, values, strict=True))
+        header.set_launch(module, named | {header.MAY_FIX_CONSTANTS: int(launch.may_fix_constants)})
 
 
 def _run(job: Job, name: str, observers: list[_Observer]) -> Artifact:
@@ -167,6 +184,8 @@ def _run(job: Job, name: str, observers: list[_Observer]) -> Artifact:
         prints=facts.prints,
         recursive=facts.recursive,
         cooperative=facts.cooperative,
+        spins=facts.spins,
+        assumptions=header.assumptions_of(module),
         shared_bytes=facts.shared_bytes,
         assembler_log=machine.log,
         binary=machine.binary,
@@ -249,9 +268,14 @@ def _run_passes(
     dialects: Iterable[Any],
     observers: list[_Observer],
     started: float,
-) -> None:
-    """Applies each pass, verifies the IR after those that are not ours, and reports stages."""
-    context = new_context(dialects)
+    *,
+    explains: bool = False,
+) -> list[Diagnostic]:
+    """Applies each pass, verifies the IR after those that are not ours, and reports stages.
+
+    If it `explains`, it returns remarks on what the optimisations have left slow.
+    """
+    context, costs = new_context(dialects), list[Diagnostic]()
 
     def finish_stage(name: str, *, trusted: bool) -> str:
         seconds = time.perf_counter() - started
@@ -266,12 +290,14 @@ def _run_passes(
         return text
 
     text = finish_stage("capture", trusted=True)
-    for each in map(instance_of, entries_of(pipeline)):
+    for each in _passes_of(pipeline):
         if is_registered(each):
             _require_kernel_dialect(module, each.name)
         trusted = is_registered(each) and not (
             isinstance(each, LowerBuiltins) and builtins_in(module)
         )
+        if explains and each.name in ("expand-exceptions", "lower-to-llvm"):
+            explains, costs = False, cost_remarks(module)
         before = "" if trusted else text or print_module(module)
         started = time.perf_counter()
         if trusted:
@@ -279,6 +305,19 @@ def _run_passes(
         else:
             apply_checked(each, context, module, before)
         text = finish_stage(each.name, trusted=trusted)
+    return costs
+
+
+def _passes_of(pipeline: Pipeline) -> list[Any]:
+    """Returns the passes to run. One that a foreign pass could invalidate is told to be careful."""
+    passes: list[Any] = [*map(instance_of, entries_of(pipeline))]
+    last_foreign = max((at for at, each in enumerate(passes) if not is_registered(each)), default=0)
+    return [
+        ExpandCollectives(convergent=False)
+        if at < last_foreign and each == ExpandCollectives()
+        else each
+        for at, each in enumerate(passes)
+    ]
 
 
 def _require_kernel_dialect(module: ModuleOp, name: str) -> None:
@@ -307,6 +346,7 @@ def read_ir(text: str, file: str, dialects: Iterable[Any]) -> SavedIr:
         target=header.target_of(module),
         target_is_fixed=_is_target_fixed(module),
         is_lowered=header.is_lowered(module),
+        has_assumptions=any(header.assumptions_of(module)),
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ..core.abi.assumptions import Assumptions, Values
 from ..core.abi.domain import Domain, Walk
 from ..core.abi.layout import Layout
 from ..core.abi.status import Site
@@ -36,6 +37,17 @@ class SavedIr(NamedTuple):
     target: Target
     target_is_fixed: bool
     is_lowered: bool
+    has_assumptions: bool
+    forgets_launch: bool = False
+    """Whether to drop the description of the launch that the IR was being compiled for."""
+
+
+class LaunchExample(NamedTuple):
+    """The launch that a job compiles for, so that passes may make assumptions about it."""
+
+    values: Callable[[Interface, Layout, Mapping[int, Any]], Values | None]
+    """Gives the launch's values from the objects that the reads found, or None if it cannot."""
+    may_fix_constants: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,6 +68,8 @@ class Job:
     """Is called with each stage as soon as it exists, so it sees them even if a later one fails."""
     array_types: Mapping[str, ArrayType] = field(default_factory=dict[str, ArrayType])
     """Types to compile for in place of the examples' more specific ones, by each array's path."""
+    launch: LaunchExample | None = None
+    """None for general code, which takes any launch whose arguments have the right types."""
     found: dict[int, Any] = field(default_factory=dict[int, Any])
     """An output: the host object that each read found, by the read's index.
 
@@ -79,6 +93,9 @@ class Artifact:
     recursive: bool
     cooperative: bool
     """Whether all its blocks have to be resident at once."""
+    spins: bool
+    """Whether a thread may wait for another in a loop."""
+    assumptions: Assumptions
     shared_bytes: int
     assembler_log: str
     binary: bytes | None

@@ -51,7 +51,7 @@ def entry_from_text(text: PassText, known: Sequence[Any]) -> Entry:
         return entry_of(build_pass(named[text.name], text))
     if factory := stock_passes().get(text.name):
         return entry_of(build_pass(factory(), text))
-    help = suggestion(text.name, named) or suggestion(text.name, stock_passes())
+    help = suggestion(text.name, [*named, *stock_passes()])
     others = (
         f"the passes are {listing(named, 'and')}, and xDSL's; give your own to `Pipeline.parse` "
         "in `passes=`, or to the command in `--load`"

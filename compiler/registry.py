@@ -13,7 +13,7 @@ class Registered(NamedTuple):
     class_name: str
     is_default: bool = True
     moves_accesses: bool = False
-    """The race checker leaves out such a pass, which would hide an access's thread or line."""
+    """The race checker leaves out such a pass, which moves or copies accesses."""
 
     def load(self) -> Any:
         """Imports and returns the class of the pass."""
@@ -32,9 +32,19 @@ REGISTERED = (
     # After `inline`, so that a pass can see every collective as one op of the kernel, and before
     # the passes that remove the checks in the expansions.
     Registered("expand-collectives", "passes.expand.collectives", "ExpandCollectives"),
+    # Before the analyses, which then walk fewer ops.
+    Registered("simplify", "passes.scalars.simplify", "Simplify"),
+    # Before `specialise`, so that all variants of a kernel round alike.
+    Registered("fuse-multiply-add", "passes.scalars.fuse", "FuseMultiplyAdd"),
+    Registered("specialise", "passes.specialise", "Specialise"),
     Registered("remove-checks", "passes.checks.remove_checks", "RemoveChecks"),
-    # These two copy a body, so they come after those that shorten it.
+    # After `remove-checks`, since it copies only the loops that still have checks.
+    Registered("unroll-loops", "passes.loops.unroll", "UnrollLoops", moves_accesses=True),
+    # These copy a body, so they come after those that shorten it.
+    Registered("hoist-checks", "passes.checks.hoist_checks", "HoistChecks", moves_accesses=True),
+    Registered("regroup-loops", "passes.loops.regroup", "RegroupLoops", moves_accesses=True),
     Registered("batch-loads", "passes.loops.batch_loads", "BatchLoads", moves_accesses=True),
+    Registered("prefetch-loads", "passes.loops.prefetch", "PrefetchLoads", moves_accesses=True),
     Registered("coarsen", "passes.over.coarsen", "Coarsen", moves_accesses=True),
     # After every pass that removes or moves a check.
     Registered("group-checks", "passes.checks.group_checks", "GroupChecks", moves_accesses=True),
@@ -49,8 +59,11 @@ REGISTERED = (
     Registered("legalize-atomics", "passes.atomics.legalize", "LegalizeAtomics"),
     # Late, so that other passes have only single loads and stores to match.
     Registered("merge-accesses", "passes.merge_accesses", "MergeAccesses", moves_accesses=True),
-    # These three are the first steps of lowering, and each emits ops that the later ones expand.
-    # They come last, so that every other pass sees checks, raises and loops as they were written.
+    Registered("widen-accesses", "passes.widen_accesses", "WidenAccesses", moves_accesses=True),
+    # These are the first steps of lowering. They come last, so that every other pass sees 64-bit
+    # indices, and sees divisions, checks, raises and loops as they were written.
+    Registered("narrow-integers", "passes.scalars.narrow", "NarrowIntegers"),
+    Registered("expand-division", "passes.scalars.division", "ExpandDivision"),
     Registered("expand-grid-barrier", "passes.expand.grid_barrier", "ExpandGridBarrier"),
     Registered("insert-polls", "passes.expand.polls", "InsertPolls"),
     Registered("expand-exceptions", "passes.expand.exceptions", "ExpandExceptions"),
@@ -58,7 +71,13 @@ REGISTERED = (
 )
 """Every pass, in the order of the default pipeline."""
 
-LOWERING_STEPS = ("expand-grid-barrier", "insert-polls", "expand-exceptions")
+LOWERING_STEPS = (
+    "narrow-integers",
+    "expand-division",
+    "expand-grid-barrier",
+    "insert-polls",
+    "expand-exceptions",
+)
 """The passes that count as the start of `lower-to-llvm` when another pass is placed before that."""
 
 DEFAULT_NAMES = tuple(each.name for each in REGISTERED if each.is_default)

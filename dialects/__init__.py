@@ -66,9 +66,9 @@ from .ops.failure import (
     RecordExceptionOp,
     UnwindOp,
 )
-from .ops.functions import ArgumentOp, CallOp, FuncOp, ReturnOp
+from .ops.functions import ArgumentOp, CallOp, ComputedOp, FuncOp, ReturnOp
 from .ops.messages import CheckOp, PrintOp, RaiseOp
-from .ops.numbers import MathOp
+from .ops.numbers import FloorDivOp, FloorModOp, MathOp, MultiplyAddOp
 from .ops.over import OverExtentOp, OverIndexOp
 from .ops.threads import (
     BarrierOp,
@@ -122,6 +122,7 @@ __all__ = [
     "CollectiveShuffleOp",
     "CombiningOp",
     "CommitCopiesOp",
+    "ComputedOp",
     "ContinueOp",
     "Coordinate",
     "CoordinateOp",
@@ -132,6 +133,8 @@ __all__ = [
     "ExternCallOp",
     "FenceOp",
     "FieldOp",
+    "FloorDivOp",
+    "FloorModOp",
     "ForOp",
     "FuncOp",
     "GridBarrierOp",
@@ -150,6 +153,7 @@ __all__ = [
     "MatchOp",
     "MathOp",
     "MmaOp",
+    "MultiplyAddOp",
     "OrderedOp",
     "Ordering",
     "OverExtentOp",

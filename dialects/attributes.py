@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import ComplexType, IntegerType, StringAttr
 from xdsl.ir import Attribute, Data, SSAValue, TypeAttribute
-from xdsl.irdl import irdl_attr_definition
+from xdsl.irdl import AttrSetConstraint, irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.mlir_lexer import MLIRTokenKind
@@ -95,6 +95,10 @@ _NUMBER_TYPES = {
 def number_type_for(type: Attribute) -> ScalarType | None:
     """A NumPy type that has this IR type, or None if there is none. Its sign is arbitrary."""
     return _NUMBER_TYPES.get(type)
+
+
+INDEX_TYPES = AttrSetConstraint.get(builtin.i64, builtin.i32)
+"""The types of indices and loop counters. They are `i64` until `narrow-integers` has run."""
 
 
 def bits_of(type: Attribute) -> int:

@@ -126,3 +126,14 @@ def _is_total(cls: type[Operation]) -> bool:
 def is_speculable(op: Operation) -> bool:
     """Returns whether `op` can safely run on a path where it did not, whatever its operands are."""
     return _is_total(type(op)) and bool(op.results) and not op.regions
+
+
+def is_exact(op: Operation) -> bool:
+    """Returns whether `op` promises that its signed result does not wrap.
+
+    The promise may rest on the branches and checks before the op, so it holds only there.
+    """
+    flags = op.properties.get("overflowFlags")
+    return (
+        isinstance(flags, arith.IntegerOverflowAttr) and arith.IntegerOverflowFlag.NSW in flags.data
+    )

@@ -18,6 +18,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation
 
 from ..core import limits
+from ..core.abi.assumptions import Assumptions
 from ..core.abi.call_signature import parse_signature, spell_signature
 from ..core.abi.domain import Walk
 from ..core.abi.layout import Layout, Parameter
@@ -43,7 +44,15 @@ SOURCES = "kernel.sources"
 OVER = "kernel.over"
 WALK = "kernel.walk"
 WARP_SIZE = "kernel.warp_size"
+FUSED = "kernel.fused"
+LAUNCH = "kernel.launch"
+ASSUMED = "kernel.assumed"
+COMPUTED = "kernel.computed"
+OBSERVED = "kernel.observed"
 LOWERED = "kernel.lowered"
+
+MAY_FIX_CONSTANTS = "may_fix_constants()"
+"""An entry of `kernel.launch` that lets passes assume exact values, and not just bounds."""
 
 MEANINGS = {
     VERSION: "The version of this format.",
@@ -61,6 +70,12 @@ MEANINGS = {
     WALK: "After `coarsen`: the axis that threads walk along, how many indices each takes, and two "
     "hints for the shape of a block.",
     WARP_SIZE: "The lanes that a warp was taken to have, if the IR depends on that.",
+    FUSED: "True after `fuse-multiply-add`. No other product and sum are then fused.",
+    LAUNCH: '`"name = value"` for each integer of the launch that the code is being compiled for. '
+    "`fp.load_ir` drops it, unless the IR already has assumptions.",
+    ASSUMED: "The conditions on a launch under which the code is correct. Each launch tests them.",
+    COMPUTED: "The expressions on a launch whose values `kernel.computed` gives.",
+    OBSERVED: "The other conditions that passes found true of the launch, for the disk cache.",
     LOWERED: "After `lower-to-llvm`: the symbol to launch, and each place that raises or prints.",
 }
 
@@ -190,7 +205,30 @@ def layout_of(module: ModuleOp) -> Layout:
     """The kernel's parameters."""
     pairs = (entry.partition(":") for entry in texts_of(module, PARAMETERS))
     parameters = tuple(Parameter(name.strip(), parse_type(type)) for name, _, type in pairs)
-    return Layout(parameters, rank_of(module))
+    return Layout(parameters, rank_of(module), tuple(texts_of(module, COMPUTED)))
+
+
+def launch_of(module: ModuleOp) -> dict[str, int]:
+    """The values of the launch that the code is being compiled for, by name; none if general."""
+    pairs = (entry.partition(" = ") for entry in texts_of(module, LAUNCH))
+    return {name: int(value) for name, _, value in pairs}
+
+
+def set_launch(module: ModuleOp, values: Mapping[str, int]) -> None:
+    set_texts(module, LAUNCH, (f"{name} = {value}" for name, value in values.items()))
+
+
+def assumptions_of(module: ModuleOp) -> Assumptions:
+    return Assumptions(*(tuple(texts_of(module, name)) for name in (ASSUMED, COMPUTED, OBSERVED)))
+
+
+def set_assumptions(module: ModuleOp, *parts: Sequence[str]) -> None:
+    """Stores the fields of `Assumptions`, in their order."""
+    for name, texts in zip((ASSUMED, COMPUTED, OBSERVED), parts, strict=True):
+        if texts:
+            set_texts(module, name, texts)
+        else:
+            module.attributes.pop(name, None)
 
 
 def set_parameters(module: ModuleOp, parameters: Sequence[Parameter]) -> None:

@@ -241,7 +241,7 @@ class Backend(ABC):
         return False
 
     def opaque(self, e: Emitter, value: SSAValue) -> SSAValue:
-        """Returns a copy of an `i64` or `i1` that LLVM's optimiser cannot see through."""
+        """Returns a copy of an `i64`, `i32` or `i1` that LLVM's optimiser cannot see through."""
         cell = e.scratch_word
         e.store(cell, e.resize(value, i64))
         return e.resize(e.load_volatile(cell), value.type)
@@ -279,6 +279,15 @@ class Backend(ABC):
     def math_symbol(self, name: str, bits: int) -> str:
         """Returns the target's symbol for a function of C's `math.h`, on floats of `bits` bits."""
 
+    def sine_and_cosine(self, e: Emitter, angle: SSAValue) -> Sequence[SSAValue] | None:
+        """Returns both, if one call gives exactly what two would and is faster. Otherwise None."""
+        return None
+
+    def to_integer(self, e: Emitter, value: SSAValue, type: Attribute, *, signed: bool) -> SSAValue:
+        """Converts a float, rounding towards zero. The result saturates, and a NaN gives 0."""
+        name = "fptosi" if signed else "fptoui"
+        return e.call(f"llvm.{name}.sat.{type}.{value.type}", type, value)
+
     @abstractmethod
     def atomic_load(self, e: Emitter, access: Access) -> SSAValue: ...
 
@@ -287,6 +296,10 @@ class Backend(ABC):
 
     @abstractmethod
     def atomic_rmw(self, e: Emitter, access: Access, kind: Update, value: SSAValue) -> SSAValue: ...
+
+    def atomic_reduce(self, e: Emitter, access: Access, kind: Update, value: SSAValue) -> None:
+        """As `atomic_rmw`, where neither the old value nor a later fence depends on the read."""
+        self.atomic_rmw(e, access, kind, value)
 
     @abstractmethod
     def atomic_cmpxchg(

@@ -42,6 +42,10 @@ CONVERGENT = "llvm_ext.convergent"
 """An attribute of an `llvm.inline_asm` that LLVM must not make depend on a further condition."""
 ROLLED = "llvm_ext.rolled"
 """An attribute of the `llvm.cond_br` at the end of a loop that LLVM must not unroll."""
+UNROLLED = "llvm_ext.unrolled"
+"""The same for a loop that LLVM must unroll completely."""
+ARGUMENT_FACTS = "llvm_ext.argument_facts"
+"""An attribute of an `llvm.func`, which has LLVM's attributes for each argument as a string."""
 SCOPE = "llvm_ext.syncscope"
 """An attribute of an atomic instruction or a fence. Without it, the scope is the system."""
 BITCODE = "llvm_ext.bitcode"
@@ -94,6 +98,8 @@ class Emitter:
         self.name = name
         self.result = result
         self.location: LocationAttr = UNKNOWN_LOC
+        self.argument_facts: dict[SSAValue, str] = {}
+        """LLVM's attributes for some of the arguments, such as `noalias`."""
         self._prologue = Block(arg_types=arguments)
         self._constants: dict[Attribute, SSAValue] = {}
         self._words: dict[float, SSAValue] = {}
@@ -113,7 +119,11 @@ class Emitter:
             "sym_name": StringAttr(self.name),
             "function_type": llvm.LLVMFunctionType(self._prologue.arg_types, self.result),
         }
-        return llvm.FuncOp.create(properties=properties, regions=[self._region])
+        function = llvm.FuncOp.create(properties=properties, regions=[self._region])
+        if self.argument_facts:
+            facts = (self.argument_facts.get(argument, "") for argument in self.arguments)
+            function.attributes[ARGUMENT_FACTS] = ArrayAttr(map(StringAttr, facts))
+        return function
 
     def add(self, op: Operation) -> Operation:
         op.location = self.location
@@ -188,6 +198,10 @@ class Emitter:
         return self.make(
             llvm.TruncOp if bits_of(to) < bits_of(value.type) else llvm.ZExtOp, to, value
         )
+
+    def sign_extend(self, value: SSAValue) -> SSAValue:
+        """Returns a signed integer as an `i64`."""
+        return value if value.type == i64 else self.make(llvm.SExtOp, i64, value)
 
     def bitcast(self, value: SSAValue, to: Attribute) -> SSAValue:
         return value if value.type == to else self.make(llvm.BitcastOp, to, value)

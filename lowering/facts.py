@@ -38,6 +38,8 @@ class Facts:
     prints: bool
     cooperative: bool
     """Whether all blocks have to be resident at once, for a grid barrier."""
+    spins: bool
+    """Whether a thread may wait for another in a loop."""
     shared_bytes: int
     sites: tuple[Site, ...]
 
@@ -61,6 +63,7 @@ def record_facts(
     recursive: bool,
     prints: bool,
     cooperative: bool,
+    spins: bool,
 ) -> None:
     module.attributes[LOWERED] = DictionaryAttr(
         {
@@ -70,6 +73,7 @@ def record_facts(
             "recursive": IntegerAttr(int(recursive), i1),
             "prints": IntegerAttr(int(prints), i1),
             "cooperative": IntegerAttr(int(cooperative), i1),
+            "spins": IntegerAttr(int(spins), i1),
             "shared_bytes": IntegerAttr(shared_bytes, i64),
             "sites": ArrayAttr(sites),
         }
@@ -108,6 +112,7 @@ def _read_facts(module: ModuleOp) -> Facts:
         bool(stored["recursive"].value.data),
         bool(stored["prints"].value.data),
         bool(stored["cooperative"].value.data),
+        "spins" in stored and bool(stored["spins"].value.data),
         operator.index(stored["shared_bytes"].value.data),
         tuple(sites),
     )

@@ -29,17 +29,20 @@ class Family(NamedTuple):
     """Compiles a lowered module. The bool asks for the text of the LLVM IR and the assembly too."""
     library: DeviceLibrary | None = None
     """The library of its math functions, or None if they come from the host process."""
+    more_functions: tuple[str, ...] = ()
+    """The functions of that library which its back end calls for reasons of its own."""
 
     def prepare_library(self, cache: LibraryCache) -> int:
         """Puts every math function in the cache, and returns how many there are."""
         if (library := self.library) is None:
             return 0
-        symbols = [library.symbol(name, bits) for name in LIBRARY_FUNCTIONS for bits in (32, 64)]
+        names = *LIBRARY_FUNCTIONS, *self.more_functions
+        symbols = [library.symbol(name, bits) for name in names for bits in (32, 64)]
         return len(library.pieces(symbols, cache, reuse=False))
 
 
 FAMILIES = {
     "cpu": Family(cpu_backend.CpuBackend, cpu_codegen.generate),
-    "nvptx": Family(nvptx_backend.NvptxBackend, nvptx_codegen.generate, LIBDEVICE),
+    "nvptx": Family(nvptx_backend.NvptxBackend, nvptx_codegen.generate, LIBDEVICE, ("sincos",)),
     "amdgcn": Family(amdgcn_backend.AmdgcnBackend, amdgcn_codegen.generate, OCML),
 }

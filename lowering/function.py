@@ -13,8 +13,13 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from ..core.errors import CompileError
 from ..dialects.attributes import KernelArrayType
 from ..dialects.call_graph import CallGraph
+from ..dialects.ops.assembly import AsmOp
+from ..dialects.ops.atomics import FenceOp
+from ..dialects.ops.externs import ExternCallOp
 from ..dialects.ops.functions import ArgumentOp, FuncOp
 from ..dialects.reporting import diagnose
+from ..passes.analysis.aliasing import ArrayOrigins
+from ..passes.analysis.launch import LaunchFacts
 from ..passes.analysis.lifetimes import surviving_arrays
 from .backend import Backend, ThreadContext
 from .chains import Chains
@@ -46,12 +51,24 @@ def rule(*ops: type[Operation]) -> Callable[[_F], _F]:
     return register
 
 
+_MAY_FENCE = frozenset([FenceOp, AsmOp, ExternCallOp])
+
+
 class ModuleLowering:
     """The state that the lowering of all of a module's functions shares."""
 
     def __init__(self, graph: CallGraph, backend: Backend) -> None:
         self.graph = graph
         self.backend = backend
+        self.launch = LaunchFacts(graph.module)
+        self.origins = ArrayOrigins(graph.module, self.launch)
+        may_fence = any(type(op) in _MAY_FENCE for op in graph.all_ops())
+        self.drops_atomic_reads = self.launch.is_known and not may_fence
+        """Whether an update whose result is unused need not read.
+
+        A fence could turn that read into an acquire. General code keeps it too, since released
+        programs look for the instruction in the assembly of `k.compile`.
+        """
         self.sites: list[Attribute] = []
         """The table of the places that raise, print, call or trace."""
         self.survivors = {
@@ -151,6 +168,12 @@ class FunctionLowering:
         self.parameters: dict[str, Sequence[SSAValue]] = {}
         self.extents: Sequence[SSAValue] = ()
         """The extents of the shape, in a kernel that is launched with `k.over(shape)`."""
+        self.computed: Sequence[SSAValue] = ()
+        """The values of the module's `kernel.computed`."""
+        self.short_strides: dict[tuple[SSAValue, int], SSAValue] = {}
+        """The strides among the arguments as `i32`s, by the unit that they count."""
+        self.angles: dict[tuple[Block | None, SSAValue], Sequence[SSAValue] | None] = {}
+        """The sine and the cosine of each value of which one block takes both."""
         self.raise_sites = 0
         """How many `kernel.site.raise` ops have been lowered so far."""
         self.deadlock_handler: Block | None = None

@@ -3,20 +3,22 @@
 from dataclasses import dataclass
 
 from xdsl.context import Context
+from xdsl.dialects import llvm
 from xdsl.dialects.builtin import IntegerType, ModuleOp, f32, f64, i1, i64
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from ..core import limits
+from ..core.abi.assumptions import Symbols
 from ..core.abi.layout import Layout, slot_codes
 from ..core.errors import CompileError
-from ..core.types.value_types import ArrayType, Space
+from ..core.types.value_types import INT, ArrayType, Space
 from ..dialects.attributes import ir_type
 from ..dialects.call_graph import CallGraph
 from ..dialects.module import layout_of, options_of, rank_of, target_of, walk_of
 from ..dialects.ops.functions import FuncOp
 from ..dialects.ops.messages import PrintOp
-from ..dialects.ops.threads import GRID_BARRIER_PART, Cooperates, GridStateOp, StackRoomOp
+from ..dialects.ops.threads import GRID_BARRIER_PART, Cooperates, GridStateOp, SpinOp, StackRoomOp
 from ..dialects.reporting import diagnose
 from ..passes.analysis.memory_limits import memory_faults
 from ..passes.expand.remaining import expand_remaining
@@ -85,6 +87,7 @@ class LowerToLlvm(ModulePass):
             recursive=bool(recursive),
             prints=PrintOp in op_types,
             cooperative=GridStateOp in op_types,
+            spins=SpinOp in op_types,
         )
 
 
@@ -130,7 +133,7 @@ def _lower_kernel(unit: ModuleLowering, source: FuncOp, layout: Layout, *, coope
         types = [_SLOT_TYPES[code] for code in slot_codes(parameter.type)]
         is_array = isinstance(parameter.type, ArrayType)
         slots += [backend.pointer(Space.GLOBAL), *types[1:]] if is_array else types
-    slots += [i64] * (layout.rank or 0)
+    slots += [i64] * (len(layout.computed) + (layout.rank or 0))
     e = backend.begin_kernel(source.sym_name.data, slots, cooperates)
     e.location = source.location
     context, arguments = backend.context(e)
@@ -138,10 +141,36 @@ def _lower_kernel(unit: ModuleLowering, source: FuncOp, layout: Layout, *, coope
     values = [_from_slot(e, *pair) for pair in zip(arguments, wanted, strict=False)]
     f = FunctionLowering(unit, source, e, context)
     f.parameters = dict(zip(declared, f.split(declared.values(), values), strict=True))
-    f.extents = arguments[len(wanted) : len(slots)]
-    f.lower(source.body.block, values[: len(unit.flat_types(source, direct))])
+    _describe_arrays(f, layout)
+    added = arguments[len(wanted) : len(slots)]
+    f.computed, f.extents = added[: len(layout.computed)], added[len(layout.computed) :]
+    f.lower(
+        source.body.block, [x for parts in [*f.parameters.values()][: len(direct)] for x in parts]
+    )
     e.location = source.location
     return backend.finish_kernel(e, layout, slots)
+
+
+def _describe_arrays(f: FunctionLowering, layout: Layout) -> None:
+    """Tells LLVM which array arguments are exclusive, and what is assumed of their strides."""
+    e, origins, names = f.e, f.unit.origins, Symbols(layout).of_parameter
+    exclusive = origins.exclusive()
+    for name, type in layout.parameters:
+        if isinstance(type, ArrayType):
+            address, *sizes = f.parameters[name]
+            facts = ["noalias"] if names[name] in exclusive else []
+            for axis in range(type.ndim):
+                stride = f"{names[name]}.strides[{axis}]"
+                low, high = f.unit.launch.assumed_bounds(stride, *INT.bounds)
+                if low == high:
+                    sizes[type.ndim + axis] = e.constant(low)
+            if rows := origins.row_alignment(names[name]):
+                facts.append(f"align {rows}")
+                for at in (type.ndim + axis for axis in range(type.ndim) if axis != type.unit_axis):
+                    sizes[at] = e.binary(llvm.AndOp, sizes[at], -rows)
+            f.parameters[name] = [address, *sizes]
+            if facts:
+                e.argument_facts[address] = " ".join(facts)
 
 
 def _from_slot(e: Emitter, slot: SSAValue, type: Attribute) -> SSAValue:

@@ -18,7 +18,7 @@ from ..dialects.call_graph import CallGraph, ops_in
 from ..dialects.ops.arrays import AllocOp
 from ..dialects.ops.control import BlockOp, ExitOp, ForOp, IfOp, LeaveOp, LoopOp, UndefinedOp
 from ..dialects.ops.failure import UNLIKELY, SiteOp, UnwindOp
-from ..dialects.ops.functions import CallOp, FuncOp, ReturnOp
+from ..dialects.ops.functions import CallOp, ComputedOp, FuncOp, ReturnOp
 from ..dialects.ops.over import OverOp
 from ..dialects.ops.threads import Cooperates
 from ..passes.analysis.lifetimes import surviving_arrays
@@ -133,8 +133,12 @@ def _only_fails(op: IfOp) -> bool:
 
 
 def _must_stay(op: Operation) -> bool:
-    """Only the kernel itself can wait for other threads, or knows the shape of its launch."""
-    return op.has_trait(Cooperates) or isinstance(op, OverOp) or len(op.results) > _MOST_RESULTS
+    """Only the kernel itself can wait for other threads, or has the values that the launch adds."""
+    return (
+        op.has_trait(Cooperates)
+        or isinstance(op, OverOp | ComputedOp)
+        or len(op.results) > _MOST_RESULTS
+    )
 
 
 def _outputs_of(run: Sequence[Operation]) -> list[SSAValue]:

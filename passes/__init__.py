@@ -1,8 +1,16 @@
-"""The passes between capture and lowering. Each is an ordinary xDSL `ModulePass`."""
+"""The passes between capture and lowering, each an xDSL `ModulePass`, and their analyses."""
 
+from .analysis.affine import AffineAnalysis, AffineForm
+from .analysis.aliasing import ArrayOrigins
+from .analysis.integers.polynomials import Polynomial
+from .analysis.integers.prover import Interval
+from .analysis.integers.relations import Relations
+from .analysis.launch import LaunchFacts
+from .analysis.uniformity import Uniformity, UniformityAnalysis
 from .arguments import Argument, add_argument
 from .atomics.legalize import LegalizeAtomics
 from .checks.group_checks import GroupChecks
+from .checks.hoist_checks import HoistChecks
 from .checks.remove_checks import RemoveChecks
 from .expand.collectives import ExpandCollectives
 from .expand.exceptions import ExpandExceptions
@@ -12,31 +20,59 @@ from .expand.polls import InsertPolls
 from .inline import Inline
 from .limit_recursion import LimitRecursion
 from .loops.batch_loads import BatchLoads
+from .loops.prefetch import PrefetchLoads
+from .loops.regroup import RegroupLoops
+from .loops.unroll import UnrollLoops
 from .lower_builtins import LowerBuiltins
 from .mark_spins import MarkSpins
 from .merge_accesses import MergeAccesses
 from .over.coarsen import Coarsen
+from .scalars.division import ExpandDivision
+from .scalars.fuse import FuseMultiplyAdd
+from .scalars.narrow import NarrowIntegers
+from .scalars.simplify import Simplify
+from .specialise import Specialise
 from .tracing.trace_accesses import TraceAccesses
 from .validate import Validate
+from .widen_accesses import WidenAccesses
 
 __all__ = [
+    "AffineAnalysis",
+    "AffineForm",
     "Argument",
+    "ArrayOrigins",
     "BatchLoads",
     "Coarsen",
     "ExpandCollectives",
+    "ExpandDivision",
     "ExpandExceptions",
     "ExpandGridBarrier",
     "ExpandMma",
+    "FuseMultiplyAdd",
     "GroupChecks",
+    "HoistChecks",
     "Inline",
     "InsertPolls",
+    "Interval",
+    "LaunchFacts",
     "LegalizeAtomics",
     "LimitRecursion",
     "LowerBuiltins",
     "MarkSpins",
     "MergeAccesses",
+    "NarrowIntegers",
+    "Polynomial",
+    "PrefetchLoads",
+    "RegroupLoops",
+    "Relations",
     "RemoveChecks",
+    "Simplify",
+    "Specialise",
     "TraceAccesses",
+    "Uniformity",
+    "UniformityAnalysis",
+    "UnrollLoops",
     "Validate",
+    "WidenAccesses",
     "add_argument",
 ]

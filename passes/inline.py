@@ -24,17 +24,19 @@ from ..dialects.traits import Cooperates
 
 _SMALL = 200
 """The most ops in a function that is inlined for speed, including its inlined callees."""
+_TINY = 40
+"""The same for a function that only computes, such as one that clamps an index."""
 
 
 @dataclass(frozen=True)
 class Inline(ModulePass):
-    """Inlines the functions that have to be inlined, and small ones that access arrays.
+    """Inlines the functions that have to be inlined, and small ones.
 
     A function that waits for other threads must be part of the kernel, since only the kernel can be
     suspended on the CPU. A function that allocates an array must give each caller a different one.
     A function that uses `fp.index()` must be visible to `coarsen`. Small functions are inlined
-    because later passes remove, hoist and merge checks and accesses only within one function. LLVM
-    decides about the rest.
+    because later passes follow integers, and remove, hoist and merge checks and accesses, only
+    within one function. LLVM decides about the rest.
     """
 
     name = "inline"
@@ -90,14 +92,15 @@ def _reaching(graph: CallGraph, matches: Callable[[Operation], bool]) -> set[Fun
 
 
 def _worth_inlining(graph: CallGraph) -> set[FuncOp]:
-    """Returns the small functions that have accesses or checks, counting callees that have too."""
-    found = _reaching(graph, lambda op: isinstance(op, AccessOp | CheckOp))
+    """Returns the small functions, counting the callees that are inlined into them."""
+    accessing = _reaching(graph, lambda op: isinstance(op, AccessOp | CheckOp))
+    candidates = _reaching(graph, lambda op: True)
     sizes: dict[FuncOp, int] = {}
     for function in graph.callees_first():
-        callees = [f for call in graph.calls[function] if (f := graph.callee(call)) in found]
-        if function in found and all(callee in sizes for callee in callees):
-            size = len(graph.ops[function]) + sum(sizes[callee] for callee in callees)
-            if size <= _SMALL:
+        callees = [graph.callee(call) for call in graph.calls[function]]
+        if function in candidates and all(f in sizes for f in callees if f in accessing):
+            size = len(graph.ops[function]) + sum(sizes.get(callee, 0) for callee in callees)
+            if size <= (_SMALL if function in accessing else _TINY):
                 sizes[function] = size
     return set(sizes)
 

@@ -7,7 +7,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -90,6 +90,17 @@ FastPath: TypeAlias = Callable[[Any, LaunchConfig], Launch | None]
 
 It serves one loaded kernel, and returns None for a configuration that it cannot handle.
 """
+
+
+class Gate(Protocol):
+    """Admits some launches to one loaded kernel, by the values of their arguments and sizes."""
+
+    admitted: dict[Any, bytes]
+    """A fast path's memory of `admit`, which the gate clears whenever its answers change."""
+
+    def admit(self, slots: Sequence[Any], sizes: Sequence[int] | None) -> tuple[int, ...] | None:
+        """Returns the values of the kernel's computed slots, or None to refuse the launch."""
+        ...
 
 
 def chosen_stream(device: str, given: DeviceStream | None) -> DeviceStream | None:
@@ -191,6 +202,8 @@ class LoadedKernel(ABC):
         self.static_shared_bytes = artifact.shared_bytes
         self.max_plain_threads = self._find_max_plain_threads()
         """A block of at most this many threads and no dynamic shared memory needs no `check`."""
+        self.gate: Gate | None = None
+        """Decides which launches this code serves. With None, it serves all of the right types."""
         self.slow_launches = 0
         """How many launches have taken the slow path."""
 

@@ -218,6 +218,13 @@ def counting():
         counts += [now - then for now, then in zip(fp.cache_info(), before, strict=True)]
 
 
+EXPANSIONS = fp.Pipeline.parse(
+    "validate,mark-spins,inline,limit-recursion,expand-collectives,expand-mma,legalize-atomics,"
+    "expand-division,expand-grid-barrier,insert-polls,expand-exceptions,lower-to-llvm"
+)
+"""The default passes that do not optimise, and so change nothing when they run again."""
+
+
 def legalizing(options):
     return fp.Pipeline.default().replace("legalize-atomics", f"legalize-atomics{{{options}}}")
 

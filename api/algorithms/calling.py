@@ -52,9 +52,9 @@ def _identity_of(user_function: Any) -> object:
 @functools.lru_cache(maxsize=1024)
 def _kernel(function: Callable[..., None], *key: Hashable, **options: Any) -> Kernel[...]:
     # `operands.device_of` warns of an unused GPU, since it knows which arrays the user passed.
-    return Kernel(
-        KernelDefinition(function, Options(**options), Pipeline.default(), warns_on_cpu=False)
-    )
+    # These kernels are tuned by hand, so variants would only cost compiles.
+    pipeline = Pipeline.default().without("specialise")
+    return Kernel(KernelDefinition(function, Options(**options), pipeline, warns_on_cpu=False))
 
 
 def blaming_the_caller(function: Callable[_P, _R]) -> Callable[_P, _R]:

@@ -6,6 +6,7 @@ import linecache
 import zlib
 from typing import Any, NamedTuple
 
+from ...core.abi.assumptions import Assumptions
 from ...core.abi.domain import Walk
 from ...core.abi.layout import Layout, Parameter
 from ...core.abi.status import Site
@@ -18,7 +19,7 @@ from ..job import Artifact, Job, Stage
 
 _DATACLASSES: dict[str, Any] = {cls.__name__: cls for cls in (Diagnostic, Frame, Label, Site, Span)}
 _PLAIN_FIELDS = (
-    *("symbol", "prints", "recursive", "cooperative", "shared_bytes"),
+    *("symbol", "prints", "recursive", "cooperative", "spins", "shared_bytes"),
     *("assembler_log", "no_binary_reason", "asm", "llvm_ir"),
 )
 
@@ -32,6 +33,15 @@ class CacheEntry(NamedTuple):
     @property
     def plan(self) -> Plan:
         return self.fields["plan"]
+
+    @property
+    def assumptions(self) -> Assumptions:
+        return Assumptions(*map(tuple, self.fields["assumptions"]))
+
+    def layout(self, job: Job) -> Layout:
+        parameters = [Parameter(name, parse_type(type)) for name, type in self.fields["parameters"]]
+        rank = job.domain.rank if job.domain else None
+        return Layout(tuple(parameters), rank, self.assumptions.computed)
 
 
 def layouts_of(artifact_or_replay: Artifact | Replay) -> list[list[Any]]:
@@ -72,6 +82,7 @@ def encode(artifact: Artifact, plan: Plan, replay: Replay) -> bytes:
         "target": artifact.target.name,
         "layouts": layouts_of(artifact),
         "parameters": [(p.name, str(p.type)) for p in artifact.layout.parameters],
+        "assumptions": artifact.assumptions,
         "walk": artifact.walk,
         "sites": _to_json(artifact.sites, replay.files),
         "remarks": _to_json(artifact.remarks, replay.files),
@@ -95,13 +106,13 @@ def artifact_of(entry: CacheEntry, replay: Replay, job: Job) -> Artifact:
     """Rebuilds an artifact from a cache entry and the objects that its plan found here."""
     fields, function = entry.fields, job.source
     sources: dict[str, str] = fields["sources"]
-    parameters = tuple(Parameter(name, parse_type(type)) for name, type in fields["parameters"])
     return Artifact(
         **{name: fields[name] for name in _PLAIN_FIELDS},
         name=getattr(function, "__name__", ""),
         target=find_target(fields["target"]),
         options=job.options,
-        layout=Layout(parameters, job.domain.rank if job.domain else None),
+        layout=entry.layout(job),
+        assumptions=entry.assumptions,
         walk=fields["walk"] and Walk(*fields["walk"]),
         interface=replay.interface,
         sites=_from_json(fields["sites"], replay.files),

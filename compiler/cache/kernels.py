@@ -11,6 +11,7 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ...core.abi.assumptions import Symbols
 from ...core.forking import lazy_import
 from ...core.host.fingerprints import UnportableError, digest, of_function
 from ...core.host.plans import Replay, Roots, make_plan, replay
@@ -23,7 +24,7 @@ from .entries import CacheEntry, artifact_of, decode, encode, layouts_of
 from .files import Store
 from .tools import tool_versions
 
-LAUNCH, READABLE, PRECOMPILED = "launch", "readable", "precompiled"
+LAUNCH, VARIANT, READABLE, PRECOMPILED = "launch", "variant", "readable", "precompiled"
 
 
 class _EntryName(NamedTuple):
@@ -35,7 +36,8 @@ class _EntryName(NamedTuple):
     target: str
     tools: str
     kind: str
-    """`LAUNCH`, `READABLE`, or `PRECOMPILED` with a rank: 0 is fastest, higher is more general."""
+    """`LAUNCH`, `READABLE`, `VARIANT` with a digest of its assumptions, or `PRECOMPILED` with a
+    rank: 0 is fastest, higher is more general."""
     layouts: str
 
     def __str__(self) -> str:
@@ -125,13 +127,37 @@ def find(store: Store, job: Job) -> Artifact | None:
         target = job.target if isinstance(job.target, Target) else job.target(found.interface)
         layouts = layouts_of(found)
         exact = _entry_name(plan, found, job, target, READABLE if job.readable else LAUNCH, layouts)
+        for name in _variants(names, exact, job):
+            entry = group.entry(name)
+            if entry and _suits(entry, found, job):
+                store.note_use(group.name, str(name))
+                return artifact_of(entry, found, job)
         others = list[_EntryName]() if job.readable else _precompiled(names, target)
-        for name in [exact] * (exact in names) + [*others]:
+        for name in [exact] * (exact in names and not job.launch) + [*others]:
             entry = group.entry(name)
             if entry and all(map(_covers, entry.fields["layouts"], layouts)):
                 store.note_use(group.name, str(name))
                 return artifact_of(entry, found, job)
     return None
+
+
+def _variant_prefix(job: Job) -> str:
+    return f"{VARIANT}{int(bool(job.launch and job.launch.may_fix_constants))}-"
+
+
+def _variants(names: list[_EntryName], general: _EntryName, job: Job) -> list[_EntryName]:
+    """Returns the entries that differ from `general` only in being for some particular launch."""
+    own = (name for name in names if job.launch and name.kind.startswith(_variant_prefix(job)))
+    return sorted(name for name in own if name._replace(kind=general.kind) == general)
+
+
+def _suits(entry: CacheEntry, found: Replay, job: Job) -> bool:
+    """Whether compiling for the job's launch would give the code of this entry."""
+    assert job.launch
+    layout, (conditions, _, observed) = entry.layout(job), entry.assumptions
+    # A pass may have added parameters, which the launch gives by keyword and no condition names.
+    values = job.launch.values(found.interface, layout, job.found)
+    return values is not None and Symbols(layout).compile([*conditions, *observed])(values) == ()
 
 
 def _precompiled(names: list[_EntryName], device: Target) -> Iterator[_EntryName]:
@@ -164,6 +190,8 @@ def files_for(
     asm = "" if artifact.target.family == "cpu" else artifact.asm  # a driver may want the PTX
     bare = dataclasses.replace(artifact, stages=(), llvm_ir="", asm=asm)
     kinds = {LAUNCH if rank is None else f"{PRECOMPILED}{rank}": bare}
+    if job.launch:
+        kinds = {_variant_prefix(job) + digest(list(artifact.assumptions), length=12): bare}
     kinds |= {READABLE: artifact} if job.readable else {}
     return [
         (

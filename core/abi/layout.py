@@ -54,12 +54,14 @@ class Layout:
     parameters: Sequence[Parameter]
     rank: int | None = None
     """The rank of the shape that the kernel is launched over, if any. Its extents come last."""
+    computed: Sequence[str] = ()
+    """The expressions whose values follow the parameters, in code for a particular launch."""
 
     @cached_property
     def codes(self) -> str:
         """The `struct` code of every slot."""
         own = "".join(slot_codes(p.type) for p in self.parameters)
-        return STATUS_SLOTS + own + "q" * (self.rank or 0)
+        return STATUS_SLOTS + own + "Q" * len(self.computed) + "q" * (self.rank or 0)
 
     @cached_property
     def offsets(self) -> tuple[int, ...]:
@@ -83,5 +85,6 @@ class Layout:
                 names += [name, *(f"{name}.{of}[{i}]" for of in ("shape", "strides") for i in axes)]
             else:
                 names += [f"{name}.real", f"{name}.imag"] if type.kind == "c" else [name]
+        names += self.computed
         names += [f"shape[{axis}]" for axis in range(self.rank or 0)]
         return [Slot(*each) for each in zip(names, self.offsets, self.codes, strict=True)]

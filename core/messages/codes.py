@@ -294,4 +294,27 @@ the number may be rounded, or later arithmetic on it may wrap.
 
     min(100, u) * 4                 # for a uint8 `u`, this wraps even where 100 is the least
     min(100, int(u)) * 4            # this gives 400""",
+    "R0107": """A bounds check is left in a loop.
+
+The compiler removes a check if the loops and conditions around it keep the index in range, given
+the launch's sizes. It knows nothing of an index that comes from memory. Such a check costs a
+comparison, and keeps later loads from starting early. Only `compile_launch` gives this remark.
+
+    total += x[columns[k]]          # `x` is checked in each iteration, and `columns` only once""",
+    "R0108": """A division is computed in 64 bits.
+
+That takes dozens of instructions on a GPU. `//` and `%` are cheap if the divisor is a constant or
+is computed from the launch's arguments and sizes, or if both operands are known to fit in 32 bits.
+Only `compile_launch` gives this remark.
+
+    keys[i] % sizes[i]              # slow, for int64 arrays
+    keys[i] % len(table)            # a multiplication""",
+    "R0109": """A local array is kept in memory.
+
+An `fp.local` array becomes registers only if every index into it is a constant, once the short
+loops have been unrolled. Otherwise each access goes through the cache. Only `compile_launch` gives
+this remark.
+
+    for k in range(8): row[k] = 0   # registers
+    row[digits[i]] += 1             # memory""",
 }

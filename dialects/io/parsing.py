@@ -32,8 +32,11 @@ from .text import new_context
 from .verification import find_fault, is_kernel
 
 _STRING_OR_COMMENT = r'"(?:[^"\\\n]|\\.)*+"|//[^\n]*'
+_VALID_STRING = r'"(?:[^"\\\n\v\f]|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"'
 _NOTABLE = re.compile(
-    rf"{_STRING_OR_COMMENT}|->|(?P<open>[(\[{{<])|(?P<close>[)\]}}>])"
+    # xDSL's lexer takes exponential time to refuse any other string.
+    rf'{_VALID_STRING}|(?P<quote>")|//[^\n]*'
+    rf"|->|(?P<open>[(\[{{<])|(?P<close>[)\]}}>])"
     rf"|{re.escape(VERSION)}\s*=\s*(?P<version>[^\s,:}}]+)"
     # For these, a short text can make xDSL use a great deal of time or memory.
     r"|(?P<costly>(?<![\w%^@.$-])(?:[su]?i[0-9]{5,}|dense(?=\s*<))|[#!][\w.$]++\s*=(?!=))"
@@ -113,6 +116,9 @@ class _Text:
             if depth > limits.IR_NESTING:
                 message = f"brackets nest more than {limits.IR_NESTING} deep here"
                 self.fail(match.start(), message, "move the inner part into a function")
+            if match["quote"]:
+                message = "this string does not end on its line, or has an unknown escape"
+                self.fail(match.start(), message, _SYNTAX_HELP)
             if match["costly"]:
                 message = "aliases, dense attributes and integers this wide have no use in a kernel"
                 self.fail(match.start(), message, _SYNTAX_HELP, match.end())

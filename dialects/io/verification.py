@@ -10,6 +10,7 @@ from xdsl.ir import Block, ErasedSSAValue, Operation, SSAValue
 from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator
 from xdsl.utils.hints import isa
 
+from ...core.abi.assumptions import Symbols
 from ...core.errors import CompileError
 from ...core.messages.diagnostics import suggestion
 from ...core.types.value_types import ArrayType, Space
@@ -17,7 +18,7 @@ from .. import module as header
 from ..attributes import ir_type
 from ..call_graph import ops_in
 from ..ops.control import ExitOp, TakesYield
-from ..ops.functions import ArgumentOp, CallOp, FuncOp, ReturnOp
+from ..ops.functions import ArgumentOp, CallOp, ComputedOp, FuncOp, ReturnOp
 from ..ops.over import OverOp
 
 
@@ -120,6 +121,8 @@ def _header(module: ModuleOp) -> Iterator[Fault]:
         (header.OVER, header.rank_of),
         (header.WALK, header.walk_of),
         (header.PARAMETERS, _check_parameters),
+        (header.LAUNCH, header.launch_of),
+        (header.ASSUMED, _check_assumptions),
         (header.SIGNATURE, header.signature_of),
         (header.SOURCES, header.sources_of),
         *((name, None) for name in (header.BY_KEYWORD, header.ADDED, header.CONSTANTS)),
@@ -145,6 +148,16 @@ def _check_parameters(module: ModuleOp) -> None:
             raise ValueError(f"`{type}` is not the type of an argument")
 
 
+def _check_assumptions(module: ModuleOp) -> None:
+    conditions, computed, _ = header.assumptions_of(module)
+    if conditions or computed:
+        symbols = Symbols(header.layout_of(module))
+        try:
+            symbols.compile([], [*conditions, *computed])([0] * len(symbols.names))
+        except (TypeError, AttributeError):
+            raise ValueError("an expression gives a function the wrong arguments") from None
+
+
 def _functions(module: ModuleOp) -> Iterator[Fault]:
     """Checks the rules that involve several ops: of the entry, parameters, calls and exits."""
     if header.is_lowered(module):
@@ -155,6 +168,7 @@ def _functions(module: ModuleOp) -> Iterator[Fault]:
         message = f"a module needs one `kernel.func entry`, and this has {len(entries)}"
         yield Fault(entries[1] if entries else module, message)
     declared = {p.name: ir_type(p.type) for p in header.layout_of(module).parameters}
+    computed = len(header.texts_of(module, header.COMPUTED))
     direct = list(entries[0].body.block.arg_types)
     if direct != list(declared.values())[: len(direct)]:
         yield Fault(entries[0], f"the kernel's arguments differ from `{header.PARAMETERS}`")
@@ -166,6 +180,8 @@ def _functions(module: ModuleOp) -> Iterator[Fault]:
             yield Fault(op, message)
         elif isinstance(op, OverOp) and not 0 <= op.axis.value.data < (header.rank_of(module) or 0):
             yield Fault(op, f"`{header.OVER}` gives the shape no such axis")
+        elif isinstance(op, ComputedOp) and not 0 <= op.number.value.data < computed:
+            yield Fault(op, f"`{header.COMPUTED}` has no such expression")
         elif isinstance(op, CallOp):
             yield from _call(op, functions)
         elif isinstance(op, TakesYield):

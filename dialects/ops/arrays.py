@@ -27,7 +27,14 @@ from ...core.types.value_types import (
     Space,
     alignment_of,
 )
-from ..attributes import KernelArrayType, array_type, ir_type, scalar_element, text_attribute
+from ..attributes import (
+    INDEX_TYPES,
+    KernelArrayType,
+    array_type,
+    ir_type,
+    scalar_element,
+    text_attribute,
+)
 from ..io.syntax import KernelOp, require
 from ..traits import Allocates, MayRaise, Reads, Writes
 
@@ -207,13 +214,13 @@ class IndexOp(KernelOp):
     name = "kernel.index"
     SYNTAX: ClassVar[str] = "%index in %extent ?wrap ?check ?unsigned of $subject"
 
-    index = operand_def(i64)
-    extent = operand_def(i64)
+    index = operand_def(INDEX_TYPES)
+    extent = operand_def(INDEX_TYPES)
     wrap = opt_prop_def(UnitAttr)
     check = opt_prop_def(UnitAttr)
     unsigned = opt_prop_def(UnitAttr)
     subject = prop_def(StringAttr)
-    result = result_def(i64)
+    result = result_def(INDEX_TYPES)
 
     traits = traits_def(MayRaise(flag="check"))
 
@@ -229,23 +236,27 @@ class IndexOp(KernelOp):
     ) -> None:
         self._fill(
             [index, extent],
-            [i64],
+            [index.type],
             subject=text_attribute(subject),
             wrap=wrap,
             check=check,
             unsigned=unsigned,
         )
 
+    def verify_(self) -> None:
+        require(self.index.type == self.extent.type == self.result.type, "the types must be equal")
+
 
 class AccessOp(KernelOp):
     """The base of plain and atomic accesses to one element.
 
-    The indices must be in range, which `kernel.index` ensures.
+    The indices must be in range, which `kernel.index` ensures. They are `i64`, or else all `i32`.
+    That promises that the array spans fewer than 2**31 multiples of its alignment.
     """
 
     # IRDL puts a subclass's operands first, so a subclass that adds operands repeats these two.
     array = operand_def(KernelArrayType)
-    indices = var_operand_def(i64)
+    indices = var_operand_def(INDEX_TYPES)
 
     @property
     def element(self) -> ScalarType:
@@ -256,6 +267,7 @@ class AccessOp(KernelOp):
         type = array_type(self.array)
         require(isinstance(type.element, ScalarType), "records are accessed field by field")
         require(len(self.indices) == type.ndim, "each axis needs one index")
+        require(len({*self.indices.types}) < 2, "the indices must have one type")
         require(not (writes and type.readonly), "the array is read-only")
         expected = ir_type(self.element)
         require(all(value == expected for value in values), f"the elements are {expected}")
@@ -313,7 +325,7 @@ class StoreOp(AccessOp):
     SYNTAX: ClassVar[str] = "%array[%indices], %value"
 
     array = operand_def(KernelArrayType)
-    indices = var_operand_def(i64)
+    indices = var_operand_def(INDEX_TYPES)
     value = operand_def()
 
     traits = traits_def(Writes("array"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-from xdsl.dialects.builtin import StringAttr, i1, i64
+from xdsl.dialects.builtin import StringAttr, i1
 from xdsl.ir import Block, Region, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
@@ -21,7 +21,7 @@ from xdsl.printer import Printer
 from xdsl.traits import RecursiveMemoryEffect
 
 from ...core.targets.memory_model import Ordering, Scope, Update
-from ..attributes import KernelArrayType, ir_type, scalar_element
+from ..attributes import INDEX_TYPES, KernelArrayType, ir_type, scalar_element
 from ..io.syntax import KernelOp, Keyword, require
 from ..traits import Atomic, OrdersMemory, Reads, Writes
 from .arrays import AccessOp
@@ -73,7 +73,7 @@ class AtomicStoreOp(AtomicOp):
     SYNTAX: ClassVar[str] = "%array[%indices], %value @order @scope"
 
     array = operand_def(KernelArrayType)
-    indices = var_operand_def(i64)
+    indices = var_operand_def(INDEX_TYPES)
     value = operand_def()
 
     traits = traits_def(Writes("array"))
@@ -102,7 +102,7 @@ class AtomicRmwOp(AtomicOp):
 
     kind_name = prop_def(StringAttr, prop_name="kind")
     array = operand_def(KernelArrayType)
-    indices = var_operand_def(i64)
+    indices = var_operand_def(INDEX_TYPES)
     value = operand_def()
     result = result_def()
 
@@ -139,7 +139,7 @@ class AtomicCmpxchgOp(AtomicOp):
 
     failure_order_name = prop_def(StringAttr, prop_name="failure_order")
     array = operand_def(KernelArrayType)
-    indices = var_operand_def(i64)
+    indices = var_operand_def(INDEX_TYPES)
     expected = operand_def()
     desired = operand_def()
     old = result_def()

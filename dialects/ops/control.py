@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, Self
 
-from xdsl.dialects.builtin import StringAttr, UnitAttr, i1, i64
+from xdsl.dialects.builtin import StringAttr, UnitAttr, i1
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
@@ -22,10 +22,11 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
 
+from ..attributes import INDEX_TYPES
 from ..io.syntax import KernelOp, parse_tail, parse_value, print_tail, require
 from ..traits import LeavesRegion, Loops, NeverRuns
 
-_LOOP_FLAGS = ("ascending", "no_overflow", "settled")
+_LOOP_FLAGS = ("ascending", "no_overflow", "settled", "unrolled")
 
 
 def _ancestors(op: Operation) -> Iterator[Operation]:
@@ -119,24 +120,26 @@ class ForOp(KernelOp):
 
     The results are the loop-carried values after the last iteration, or the values of a
     `kernel.break`. `ascending` promises that the step is positive, and `no_overflow` that `i +
-    step` always fits in 64 bits. `settled` marks a loop that a pass has already optimised:
-    `batch-loads` skips it, and on a GPU LLVM does not unroll it.
+    step` always fits in the index's type. `settled` marks a loop that a pass has already optimised:
+    `batch-loads` skips it, and on a GPU LLVM does not unroll it. `unrolled` has LLVM unroll the
+    whole of a loop whose bounds are constants, or will be once the loops around it are unrolled.
     """
 
     name = "kernel.for"
     SYNTAX: ClassVar[str] = (
-        "%i = %start to %stop step %step ?ascending ?no_overflow ?settled "
+        "%i = %start to %stop step %step ?ascending ?no_overflow ?settled ?unrolled "
         "carry(%x = %initial) {...}"
     )
 
-    start = operand_def(i64)
-    stop = operand_def(i64)
-    step = operand_def(i64)
+    start = operand_def(INDEX_TYPES)
+    stop = operand_def(INDEX_TYPES)
+    step = operand_def(INDEX_TYPES)
     initial = var_operand_def()
     outputs = var_result_def()
     ascending = opt_prop_def(UnitAttr)
     no_overflow = opt_prop_def(UnitAttr)
     settled = opt_prop_def(UnitAttr)
+    unrolled = opt_prop_def(UnitAttr)
     body = region_def("single_block")
 
     traits = traits_def(RecursiveMemoryEffect(), Loops())
@@ -154,8 +157,9 @@ class ForOp(KernelOp):
     def verify_(self) -> None:
         carried = tuple(self.initial.types)
         require(tuple(self.result_types) == carried, "the results must be the carried values")
+        require(self.start.type == self.stop.type == self.step.type, "the bounds differ in type")
         require(
-            tuple(self.body.block.arg_types) == (i64, *carried),
+            tuple(self.body.block.arg_types) == (self.start.type, *carried),
             "the body takes the index and the carried values",
         )
 

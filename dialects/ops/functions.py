@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-from xdsl.dialects.builtin import FunctionType, StringAttr, SymbolRefAttr, UnitAttr
+from xdsl.dialects.builtin import (
+    I64,
+    FunctionType,
+    IntegerAttr,
+    StringAttr,
+    SymbolRefAttr,
+    UnitAttr,
+    i64,
+)
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
@@ -195,3 +203,22 @@ class ArgumentOp(KernelOp):
     def parameter_name(self) -> str:
         """The name of the parameter."""
         return text_of(self.parameter)
+
+
+@irdl_op_definition
+class ComputedOp(KernelOp):
+    """Gives the value of one expression of the module's `kernel.computed`, which the host passes.
+
+    Only the entry function may use it.
+    """
+
+    name = "kernel.computed"
+    SYNTAX: ClassVar[str] = "#number"
+
+    number = prop_def(IntegerAttr[I64])
+    result = result_def(i64)
+
+    traits = traits_def(Pure())
+
+    def __init__(self, number: int) -> None:
+        self._fill(results=[i64], number=number)

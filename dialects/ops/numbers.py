@@ -6,9 +6,16 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from xdsl.dialects import math
-from xdsl.dialects.builtin import StringAttr, f32, f64, i32
+from xdsl.dialects.builtin import IntegerType, StringAttr, f32, f64, i32
 from xdsl.ir import Operation, SSAValue
-from xdsl.irdl import irdl_op_definition, prop_def, result_def, traits_def, var_operand_def
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
 from xdsl.traits import Pure
 
 from ..io.syntax import KernelOp, require
@@ -85,3 +92,57 @@ class MathOp(KernelOp):
         require(kinds, f"the functions are {', '.join(OTHER_FUNCTIONS)}")
         expected = [self.result.type if kind == "f" else i32 for kind in kinds]
         require(list(self.operand_types) == expected, "the arguments do not fit the function")
+
+
+class DivisionOp(KernelOp):
+    """The base of Python's `//` and `%` on signed integers. As in NumPy, a zero divisor gives 0."""
+
+    SYNTAX: ClassVar[str] = "%lhs, %rhs"
+
+    lhs = operand_def(IntegerType)
+    rhs = operand_def(IntegerType)
+    result = result_def(IntegerType)
+
+    traits = traits_def(Pure())
+
+    def __init__(self, lhs: SSAValue, rhs: SSAValue) -> None:
+        self._fill([lhs, rhs], [lhs.type])
+
+    def verify_(self) -> None:
+        require(self.lhs.type == self.rhs.type == self.result.type, "the types must be equal")
+
+
+@irdl_op_definition
+class FloorDivOp(DivisionOp):
+    """Divides signed integers and rounds down. A zero divisor gives 0, and an overflow wraps."""
+
+    name = "kernel.floor_div"
+
+
+@irdl_op_definition
+class FloorModOp(DivisionOp):
+    """Gives the remainder of `kernel.floor_div`, which has the divisor's sign, or else 0."""
+
+    name = "kernel.floor_mod"
+
+
+@irdl_op_definition
+class MultiplyAddOp(KernelOp):
+    """Computes `a * b + c`. It rounds once if the target has such an instruction, or else twice."""
+
+    name = "kernel.multiply_add"
+    SYNTAX: ClassVar[str] = "%a, %b, %c"
+
+    a = operand_def()
+    b = operand_def()
+    c = operand_def()
+    result = result_def()
+
+    traits = traits_def(Pure())
+
+    def __init__(self, a: SSAValue, b: SSAValue, c: SSAValue) -> None:
+        self._fill([a, b, c], [c.type])
+
+    def verify_(self) -> None:
+        require(self.result.type in (f32, f64), "the result must be f32 or f64")
+        require({*self.operand_types} == {self.result.type}, "the types must be equal")

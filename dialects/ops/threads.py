@@ -11,7 +11,7 @@ from xdsl.traits import Pure
 
 from ...core.targets.geometry import Axis, Coordinate
 from ...core.types.value_types import UINT64, ArrayType, Space
-from ..attributes import ir_type
+from ..attributes import INDEX_TYPES, ir_type
 from ..io.syntax import KernelOp, Keyword
 from ..traits import Cooperates, OrdersMemory, ReadsState, Synchronizes
 
@@ -30,7 +30,7 @@ class CoordinateOp(KernelOp):
 
     coordinate_name = prop_def(StringAttr, prop_name="coordinate")
     axis_name = prop_def(StringAttr, prop_name="axis")
-    result = result_def(i64)
+    result = result_def(INDEX_TYPES)
 
     coordinate = Keyword("coordinate", Coordinate)
     axis = Keyword("axis", Axis)

@@ -1,7 +1,7 @@
 """The shuffles, reductions and scans of `fp.warp` and `fp.block`.
 
 Each call becomes one op of `dialects/ops/collectives.py`, which `expand-collectives` later replaces
-with the code in `library/collectives.py`.
+with the code in `library/collectives.py` and `library/block_collectives.py`.
 """
 
 import ast
@@ -27,6 +27,7 @@ from ..evaluate.joins import RESULT, Merge
 from ..evaluate.operators import FALSE, OPERATORS, binary
 from ..evaluate.unification import MismatchError, coerce, generalised, ir_types, unify
 from ..library import collectives
+from ..library.block_collectives import REDUCE, SCAN
 from ..numeric.conversions import materialise, run_time
 from ..numeric.promotion import promote
 from ..objects.indexing import python_int
@@ -181,7 +182,7 @@ def _block_scan(
 def _reduce(t: Tracer, group: ThreadGroup, function: Value, v: Value, mask: Value) -> Value:
     v = exchanged_numbers(t, v)
     if not (found := _capture_combiner(t, function, v, NONE)):
-        return call_library(t, collectives.REDUCE[group], lane_mask(t, mask), function, v)
+        return call_library(t, REDUCE[group], lane_mask(t, mask), function, v)
     op = t.ir.add(CollectiveReduceOp(group, found.values, found.body, _mask_operand(t, mask)))
     return with_leaves(found.template, iter(op.results))
 
@@ -201,7 +202,7 @@ def _scan(
     v = _as_wide_as(t, exchanged_numbers(t, v), init)
     if not (found := _capture_combiner(t, function, v, init)):
         arguments = lane_mask(t, mask), function, v, init, Constant(is_exclusive)
-        return call_library(t, collectives.SCAN[group], *arguments)
+        return call_library(t, SCAN[group], *arguments)
     lanes = _mask_operand(t, mask)
     op = CollectiveScanOp(
         group, found.values, found.body, lanes, initial=found.initial, exclusive=is_exclusive

@@ -25,6 +25,7 @@ from ...core.types.value_types import (
 from ...dialects.attributes import bits_of, ir_type
 from ...dialects.ops import threads, warps
 from ...dialects.ops.arrays import AllocOp, LoadOp, StoreOp
+from ...dialects.ops.failure import AbandonOp
 from ...dialects.ops.over import OverIndexOp
 from ...language import block, grid, warp
 from ...language.threads import index
@@ -122,6 +123,11 @@ def _take(t: Tracer, mask: Value, v: Value, lane: Value) -> Value:
     v, lanes, source = exchanged_numbers(t, v), materialise(t, mask), materialise(t, lane)
     moved = iter([t.ir.value(warps.ShuffleOp(lanes, word, source)) for word in _all_words(t, v)])
     return with_leaves(v, iter([_from_words(t, moved, leaf.type) for leaf in _scalars(v)]))
+
+
+@builtin(primitives.abandon)
+def _abandon(t: Tracer) -> Value:
+    t.end_path(AbandonOp())
 
 
 @builtin(primitives.slots_like)

@@ -1,22 +1,29 @@
-"""Shuffles, reductions and scans among the threads that have not returned.
+"""Shuffles, reductions and scans in a warp. `block_collectives.py` builds on them.
 
 The `expand-collectives` pass inserts this code. It is written on a ballot, a 32-bit shuffle and a
 counting barrier, so a back end has only those to provide. A `mask` has the lanes to wait for, and
 `members` those of them that have not returned. Both are Python ints, so a mask that includes the
 last of 64 lanes is negative.
+
+Each reduction and scan has two forms, which combine the same values in the same order:
+
+- The general one finds out at run time which threads have returned.
+- The `convergent_` one is for an op that every thread of the block reaches, and for an `op` that is
+  harmless on any operands. With `may_fail`, a thread may still be missing because it has raised an
+  exception. The others then end, so that none goes on with an undefined result.
+
+Tests of the block's size are written so that they fold when that size is a constant.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.targets.geometry import MAX_THREADS
-from ...language import atomic, block, warp
-from ...language.bits import leading_zeros, trailing_zeros
+from ...language import warp
+from ...language.bits import leading_zeros
 from ...language.compile_time import static_range
-from ...language.memory import shared
 from ...language.threads import block_dim, thread_idx
-from .primitives import ballot, every_lane, get, lane, put, slots_like, take
+from .primitives import abandon, ballot, every_lane, in_bounds, lane, take
 
 
 def checked_mask(mask: int) -> int:
@@ -32,46 +39,117 @@ def combine(op: Any, earlier: Any, later: Any) -> Any:
     return op(earlier, later)
 
 
+@in_bounds
 def shuffle(mask: int, v: Any, source: int) -> Any:
     is_there = ballot(mask, True) >> (source & warp.size - 1) & 1
     return take(mask, v, source if 0 <= source < warp.size and is_there else lane())
 
 
-def _last(members: int) -> int:
+# A thread's place in its block. These numbers are int32, since a GPU is slow at 64 bits.
+
+
+@in_bounds
+def narrow(x: int) -> Any:
+    return np.int32(x)
+
+
+class Place(NamedTuple):
+    """A thread's linear index in its block, and how many threads the block starts with."""
+
+    rank: Any
+    threads: Any
+    has_whole_warps: Any
+
+
+def place() -> Place:
+    width, height = narrow(block_dim.x), narrow(block_dim.y)
+    threads, rank = width * height * narrow(block_dim.z), narrow(thread_idx.x)
+    if threads != width:
+        rank += width * (narrow(thread_idx.y) + height * narrow(thread_idx.z))
+    return Place(rank, threads, threads & warp.size - 1 == 0)
+
+
+def _last_lane(own: Place) -> int:
+    """The last lane that the thread's warp starts with."""
+    is_whole = own.has_whole_warps or own.rank | warp.size - 1 < own.threads
+    return warp.size - 1 if is_whole else int(own.threads - 1 & warp.size - 1)
+
+
+def _abandon_if_a_lane_failed(own: Place) -> None:
+    members = ballot(every_lane(), True)
+    if members != every_lane():
+        last = _last_lane(own)
+        if last == warp.size - 1 or members != _lanes_below(last + 1):
+            abandon()
+
+
+# Sets of lanes
+
+
+@in_bounds
+def _lanes_below(count: int) -> int:
+    return (1 << (count & warp.size - 1)) - 1
+
+
+def last_of(members: int) -> int:
+    """The highest lane among `members`, or -1."""
+    if warp.size == 32:
+        return 31 - int(leading_zeros(np.int64(members).astype(np.uint32)))
     return 63 - leading_zeros(members)
 
 
 def _previous(members: int) -> int:
     """The nearest lane below this one among `members`, or -1."""
-    return _last(members & (1 << lane()) - 1)
+    return last_of(members & _lanes_below(lane()))
 
 
-def _inclusive(mask: int, members: int, op: Any, v: Any) -> Any:
-    """The inclusive scan of a warp. Each step doubles the number of lanes that a value covers."""
-    if members == every_lane():
-        for step in static_range(warp.size.bit_length() - 1):
-            earlier = take(mask, v, lane() - (1 << step))
-            if lane() >= 1 << step:
-                v = op(earlier, v)
-        return v
-    return _inclusive_among(mask, members, op, v)
+# Inclusive scans. Each step doubles the number of lanes that a value covers, so all three combine
+# the values of the same lanes in the same order.
 
 
-def _inclusive_among(mask: int, members: int, op: Any, v: Any) -> Any:
-    """The inclusive scan of a warp that lacks some lanes, by pointer jumping."""
-    source = _previous(members)
-    while ballot(mask, source >= 0):
-        safe = source if source >= 0 else lane()
-        earlier, further = take(mask, (v, np.int32(source)), safe)
-        if source >= 0:
-            # A lane whose `op` has raised gives any value, and `min` still ends the loop.
-            v, source = op(earlier, v), min(int(further), source - 1)
+def scan_lanes(mask: int, op: Any, v: Any, only_last: Any = False) -> Any:
+    """The inclusive scan of a warp in which every lane below this one is present.
+
+    With `only_last`, only the last lane of a whole warp gets a meaningful result. The other lanes
+    then skip the test of whether their source exists, so `op` has to be harmless on any operands.
+    """
+    own = lane()
+    reach = warp.size if only_last else narrow(own)
+    for step in static_range(warp.size.bit_length() - 1):
+        earlier = take(mask, v, own - (1 << step))
+        if reach >= 1 << step:
+            v = op(earlier, v)
     return v
 
 
-def _total(mask: int, members: int, op: Any, v: Any) -> Any:
-    if members != every_lane():
-        return take(mask, _inclusive_among(mask, members, op, v), _last(members))
+def scan_first_lanes(op: Any, v: Any, count: Any) -> Any:
+    """The inclusive scan of the first `count` lanes, in as few steps as those need."""
+    distance, own = np.int32(1), narrow(lane())
+    while distance < count:
+        earlier = take(every_lane(), v, int(own - distance))
+        if distance <= own < count:
+            v = op(earlier, v)
+        distance += distance
+    return v
+
+
+def scan_members(mask: int, members: int, op: Any, v: Any) -> Any:
+    """The inclusive scan of any set of lanes, by pointer jumping."""
+    source = narrow(_previous(members))
+    while ballot(mask, source >= 0):
+        earlier, further = take(mask, (v, source), int(source) if source >= 0 else lane())
+        if source >= 0:
+            # A lane whose `op` has raised gives any value, and `min` still ends the loop.
+            v, source = op(earlier, v), min(further, source - 1)
+    return v
+
+
+# Reductions. A butterfly has to put each step's operands in order, which is free only if `op`
+# commutes. With `only_last`, the last lane computes the total, and one more shuffle hands it out.
+
+
+def _butterfly(mask: int, op: Any, v: Any) -> Any:
+    """The total of a whole warp in every lane, combined as `scan_lanes` does for the last lane."""
     for step in static_range(warp.size.bit_length() - 1):
         other = take(mask, v, lane() ^ 1 << step)
         low, high = (other, v) if lane() & 1 << step else (v, other)
@@ -79,76 +157,67 @@ def _total(mask: int, members: int, op: Any, v: Any) -> Any:
     return v
 
 
-def warp_reduce(mask: int, op: Any, v: Any) -> Any:
-    return _total(mask, ballot(mask, True), op, v)
+def warp_reduce(mask: int, op: Any, v: Any, only_last: bool = False) -> Any:
+    members = ballot(mask, True)
+    if members != every_lane():
+        return take(mask, scan_members(mask, members, op, v), last_of(members))
+    if only_last:
+        return take(mask, scan_lanes(mask, op, v, True), warp.size - 1)
+    return _butterfly(mask, op, v)
 
 
-def _after(op: Any, start: Any, mask: int, members: int, running: Any, exclusive: bool) -> Any:
-    """A lane's result of a scan, given its warp's scan and the total of all before the warp."""
+def convergent_warp_reduce(mask: int, op: Any, v: Any, only_last: bool, may_fail: bool) -> Any:
+    own = place()
+    if may_fail:
+        _abandon_if_a_lane_failed(own)
+    if not only_last and own.has_whole_warps:
+        return _butterfly(mask, op, v)
+    return take(mask, scan_lanes(mask, op, v, only_last and own.has_whole_warps), _last_lane(own))
+
+
+# Scans. A lane's `part` is what the lanes of its own warp add to its result: a value, and whether
+# there is one, since the first lane of an exclusive scan has none.
+
+
+def part_of_lanes(mask: int, running: Any, exclusive: bool) -> tuple[Any, bool]:
+    """The lane's part, given the result of `scan_lanes`."""
+    return (take(mask, running, lane() - 1), lane() > 0) if exclusive else (running, True)
+
+
+def part_of_members(mask: int, members: int, running: Any, exclusive: bool) -> tuple[Any, bool]:
+    """The lane's part, given the result of `scan_members`."""
     if not exclusive:
-        return running if start is None else op(start, running)
+        return running, True
     source = _previous(members)
-    earlier = take(mask, running, source if source >= 0 else lane())
-    return op(start, earlier) if source >= 0 else start
+    return take(mask, running, source if source >= 0 else lane()), source >= 0
+
+
+def after(op: Any, start: Any, part: tuple[Any, bool], exclusive: bool) -> Any:
+    """The lane's result, given the total of all that precedes its warp, or None."""
+    value, has_value = part
+    if exclusive and not has_value:
+        return start
+    return value if start is None else op(start, value)
 
 
 def warp_scan(mask: int, op: Any, v: Any, init: Any, exclusive: bool) -> Any:
     members = ballot(mask, True)
-    return _after(op, init, mask, members, _inclusive(mask, members, op, v), exclusive)
+    if members == every_lane():
+        part = part_of_lanes(mask, scan_lanes(mask, op, v), exclusive)
+    else:
+        part = part_of_members(mask, members, scan_members(mask, members, op, v), exclusive)
+    return after(op, init, part, exclusive)
 
 
-def _warp_number() -> int:
-    return (thread_idx.x + block_dim.x * (thread_idx.y + block_dim.y * thread_idx.z)) // warp.size
+def convergent_warp_scan(
+    mask: int, op: Any, v: Any, init: Any, exclusive: bool, may_fail: bool
+) -> Any:
+    if may_fail:
+        _abandon_if_a_lane_failed(place())
+    return after(op, init, part_of_lanes(mask, scan_lanes(mask, op, v), exclusive), exclusive)
 
 
-def _publish(mask: int, total: Any) -> tuple[Any, int]:
-    """Stores each warp's total in shared memory. Returns the slots and a mask of the live warps."""
-    slots, flags = slots_like(total, MAX_THREADS // warp.size), shared(1, np.uint32)
-    # The lanes are counted again, since `op` may have raised in the one that was last.
-    threads, speaks = block_dim.x * block_dim.y * block_dim.z, _last(ballot(mask, True)) == lane()
-    # This barrier also waits for the threads that are still reading the last round's totals.
-    is_whole = block.count(True) == threads
-    if speaks:
-        put(slots, _warp_number(), total)
-    if not is_whole:
-        if speaks:
-            atomic.store(flags, 0, 0, order="relaxed", scope="block")
-        block.sync()
-        if speaks:
-            atomic.or_(flags, 0, 1 << _warp_number(), order="relaxed", scope="block")
-    block.sync()
-    return slots, (1 << (threads + warp.size - 1) // warp.size) - 1 if is_whole else int(flags[0])
-
-
-def _fold(op: Any, slots: Any, warps: int, like: Any) -> Any:
-    """Combines the totals of these warps, of which there is at least one."""
-    total = get(slots, trailing_zeros(warps), like)
-    while warps := warps & warps - 1:
-        total = op(total, get(slots, trailing_zeros(warps), like))
-    return total
-
-
-def block_reduce(mask: int, op: Any, v: Any) -> Any:
-    members = ballot(mask, True)
-    total = _total(mask, members, op, v)
-    slots, warps = _publish(mask, total)
-    return _fold(op, slots, warps, total)
-
-
-def block_scan(mask: int, op: Any, v: Any, init: Any, exclusive: bool) -> Any:
-    members = ballot(mask, True)
-    running = _inclusive(mask, members, op, v)
-    slots, warps = _publish(mask, running)
-    if earlier := warps & (1 << _warp_number()) - 1:
-        start = _fold(op, slots, earlier, running)
-        start = start if init is None else op(init, start)
-        return _after(op, start, mask, members, running, exclusive)
-    return _after(op, init, mask, members, running, exclusive)
-
-
-REDUCE = {"warp": warp_reduce, "block": block_reduce}
-SCAN = {"warp": warp_scan, "block": block_scan}
-"""By the group of threads. For a block, the mask has every lane."""
+# Tiles
 
 
 def check_tiles(a: Any, b: Any) -> None:

@@ -50,6 +50,11 @@ def take(mask: int, v: Any, lane: int) -> Any:
     raise NotImplementedError
 
 
+def abandon() -> None:
+    """Ends the thread and records nothing. Another thread must have raised an exception."""
+    raise NotImplementedError
+
+
 def slots_like(v: Any, count: int) -> Any:
     """Shared arrays that together hold `count` values like `v`."""
     raise NotImplementedError

@@ -11,10 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from xdsl.dialects import arith
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import SSAValue
 
 from ...core import limits
 from ...core.types.value_types import BOOL, INT
+from ...dialects.ops.control import IfOp
+from ...dialects.ops.failure import LIKELY
 from ..evaluate.functions import call_library
 from ..evaluate.joins import branch
 from ..library import modular
@@ -98,7 +101,10 @@ def _remainder(t: Tracer, left: Value, modulus: Value, *, wrapped: Scalar) -> Va
     if any(test is None for test in tests):
         return _modular(t, formula, modulus)
     fits = functools.reduce(functools.partial(t.ir.apply, arith.AndIOp), filter(None, tests))
-    return branch(t, Scalar(BOOL, fits), lambda: wrapped, lambda: _modular(t, formula, modulus))
+    exact = branch(t, Scalar(BOOL, fits), lambda: wrapped, lambda: _modular(t, formula, modulus))
+    if isinstance(exact, Scalar) and isinstance(choice := exact.ir.owner, IfOp):
+        choice.attributes[LIKELY] = UnitAttr()
+    return exact
 
 
 def _magnitude_checks(t: Tracer, term: Value | Formula, bound: int) -> Iterator[SSAValue | None]:

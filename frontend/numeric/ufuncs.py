@@ -17,7 +17,7 @@ from xdsl.ir import Operation, SSAValue
 from ...core.types.value_types import INT32, ScalarType, sized
 from ...dialects.attributes import ir_type
 from ...dialects.builder import Builder, constant_value
-from ...dialects.ops.numbers import MATH_OPS, MathOp
+from ...dialects.ops.numbers import MATH_OPS, FloorDivOp, FloorModOp, MathOp
 from ..evaluate.functions import call_library
 from ..library import complexes, reals
 from ..tracer import Tracer
@@ -157,36 +157,22 @@ def _divide(quotient: bool, floored: bool = True) -> Implementation:
     def emit(t: Tracer, type: ScalarType, a: SSAValue, b: SSAValue) -> SSAValue:
         ir = t.ir
         signed = type.kind == "i"
-        zero, one = ir.constant(0, a.type), ir.constant(1, a.type)
         known = constant_value(b) or 0
         if known > 0 and known.bit_count() == 1 and floored:
             if quotient:
                 return _shift(left=False)(t, type, a, ir.constant(known.bit_length() - 1, a.type))
             return ir.apply(arith.AndIOp, a, ir.constant(known - 1, a.type))
+        if signed and floored:
+            return ir.value((FloorDivOp if quotient else FloorModOp)(a, b))
         # Dividing by 0 traps, as does dividing the least integer by -1. Both divisors become 1.
-        special = None
+        one, special = ir.constant(1, a.type), None
         if known <= 0:
             special = ir.compare("ule", ir.apply(arith.AddiOp, b, one) if signed else b, signed)
         divisor = b if special is None else ir.select(special, one, b)
-        remainder = ir.apply(arith.RemSIOp if signed else arith.RemUIOp, a, divisor)
-        result = remainder
-        if quotient:
-            result = ir.apply(arith.DivSIOp if signed else arith.DivUIOp, a, divisor)
-        if signed and floored:
-            if special is None:
-                adjust = ir.compare("slt", remainder, zero)
-            else:
-                opposed = ir.compare("slt", ir.apply(arith.XOrIOp, remainder, b), zero)
-                adjust = ir.apply(arith.AndIOp, opposed, ir.compare("ne", remainder, zero))
-            fixed = (
-                ir.apply(arith.SubiOp, result, one)
-                if quotient
-                else ir.apply(arith.AddiOp, result, b)
-            )
-            result = ir.select(adjust, fixed, result)
-        if special is not None and quotient:
-            return ir.select(special, ir.apply(arith.MuliOp, a, b), result)  # 0, or -a
-        return result
+        if not quotient:
+            return ir.apply(arith.RemSIOp if signed else arith.RemUIOp, a, divisor)
+        result = ir.apply(arith.DivUIOp, a, divisor)
+        return result if special is None else ir.select(special, ir.constant(0, a.type), result)
 
     return emit
 

@@ -5,11 +5,13 @@ property that it does not translate. It is the same for every family of targets:
 them accepts comes in as an `ExportPolicy`. Function bodies are exported by `instructions.py`.
 """
 
+import re
 from typing import Any, cast
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
 
+from ..emitter import ARGUMENT_FACTS
 from .api import ir
 from .extensions import FunctionAttributes
 from .function_exporter import FunctionExporter
@@ -21,6 +23,7 @@ from .type_mapping import export_type
 
 CALLING_CONVENTION = "llvm_ext.calling_convention"
 """An attribute of `llvm.func` that names a calling convention that xDSL does not know."""
+_FACTS = re.compile(r"(noalias)? ?(?:align (4|8|16))?")
 
 
 def export(
@@ -57,6 +60,13 @@ def _declare_function(exported: Any, op: llvm.FuncOp, policy: ExportPolicy) -> N
     function.linkage = "" if linkage == "external" else linkage
     attributes = (cast(StringAttr, each).data for each in op.passthrough or ())
     function.attributes = FunctionAttributes(attributes, policy.function_attributes)
+    facts = cast(ArrayAttr[StringAttr], op.attributes.get(ARGUMENT_FACTS, ()))
+    for argument, text in zip(function.args, facts, strict=False):
+        if not (match := _FACTS.fullmatch(text.data)):
+            refuse(f"the argument attributes {text}")
+        if match[1]:
+            argument.add_attribute("noalias")
+        argument.attributes.align = int(match[2] or 0)
     if convention := op.attributes.get(CALLING_CONVENTION):
         function.calling_convention = cast(StringAttr, convention).data
 

@@ -37,9 +37,9 @@ def quoted(text: str) -> str:
     return f'"{"".join(safe)}"'
 
 
-def loop_hint(module: Any, hint: str) -> Any:
+def loop_hint(module: Any, hint: str, *values: Any) -> Any:
     """Returns an `llvm.loop` node that holds `hint`. LLVM needs it to be its own first operand."""
-    hint_node = module.add_metadata([hint])
+    hint_node = module.add_metadata([hint, *values])
     node = ir.MDValue(module, [], name=str(len(module.metadata)))
     node.operands = (node, hint_node)
     return node

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import IntegerAttr, StringAttr
 from xdsl.ir import Operation
 
 from ...dialects import llvm_ext
-from ..emitter import CONVERGENT, ORDERING_NUMBERS, ROLLED, SCOPE
+from ..emitter import CONVERGENT, ORDERING_NUMBERS, ROLLED, SCOPE, UNROLLED
 from .api import ir
 from .extensions import RawInstruction, float_constant, loop_hint, quoted
 from .function_exporter import FunctionExporter
@@ -19,7 +19,7 @@ from .type_mapping import VOID, export_type
 
 _PORTABLE_INTRINSICS = (
     r"([su](min|max)|abs|ctpop|ctlz|cttz|expect)\.i\d+|fpto[su]i\.sat\.i\d+\.b?f\d+"
-    r"|((min|max)(imum|num)|sqrt|fabs|floor|ceil|trunc|rint|copysign|fma)\.b?f\d+"
+    r"|((min|max)(imum|num)|sqrt|fabs|floor|ceil|trunc|rint|copysign|fma|fmuladd)\.b?f\d+"
 )
 """The intrinsics that every family accepts, after `llvm.`."""
 _ORDERINGS = {number: name for name, number in ORDERING_NUMBERS.items()}
@@ -275,6 +275,11 @@ def _branch(x: FunctionExporter, op: llvm.CondBrOp) -> None:
     branch = x.builder.cbranch(x[op.cond], then, x.edge(op.else_block, op.else_arguments))
     if ROLLED in op.attributes:
         branch.set_metadata("llvm.loop", loop_hint(x.module, "llvm.loop.unroll.disable"))
+    elif UNROLLED in op.attributes:
+        # The unroller looks only at the hint's name. The pass that prints a warning about a loop
+        # which was not unrolled looks at its value too, and so stays silent.
+        hint = loop_hint(x.module, "llvm.loop.unroll.full", ir.IntType(1)(0))
+        branch.set_metadata("llvm.loop", hint)
 
 
 @_handles(llvm.ReturnOp)

@@ -107,6 +107,17 @@ class PtxAtomics(Backend, ABC):
         self._instruction(e, f"st{qualifiers}.b{access.element.bits}", access, value, reads=False)
 
     def atomic_rmw(self, e: Emitter, access: Access, kind: Update, value: SSAValue) -> SSAValue:
+        return self._instruction(e, f"atom{self._update(access, kind)}", access, value)
+
+    def atomic_reduce(self, e: Emitter, access: Access, kind: Update, value: SSAValue) -> None:
+        """With `red`, no value travels back. ptxas does not infer it from an ordered `atom`."""
+        is_plain = access.order is Ordering.RELAXED and access.space is Space.GLOBAL
+        reads = not is_plain or kind is Update.EXCHANGE
+        opcode = f"{'atom' if reads else 'red'}{self._update(access, kind)}"
+        self._instruction(e, opcode, access, value, reads=reads)
+
+    def _update(self, access: Access, kind: Update) -> str:
+        """Returns what follows `atom` or `red` in the opcode."""
         element = access.element
         if kind in (Update.AND, Update.OR, Update.XOR, Update.EXCHANGE):
             operation = f"{'exch' if kind is Update.EXCHANGE else kind}.b{element.bits}"
@@ -118,8 +129,7 @@ class PtxAtomics(Backend, ABC):
             operation = (
                 f"{kind}.{'f' if element.kind == 'f' else 's' if signed else 'u'}{element.bits}"
             )
-        qualifiers = self._qualifiers(access, is_update=True)
-        return self._instruction(e, f"atom{qualifiers}.{operation}", access, value)
+        return f"{self._qualifiers(access, is_update=True)}.{operation}"
 
     def atomic_cmpxchg(
         self, e: Emitter, access: Access, expected: SSAValue, desired: SSAValue, failure: Ordering

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import StringAttr, bf16, f16, i1, i16, i32, i64
+from xdsl.dialects.builtin import StringAttr, bf16, f16, f32, f64, i1, i16, i32, i64
 from xdsl.ir import Attribute, SSAValue
 
 from ...core.abi.layout import Layout
 from ...core.targets.geometry import Axis, Coordinate
 from ...core.types.value_types import Space
+from ...dialects.attributes import bits_of
 from ...dialects.ops.assembly import PLACEHOLDER
 from ..backend import ThreadContext
 from ..emitter import Emitter, struct_of
@@ -105,7 +106,8 @@ class NvptxBackend(PtxWarps):
         return [e.bitcast(*pair) for pair in zip(values, results, strict=True)]
 
     def opaque(self, e: Emitter, value: SSAValue) -> SSAValue:
-        kind, constraints = ("pred", "=b,b") if value.type == i1 else ("b64", "=l,l")
+        kind = "pred" if value.type == i1 else f"b{bits_of(value.type)}"
+        constraints = "={0},{0}".format(REGISTER_CLASSES[value.type])
         return e.assembly(f"mov.{kind} $0, $1;", constraints, value.type, value, pure=True)
 
     def site_number(self, e: Emitter, site: int) -> SSAValue:
@@ -118,3 +120,22 @@ class NvptxBackend(PtxWarps):
 
     def math_symbol(self, name: str, bits: int) -> str:
         return LIBDEVICE.symbol(name, bits)
+
+    def sine_and_cosine(self, e: Emitter, angle: SSAValue) -> Sequence[SSAValue]:
+        bits = bits_of(angle.type)
+        cells = [e.stack(bits // 8, bits // 8) for _ in range(2)]
+        self.external(e, self.math_symbol("sincos", bits), None, angle, *cells)
+        return [e.load(cell, angle.type) for cell in cells]
+
+    def to_integer(self, e: Emitter, value: SSAValue, type: Attribute, *, signed: bool) -> SSAValue:
+        """`cvt` saturates by itself, where LLVM would add two comparisons."""
+        is_native = value.type in (f32, f64) and type in (i32, i64)
+        if not is_native or isinstance(value.owner, llvm.ConstantOp):
+            return super().to_integer(e, value, type, signed=signed)
+        opcode = f"cvt.rzi.{'s' if signed else 'u'}{bits_of(type)}.{value.type}"
+        constraints = f"={REGISTER_CLASSES[type]},{REGISTER_CLASSES[value.type]}"
+        result = e.assembly(f"{opcode} $0, $1;", constraints, type, value, pure=True)
+        if (value.type, type) == (f32, i32):
+            return result
+        # With 64 bits on either side, `cvt` turns a NaN into the integer's top bit.
+        return e.select(e.compare("uno", value, value), e.constant(0, type), result)

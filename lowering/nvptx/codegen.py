@@ -25,6 +25,9 @@ from .text import with_target
 
 _REGISTERS_FOR_TWO_BLOCKS, _MAX_SPILLED_BYTES = 32, 16
 _OUT_OF_PREDICATES = "Register allocation failed with register count of '7'"
+_COPY_CALLEES, _COPIES_CALLEES = "-Xptxas=--enable-func-clone-sc=true", (13, 3)
+_OTHERS_FUNCTIONS = re.compile(r"\.func +(\([^)]*\) *)?__internal_")
+"""Libdevice's own functions. Ours may be recursive, or were split off to save compile time."""
 _LATER_VERSION = re.compile(r"requires PTX ISA \.version (\d+)\.(\d)")
 
 
@@ -95,4 +98,8 @@ def _assemble_for_occupancy(ptx: str, target: Target) -> tuple[bytes, str]:
 
 
 def _assemble(ptx: str, target: Target, *extra_options: str) -> tuple[bytes, str]:
-    return assembler().assemble(ptx, target.name, *extra_options)
+    """nvJitLink assembles relocatable code, where the slow path of a float division is a call that
+    takes about ten registers. A private copy of the callee costs none, as in a whole program."""
+    tool = assembler()
+    can_copy = tool.version >= _COPIES_CALLEES and ".func" not in _OTHERS_FUNCTIONS.sub("", ptx)
+    return tool.assemble(ptx, target.name, *[_COPY_CALLEES] * can_copy, *extra_options)

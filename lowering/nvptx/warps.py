@@ -4,21 +4,60 @@ from abc import ABC
 from collections.abc import Sequence
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import f32, i32, i64
-from xdsl.ir import SSAValue
+from xdsl.dialects.builtin import IntegerAttr, f32, i32, i64
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.utils.hints import isa
 
 from ...core.targets.geometry import WARP_SIZE
 from ...core.types.value_types import BFLOAT16, ScalarType
+from ...dialects.attributes import bits_of
 from ..backend import ThreadContext, WarpOpKind, match_by_ballots
 from ..emitter import Emitter, struct_of
 from .atomics import PtxAtomics
+
+_LANE = "llvm.nvvm.read.ptx.sreg.laneid"
+
+
+def _maker(value: SSAValue) -> Operation | Block:
+    """Returns the op that gives the low byte of `value`, looking through changes of width."""
+    while isinstance(value.owner, llvm.TruncOp | llvm.ZExtOp | llvm.SExtOp):
+        if bits_of((narrower := value.owner.operands[0]).type) < 8:
+            break
+        value = narrower
+    return value.owner
+
+
+def _relative_source(source: SSAValue) -> tuple[str, int] | None:
+    """Returns the mode and operand of a `shfl` that itself computes `lane ^ n` or `lane - n`.
+
+    Neither LLVM nor ptxas finds these. Where `lane - n` is negative, the op's result is undefined.
+    """
+    if not isinstance(op := _maker(source), llvm.XOrOp | llvm.SubOp):
+        return None
+    lane, amount = map(_maker, op.operands)
+    is_lane = isinstance(lane, llvm.CallIntrinsicOp) and lane.intrin.data == _LANE
+    if not (is_lane and isinstance(amount, llvm.ConstantOp) and isa(amount.value, IntegerAttr)):
+        return None
+    mode, n = "bfly" if isinstance(op, llvm.XOrOp) else "up", amount.value.value.data
+    return (mode, n) if 0 <= n < WARP_SIZE else None
+
+
+def _shuffle(e: Emitter, mask: SSAValue, value: SSAValue, source: SSAValue) -> SSAValue:
+    last = WARP_SIZE - 1
+    if not (relative := _relative_source(source)):
+        return e.call(
+            "llvm.nvvm.shfl.sync.idx.i32", i32, mask, value, source, e.constant(last, i32)
+        )
+    mode, amount = relative
+    text = f"shfl.sync.{mode}.b32 $0, $1, {amount}, {0 if mode == 'up' else last}, $2;"
+    return e.assembly(text, "=r,r,r", i32, value, mask, convergent=True)
 
 
 class PtxWarps(PtxAtomics, ABC):
     """The part of `NvptxBackend` that emits the instructions in which threads cooperate."""
 
     def lane(self, e: Emitter, context: ThreadContext) -> SSAValue:
-        return e.resize(e.call("llvm.nvvm.read.ptx.sreg.laneid", i32), i64)
+        return e.resize(e.call(_LANE, i32), i64)
 
     def warp_operation(
         self, e: Emitter, context: ThreadContext, kind: WarpOpKind, *given: SSAValue
@@ -32,9 +71,7 @@ class PtxWarps(PtxAtomics, ABC):
             case WarpOpKind.BALLOT:
                 return e.call("llvm.nvvm.vote.ballot.sync", i32, *given)
             case WarpOpKind.SHUFFLE:
-                return e.call(
-                    "llvm.nvvm.shfl.sync.idx.i32", i32, *given, e.constant(WARP_SIZE - 1, i32)
-                )
+                return _shuffle(e, *given)
             case WarpOpKind.MATCH if self.target.capability >= 70:
                 return e.call("llvm.nvvm.match.any.sync.i32", i32, *given)
             case WarpOpKind.MATCH:

@@ -10,9 +10,12 @@ from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ...dialects import llvm_ext
-from ...dialects.ops.numbers import MATH_OPS, OTHER_FUNCTIONS, MathOp
+from ...dialects.effects import is_exact
+from ...dialects.module import FUSED
+from ...dialects.ops.numbers import MATH_OPS, OTHER_FUNCTIONS, MathOp, MultiplyAddOp
 from ..function import FunctionLowering, rule
 
+_SINE_AND_COSINE: tuple[type[Operation], ...] = (math.SinOp, math.CosOp)
 _INSTRUCTIONS: dict[type[Operation], type[Operation]] = {
     arith.AddiOp: llvm.AddOp,
     arith.SubiOp: llvm.SubOp,
@@ -52,6 +55,7 @@ _INTRINSICS: dict[type[Operation], str] = {
     arith.MaximumfOp: "maximum",
     arith.MinnumfOp: "minnum",
     arith.MaxnumfOp: "maxnum",
+    MultiplyAddOp: "fmuladd",
     math.AbsIOp: "abs",
     math.CtPopOp: "ctpop",
     math.CountLeadingZerosOp: "ctlz",
@@ -96,6 +100,8 @@ def _constant(f: FunctionLowering, op: arith.ConstantOp) -> SSAValue:
 
 @rule(*_INSTRUCTIONS)
 def _instruction(f: FunctionLowering, op: Operation) -> SSAValue:
+    if is_exact(op):
+        return f.e.binary(_INSTRUCTIONS[type(op)], *f.flat(op.operands), nsw=True)
     result = f.e.make(_INSTRUCTIONS[type(op)], _result_type(f, op), *f.flat(op.operands))
     return _with_flags(result, op) if isinstance(op, arith.NegfOp) else result
 
@@ -103,9 +109,8 @@ def _instruction(f: FunctionLowering, op: Operation) -> SSAValue:
 @rule(*_FLOAT_INSTRUCTIONS)
 def _float_instruction(f: FunctionLowering, op: Operation) -> SSAValue:
     options = f.backend.options
-    allowed = (
-        _FAST if options.fastmath else _CONTRACT if options.contract else frozenset[FastMathFlag]()
-    )
+    may_fuse = options.contract and FUSED not in f.unit.graph.module.attributes
+    allowed = _FAST if options.fastmath else _CONTRACT if may_fuse else frozenset[FastMathFlag]()
     result = f.e.make(_FLOAT_INSTRUCTIONS[type(op)], _result_type(f, op), *f.flat(op.operands))
     return _with_flags(result, op, allowed)
 
@@ -124,15 +129,26 @@ def _library_function(f: FunctionLowering, op: Operation) -> SSAValue:
     result = op.results[0].type
     if result not in (f32, f64):
         f.unit.refuse(op, f"`{op.name}` cannot be lowered for `{result}`", "extend it to `f32`")
+    if type(op) in _SINE_AND_COSINE and (both := _sine_and_cosine(f, op)):
+        return both[_SINE_AND_COSINE.index(type(op))]
     symbol = f.backend.math_symbol(name, 32 if result == f32 else 64)
     return f.backend.external(f.e, symbol, result, *f.flat(op.operands), pure=True)
 
 
+def _sine_and_cosine(f: FunctionLowering, op: Operation) -> Sequence[SSAValue] | None:
+    """Computes both at once, if the op's block needs both, so that they share their reduction."""
+    angle = op.operands[0]
+    if (key := (op.parent, angle)) not in f.angles:
+        users = {type(use.operation) for use in angle.uses if use.operation.parent is op.parent}
+        needs_both = users.issuperset(_SINE_AND_COSINE)
+        f.angles[key] = f.backend.sine_and_cosine(f.e, f[angle]) if needs_both else None
+    return f.angles[key]
+
+
 @rule(arith.FPToSIOp, arith.FPToUIOp)
 def _to_integer(f: FunctionLowering, op: Operation) -> SSAValue:
-    value, result = f[op.operands[0]], _result_type(f, op)
-    name = op.name.removeprefix("arith.")
-    return f.e.call(f"llvm.{name}.sat.{result}.{value.type}", result, value)
+    signed = isinstance(op, arith.FPToSIOp)
+    return f.backend.to_integer(f.e, f[op.operands[0]], _result_type(f, op), signed=signed)
 
 
 @rule(arith.CmpiOp, arith.CmpfOp)

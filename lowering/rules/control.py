@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import UnitAttr
+from xdsl.dialects.builtin import IntegerType, UnitAttr
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects.builder import constant_value
 from ...dialects.ops import control, functions
-from ...dialects.ops.failure import UNLIKELY, UnwindOp
+from ...dialects.ops.failure import SHORT, UNLIKELY, UnwindOp
 from ...passes.analysis.waiting import is_idle
-from ..emitter import ROLLED
+from ..emitter import ROLLED, UNROLLED
 from ..function import Exits, FunctionLowering, rule
+from .threads import require_inlined
 
 _MOST_VISIBLE_CHECKS = 256
 """How many checks of one function LLVM may see. It revisits every earlier test of a value whenever
@@ -100,7 +101,9 @@ def _for(f: FunctionLowering, op: control.ForOp) -> Sequence[SSAValue]:
         if upward:
             has_more = e.select(upward, has_more, e.compare("ult", left, step))
     back_edge = e.branch(has_more, body, after, [following, *latch.args], latch.args)
-    if is_batched:
+    if op.unrolled:
+        back_edge.attributes[UNROLLED] = UnitAttr()
+    elif is_batched or (SHORT in op.attributes and f.backend.target.vector_bytes):
         back_edge.attributes[ROLLED] = UnitAttr()
     return _continue_after(f, op)
 
@@ -121,7 +124,9 @@ def _unreachable(f: FunctionLowering, op: Operation) -> None:
 
 @rule(control.UndefinedOp)
 def _undefined(f: FunctionLowering, op: control.UndefinedOp) -> Sequence[SSAValue]:
-    return [f.e.undefined(type) for type in f.unit.flat_types(op, op.result_types)]
+    """An integer becomes 0, since a guard may test it early, and LLVM may not branch on `undef`."""
+    e, types = f.e, f.unit.flat_types(op, op.result_types)
+    return [e.constant(0, x) if type(x) is IntegerType else e.undefined(x) for x in types]
 
 
 @rule(functions.ReturnOp)
@@ -136,6 +141,12 @@ def _return(f: FunctionLowering, op: functions.ReturnOp) -> None:
 @rule(functions.ArgumentOp)
 def _argument(f: FunctionLowering, op: functions.ArgumentOp) -> Sequence[SSAValue]:
     return f.parameters[op.parameter_name]
+
+
+@rule(functions.ComputedOp)
+def _computed(f: FunctionLowering, op: functions.ComputedOp) -> SSAValue:
+    require_inlined(f, op)
+    return f.computed[op.number.value.data]
 
 
 @rule(functions.CallOp)

@@ -1,9 +1,11 @@
 """Rules for arrays, and for plain and atomic accesses."""
 
+import functools
 from collections.abc import Sequence
+from typing import cast
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import IntegerType, i1, i8, i32, i64
+from xdsl.dialects.builtin import IntegerAttr, IntegerType, i1, i8, i32, i64
 from xdsl.ir import Attribute, SSAValue
 
 from ...core import limits
@@ -116,11 +118,13 @@ def _index(f: FunctionLowering, op: arrays.IndexOp) -> SSAValue:
     e, index = f.e, f[op.index]
     if not op.wrap:
         return index
-    return e.select(e.compare("slt", index, 0), e.plus(index, f[op.extent]), index)
+    return e.call(f"llvm.umin.{index.type}", index.type, index, e.plus(index, f[op.extent]))
 
 
 def _address(f: FunctionLowering, op: arrays.AccessOp) -> SSAValue:
     e, type = f.e, array_type(op.array)
+    if op.indices and op.indices[0].type == i32:
+        return _short_address(f, op)
     address = f.parts(op.array)[0]
     strides = f.parts(op.array)[1 + type.ndim :]
     for axis, (index, stride) in enumerate(zip(f.flat(op.indices), strides, strict=True)):
@@ -131,6 +135,39 @@ def _address(f: FunctionLowering, op: arrays.AccessOp) -> SSAValue:
         else:
             address = e.offset(address, e.times(index, stride, nsw=True))
     return address
+
+
+def _short_address(f: FunctionLowering, op: arrays.AccessOp) -> SSAValue:
+    """Computes an element's offset in 32 bits, as a count of units that divide every stride."""
+    e, type = f.e, array_type(op.array)
+    terms = list(zip(f.flat(op.indices), _strides(f, op.array), strict=True))
+    groups = [(type.alignment, terms)]
+    rows = f.unit.origins.row_alignment(f.unit.launch.name_of(op.array))
+    if rows and type.unit_axis is not None:
+        # With the row's offset apart, LLVM can see that the row is aligned.
+        groups = [(type.alignment, [terms.pop(type.unit_axis)]), (rows, terms)][::-1]
+    address = f[op.array]
+    for unit, group in groups:
+        counts = [e.times(index, _in_units(f, stride, unit), nsw=True) for index, stride in group]
+        if counts:
+            total = functools.reduce(functools.partial(e.plus, nsw=True), counts)
+            address = e.offset(
+                address, e.sign_extend(total), llvm.LLVMArrayType(unit, i8), inbounds=True
+            )
+    return address
+
+
+def _in_units(f: FunctionLowering, stride: SSAValue, unit: int) -> SSAValue:
+    """Returns a stride in bytes as an `i32` count of units, whose size is a power of two."""
+    e, shift = f.e, unit.bit_length() - 1
+    if isinstance(owner := stride.owner, llvm.ConstantOp):
+        return e.constant(cast(IntegerAttr, owner.value).value.data >> shift, i32)
+    if stride.owner is not e.arguments[0].owner:
+        return e.resize(e.binary(llvm.AShrOp, stride, shift), i32)
+    if (stride, unit) not in f.short_strides:
+        with e.in_prologue():
+            f.short_strides[stride, unit] = e.resize(e.binary(llvm.AShrOp, stride, shift), i32)
+    return f.short_strides[stride, unit]
 
 
 def _element_parts(
@@ -216,8 +253,11 @@ def _atomic_store(f: FunctionLowering, op: atomics.AtomicStoreOp) -> None:
 
 @rule(atomics.AtomicRmwOp)
 def _atomic_rmw(f: FunctionLowering, op: atomics.AtomicRmwOp) -> Sequence[SSAValue]:
-    old = f.backend.atomic_rmw(f.e, _access(f, op), op.kind, _to_bits(f, op.value))
-    return _from_bits(f, old, op.element)
+    access, value = _access(f, op), _to_bits(f, op.value)
+    if op.result.first_use is None and f.unit.drops_atomic_reads:
+        f.backend.atomic_reduce(f.e, access, op.kind, value)
+        return f.parts(op.value)  # any value of the type will do
+    return _from_bits(f, f.backend.atomic_rmw(f.e, access, op.kind, value), op.element)
 
 
 @rule(atomics.AtomicCmpxchgOp)

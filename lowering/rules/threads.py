@@ -45,7 +45,7 @@ def report_deadlock(f: FunctionLowering, op: Operation, message: str, help: str)
 @rule(threads.CoordinateOp)
 def _coordinate(f: FunctionLowering, op: threads.CoordinateOp) -> SSAValue:
     def basic(name: Coordinate) -> SSAValue:
-        return f.backend.coordinate(f.e, f.context, name, op.axis)
+        return f.e.resize(f.backend.coordinate(f.e, f.context, name, op.axis), op.result.type)
 
     if op.coordinate is Coordinate.GLOBAL_DIM:
         return f.e.times(basic(Coordinate.GRID_DIM), basic(Coordinate.BLOCK_DIM), nsw=True)

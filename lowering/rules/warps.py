@@ -43,6 +43,9 @@ def _warp_operation(f: FunctionLowering, op: Operation) -> SSAValue | None:
 @rule(threads.CountOp)
 def _count(f: FunctionLowering, op: threads.CountOp) -> SSAValue:
     require_inlined(f, op)
+    if op.result.first_use is None:
+        f.backend.barrier(f.e)
+        return f.e.constant(0)
     return f.e.resize(f.backend.barrier_count(f.e, f.context, f[op.value]), i64)
 
 

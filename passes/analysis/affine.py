@@ -69,12 +69,16 @@ class AffineAnalysis:
         self.ops: list[Operation] = []
         """The body's ops whose results are in `forms`, in program order."""
         self.contiguous: list[ContiguousAccess] = []
+        self.strided: list[LoadOp | StoreOp] = []
+        """The accesses that move along a row by more than one element at each position."""
         for op in ops:
             if form := self._form(op):
                 self.forms[op.results[0]] = form
                 self.ops.append(op)
             elif access := self._contiguous_access(op):
                 self.contiguous.append(access)
+            elif isinstance(op, LoadOp | StoreOp) and self._skips_elements(op):
+                self.strided.append(op)
 
     @property
     def has_checks(self) -> bool:
@@ -95,6 +99,13 @@ class AffineAnalysis:
         return (
             AffineForm(0) if is_speculable(op) and not any(form.slope for form in forms) else None
         )
+
+    def _skips_elements(self, op: LoadOp | StoreOp) -> bool:
+        if (axis := array_type(op.array).unit_axis) is None:
+            return False
+        index = op.indices[axis]
+        form = self.forms.get(index.owner.index if isinstance(index.owner, IndexOp) else index)
+        return form is not None and abs(form.slope) > 1
 
     def _contiguous_access(self, op: Operation) -> ContiguousAccess | None:
         if not (isinstance(op, LoadOp | StoreOp | ViewOp) and op.array in self.forms):

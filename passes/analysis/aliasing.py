@@ -1,13 +1,170 @@
-"""Finds the array behind a view, and builds run-time tests of whether two arrays overlap."""
+"""Finds the arrays behind views, and tells or tests whether two arrays overlap."""
+
+import functools
+import itertools
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import i1
+from xdsl.dialects.builtin import ModuleOp, i1
 from xdsl.ir import Operation, SSAValue
+from xdsl.traits import MemoryWriteEffect
 
-from ...dialects.attributes import array_type
+from ...core.types.value_types import Space
+from ...dialects.attributes import KernelArrayType, array_type
 from ...dialects.builder import Builder
+from ...dialects.call_graph import CallGraph
+from ...dialects.effects import effects_of
 from ...dialects.ops.arrays import ExtentOp, FieldOp, StrideOp, ViewOp
+from ...dialects.ops.atomics import AtomicOp, OrderedOp
+from ...dialects.ops.functions import ArgumentOp, CallOp, ReturnOp, function_of
+from ...dialects.ops.threads import SpinOp
 from ...dialects.ops.vectors import AddressOp
+from ...dialects.traits import Atomic, OrdersMemory, Reads, Synchronizes, Writes
+from .launch import LaunchFacts
+from .lifetimes import alias_edges
+
+ALIGNMENTS = (16, 8, 4)
+"""The alignments in bytes that may be assumed for the rows of an argument, best first."""
+_MOST_PAIRS = 64
+"""The most pairs of arrays that a launch tests for overlap."""
+
+
+def root_of(array: SSAValue) -> SSAValue:
+    """Returns the array that `array` is a view of, or itself if it is none."""
+    while isinstance(op := array.owner, ViewOp | FieldOp):
+        array = op.array
+    return array
+
+
+class ArrayOrigins:
+    """Tells how a kernel uses its array arguments, and which of them cannot overlap.
+
+    Arguments go by the names that `LaunchFacts.name_of` gives them.
+    """
+
+    def __init__(self, module: ModuleOp, launch: LaunchFacts) -> None:
+        self._module, self._launch = module, launch
+
+    @functools.cached_property
+    def _graph(self) -> CallGraph:
+        return CallGraph(self._module)
+
+    @functools.cached_property
+    def _ops(self) -> set[Operation]:
+        return set(self._graph.all_ops())
+
+    @functools.cached_property
+    def is_written(self) -> dict[str | None, bool]:
+        """For each argument whose elements are accessed, whether any may be written.
+
+        The key None stands for the arguments that have no name.
+        """
+        graph, found = self._graph, dict[str | None, bool]()
+        named = (op.result for op in graph.all_ops() if isinstance(op, ArgumentOp))
+        for root in (*graph.entry.body.block.args, *named):
+            if isinstance(root.type, KernelArrayType) and (uses := self._accesses(root)):
+                name = self._launch.name_of(root)
+                found[name] = found.get(name, False) or any(uses)
+        return found
+
+    def _accesses(self, root: SSAValue) -> set[bool]:
+        """Returns whether each access through `root`, or through an alias of it, may write."""
+        graph, found, seen, pending = self._graph, set[bool](), {root}, [root]
+        while pending:
+            array, aliases = pending.pop(), list[SSAValue]()
+            for use in array.uses:
+                op, effects = use.operation, effects_of(use.operation)
+                if op not in self._ops:  # capture may have tried an op, and then left it out
+                    continue
+                if isinstance(op, CallOp):
+                    aliases.append(graph.callee(op).body.block.args[use.index])
+                elif isinstance(op, ReturnOp) and (function := function_of(op)):
+                    aliases += [call.results[use.index] for _, call in graph.callers[function]]
+                elif effects.isdisjoint((Reads, Writes, Atomic, MemoryWriteEffect)):
+                    aliases += [alias for source, alias in alias_edges(op) if source is array]
+                else:
+                    is_plain = effects.isdisjoint((Atomic, MemoryWriteEffect))
+                    found.add(not is_plain or array in Writes.arrays_of(op))
+            pending += [alias for alias in aliases if alias not in seen]
+            seen.update(aliases)
+        return found
+
+    def _conflicts(self) -> list[tuple[str | None, str | None]]:
+        """Returns the pairs of arguments of which at least one is written."""
+        uses = self.is_written
+        writers = [name for name, is_written in uses.items() if is_written]
+        readers = [name for name, is_written in uses.items() if not is_written]
+        return [*itertools.combinations(writers, 2), *itertools.product(writers, readers)]
+
+    def _is_tractable(self) -> bool:
+        return sum(self.is_written.values()) * len(self.is_written) <= _MOST_PAIRS
+
+    def assume_disjoint(self) -> None:
+        """Assumes that a written argument overlaps no other, wherever that holds for the launch."""
+        for a, b in self._conflicts() if self._is_tractable() else ():
+            if a and b:
+                self._launch.assume(_disjoint(a, b))
+
+    def are_disjoint(self, a: SSAValue, b: SSAValue) -> bool:
+        """Returns whether two arrays are assumed to share no memory."""
+        first, second = (self._launch.name_of(root_of(array)) for array in (a, b))
+        return bool(first and second and self._launch.is_assumed(_disjoint(first, second)))
+
+    def exclusive(self) -> set[str]:
+        """Returns the arguments whose elements change only by this thread's stores through them.
+
+        Such an argument is `restrict`, as C says. LLVM moves its accesses even across barriers and
+        fences, so in a kernel that has any, only the arguments that are never written qualify.
+        """
+        ops = self._graph.all_ops()
+        if not self._is_tractable() or _may_receive_data(ops):
+            return set()
+        is_shared = any(
+            isinstance(op, AtomicOp) or not effects_of(op).isdisjoint((Synchronizes, OrdersMemory))
+            for op in ops
+        )
+        names = {name for name, written in self.is_written.items() if not (written and is_shared)}
+        for a, b in self._conflicts():
+            if not (a and b and self._launch.is_assumed(_disjoint(a, b))):
+                names -= {a, b}
+        return {name for name in names if name}
+
+    def row_alignment(self, name: str | None) -> int | None:
+        """Returns the assumed alignment of the rows of an argument, if there is one."""
+        launch = self._launch
+        sizes = (x for x in ALIGNMENTS if name and launch.is_assumed(alignment_condition(name, x)))
+        return next(sizes, None)
+
+    def is_short(self, array: SSAValue) -> bool:
+        """Returns whether an array spans fewer than 2**31 multiples of its alignment."""
+        type = array_type(array)
+        if type.space in (Space.SHARED, Space.LOCAL):
+            return True
+        name = self._launch.name_of(root_of(array))
+        names, most = [name] if name else list(self.is_written), (2**31 - 1) * type.alignment
+        return self._launch.is_known and all(
+            each and self._launch.assume_within(f"span({each})", None, most) for each in names
+        )
+
+
+def alignment_condition(name: str, size: int) -> str:
+    return f"aligned({name}, {size})"
+
+
+def _disjoint(a: str, b: str) -> str:
+    return f"disjoint({min(a, b)}, {max(a, b)})"
+
+
+def _may_receive_data(ops: list[Operation]) -> bool:
+    """Whether the kernel may see writes that the host, another launch or foreign code makes."""
+    if any(isinstance(op, SpinOp) or MemoryWriteEffect in effects_of(op) for op in ops):
+        return True
+    observes = any(
+        isinstance(op, AtomicOp)
+        and array_type(op.array).space is not Space.SHARED
+        and any(result.first_use for result in op.results)
+        for op in ops
+    )
+    return observes and any(isinstance(x, OrderedOp) and OrdersMemory in effects_of(x) for x in ops)
 
 
 def base_array(array: SSAValue, inside: set[Operation]) -> SSAValue | None:

@@ -37,7 +37,7 @@ def _carried(loop: ForOp | LoopOp) -> Sequence[SSAValue]:
     return arguments[len(arguments) - len(loop.initial) :]
 
 
-def _alias_edges(op: Operation) -> Iterator[tuple[SSAValue, SSAValue]]:
+def alias_edges(op: Operation) -> Iterator[tuple[SSAValue, SSAValue]]:
     """Yields each array that `op` uses, paired with each value that may then alias it."""
     target = op.target() if isinstance(op, ExitOp) else op
     repeats = target is op or isinstance(op, ContinueOp)
@@ -67,7 +67,7 @@ class _AliasGraph:
         self._position = {op: i for i, op in enumerate(ops)}
         self._next = defaultdict[SSAValue, list[SSAValue]](list)
         for op in ops:
-            for source, target in _alias_edges(op) if _arrays(op.operands) else ():
+            for source, target in alias_edges(op) if _arrays(op.operands) else ():
                 self._next[source].append(target)
 
     def survivors(self, alloc: AllocOp) -> list[SSAValue]:

@@ -29,13 +29,15 @@ from ...core.abi.templates import literal
 from ...dialects.attributes import bits_of, text_of
 from ...dialects.builder import Builder
 from ...dialects.call_graph import CallGraph
-from ...dialects.effects import is_speculable
+from ...dialects.cleanup import remove_unused
+from ...dialects.effects import effects_of, is_speculable
 from ...dialects.ops.arrays import IndexOp
-from ...dialects.ops.control import BlockOp, ForOp, IfOp, LoopOp, UndefinedOp
+from ...dialects.ops.control import BlockOp, ForOp, IfOp, LoopOp, UndefinedOp, YieldOp
 from ...dialects.ops.failure import (
     RETURNS_STATUS,
     AbandonOp,
     CallSiteOp,
+    LaunchFailedOp,
     RaiseSiteOp,
     RecordCallOp,
     RecordExceptionOp,
@@ -43,6 +45,7 @@ from ...dialects.ops.failure import (
 )
 from ...dialects.ops.functions import CallOp, FuncOp, ReturnOp
 from ...dialects.ops.messages import CHECKS_TO_A_BRANCH, CheckOp, ExceptionOp, RaiseOp
+from ...dialects.traits import MayRaise
 from .rewriting import unused_label, when_unlikely, wrap_body
 
 _FAILING = frozenset([RaiseOp, CheckOp, AbandonOp])
@@ -73,6 +76,8 @@ def expand_exceptions(graph: CallGraph) -> bool:
             return _ignores_status(graph, op)
         return type(op) in _FAILING or _is_checked_index(op)
 
+    if _drop_needless_abandons(graph):
+        return expand_exceptions(CallGraph(graph.module)) or True
     failing = graph.reaching(starts_a_failure)
     functions = [function for function in graph.ops if function in failing]
     for function in functions:
@@ -81,6 +86,24 @@ def expand_exceptions(graph: CallGraph) -> bool:
     for function in functions:
         _FunctionExpansion(graph, function).run()
     return bool(functions)
+
+
+def _drop_needless_abandons(graph: CallGraph) -> bool:
+    """Removes the tests for a failure in another thread, if no op is left that could fail."""
+    ops = graph.all_ops()
+    tests = [op for op in ops if isinstance(op, IfOp) and _only_abandons(op)]
+    causes = (RecordExceptionOp, LaunchFailedOp)
+    if not tests or any(MayRaise in effects_of(op) or isinstance(op, causes) for op in ops):
+        return False
+    for op in tests:
+        Rewriter.erase_op(op, safe_erase=False)
+    remove_unused(graph.module.body.block)
+    return True
+
+
+def _only_abandons(op: IfOp) -> bool:
+    then, otherwise = (region.block.first_op for region in op.regions)
+    return isinstance(then, AbandonOp) and isinstance(otherwise, YieldOp) and not op.results
 
 
 def _is_checked_index(op: Operation) -> bool:
@@ -176,8 +199,8 @@ class _FunctionExpansion:
         index, extent = op.operands
         position = index
         if op.wrap:
-            is_negative = ir.compare("slt", index, self._zero(i64))
-            position = ir.select(is_negative, ir.apply(arith.AddiOp, index, extent), index)
+            # Read as unsigned, a negative index is above every position, and a sum cannot wrap.
+            position = ir.apply(arith.MinUIOp, index, ir.apply(arith.AddiOp, index, extent))
         check = _PendingCheck(op, ir.compare("uge", position, extent), (index, extent))
         Rewriter.replace_op(op, [], [position])
         return check
@@ -186,9 +209,10 @@ class _FunctionExpansion:
         """Builds one branch for all the checks, which raises for the first of them that fails."""
         ir.location, any_fails = checks[0].op.location, checks[0].fails
         for check in checks[1:]:
-            any_fails = ir.apply(arith.OrIOp, any_fails, check.fails)
+            # Not an `or`: after a failed check, later values may be undefined.
+            any_fails = ir.select(any_fails, any_fails, check.fails)
         with when_unlikely(ir, any_fails):
-            rows = [_words(ir, check.values) for check in checks]
+            rows = [_words(ir, _reported(ir, check)) for check in checks]
             for row, check in zip(rows, checks, strict=True):
                 row.insert(0, ir.value(self._site(check.op)))
             width = max(map(len, rows))
@@ -238,6 +262,13 @@ class _FunctionExpansion:
             ir.location = self._function.location
             self._zeros[type] = ir.constant(0, type)
         return self._zeros[type]
+
+
+def _reported(ir: Builder, check: _PendingCheck) -> Sequence[SSAValue]:
+    """Returns the values for a check's message. That of an index takes 64-bit numbers."""
+    if isinstance(check.op, IndexOp):
+        return [ir.resize(value, i64, signed=True) for value in check.values]
+    return check.values
 
 
 def _may_pass(op: Operation) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import ModuleOp, UnitAttr, i32, i64
+from xdsl.dialects.builtin import ModuleOp, UnitAttr, i32
 from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
@@ -26,7 +26,7 @@ from ...dialects.ops.control import (
     UnreachableOp,
     YieldOp,
 )
-from ...dialects.ops.failure import POLLED, AbandonOp, LaunchFailedOp, RecordExceptionOp
+from ...dialects.ops.failure import POLLED, SHORT, AbandonOp, LaunchFailedOp, RecordExceptionOp
 from ...dialects.ops.functions import FuncOp
 from ...dialects.ops.messages import can_raise
 from ...dialects.ops.threads import SpinOp, StackRoomOp
@@ -110,7 +110,7 @@ def _poll_interval(loop: ForOp | LoopOp, target: Target) -> int:
     else:
         start, stop = constant_value(loop.start), constant_value(loop.stop)
         length = math.inf if start is None or stop is None else abs(stop - start)
-        if length <= _SHORT_LOOP:
+        if length <= _SHORT_LOOP or loop.unrolled or SHORT in loop.attributes:
             interval = 0
         elif ForOp in map(type, ops_in(loop.body.block)):
             interval = 1
@@ -133,7 +133,7 @@ def _strip_mine(loop: ForOp, label: str) -> None:
     breaks = [
         op for op in ops_in(loop.body.block) if isinstance(op, BreakOp) and op.target() is loop
     ]
-    body = Block(arg_types=[i64, *types])
+    body = Block(arg_types=[start.type, *types])
     # With `retry`, no later pass takes the outer loop for a spin loop or gives it another poll.
     strips = LoopOp([start, *initial], body, types, retry=True)
     with ir.inside(Block()) as around:
@@ -150,7 +150,7 @@ def _strip_mine(loop: ForOp, label: str) -> None:
     first, *carried = body.args
     with ir.inside(body):
         # Divides the distance that is left, since `step * _STRIP` may overflow.
-        strip = ir.constant(_STRIP)
+        strip = ir.constant(_STRIP, start.type)
         left = ir.apply(arith.DivUIOp, ir.apply(arith.SubiOp, end, first), strip)
         full = ir.apply(arith.AddiOp, first, ir.apply(arith.MuliOp, step, strip))
         stop = ir.select(ir.compare("ugt", left, step), full, end)

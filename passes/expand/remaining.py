@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects.call_graph import CallGraph
 from ..atomics.legalize import LegalizeAtomics
+from ..scalars.division import expand_divisions
 from .collectives import expand_collectives
 from .exceptions import expand_exceptions
 from .grid_barrier import expand_grid_barrier
@@ -24,6 +25,7 @@ def _expand_and_legalize_collectives(graph: CallGraph) -> bool:
 _EXPANSIONS: tuple[Callable[[CallGraph], bool], ...] = (
     _expand_and_legalize_collectives,
     expand_mma,
+    expand_divisions,
     expand_grid_barrier,
     insert_polls,
     expand_exceptions,

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects import arith
+from xdsl.dialects import arith, math
 from xdsl.dialects.builtin import ModuleOp, UnitAttr, i64
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ...core import limits
@@ -16,10 +16,12 @@ from ...dialects.effects import effects_of
 from ...dialects.module import options_of, target_of
 from ...dialects.ops.arrays import IndexOp
 from ...dialects.ops.control import ContinueOp, ExitOp, ForOp, IfOp, YieldOp
+from ...dialects.ops.failure import FALLBACK
 from ...dialects.ops.messages import is_check
 from ...dialects.traits import Allocates, Cooperates, LeavesRegion, Loops, MayRaise
 from ..analysis.affine import AffineAnalysis
-from ..analysis.aliasing import build_disjoint_test
+from ..analysis.aliasing import ArrayOrigins, build_disjoint_test
+from ..analysis.launch import LaunchFacts
 from ..analysis.load_motion import LoadObstacles
 from ..checks.guard import BoundsGuard
 from .early_loads import NO_EARLY_LOADS, EarlyLoads, find_early
@@ -28,6 +30,11 @@ _MOST_OPS = 400
 """The most ops in an unrolled body."""
 _MOST_LOADS = 16
 """The most loads in flight at once, since each needs a register."""
+_MOST_PAIRED = 12
+"""A body with this many loads and no branch still runs twice at once, since loads may merge."""
+_LONG_FUNCTIONS = frozenset([math.SinOp, math.CosOp, math.TanOp, math.PowFOp])
+_LONG_FUNCTION = 100
+"""How many ops each of those counts as."""
 _LONGEST_STEP = 1 << 48
 """The largest step of a fast loop, so that a multiple of the step cannot overflow."""
 _NOT_COPIED = frozenset({Loops, Allocates, Cooperates})
@@ -47,16 +54,19 @@ class BatchLoads(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         graph, batches = CallGraph(op), bool(target_of(op).vector_bytes)
         ops = graph.all_ops()
-        if loops := [each for each in ops if isinstance(each, ForOp) and _is_simple(each)]:
+        if loops := [each for each in ops if isinstance(each, ForOp) and can_batch(each)]:
             obstacles, is_checked = LoadObstacles(graph), options_of(op).checked
+            origins = ArrayOrigins(op, LaunchFacts(op))
             for loop in loops:
-                _split(loop, obstacles if batches else None, is_checked)
+                _split(loop, obstacles if batches else None, origins, is_checked)
             remove_unused(op.body.block)
 
 
-def _is_simple(loop: ForOp) -> bool:
+def can_batch(loop: ForOp) -> bool:
     """Returns whether `loop` is small, innermost and ascending, and exits early only by raising."""
-    if loop.settled or not loop.ascending or not isinstance(loop.body.block.last_op, ContinueOp):
+    if loop.settled or loop.unrolled or not loop.ascending or loop.start.type != i64:
+        return False
+    if not isinstance(loop.body.block.last_op, ContinueOp):
         return False
     for count, op in enumerate(loop.body.walk()):
         effects = effects_of(op)
@@ -73,7 +83,9 @@ def _is_simple(loop: ForOp) -> bool:
     return True
 
 
-def _split(loop: ForOp, obstacles: LoadObstacles | None, is_checked: bool) -> None:
+def _split(
+    loop: ForOp, obstacles: LoadObstacles | None, origins: ArrayOrigins, is_checked: bool
+) -> None:
     """Adds a fast loop if that helps. Without `obstacles`, the fast loop is not unrolled."""
     values: dict[SSAValue, SSAValue] = {}
     original = loop.body.block
@@ -84,7 +96,10 @@ def _split(loop: ForOp, obstacles: LoadObstacles | None, is_checked: bool) -> No
     early = (
         find_early(body, affine, obstacles, is_checked=is_checked) if obstacles else NO_EARLY_LOADS
     )
-    steps = _unroll_factor(loop, early, len(values), has_checks=any(map(is_check, ops_in(body))))
+    early = early._replace(disjoint=[x for x in early.disjoint if not origins.are_disjoint(*x)])
+    ops = ops_in(body)
+    size = len(values) + _LONG_FUNCTION * sum(type(op) in _LONG_FUNCTIONS for op in ops)
+    steps = _unroll_factor(loop, early, size, ops)
     if steps > 1 or any(
         isinstance(op, IndexOp) and affine.forms[op.result].slope for op in affine.ops
     ):
@@ -92,16 +107,18 @@ def _split(loop: ForOp, obstacles: LoadObstacles | None, is_checked: bool) -> No
     body.drop_all_references()
 
 
-def _unroll_factor(loop: ForOp, early: EarlyLoads, size: int, *, has_checks: bool) -> int:
+def _unroll_factor(loop: ForOp, early: EarlyLoads, size: int, ops: list[Operation]) -> int:
     """Returns how many iterations the fast loop runs at once. The body defines `size` values."""
     if not early.loads:
         return 1
     start, stop, step = (constant_value(bound) for bound in (loop.start, loop.stop, loop.step))
     steps = 4 if step is not None else 8  # a grid-stride loop suggests a long array
-    steps = min(steps, _MOST_LOADS // len(early.loads), _MOST_OPS // size)
+    is_paired = len(early.loads) <= _MOST_PAIRED and not any(op.regions for op in ops)
+    fitting = max(_MOST_LOADS // len(early.loads), 2 * is_paired)
+    steps = min(steps, fitting, _MOST_OPS // size)
     if start is not None and stop is not None and step is not None:
         length = -((start - stop) // step)
-        if length <= _MOST_LOADS and not (has_checks or early.disjoint):
+        if length <= _MOST_LOADS and not (any(map(is_check, ops)) or early.disjoint):
             return 1  # LLVM unrolls the whole loop
         steps = min(steps, length)
     return max(steps, 1)
@@ -139,6 +156,7 @@ def _add_fast_loop(
         ir.add(YieldOp(fast.results))
     start, *initial = ir.add(IfOp(is_worth_it, then, otherwise, fast.result_types)).results
     loop.operands = [start, loop.stop, loop.step, *initial]
+    loop.attributes[FALLBACK] = UnitAttr()
 
 
 def _add_unrolled_body(

@@ -8,6 +8,7 @@ from xdsl.ir import Block
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
+from ...core.abi.assumptions import extent_of_shape
 from ...core.abi.domain import Walk
 from ...dialects import module as header
 from ...dialects.builder import Builder
@@ -18,7 +19,8 @@ from ...dialects.ops.functions import FuncOp, ReturnOp
 from ...dialects.ops.over import OverIndexOp
 from ...dialects.traits import Allocates, Loops
 from ..analysis.affine import AffineAnalysis
-from .thread import ThreadBuilder
+from ..analysis.launch import LaunchFacts
+from .thread import FEW_INDICES, ThreadBuilder
 
 _MOST_COPIED_OPS = 2000
 """The most ops in the unchecked copies of a body. A longer body is bound by computation."""
@@ -46,7 +48,11 @@ class Coarsen(ModulePass):
         loops = graph.cycles() or Loops in effects
         body = _take_body(entry, rank)
         axes, is_tiled = _order_of_axes(body)
-        thread = ThreadBuilder(Builder(entry.body.block, entry.location), body, axes, rank)
+        with LaunchFacts(op) as launch:
+            indices = " * ".join(map(extent_of_shape, range(rank)))
+            is_small = bool(rank) and launch.assume_within(indices, None, FEW_INDICES)
+        ir = Builder(entry.body.block, entry.location)
+        thread = ThreadBuilder(ir, body, axes, rank, is_small=is_small)
         if vector_bytes:
             # A body with a loop gets one index for each thread: it needs all the parallelism that
             # there is, and it may be waiting for an adjacent index.

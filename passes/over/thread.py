@@ -1,33 +1,39 @@
 """Builds the code of one thread from copies of the body, as `core.abi.domain.Walk` specifies."""
 
-import math
 from collections.abc import Generator
 from contextlib import contextmanager
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import UnitAttr, i1, i64
+from xdsl.dialects.builtin import UnitAttr, i64
 from xdsl.ir import Block, SSAValue
 
 from ...core.targets.geometry import Axis, Coordinate
 from ...dialects.builder import Builder
 from ...dialects.ops.control import ContinueOp, ForOp
+from ...dialects.ops.failure import FALLBACK
 from ...dialects.ops.functions import ReturnOp
+from ...dialects.ops.numbers import FloorDivOp, FloorModOp
 from ...dialects.ops.over import OverExtentOp
 from ...dialects.ops.threads import CoordinateOp
-from ...dialects.ops.vectors import AddressOp
-from ..analysis.affine import AffineAnalysis, ContiguousAccess
+from ..analysis.affine import AffineAnalysis
 from ..checks.guard import BoundsGuard
-from .copies import Values, add_copy, add_lockstep, alignment_for, straight_part
+from .copies import Values, Vectors, add_copy, choose_vectors
+
+FEW_INDICES = 1 << 28
+"""With at most this many indices in the shape, every thread's number is below twice as many."""
 
 
 class ThreadBuilder:
     """Builds a thread that runs indices along the first of `axes`.
 
     The positions along the other axes are fixed for each thread, and are called its row.
+    `is_small` promises that the shape has at most `FEW_INDICES`.
     """
 
-    def __init__(self, ir: Builder, body: Block, axes: list[int], rank: int) -> None:
-        self.ir, self._body = ir, body
+    def __init__(
+        self, ir: Builder, body: Block, axes: list[int], rank: int, *, is_small: bool
+    ) -> None:
+        self.ir, self._body, self._is_small = ir, body, is_small
         self._position = body.args[axes[0]]
         self._extent = ir.value(OverExtentOp(axes[0])) if rank else ir.constant(1)
         self._row = self._find_row(axes[1:])
@@ -37,6 +43,13 @@ class ThreadBuilder:
 
     def _at(self, coordinate: Coordinate, axis: Axis = Axis.X) -> SSAValue:
         return self.ir.value(CoordinateOp(coordinate, axis))
+
+    def _bounded(self, number: SSAValue) -> SSAValue:
+        """Returns a thread's or a row's number unchanged, in a form that shows its bound."""
+        return self._apply(arith.AndIOp, number, 2 * FEW_INDICES - 1) if self._is_small else number
+
+    def _column(self) -> SSAValue:
+        return self._bounded(self._at(Coordinate.GLOBAL_IDX))
 
     def _apply(
         self, cls: type[arith.SignlessIntegerBinaryOperation], *given: SSAValue | int
@@ -52,22 +65,26 @@ class ThreadBuilder:
         ir, row = self.ir, dict[SSAValue, SSAValue]()
         layer = self._at(Coordinate.BLOCK_IDX, Axis.Z), self._at(Coordinate.GLOBAL_DIM, Axis.Y)
         rest = self._at(Coordinate.GLOBAL_IDX, Axis.Y)
-        rest = self._apply(arith.AddiOp, self._apply(arith.MuliOp, *layer), rest)
+        rest = self._bounded(self._apply(arith.AddiOp, self._apply(arith.MuliOp, *layer), rest))
         for axis in axes[:-1]:
             extent = ir.value(OverExtentOp(axis))
-            row[self._body.args[axis]] = self._apply(arith.RemUIOp, rest, extent)
-            rest = self._apply(arith.DivUIOp, rest, extent)
+            row[self._body.args[axis]] = ir.value(FloorModOp(rest, extent))
+            rest = ir.value(FloorDivOp(rest, extent))
         with ir.when(ir.compare("uge", rest, ir.value(OverExtentOp(axes[-1])))):
             ir.add(ReturnOp())
         return row | {self._body.args[axes[-1]]: rest}
 
     @contextmanager
-    def _loop(self, start: SSAValue, stop: SSAValue, step: SSAValue) -> Generator[SSAValue]:
+    def _loop(
+        self, start: SSAValue, stop: SSAValue, step: SSAValue, *, is_fallback: bool = False
+    ) -> Generator[SSAValue]:
         with self.ir.inside(Block(arg_types=[i64])) as block:
             yield block.args[0]
             self.ir.add(ContinueOp())
         loop = self.ir.add(ForOp(start, stop, step, [], block))
         loop.ascending = loop.no_overflow = loop.settled = UnitAttr()
+        if is_fallback:
+            loop.attributes[FALLBACK] = UnitAttr()
 
     def _run_checked(self, position: SSAValue) -> None:
         """Inserts a copy of the body that keeps all its checks."""
@@ -85,7 +102,7 @@ class ThreadBuilder:
         ir, threads, one = self.ir, self._at(Coordinate.GLOBAL_DIM), self.ir.constant(1)
         last = self._apply(arith.SubiOp, self._extent, one)
         share = self._apply(arith.AddiOp, self._apply(arith.DivUIOp, last, threads), one)
-        start = self._apply(arith.MuliOp, self._at(Coordinate.GLOBAL_IDX), share)
+        start = self._apply(arith.MuliOp, self._column(), share)
         stop = self._apply(arith.MinSIOp, self._apply(arith.AddiOp, start, share), self._extent)
         if not (may_copy and self._affine.has_checks):
             with self._loop(start, stop, one) as position:
@@ -96,7 +113,9 @@ class ThreadBuilder:
         with self._loop(guard.low, high, one) as position:
             add_copy(ir, list(self._body.ops), {**self._row, self._position: position})
         done = self._apply(arith.SubiOp, high, guard.low)
-        with self._loop(start, self._apply(arith.SubiOp, stop, done), one) as count:
+        with self._loop(
+            start, self._apply(arith.SubiOp, stop, done), one, is_fallback=True
+        ) as count:
             after = self._apply(arith.AddiOp, count, done)
             self._run_checked(ir.select(ir.compare("slt", count, guard.low), count, after))
 
@@ -106,55 +125,38 @@ class ThreadBuilder:
         That is enough to fill one vector access, but at most `most`. It is 1 if vectors would not
         help.
         """
-        ir, accesses = self.ir, self._affine.contiguous
-        width = min((vector_bytes // math.gcd(vector_bytes, s.size) for s in accesses), default=1)
-        while width > max(most, 1):
-            width //= 2
-        straight = set(straight_part(self._body))
-        wide = {
-            access: alignment
-            for access in accesses
-            if access.op in straight and (alignment := alignment_for(access, width, vector_bytes))
-        }
-        # A store that cannot be a vector would write only part of each memory sector at a time.
-        scatters = any(s.is_written and s not in wide and s.size * width >= 4 for s in accesses)
-        if width == 1 or scatters or not wide:
-            position = self._at(Coordinate.GLOBAL_IDX)
-            with ir.when(ir.compare("slt", position, self._extent)):
-                self._run_checked(position)
-            return 1
-        self._build_vectors(width, wide)
-        return width
+        if vectors := choose_vectors(self._body, self._affine, vector_bytes, most):
+            self._build_vectors(vectors)
+            return vectors.width
+        position = self._column()
+        with self.ir.when(self.ir.compare("slt", position, self._extent)):
+            self._run_checked(position)
+        return 1
 
-    def _build_vectors(self, width: int, wide: dict[ContiguousAccess, int]) -> None:
-        """Builds the guarded vector path for `width` indices, and the checked loop behind it."""
-        ir = self.ir
-        start = self._apply(arith.MuliOp, self._at(Coordinate.GLOBAL_IDX), width)
+    def _build_vectors(self, vectors: Vectors) -> None:
+        """Builds the guarded vector path, and the checked loop behind it."""
+        ir, width = self.ir, vectors.width
+        start = self._bounded(self._apply(arith.MuliOp, self._at(Coordinate.GLOBAL_IDX), width))
         stop = self._apply(arith.AddiOp, start, width)
         guard = self._guard(ir.constant(0), self._extent)
-        is_aligned = ir.constant(1, i1)
-        for access, alignment in wide.items():
-            address = ir.value(AddressOp(access.op.array))
-            address = self._apply(arith.AddiOp, address, access.offset(ir, guard.at_zero))
-            fits = ir.compare("eq", self._apply(arith.AndIOp, address, alignment - 1), 0)
-            is_aligned = self._apply(arith.AndIOp, is_aligned, fits)
+        is_aligned = vectors.build_alignment_test(ir, guard.at_zero)
         inside = ir.compare("sge", start, guard.low), ir.compare("sle", stop, guard.high)
         with ir.when(self._apply(arith.AndIOp, is_aligned, self._apply(arith.AndIOp, *inside))):
             positions = [self._apply(arith.AddiOp, start, lane) for lane in range(width)]
-            add_lockstep(
-                ir, self._body, [{**self._row, self._position: p} for p in positions], wide
-            )
+            lanes = [{**self._row, self._position: each} for each in positions]
+            vectors.add_lockstep(ir, self._body, lanes)
             ir.add(ReturnOp())
 
         # In a misaligned row no thread uses vectors, so adjacent indices go to adjacent threads.
         threads = self._at(Coordinate.BLOCK_DIM)
         tile = self._apply(arith.MuliOp, threads, width)
-        first = self._apply(arith.MuliOp, self._at(Coordinate.BLOCK_IDX), tile)
+        first = self._bounded(self._apply(arith.MuliOp, self._at(Coordinate.BLOCK_IDX), tile))
         first = self._apply(arith.AddiOp, first, self._at(Coordinate.THREAD_IDX))
         stop = ir.select(is_aligned, stop, self._apply(arith.AddiOp, first, tile))
         with self._loop(
             ir.select(is_aligned, start, first),
             self._apply(arith.MinSIOp, stop, self._extent),
             ir.select(is_aligned, ir.constant(1), threads),
+            is_fallback=True,
         ) as position:
             self._run_checked(position)

@@ -18,6 +18,7 @@ from ...dialects.ops.atomics import AtomicOp
 from ...dialects.ops.control import BlockOp, ContinueOp, ExitOp, ForOp, IfOp, LoopOp
 from ...dialects.ops.functions import CallOp, FuncOp, ReturnOp
 from ...dialects.ops.messages import CheckOp, RaiseOp
+from ...dialects.ops.numbers import FloorModOp
 from ...dialects.traits import Allocates, Calls, Loops, NeverRuns, ReadsState
 from ..analysis.waiting import WAITING_EFFECTS, repeats
 
@@ -168,7 +169,7 @@ class LoopSlice:
 
     def _note_modulus(self, op: Operation) -> bool:
         """Returns whether `op` is a counter modulo a constant, and if so adds it to `moduli`."""
-        if not isinstance(op, arith.RemSIOp | arith.RemUIOp | arith.AndIOp):
+        if not isinstance(op, FloorModOp | arith.RemSIOp | arith.RemUIOp | arith.AndIOp):
             return False
         counter = next((c for c, facts in self._counters.items() if op.lhs in facts.values), None)
         constant = constant_value(op.rhs)

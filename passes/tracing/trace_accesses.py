@@ -144,7 +144,8 @@ class _Tracing:
         """Reports an access, with its address and, if it can be found, the name of its array."""
         address, whole = ir.value(vectors.AddressOp(array)), array
         for axis, index in enumerate(indices):
-            step = ir.apply(arith.MuliOp, index, ir.value(arrays.StrideOp(array, axis)))
+            stride = ir.value(arrays.StrideOp(array, axis))
+            step = ir.apply(arith.MuliOp, ir.resize(index, i64, signed=True), stride)
             address = ir.apply(arith.AddiOp, address, step)
         while isinstance(whole.owner, arrays.ViewOp | arrays.FieldOp):
             whole = whole.owner.array
@@ -169,4 +170,5 @@ def _check_bounds(ir: Builder, op: arrays.AccessOp) -> None:
         if not (isinstance(index.owner, arrays.IndexOp) and index.owner.check):
             subject = f"axis {axis} of `{op.array.name_hint or 'the array'}`"
             extent = ir.value(arrays.ExtentOp(op.array, axis))
-            ir.add(arrays.IndexOp(index, extent, subject, wrap=False, check=True))
+            wide = ir.resize(index, i64, signed=True)
+            ir.add(arrays.IndexOp(wide, extent, subject, wrap=False, check=True))

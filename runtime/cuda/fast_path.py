@@ -4,19 +4,20 @@ Anything unexpected, and any refusal by the driver, falls back on the slow path,
 case and has the error messages. That includes a thread on which another context is current.
 """
 
+import itertools
 import struct
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ...compiler.job import Artifact
-from ...core.abi.layout import STATUS_SLOTS, slot_codes
+from ...core.abi.layout import STATUS_SLOTS, Parameter, slot_codes
 from ...core.host.guards import number_slots, read_lines, scope_for
 from ...core.types.arrays import ArrayInfo, describe_if_supported
 from ...core.types.value_types import ArrayType
 from ..arrays.base import DeviceArray
 from ..arrays.strides import byte_range
-from ..device import FastPath, Geometry, Launch, LaunchConfig, current
+from ..device import FastPath, Gate, Geometry, Launch, LaunchConfig, current
 from ..instruments import attached
 from ..interop.borrowed import is_exact_tensor
 from .foreign_graphs import legacy_probe
@@ -28,6 +29,7 @@ STREAM = "Q16x"
 """The rest of a `CUlaunchConfig`: the stream, and no attributes."""
 _MAX_LAYOUTS = 256
 _MAX_ADDRESSES = 256
+_MAX_ADMITTED = 256
 
 # A `break` falls back on the slow path.
 _SOURCE = """
@@ -56,6 +58,10 @@ def bind(launcher, config, sizes, stream):
         launcher.launch_slowly(config, given, keywords)
     return launch
 """
+_GATE = [
+    "if (computed := admitted.get(key := (sizes, {key}))) is None:",
+    "    if (computed := admit(key, config[0], {slots})) is None: break",
+]
 _ARRAY_GUARDS = [
     "if type(v{n}) is not c{n} or v{n}._type is not t{n} or v{n}._place is not d{n}: break",
 ]
@@ -77,6 +83,7 @@ def make_fast_path(
     artifact: Artifact,
     launch_state: Mapping[str, Any],
     needs_no_check: Callable[[Geometry, int], bool],
+    gate: Gate | None,
     arity: int,
     arrays: Mapping[int, Any],
 ) -> FastPath | None:
@@ -129,16 +136,24 @@ def make_fast_path(
         words[n] if isinstance(type, ArrayType) else (slot_codes(type), number_slots(n, type))
         for n, type in numbered
     ]
-    codes = "".join(code for code, _ in slots)
+    codes, values = "".join(code for code, _ in slots), ", ".join(values for _, values in slots)
+    reads = read_lines(interface, "break", lines, "a{position}")
+    if gate:
+        tested = [isinstance(type, ArrayType) or type.is_integer for _, type in numbered]
+        key = ", ".join(values for _, values in itertools.compress(slots, tested))
+        reads += [line.format(key=key, slots=values) for line in _GATE]
+        scope |= {"admitted": gate.admitted, "admit": _asking(gate, codes, parameters)}
+    if computed := len(artifact.layout.computed):
+        codes, values = f"{codes}0Q{8 * computed}s", f"{values}, computed"
     scope["pack"] = struct.Struct(f"{SIZES.size}s{STREAM}{STATUS_SLOTS}{codes}").pack_into
     source = _SOURCE.format(
         parameters="".join(f"a{i}=MISSING, " for i in range(arity)),
         names="".join(f"a{i}, " for i in range(arity)),
         last=f"a{arity - 1}",
-        reads=("\n" + 16 * " ").join(read_lines(interface, "break", lines, "a{position}")),
+        reads=("\n" + 16 * " ").join(reads),
         streams=" or ".join(streams),
         owners="".join(f"{owner}, " for owner in owners),
-        slots=", ".join(values for _, values in slots),
+        slots=values,
     )
     exec(compile(source, "<fencepost launch>", "exec"), scope)
     bind = scope["bind"]
@@ -150,6 +165,26 @@ def make_fast_path(
         return bind(launcher, config, SIZES.pack(*geometry, shared_bytes), stream)
 
     return fast_path
+
+
+def _asking(gate: Gate, codes: str, parameters: Sequence[Parameter]) -> Callable[..., bytes | None]:
+    """Returns a function that asks the gate about a launch, and remembers an admission.
+
+    That function takes the parameters in the form that `codes` packs, and returns the computed
+    slots packed.
+    """
+    pack = struct.Struct(codes).pack
+    unpack = struct.Struct("".join(slot_codes(each.type) for each in parameters)).unpack
+
+    def admit(key: Any, geometry: Geometry, *values: Any) -> bytes | None:
+        if (computed := gate.admit(unpack(pack(*values)), geometry)) is None:
+            return None
+        if len(gate.admitted) >= _MAX_ADMITTED:
+            gate.admitted.clear()
+        gate.admitted[key] = packed = struct.pack(f"{len(computed)}Q", *computed)
+        return packed
+
+    return admit
 
 
 class _TensorLayout:

@@ -116,7 +116,7 @@ class CudaKernel(LoadedKernel):
         kinds = kinds_of(arrays)
         if kinds not in self._fast_paths:
             self._fast_paths[kinds] = make_fast_path(
-                self.artifact, self._launch_state(), self._needs_no_check, arity, arrays
+                self.artifact, self._launch_state(), self._needs_no_check, self.gate, arity, arrays
             )
         return self._fast_paths[kinds]
 

@@ -32,6 +32,7 @@ from .arguments import (
 )
 from .launchable import Launchable
 from .launcher import Launcher
+from .variants import Requirements, Sizes, admitted
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,12 @@ class CompiledKernel(Launchable):
     @property
     def header(self) -> str:
         """A C header with the parameters as a struct, and the places where the kernel raises."""
-        return lazy_import(".header", __package__).header_for(self._artifact)
+        return lazy_import("...compiler.header", __package__).header_for(self._artifact)
+
+    @property
+    def assumptions(self) -> list[str]:
+        """The conditions that a launch of this code must satisfy. General code has none."""
+        return list(self._artifact.assumptions.conditions)
 
     @property
     def stages(self) -> list[Stage]:
@@ -166,7 +172,7 @@ class _ArtifactLauncher(Launcher):
         raise AttributeError("'CompiledKernel' object has no attribute 'compile'")
 
     def bind(
-        self, arguments: tuple[Any, ...], keywords: Mapping[str, Any], /
+        self, arguments: tuple[Any, ...], keywords: Mapping[str, Any], sizes: Sizes = None, /
     ) -> tuple[LoadedKernel, Bound]:
         target = self._artifact.target
         if not target.can_launch:
@@ -191,5 +197,7 @@ class _ArtifactLauncher(Launcher):
                     f"are on {device.name}, which needs {device.target.name}\n"
                     "help: compile it for that target, or move the arrays with `fp.asarray`"
                 )
-            self._loaded[place] = device.load(self._artifact)
-        return self._loaded[place], bound
+            self._loaded[place] = loaded = device.load(self._artifact)
+            loaded.gate = Requirements.of(self._artifact)
+        loaded = self._loaded[place]
+        return loaded, (admitted(loaded.gate, bound, sizes) if loaded.gate else None) or bound

@@ -8,12 +8,14 @@ from types import FunctionType
 from typing import Any, Self
 
 from ...compiler.building import build
-from ...compiler.job import Artifact, Job, Stage
+from ...compiler.job import Artifact, Job, LaunchExample, Stage
 from ...compiler.pipeline import Pipeline, entries_of
+from ...core.abi.assumptions import Symbols, Values
 from ...core.abi.domain import Domain
+from ...core.abi.layout import Layout
 from ...core.errors import CompileError, LaunchError
 from ...core.host.guards import make_guard
-from ...core.host.reads import Interface, PythonFunction, Read
+from ...core.host.reads import Interface, PythonFunction, Read, Step
 from ...core.settings import Options
 from ...core.targets.target import Target, find_target
 from ...core.types.arrays import describe_if_supported
@@ -56,6 +58,11 @@ class KernelDefinition:
     def with_options(self, options: Options, pipeline: Pipeline) -> Self:
         return dataclasses.replace(self, options=options, pipeline=pipeline)
 
+    @property
+    def specialises(self) -> bool:
+        """Whether a launch may get code that is only for launches like it."""
+        return self.instrument is None and "specialise" in self.pipeline.names
+
     def split_keywords(
         self, keywords: Mapping[str, Any]
     ) -> tuple[Mapping[str, Any], frozenset[str]]:
@@ -93,6 +100,27 @@ class KernelDefinition:
             self.function, examples, self.options, self.pipeline, chosen, self.domain, found=found
         )
 
+    def for_launch(
+        self, job: Job, keywords: Mapping[str, Any], sizes: Values, *, may_fix_constants: bool
+    ) -> Job:
+        """Returns a job like `job`, whose passes may assume facts about a launch of these sizes."""
+        launch = self.function, [*job.arguments.values()], keywords
+
+        def values(interface: Interface, layout: Layout, found: Mapping[int, Any]) -> Values | None:
+            # A lookup in the disk cache does not see the keywords, so they are read here.
+            known = {
+                r.index: found[r.index]
+                for r in interface.reads
+                if r.index in found and r.step is not Step.KEYWORD
+            }
+            bound = make_guard(interface, layout.parameters, exact=False, found=known)(*launch)
+            symbols = Symbols(layout)
+            values = None if isinstance(bound, Read) else symbols.values(bound[1], sizes)
+            # Saved IR may be for another kind of launch, which the launcher then reports.
+            return values if values is not None and len(values) == len(symbols.names) else None
+
+        return dataclasses.replace(job, launch=LaunchExample(values, may_fix_constants))
+
     def _target_on(self, device: Device) -> Target:
         return device.target
 
@@ -122,15 +150,18 @@ class KernelDefinition:
         target: str | None,
         signature: str | None,
         observer: Callable[[Stage], None] | None,
+        sizes: Values | None,
     ) -> Artifact:
-        """Compiles as `k.compile` does, keeping the text of every stage."""
+        """Compiles as `k.compile` or, with `sizes`, `k.compile_launch` does, keeping each stage."""
         examples = self.examples(arguments, keywords, signature)
         chosen = None if target is None else find_target(target)
         if chosen is None and signature is not None:
             chosen = get_device().target
         job = self.job(examples, keywords, chosen)
         job = dataclasses.replace(job, readable=True, observer=observer)
-        artifact = guessing_the_shape(job, compile_job)
+        if sizes is not None and 0 not in sizes and self.specialises:
+            job = self.for_launch(job, keywords, sizes, may_fix_constants=True)
+        artifact = guessing_the_shape(job, compile_job) if sizes is None else compile_job(job)
         require_known(artifact, self.split_keywords(keywords)[1])
         return artifact
 

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ...compiler.job import Artifact, Stage
+from ...compiler.job import Artifact, Job, Stage
 from ...core.abi.domain import Domain
 from ...core.errors import LaunchError
 from ...core.host.class_snapshots import classes_held_still
@@ -22,6 +22,7 @@ from .arguments import guard_for, match_arguments, mismatch, plain_arity, requir
 from .compiled import CompiledKernel
 from .definition import KernelDefinition, compile_job
 from .launcher import Launcher
+from .variants import Family, Request, Requirements, Sizes, Variant, admitted, first_request
 
 _MAX_SPECIALISATIONS = 256
 
@@ -77,41 +78,65 @@ class Dispatcher(Launcher):
         target: str | None,
         signature: str | None,
         observer: Callable[[Stage], None] | None = None,
+        *,
+        sizes: Sizes = None,
     ) -> CompiledKernel:
-        """Does the work of `k.compile`. `observer` is shown each stage as soon as it exists."""
+        """As `Launcher.compile`. `observer` is shown each stage as soon as it exists."""
         artifact = self.definition.compile_for_inspection(
-            arguments, keywords, target, signature, observer
+            arguments, keywords, target, signature, observer, sizes
         )
         return CompiledKernel(artifact, self)
 
     def bind(
-        self, given: tuple[Any, ...], keywords: Mapping[str, Any], /
+        self, given: tuple[Any, ...], keywords: Mapping[str, Any], sizes: Sizes = None, /
     ) -> tuple[LoadedKernel, Bound]:
         arguments, for_passes = given, None
         if keywords or len(arguments) != self.arity:
             own, for_passes = self.definition.split_keywords(keywords)
             arguments = tuple(match_arguments(self.function, arguments, own).values())
-        known = self.specialisations
+        known, refusal = self.specialisations, None
         for each in known:
             guard, device, loaded = each
             bound = guard(self.function, arguments, keywords)
             if type(bound) is tuple and (bound[0] or default_name()) == device:
+                if (gate := loaded.gate) is not None:
+                    refusal = refusal or (gate, bound[1])
+                    if (bound := admitted(gate, bound, sizes)) is None:
+                        continue
                 if each is not known[0]:
                     self.specialisations = [each, *(other for other in known if other is not each)]
                 if for_passes:
                     require_known(loaded.artifact, for_passes)
                 return loaded, bound
-        return self._specialise(given, keywords)
+        family, request = None, first_request(sizes)
+        if refusal and isinstance(refusal[0], Variant):
+            family = refusal[0].family
+            if not isinstance(request := family.choose(refusal[1], sizes), Request):
+                family.remove(request[0])  # it is not among the specialisations any more
+                return self.bind(given, keywords, sizes)
+        loaded, bound = self._specialise(given, keywords, sizes, family, request)
+        if loaded.gate and (bound := admitted(loaded.gate, bound, sizes)) is None:
+            return self.bind(given, keywords, sizes)  # the block is too large for the new variant
+        return loaded, bound
 
     def _specialise(
-        self, given: tuple[Any, ...], keywords: Mapping[str, Any]
+        self,
+        given: tuple[Any, ...],
+        keywords: Mapping[str, Any],
+        sizes: Sizes,
+        family: Family | None,
+        request: Request,
     ) -> tuple[LoadedKernel, Bound]:
-        """Compiles and loads code for these arguments, and keeps it for later launches."""
+        """Compiles and loads code for a launch, and keeps it for later launches."""
         definition = self.definition
         self.arity = plain_arity(definition.function)  # the function's code may have been replaced
         examples = definition.examples(given, keywords)
         arguments = tuple(examples.values())
-        artifact, guard, bound = _compile_and_bind(definition, examples, keywords)
+        job = definition.job(examples, keywords)
+        if definition.specialises and sizes is not None and request is not Request.GENERAL:
+            may_fix = request is Request.CONSTANTS
+            job = definition.for_launch(job, keywords, sizes, may_fix_constants=may_fix)
+        artifact, guard, bound = _compile_and_bind(definition, job, keywords)
         if bound[0] == CPU and definition.warns_on_cpu:
             warn_if_gpu_is_unused((*arguments, *keywords.values()))
         device = get_device(bound[0])
@@ -119,11 +144,23 @@ class Dispatcher(Launcher):
             loaded = definition.instrument.load(artifact, device, definition.pipeline)
         else:
             loaded = device.load(artifact)
-        self._add(GuardedKernel(guard, device.name, loaded), arguments, keywords)
+        if not definition.specialises:
+            loaded.gate = Requirements.of(artifact)
+        elif family and family.takes(artifact):
+            loaded.gate = family.add(artifact, request, loaded.max_threads)
+        else:
+            loaded.gate = Family(artifact).add(artifact, request, loaded.max_threads)
+        new = GuardedKernel(guard, device.name, loaded)
+        self._add(new, arguments, keywords, is_variant=family is not None)
         return loaded, bound
 
     def _add(
-        self, new: GuardedKernel, arguments: tuple[Any, ...], keywords: Mapping[str, Any]
+        self,
+        new: GuardedKernel,
+        arguments: tuple[Any, ...],
+        keywords: Mapping[str, Any],
+        *,
+        is_variant: bool,
     ) -> None:
         """Adds a specialisation, and drops those that were for a global which has been rebound."""
         known, artifact = self.specialisations, new.loaded.artifact
@@ -133,7 +170,7 @@ class Dispatcher(Launcher):
         kept = [each for at, each in enumerate(known) if at not in superseded]
         self.use_fast_path(None)  # it would keep superseded code loaded
         self.specialisations = [new, *kept[: _MAX_SPECIALISATIONS - 1]]
-        if causes and isinstance(cause := causes[0], Read):
+        if causes and not is_variant and isinstance(cause := causes[0], Read):
             warning = self._recompiles.count(
                 artifact.name, cause, interfaces[0], artifact.interface
             )
@@ -142,12 +179,11 @@ class Dispatcher(Launcher):
 
 
 def _compile_and_bind(
-    definition: KernelDefinition, examples: Mapping[str, Any], keywords: Mapping[str, Any]
+    definition: KernelDefinition, job: Job, keywords: Mapping[str, Any]
 ) -> tuple[Artifact, Guard, Bound]:
     """Returns new code, the guard for its later launches, and the parameters of this launch."""
-    launch = definition.function, tuple(examples.values()), keywords
+    launch = definition.function, tuple(job.arguments.values()), keywords
     with classes_held_still():
-        job = definition.job(examples, keywords)
         artifact = compile_job(job)
         require_known(artifact, definition.split_keywords(keywords)[1])
         guard = guard_for(artifact, exact=True)

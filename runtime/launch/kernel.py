@@ -17,6 +17,7 @@ from ...core.settings import Options
 from .compiled import CompiledKernel
 from .definition import KernelDefinition
 from .dispatcher import Dispatcher
+from .geometry import parse_config
 from .launchable import Launchable
 from .pickling import FunctionByName, FunctionByValue, pickled_function
 
@@ -102,13 +103,24 @@ class Kernel(Launchable, Generic[P]):
         signature: str | None = None,
         **keywords: Any,
     ) -> CompiledKernel:
-        """Compiles as a launch with these arguments would, or for the types in `signature`.
+        """Compiles general code, for any launch with the types of `arguments` or of `signature`.
 
         NumPy arrays serve as examples for any `target`, and no GPU is needed. The default target
         is that of the device where the launch would run. A kernel that calls `fp.index()` is
         compiled for as many axes as its arrays have; `k.over(shape).compile` names the shape.
         """
         return self._dispatcher.compile(arguments, keywords, target, signature)
+
+    def compile_launch(
+        self, grid: Any, block: Any, /, *arguments: Any, target: str | None = None, **keywords: Any
+    ) -> CompiledKernel:
+        """Compiles the code that a first launch `k[grid, block](*arguments)` would run.
+
+        That code is faster than general code, since it relies on facts about the launch. They are
+        listed in the result's `assumptions`, and its `remarks` point at what is still slow.
+        """
+        sizes = parse_config((grid, block))[0]
+        return self._dispatcher.compile(arguments, keywords, target, None, sizes=sizes)
 
 
 def dispatcher_of(kernel: Kernel[...]) -> Dispatcher:
@@ -133,7 +145,7 @@ def internal_kernel(function: Callable[P, Any]) -> Kernel[P]:
 
     It has no bounds checks, never warns of an unused GPU, and is ignored by the race checker.
     """
-    options, pipeline = Options(checked=False), Pipeline.default()
+    options, pipeline = Options(checked=False), Pipeline.default().without("specialise")
     return Kernel(
         KernelDefinition(function, options, pipeline, allows_instruments=False, warns_on_cpu=False)
     )

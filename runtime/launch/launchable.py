@@ -74,7 +74,7 @@ class Over:
         launcher = self._launcher
         if attached and (instrument := current_instrument()):
             launcher = launcher.for_instrument(instrument)
-        loaded, bound = launcher.for_domain(self._domain).bind(arguments, keywords)
+        loaded, bound = launcher.for_domain(self._domain).bind(arguments, keywords, self._shape)
         launch_over(loaded, self._shape, self._stream, bound)
 
     def compile(self, /, *arguments: Any, **keywords: Any) -> CompiledKernel:
@@ -82,3 +82,8 @@ class Over:
         target, signature = keywords.pop("target", None), keywords.pop("signature", None)
         launcher = self._launcher.for_domain(self._domain)
         return launcher.compile(arguments, keywords, target, signature)
+
+    def compile_launch(self, /, *arguments: Any, **keywords: Any) -> CompiledKernel:
+        """Compiles as `k.compile_launch` does, for a launch over this shape."""
+        target, launcher = keywords.pop("target", None), self._launcher.for_domain(self._domain)
+        return launcher.compile(arguments, keywords, target, None, sizes=self._shape)

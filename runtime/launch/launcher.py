@@ -15,6 +15,7 @@ from ..device import FastPath, Launch, LaunchConfig, LoadedKernel
 from ..instruments import Instrument, attached, current_instrument
 from .arguments import overflow_in, plain_arity
 from .geometry import parse_config
+from .variants import Sizes
 
 LAUNCHES_BEFORE_FAST_PATH = 4
 """A fast path takes a millisecond to generate, so code gets one only after this many launches."""
@@ -33,9 +34,12 @@ class Launcher(ABC):
 
     @abstractmethod
     def bind(
-        self, given: tuple[Any, ...], keywords: Mapping[str, Any], /
+        self, given: tuple[Any, ...], keywords: Mapping[str, Any], sizes: Sizes = None, /
     ) -> tuple[LoadedKernel, Bound]:
-        """Returns the loaded code for these arguments, and the values of its parameters."""
+        """Returns the loaded code for a launch, and the values of its parameters.
+
+        Without `sizes`, the code is only going to be asked about, as by `k.max_blocks`.
+        """
 
     @abstractmethod
     def for_domain(self, domain: Domain) -> Launcher:
@@ -52,8 +56,10 @@ class Launcher(ABC):
         keywords: Mapping[str, Any],
         target: str | None,
         signature: str | None,
+        *,
+        sizes: Sizes = None,
     ) -> Any:
-        """Does the work of `k.compile`, and returns an `fp.CompiledKernel`."""
+        """Does the work of `k.compile`, or with `sizes` that of `k.compile_launch`."""
 
     def use_fast_path(self, fast_path: FastPath | None) -> None:
         self._fast_path = fast_path
@@ -85,8 +91,8 @@ class Launcher(ABC):
         """The slow path, which handles every case and raises every error."""
         instrument = current_instrument() if attached else None
         launcher = self.for_instrument(instrument) if instrument else self
-        loaded, bound = launcher.bind(arguments, keywords)
         geometry = config[0]
+        loaded, bound = launcher.bind(arguments, keywords, geometry)
         if 0 in geometry:
             return
         if config[2] or geometry[3] * geometry[4] * geometry[5] > loaded.max_plain_threads:

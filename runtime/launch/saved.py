@@ -12,6 +12,7 @@ from typing import Any, Self
 from ...compiler.building import driver
 from ...compiler.job import Artifact, Job, SavedIr, Stage
 from ...compiler.pipeline import Pipeline
+from ...core.abi.assumptions import Values
 from ...core.errors import CompileError, LaunchError, refusal
 from ...core.host.annotations import signature_of
 from ...core.settings import Options
@@ -32,6 +33,11 @@ class SavedDefinition(KernelDefinition):
             raise TypeError("saved IR holds its own options: edit `kernel.options` in the text")
         return super().with_options(options, pipeline)
 
+    @property
+    def specialises(self) -> bool:
+        is_optimised = self.saved.target_is_fixed or self.saved.has_assumptions
+        return super().specialises and not is_optimised
+
     def _may_gain_parameters(self) -> bool:
         return True
 
@@ -42,6 +48,7 @@ class SavedDefinition(KernelDefinition):
         target: str | None,
         signature: str | None,
         observer: Callable[[Stage], None] | None,
+        sizes: Values | None,
     ) -> Artifact:
         if not (arguments or keywords or signature):  # the IR has the types, and a target
             parameters = signature_of(self.function).parameters.values()
@@ -51,7 +58,9 @@ class SavedDefinition(KernelDefinition):
             target = target or self.saved.target.name
         elif self.saved.target_is_fixed:
             target = target or self.saved.target.name
-        return super().compile_for_inspection(arguments, keywords, target, signature, observer)
+        return super().compile_for_inspection(
+            arguments, keywords, target, signature, observer, sizes
+        )
 
     def job(
         self, examples: Mapping[str, Any], keywords: Mapping[str, Any], target: Target | None = None
@@ -106,7 +115,7 @@ def load_ir(
     """Returns a kernel made from the IR of any stage, perhaps edited. `text` may be a `Path`.
 
     It takes the arguments that the original kernel took. The IR goes through `pipeline`, by default
-    the default one, whose passes leave alone what they have done before. `dialects` are any xDSL
+    the default one, whose passes can all run again. `dialects` are any xDSL
     dialects of your own that the IR uses.
     """
     if isinstance(text, os.PathLike):
@@ -124,6 +133,7 @@ def load_ir(
         saved = driver().read_ir(text, file, dialects)
     except CompileError as error:
         raise error.with_traceback(None) from None
+    saved = saved._replace(forgets_launch=not saved.has_assumptions)  # it stays as general as it is
     return kernel_from_ir(
         saved, remaining_passes(saved.is_lowered) if pipeline is None else pipeline
     )

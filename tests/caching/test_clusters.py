@@ -118,7 +118,7 @@ def test_each_cpu_model_gets_the_instructions_of_its_level(name, capfd):
 
 def test_the_device_library_is_precompiled_whole(cache, job):
     assert (
-        "the device library: 66 functions" in command("precompile", "-t", "sm_80,sm_90,cpu").stdout
+        "the device library: 68 functions" in command("precompile", "-t", "sm_80,sm_90,cpu").stdout
     )
     before = snapshot(cache)
     program = (
@@ -127,7 +127,7 @@ def test_the_device_library_is_precompiled_whole(cache, job):
         f"m.main(['compile', {str(job)!r}, '-s', {SIGNATURE!r}, '-t', 'sm_86'])"
     )
     assert ".target sm_86" in run_python("-c", program).stdout
-    assert sum(path.name.startswith("library") for path in before) == 66
+    assert sum(path.name.startswith("library") for path in before) == 68
 
 
 @pytest.mark.filterwarnings("ignore:compiled kernels are kept only in memory")

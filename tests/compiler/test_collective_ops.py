@@ -180,7 +180,7 @@ def test_the_shared_memory_of_an_expansion_counts_towards_the_limit():
 
 def test_too_many_collectives_are_refused_before_any_is_expanded():
     def kernel(x):
-        for _ in fp.static_range(1000):
+        for _ in fp.static_range(2000):
             x[0] = fp.block.reduce(operator.add, x[0])
 
     assert "expanding the collectives" in refused(kernel, X, code="E0105").message

@@ -60,11 +60,12 @@ def stages():
 
 @pytest.fixture(scope="module")
 def stages_over_a_shape():
-    return fp.kernel(lambda: print(fp.index())).over((1, 1)).compile(target="sm_90").stages
+    kernel = fp.kernel(lambda x: print(fp.index(), x * x + 1))
+    return kernel.over((2, 3, 5)).compile_launch(0.5, target="sm_90").stages
 
 
-def test_every_stage_round_trips(stages):
-    for stage in stages:
+def test_every_stage_round_trips(stages, stages_over_a_shape):
+    for stage in (*stages, *stages_over_a_shape):
         assert_round_trips(stage.ir)
 
 

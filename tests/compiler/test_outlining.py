@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import random_loops
 import random_programs
-from support import load, quickly
+from support import EXPANSIONS, load, quickly
 
 import fencepost as fp
 from fencepost.lowering import chains
@@ -35,7 +35,7 @@ def test_random_programs_in_small_pieces(seed, tmp_path):
 
 @pytest.mark.usefixtures("everything_is_long", "device")
 def test_barriers_and_shared_arrays_stay_in_the_kernel():
-    @fp.kernel
+    @fp.kernel(pipeline=EXPANSIONS)
     def rotate(a):
         i = fp.thread_idx.x
         for k in fp.static_range(4):

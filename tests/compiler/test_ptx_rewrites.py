@@ -208,7 +208,7 @@ def test_each_release_still_unrolls_such_a_loop(each_assembler):
 def test_the_assembler_still_miscounts_such_a_loop(gpu, monkeypatch):
     monkeypatch.delitem(FAULTS, "miscounted loop")
     a = fp.asarray([0, 0, 1, 1])
-    fp.kernel(checked=False)(walks_down)[1, 1](a, 1000)
+    fp.kernel(checked=False)(walks_down).compile(a, 1000)[1, 1](a, 1000)
     assert a[0].item() > 1
 
 

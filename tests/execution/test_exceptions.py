@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from support import on_device, printed_by
+from support import EXPANSIONS, on_device, printed_by
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import i1
 from xdsl.passes import ModulePass
@@ -301,7 +301,7 @@ def functions_in(error):
 
 @pytest.mark.parametrize("after", ["merge-accesses", "expand-exceptions"])
 def test_a_late_pass_can_add_checks_and_calls(after):
-    pipeline = fp.Pipeline.default().insert_after(after, RefuseOddNumbers())
+    pipeline = fp.Pipeline.default().without("inline").insert_after(after, RefuseOddNumbers())
     kernel = halve_and_count.options(pipeline=pipeline.insert_after(after, CallAgain()))
     a = fp.asarray([10, 1])
     kernel[1, 1](a)
@@ -346,4 +346,4 @@ def test_the_exits_of_failing_threads_do_not_make_a_loop_a_spin_loop(target):
     kernel = fp.kernel(lambda count, out: append(count, out, len(out)))
     c = kernel.compile(signature="int32[::1], int64[::1]", target=target)
     for name in ("insert-polls", "expand-exceptions"):
-        assert fp.load_ir(c.stage(name).ir).compile().asm == c.asm
+        assert fp.load_ir(c.stage(name).ir, pipeline=EXPANSIONS).compile().asm == c.asm

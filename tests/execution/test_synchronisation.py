@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from support import EXPANSIONS
 from xdsl.passes import ModulePass
 
 import fencepost as fp
@@ -152,7 +153,7 @@ def test_a_late_pass_can_add_grid_barriers_and_returns(after):
 def test_an_expanded_grid_barrier_passes_through_the_pipeline_unchanged(target):
     c = pass_around.compile(signature="int64[::1], int64[::1], int64[::1]", target=target)
     for name in ("expand-grid-barrier", "expand-exceptions"):
-        assert fp.load_ir(c.stage(name).ir).compile().asm == c.asm
+        assert fp.load_ir(c.stage(name).ir, pipeline=EXPANSIONS).compile().asm == c.asm
     with pytest.raises(fp.CompileError, match="and not for sm_80"):
         fp.load_ir(c.stage("expand-grid-barrier").ir).compile(target="sm_80")
 

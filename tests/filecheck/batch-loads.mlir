@@ -29,6 +29,6 @@ builtin.module attributes {
 // CHECK-NEXT:     kernel.load
 // CHECK-NEXT:     arith.muli
 // CHECK-NEXT:     kernel.store
-// CHECK:      kernel.for %{{\w+}} = %[[REST]] to %n step %one ascending settled {
+// CHECK:      kernel.for %{{\w+}} = %[[REST]] to %n step %one ascending settled attributes {fallback} {
 // CHECK-NEXT:   kernel.index
 // CHECK-NOT:  kernel.for

@@ -21,14 +21,35 @@ builtin.module attributes {
     %moved = kernel.collective.shuffle(%x) from %lane : f64 loc("f.py":2:5)
 
     // The body is copied, with its own location, to each place that combines two values.
-    // CHECK: arith.maxsi {{.*}} loc("f.py":9:9)
-    // CHECK: kernel.alloc : !kernel.array<{{.*}}int32
-    // CHECK: kernel.barrier.count
-    // CHECK: arith.maxsi {{.*}} loc("f.py":9:9)
+    // Every thread gets here and none can raise, so nothing counts the threads.
+    // CHECK-NOT: kernel.warp.ballot
+    // CHECK:     arith.maxsi {{.*}} loc("f.py":9:9)
+    // CHECK:     kernel.alloc : !kernel.array<{{.*}}int32
+    // CHECK-NOT: kernel.barrier.count
+    // CHECK:     kernel.barrier loc
+    // CHECK:     arith.maxsi {{.*}} loc("f.py":9:9)
+    // CHECK:     kernel.barrier loc
     %most = kernel.collective.reduce block(%n) : i32 with (%a), (%b) {
       %c = arith.maxsi %a, %b : i32 loc("f.py":9:9)
       kernel.yield %c
     } loc("f.py":3:5)
+
+    // Some threads may have returned by now, so ballots and a counting barrier find the others.
+    // CHECK: kernel.return
+    // CHECK: kernel.warp.ballot
+    // CHECK: kernel.barrier.count
+    // CHECK: kernel.atomic.rmw or
+    // CHECK: kernel.barrier loc("f.py":4:5)
+    // CHECK: kernel.barrier loc("f.py":4:5)
+    %own = kernel.warp.lane : i64
+    %leaves = arith.cmpi eq, %own, %lane : i64
+    kernel.if %leaves {
+      kernel.return
+    }
+    %sum = kernel.collective.reduce block(%n) : i32 with (%a), (%b) {
+      %c = arith.addi %a, %b : i32
+      kernel.yield %c
+    } loc("f.py":4:5)
 
     // A warp's scan needs no barrier, and its first lane gets the initial value.
     // CHECK:     arith.mulf

@@ -16,7 +16,7 @@ builtin.module attributes {
     // Two checks share a branch, which raises for the first of them that fails.
     // CHECK:      %[[FIRST:\w+]] = arith.cmpi uge, %i, %n
     // CHECK:      %[[SECOND:\w+]] = arith.cmpi uge, %one, %n
-    // CHECK-NEXT: %[[ANY:\w+]] = arith.ori %[[FIRST]], %[[SECOND]]
+    // CHECK-NEXT: %[[ANY:\w+]] = arith.select %[[FIRST]], %[[FIRST]], %[[SECOND]]
     // CHECK-NEXT: kernel.if %[[ANY]] attributes {unlikely} {
     // CHECK-NEXT:   %[[X:\w+]] = kernel.site.raise "IndexError" ["index {int} is out of bounds for x
     // CHECK-NEXT:   %[[Y:\w+]] = kernel.site.raise "IndexError" ["index {int} is out of bounds for y

@@ -8,12 +8,15 @@ builtin.module attributes {
 } {
   kernel.func entry @f(%c: i1) {
     // A helper with a barrier is inlined, and its returns leave a block.
-    // CHECK:      kernel.block "waits.call0" {
+    // CHECK:      kernel.block "waits.call[[N:[0-9]+]]" {
     // CHECK-NEXT:   kernel.if %c {
-    // CHECK-NEXT:     kernel.leave "waits.call0"
+    // CHECK-NEXT:     kernel.leave "waits.call[[N]]"
     // CHECK:        kernel.barrier loc(callsite("waits"("f.py":7:5) at "f.py":2:5))
     kernel.call @waits(%c) loc("f.py":2:5)
-    // CHECK: kernel.call @plain()
+    // So is a tiny one, but not one that calls itself.
+    // CHECK-NOT: kernel.call @tiny()
+    // CHECK:     kernel.call @plain()
+    kernel.call @tiny()
     kernel.call @plain()
     kernel.return
   }
@@ -24,5 +27,9 @@ builtin.module attributes {
     kernel.return
   }
   // CHECK: kernel.func @plain()
-  kernel.func @plain() { kernel.return }
+  kernel.func @plain() {
+    kernel.call @plain()
+    kernel.return
+  }
+  kernel.func @tiny() { kernel.return }
 }

@@ -87,7 +87,7 @@ def test_a_diff_shows_what_changed_and_not_the_renumbering(files):
     done = command("opt", "saved.mlir", "-p", "remove-checks", "--diff", "--color", "always")
     assert re.search(r"\x1b\[31m- .* wrap check of \"axis 0 of `data`\".*\x1b\[0m", done.stdout)
     assert re.search(r"\x1b\[32m\+ .*kernel\.load %data\[%i\]", done.stdout)
-    assert not re.search(r"m[-+] .*(kernel\.barrier|kernel\.coordinate)", done.stdout)
+    assert not re.search(r"m[-+] .*kernel\.barrier", done.stdout)
 
 
 def test_timings_and_resources_agree_with_the_ir_and_with_ptxas(compiled, files):
@@ -214,7 +214,7 @@ def test_a_dump_has_every_stage_of_every_kernel(tmp_path):
         "optimised.ll",
         "cpu.s",
     ]
-    assert fp.load_ir(written[0]).compile().asm == written[-1].read_text()
+    assert command("opt", written[0], "--emit", "asm").stdout == written[-1].read_text()
 
 
 def test_a_dump_on_standard_error_has_the_stages_before_a_failure(monkeypatch, capsys):

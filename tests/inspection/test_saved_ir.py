@@ -201,6 +201,12 @@ def test_ir_cut_short_anywhere_is_refused_at_its_place():
         assert (codes(error), error.value.diagnostics[0].span is not None) == (["E0507"], True)
 
 
+@pytest.mark.parametrize("ending", ["", "\n", '\\q"', '\f"'])
+def test_a_long_string_that_is_malformed_is_refused_at_once(ending):
+    with pytest.raises(fp.CompileError, match="this string does not end"):
+        fp.load_ir('builtin.module attributes {note = "' + "x" * 200 + ending + "} {}")
+
+
 def test_deep_ir_below_the_limit_runs():
     body = "kernel.if %c {\n" * 900 + "kernel.store %a[], %c\n" + "kernel.yield }\n" * 900
     header = (

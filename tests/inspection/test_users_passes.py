@@ -200,7 +200,8 @@ def test_a_faulty_pass_is_named_and_can_be_run_again(tmp_path, fault, said):
     assert isinstance(error.value.__cause__, AttributeError) == ("raised" in said)
 
     program, *arguments = shlex.split(diagnostic.help.removeprefix("reproduce it with: "))
-    assert Path(arguments[1]).read_text() == add.compile(fp.zeros(3, np.int32)).stage("inline").ir
+    saved = re.sub(r",\n *kernel\.launch = .*]", "", Path(arguments[1]).read_text())
+    assert saved == add.compile(fp.zeros(3, np.int32)).stage("inline").ir
     again = command(*arguments)
     assert (program, again.returncode, diagnostic.message in again.stderr) == ("fencepost", 1, True)
     assert result(add) == 10

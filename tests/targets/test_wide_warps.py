@@ -72,6 +72,21 @@ def test_collectives_combine_in_thread_order(run):
     assert out[live, 2:].tolist() == [[each, running(live)[-1]] for each in running(live)]
 
 
+@pytest.mark.parametrize("threads", [40, 64, 300, 1024])
+def test_collectives_that_every_thread_reaches(run, threads):
+    def collectives(out):
+        i = fp.thread_idx.x
+        out[0, i], out[1, i] = fp.warp.reduce(operator.add, i), fp.warp.reduce(max, i)
+        out[2, i] = fp.block.reduce(operator.add, i)
+        out[3, i] = fp.block.scan(operator.add, i, exclusive=True)
+
+    run(collectives, threads, out := np.zeros((4, threads), np.int64))
+    warps = [range(i - i % 64, min(i - i % 64 + 64, threads)) for i in range(threads)]
+    assert out[:2].tolist() == [[*map(sum, warps)], [*map(max, warps)]]
+    assert out[2].tolist() == [sum(range(threads))] * threads
+    assert out[3].tolist() == [sum(range(i)) for i in range(threads)]
+
+
 def test_a_mask_of_32_lanes_is_an_error(run):
     with pytest.raises(ValueError, match="lane 32 is not in its own mask, 0xffffffff"):
         run(lambda: fp.warp.sync(mask=0xFFFFFFFF), 64)

@@ -4,10 +4,10 @@ import re
 import struct
 from collections import Counter
 
-from ...compiler.job import Artifact
-from ...core.abi import status
-from ...core.abi.status import Site
-from ...core.types.value_types import ArrayType
+from ..core.abi import status
+from ..core.abi.status import Site
+from ..core.types.value_types import ArrayType
+from .job import Artifact
 
 _C_TYPES = {"?": "bool", "f": "float", "d": "double"}
 _STATUS_CONSTANTS = (
@@ -33,6 +33,7 @@ def header_for(artifact: Artifact) -> str:
     name, layout = artifact.symbol, artifact.layout
     arrays = {p.name for p in layout.parameters if isinstance(p.type, ArrayType)}
     fields, taken = list[str](), Counter[str]()
+    conditions, computed, _ = artifact.assumptions
     for position, (path, offset, code) in enumerate(layout.slots()):
         integer = f"{'u' * code.isupper()}int{8 * struct.calcsize(code)}_t"
         is_pointer = position == 0 or (position > 1 and path in arrays and code == "Q")
@@ -41,7 +42,8 @@ def header_for(artifact: Artifact) -> str:
         taken[field] += 1
         field += f"__{taken[field]}" * (taken[field] > 1)
         type = "void *" if is_pointer else _C_TYPES.get(code, integer) + " "
-        fields.append(f"    {type}{field}; /* at {offset} */")
+        value = f", the value of {path}" * (path in computed)
+        fields.append(f"    {type}{field}; /* at {offset}{value} */")
     walk = artifact.walk
     facts = {
         "arguments_size": layout.size,
@@ -52,6 +54,7 @@ def header_for(artifact: Artifact) -> str:
     }
     lines = [
         f"/* The kernel `{name}`, compiled by fencepost for {artifact.target.name}. */",
+        *(f"/* It is correct only for a launch with {condition} */" for condition in conditions),
         "#pragma once",
         "#include <stdbool.h>",
         "#include <stdint.h>",

@@ -1,0 +1,131 @@
+"""Finds what is still slow in optimised IR, and explains each case in a remark."""
+
+from collections.abc import Iterator
+
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import ModuleOp, i64
+from xdsl.ir import Operation, SSAValue
+
+from ...core.host.libraries import Origin, origin_of_file
+from ...core.messages.diagnostics import Diagnostic
+from ...core.types.value_types import Space
+from ...dialects import module as header
+from ...dialects.attributes import array_type, text_of
+from ...dialects.builder import constant_value
+from ...dialects.call_graph import CallGraph
+from ...dialects.effects import is_pure
+from ...dialects.ops.arrays import AccessOp, AllocOp, IndexOp, LoadOp
+from ...dialects.ops.atomics import AtomicOp
+from ...dialects.ops.control import ForOp, LoopOp
+from ...dialects.ops.failure import FALLBACK
+from ...dialects.ops.functions import CallOp, FuncOp
+from ...dialects.reporting import diagnose
+from ..loops.unroll import LONGEST_LOOP
+from .aliasing import root_of
+
+_DIVISIONS = (arith.DivSIOp, arith.DivUIOp, arith.RemSIOp, arith.RemUIOp)
+_MOST_SOURCES = 64
+"""The most ops that are examined behind one value."""
+
+
+def cost_remarks(module: ModuleOp) -> list[Diagnostic]:
+    """Returns one remark of each kind for each line, in source order."""
+    graph, found = CallGraph(module), dict[tuple[str, int, str], Diagnostic]()
+    is_gpu = bool(header.target_of(module).vector_bytes)
+    for op in graph.all_ops():
+        if (remark := _explain(op, is_gpu)) and not _is_fallback(op):
+            diagnostic = diagnose(graph, op, *remark)
+            if (span := diagnostic.span) and origin_of_file(span.file) is not Origin.FENCEPOST:
+                found.setdefault((span.file, span.line, diagnostic.code), diagnostic)
+    return [found[key] for key in sorted(found)]
+
+
+_Remark = tuple[str, str, str, list[str]]
+"""A code, a message, a help line and the reason."""
+
+
+def _explain(op: Operation, is_gpu: bool) -> _Remark | None:
+    if isinstance(op, IndexOp) and op.check and any(_loops_around(op)):
+        return _check_in_a_loop(op)
+    if is_gpu and isinstance(op, _DIVISIONS) and op.result.type == i64:
+        return _long_division(op.rhs)
+    if is_gpu and isinstance(op, AccessOp) and array_type(op.array).space is Space.LOCAL:
+        return _local_in_memory(op)
+    return None
+
+
+def _check_in_a_loop(op: IndexOp) -> _Remark:
+    message = f"a bounds check of {text_of(op.subject)} runs in each iteration of a loop"
+    if origin := _origin_of(op.index):
+        help = "if the data is known to be valid, launch with `checked=False`"
+        return "R0107", message, help, [f"the index depends on {origin}"]
+    help = "bound the index by the array's length, with `range`, `if`, `min` or `%`"
+    return "R0107", message, help, ["the code around it is not known to keep the index in range"]
+
+
+def _long_division(divisor: SSAValue) -> _Remark | None:
+    if constant_value(divisor) is not None:
+        return None
+    reason = f"the divisor depends on {_origin_of(divisor) or 'the thread or the iteration'}"
+    help = "make both operands `np.int32`, or pass the divisor as an argument"
+    return "R0108", "this division takes 64 bits, which is slow on a GPU", help, [reason]
+
+
+def _local_in_memory(op: AccessOp) -> _Remark | None:
+    if not isinstance(array := root_of(op.array).owner, AllocOp) or _is_fixed(op):
+        return None
+    name = f"`{array.result.name_hint}`" if array.result.name_hint else "a local array"
+    help = f"index it with constants, in loops of at most {LONGEST_LOOP} iterations"
+    reason = "this index is not known at compile time, and registers cannot be indexed"
+    return "R0109", f"{name} is kept in memory, and not in registers", help, [reason]
+
+
+def _loops_around(op: Operation | None) -> Iterator[Operation]:
+    while op := op and op.parent_op():
+        if isinstance(op, ForOp | LoopOp):
+            yield op
+
+
+def _is_fallback(op: Operation) -> bool:
+    return any(FALLBACK in loop.attributes for loop in _loops_around(op))
+
+
+def _sources(value: SSAValue) -> Iterator[SSAValue]:
+    """Yields the values from which pure ops compute `value`."""
+    pending = [value]
+    for _ in range(_MOST_SOURCES):
+        if not pending:
+            return
+        op = (each := pending.pop()).owner
+        if isinstance(op, IndexOp):
+            pending.append(op.index)
+        elif isinstance(op, Operation) and op.operands and is_pure(type(op)):
+            pending += op.operands
+        elif constant_value(each) is None:
+            yield each
+    yield from pending
+
+
+def _origin_of(value: SSAValue) -> str | None:
+    """Names an input of `value` about which the analyses know nothing, if there is one."""
+    for source in _sources(value):
+        op = source.owner
+        if isinstance(op, LoadOp | AtomicOp):
+            name = root_of(op.array).name_hint
+            return f"data from `{name}`" if name else "data from memory"
+        if isinstance(op, CallOp):
+            return "the result of a function that is too long to inline"
+        function = None if isinstance(op, Operation) else op.parent_op()
+        if isinstance(function, FuncOp) and not function.entry:
+            return "a parameter of a function that is too long to inline"
+    return None
+
+
+def _is_fixed(op: AccessOp) -> bool:
+    """Whether the access's indices become constants when LLVM has unrolled the marked loops."""
+
+    def is_unrolled(value: SSAValue) -> bool:
+        loop = None if isinstance(value.owner, Operation) else value.owner.parent_op()
+        return isinstance(loop, ForOp) and bool(loop.unrolled) and value is loop.body.block.args[0]
+
+    return all(is_unrolled(source) for index in op.indices for source in _sources(index))

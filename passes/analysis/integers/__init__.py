@@ -1,0 +1,1 @@
+"""The analysis of integers: their ranges, and the inequalities between them."""

@@ -1,0 +1,1 @@
+"""Optimisations of arithmetic: folding, fusing, narrowing, and cheaper division."""
