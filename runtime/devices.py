@@ -46,8 +46,7 @@ def get_device(name: str | None = None) -> Device:
     given = settings.default_device() if name is None else name
     if (given is None or type(given) is str) and (device := _known.get(given)):
         return device
-    source = "FENCEPOST_DEVICE" if name is None else "the device"
-    name = ("cuda:0" if gpu_count() else CPU) if given is None else canonical_name(given, source)
+    name = default_name() if name is None else canonical_name(name)
     with _lock:
         if name not in _opened:
             _opened[name] = open_device(name)

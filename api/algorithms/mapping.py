@@ -27,7 +27,7 @@ def map(f: Callable[..., Any], *args: Any, out: Any = None) -> Any:
 
 
 def prepare_map(f: Callable[..., Any], *args: Any, out: Any = None) -> Call:
-    """Takes the arguments of `map`."""
+    """Turns the arguments of `fp.map` into a `Call`, which can be run or precompiled."""
     if type(out) is not tuple:
         return _map, (len(args), out is not None), [f, *args] if out is None else [f, *args, out]
     nesting = _map_leaves(out, lambda _: True)

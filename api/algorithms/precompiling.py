@@ -99,7 +99,7 @@ def _resized(values: list[Any]) -> Iterator[list[Any]]:
 
 
 def _named_axes(shape: tuple[int, ...]) -> list[tuple[int, int]]:
-    """Returns each extent and how often it recurs, so that a square's two axes vary apart."""
+    """Pairs each extent with the number of later axes that have it, to tell equal axes apart."""
     return [(n, shape[axis + 1 :].count(n)) for axis, n in enumerate(shape)]
 
 

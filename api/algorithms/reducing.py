@@ -56,7 +56,7 @@ def reduce(
 def prepare_reduce(
     op: Any, a: Any, *, init: Any = None, axis: Any = None, dtype: Any = None, out: Any = None
 ) -> Call:
-    """Takes the arguments of `reduce`."""
+    """Turns the arguments of `fp.reduce` into a `Call`, which can be run or precompiled."""
     if axis is not None:
         if isinstance(axis, tuple | list):
             raise TypeError("`axis` is one axis or None: for several, reduce one after another")

@@ -11,7 +11,16 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 from fencepost.algorithms.calling import identity_of, raise_as_seen_from_the_caller
-from fencepost.algorithms.work import Given, Grid, Operand, Step, Work, as_array, rebuilt
+from fencepost.algorithms.work import (
+    Given,
+    Grid,
+    Operand,
+    Step,
+    Work,
+    as_array,
+    configured,
+    rebuilt,
+)
 from fencepost.core.abi.domain import Domain
 from fencepost.core.errors import CompileError
 from fencepost.core.forking import lazy_import
@@ -102,6 +111,8 @@ def _prepare_to_read(arrays: list[Any]) -> None:
 
 
 class _Replay:
+    """The allocations and launches of one recorded call, ready to repeat on other values."""
+
     def __init__(self, work: Work, count: int, wholes: Any) -> None:
         """`count` is the number of values that the user gave, and `wholes` is the result."""
         if not (work.is_repeatable and work.steps and work.operands.keys() & range(count)):
@@ -202,8 +213,7 @@ def _launch_slowly(kernel: Any, sizes: Any, *arguments: Any) -> None:
         is_ours = isinstance(part, tuple) and any(type(x) is View for x in part)  # pyright: ignore
         return rebuilt(part)([*map(described, part)]) if is_ours else part  # pyright: ignore
 
-    launch = kernel[tuple(sizes)] if type(sizes) is Grid else kernel.over(sizes)
-    launch(*map(described, arguments))
+    configured(kernel, sizes)(*map(described, arguments))
 
 
 def _getter(part: Any) -> _Getter:

@@ -47,7 +47,7 @@ def scan(
 def prepare_scan(
     op: Any, a: Any, *, init: Any = None, exclusive: Any = False, dtype: Any = None, out: Any = None
 ) -> Call:
-    """Takes the arguments of `scan`."""
+    """Turns the arguments of `fp.scan` into a `Call`, which can be run or precompiled."""
     return _scan, (bool(exclusive), element_for(dtype)), [op, a, init, out]
 
 

@@ -144,9 +144,8 @@ class Reduction:
                 "help: it has to give what it takes; convert the elements with `fp.map` first"
             )
         if found.strong != element and not isinstance(self._ufunc, np.ufunc):
-            self.work.probes.append(
-                Step(probe, (), arguments)
-            )  # the steps call `op` on other types
+            # The kernels call `op` on other types, so their guards do not cover this probe.
+            self.work.probes.append(Step(probe, (), arguments))
         return found.strong
 
     def need_init(self, when: str) -> None:

@@ -47,6 +47,11 @@ class Step(NamedTuple):
     arguments: tuple[Any, ...]
 
 
+def configured(kernel: Kernel[...], sizes: Grid | tuple[int, ...]) -> Callable[..., None]:
+    """Returns `kernel[blocks, threads]` for a grid, or `kernel.over(shape)` for a shape."""
+    return kernel[tuple(sizes)] if type(sizes) is Grid else kernel.over(sizes)
+
+
 def rebuilt(like: tuple[Any, ...]) -> Callable[[Any], Any]:
     """Returns the function that makes a tuple of this one's class from a list."""
     return getattr(like, "_make", tuple)
@@ -118,8 +123,7 @@ class Work:
 
     def launch(self, kernel: Kernel[...], sizes: Grid | tuple[int, ...], *arguments: Any) -> None:
         self.steps.append(Step(kernel, sizes, arguments))
-        launch = kernel[tuple(sizes)] if type(sizes) is Grid else kernel.over(sizes)
-        launch(*self.resolve(arguments))
+        configured(kernel, sizes)(*self.resolve(arguments))
 
     def result_type(self, probe: Kernel[...], *arguments: Any) -> ResultType:
         """Compiles a probe kernel, and returns the type that it gives `note_result`."""

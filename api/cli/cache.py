@@ -45,9 +45,8 @@ def _kernel_and_target(store: Store, file: File) -> tuple[str, str]:
     try:
         payload = store.check(file.group, file.name)
         if file.name.startswith(libraries.KIND):
-            return "(launcher)" if file.name.endswith(
-                libraries.LAUNCHER
-            ) else "(device library)", ""
+            is_launcher = file.name.endswith(libraries.LAUNCHER)
+            return ("(launcher)" if is_launcher else "(device library)"), ""
         fields = entries.decode(payload).fields
     except (OSError, ValueError):
         return "(damaged)", ""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import struct
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -47,11 +46,6 @@ class ArrayInfo(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
-
-    @property
-    def packed(self) -> bytes:
-        """The words as bytes, as a kernel's parameters hold them."""
-        return struct.pack("Q" + "q" * (len(self.words) - 1), *self.words)
 
     def restrided(self, shape: tuple[int, ...], strides: tuple[int, ...]) -> ArrayInfo:
         """Returns a view with another shape and strides that starts at the same element."""

@@ -167,7 +167,7 @@ class StreamOrdering:
         self.lock = threading.RLock()
         """The device's lock. Work is submitted under it, so that nothing comes between its waits.
         """
-        # Native plans hold this lock object, so a forked child resets it and cannot replace it.
+        # The mailbox holds this lock object, so a forked child resets it and cannot replace it.
         os.register_at_fork(after_in_child=self.lock._at_fork_reinit)  # pyright: ignore
         non_blocking = driver.api().CUstream_flags.CU_STREAM_NON_BLOCKING
         self.private_stream = DeviceStream(int(context.call("cuStreamCreate", non_blocking)))

@@ -1,4 +1,4 @@
-"""Decides when a process loads the native launcher. Nothing else of it is imported until then."""
+"""Decides when a process loads the native launcher, and holds its functions from then on."""
 
 import sys
 from collections.abc import Callable
