@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from enum import IntEnum
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -155,8 +155,9 @@ class DirectLaunch(NamedTuple):
     """The address of the status block."""
     turnstile: int
     """The address of the words of a `Turnstile`."""
+    token: int
+    """The address of the last token that a native launch of this kernel had."""
     device: str
-    tokens: Iterator[int]
     launched: dict[int, Any]
     """The dict in which `identity` has to map to `loaded` before the kernel starts."""
     identity: int

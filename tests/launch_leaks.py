@@ -100,7 +100,8 @@ def main():
         f"{launches:,} launches in {time.time() - start:.0f} s, of which {counted:,} were counted: "
         f"{references:+.0f} references, {blocks:+.0f} blocks, {mib:+.1f} MiB"
     )
-    sys.exit(bool(references or blocks > SLACK_BLOCKS or mib > SLACK_MIB))
+    is_miscounted = counted != launches // THREADS * THREADS
+    sys.exit(bool(is_miscounted or references or blocks > SLACK_BLOCKS or mib > SLACK_MIB))
 
 
 if __name__ == "__main__":

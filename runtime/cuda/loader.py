@@ -9,6 +9,7 @@ from typing import Any
 
 from ...compiler.job import Artifact
 from ...core.abi import status
+from ...core.abi.status import LAUNCH_BITS
 from ...core.errors import LaunchError
 from ...core.targets import nvjitlink
 from ...core.targets.ptx_versions import newest_read_by, version_of, with_version
@@ -46,6 +47,8 @@ class CudaKernel(LoadedKernel):
         self._mailbox, self._ordering = mailbox, ordering
         self._api, self._device = driver.api(), ordering.device
         super().__init__(artifact, self._device_attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"))
+        self._native_token = ctypes.c_uint64(next(self.tokens) + (1 << LAUNCH_BITS - 1))
+        """Native launches count through the upper half of this kernel's tokens."""
         with context.current(), driver.relaxed_capture_mode():
             module, log = _load_cubin(artifact) or _load_ptx(artifact)
             context.release_with(self, "cuModuleUnload", module)
@@ -117,7 +120,8 @@ class CudaKernel(LoadedKernel):
         mailbox, turnstile = self._mailbox, ctypes.addressof(self._mailbox.turnstile)
         return DirectLaunch(
             *(launch, int(self._function), is_capturing, mailbox.address, turnstile),
-            *(self._device, self.tokens, mailbox.launched, self.identity, self),
+            ctypes.addressof(self._native_token),
+            *(self._device, mailbox.launched, self.identity, self),
         )
 
     def launch(self, config: LaunchConfig, slots: Sequence[Any], owners: Sequence[Any]) -> None:

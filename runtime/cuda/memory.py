@@ -24,6 +24,11 @@ _MIN_DEFERRED_BYTES = 64 << 10
 """A deferred free counts for at least this, so that small ones do not pile up either."""
 
 
+def _rounded(size: int) -> int:
+    """Returns the size of an allocation: whole words, which an atomic on a byte may touch."""
+    return size + -size % 4 or 4
+
+
 class MemoryPool:
     """Allocates a GPU's memory.
 
@@ -70,7 +75,7 @@ class MemoryPool:
 
     def reuse(self, size: int) -> Allocation | None:
         """Returns cached memory of this size, which is ready on the legacy stream, or None."""
-        size = size + -size % 4 or 4
+        size = _rounded(size)
         try:
             address, usage = self._cached[size].pop()
         except LookupError:
@@ -83,7 +88,7 @@ class MemoryPool:
         """Returns memory that is ready on `stream`. With None, it comes from outside the pool."""
         if stream is LEGACY and (cached := self.reuse(size)):
             return Memory(cached.address, cached)
-        size = size + -size % 4 or 4
+        size = _rounded(size)
         with self._context.current(), driver.relaxed_capture_mode():
             if self._deferred_bytes > KEPT_BYTES:
                 self.free_deferred()
@@ -95,7 +100,9 @@ class MemoryPool:
             if size.bit_length() in self._dropped_sizes and self._used_bytes > self._working_bytes:
                 free, total = driver.call("cuMemGetInfo")
                 self._working_bytes = self._used_bytes if free > total // _SCARCE else 0
-            self._set_threshold()
+                self._set_threshold()
+            elif self._used_bytes + KEPT_BYTES > self._threshold:  # or else the next free sets it
+                self._set_threshold()
         return Memory(address, Allocation(StreamUsage(stream or LEGACY), self._free, address, size))
 
     def _take(self, size: int, stream: DeviceStream | None) -> int:

@@ -39,10 +39,14 @@ def _keep(kept: dict[Any, Any], sizes: Any, made: _T) -> _T:
 class Launchable:
     """The public methods that launch a kernel. A `Launcher` does the work."""
 
+    __slots__ = ("__dict__", "__weakref__", "_recent")
+    _recent: tuple[tuple[int, ...], Launch]
+    """The newest entry of `_grids` whose key is all ints. It is found with no hashing."""
+
     def __init__(self, launcher: Launcher) -> None:
         self._launcher = launcher
         self._grids: dict[Any, Launch] = {}
-        """What `k[...]` has returned lately. The native `__getitem__` looks here first."""
+        """What `k[...]` has returned lately. The native `__getitem__` looks here."""
         self._shapes: dict[Any, Over] = {}
 
     def over(self, shape: int | Sequence[int], stream: Any = None) -> Over:
@@ -64,7 +68,11 @@ class Launchable:
     def _configure(self, config: tuple[Any, ...]) -> Launch:
         parsed = parse_config(config)
         launch = self._launcher.configure(parsed)
-        return launch if parsed[1] else _keep(self._grids, config, launch)
+        if parsed[1]:
+            return launch
+        if native.bind and type(config) is tuple and all(type(size) is int for size in config):
+            self._recent = config, launch
+        return _keep(self._grids, config, launch)
 
     def max_blocks(
         self, block: Any, /, *arguments: Any, shared_bytes: int = 0, **keywords: Any

@@ -46,7 +46,6 @@ class Shared(_Index):
     ATTACHED = auto()
     CURRENT = auto()
     ENTERED = auto()
-    MODULES = auto()
     READERS = auto()
     """The dict that gives a `Reader` for a class of arrays."""
     PLACES = auto()
@@ -56,10 +55,13 @@ class Shared(_Index):
     """The address of the `PyMethodDef` of `launch`."""
     ZERO = auto()
     TUPLE_ITEMS = auto()
-    """This and the next three are offsets in bytes."""
+    """This and the next five are offsets in bytes."""
     BYTES_DATA = auto()
     PLACE_SLOT = auto()
     LAST_SLOT = auto()
+    RECENT_SLOT = auto()
+    TENSOR_SLOT = auto()
+    """Where a `torch.Tensor` holds its `at::Tensor`."""
     MARKS = auto()
     """The address of the marks of each of those places."""
 
@@ -68,18 +70,15 @@ class Name(_Index):
     """The strings that native code needs. They follow the words of `Shared`."""
 
     c_contiguous = auto()
-    cdata = auto()
     configure = auto()
     grids = auto()
     """This and those before it stand for names that start with an underscore."""
-    cupy = auto()
     data = auto()
     device = auto()
     device_id = auto()
     dtype = auto()
     find_handle = auto()
     handle = auto()
-    last = auto()
     ndim = auto()
     ptr = auto()
     shape = auto()
@@ -140,8 +139,8 @@ class Table(_Index):
     IS_CAPTURING = auto()
     STATUS = auto()
     TURNSTILE = auto()
+    TOKEN = auto()
     DEVICE = auto()
-    TOKENS = auto()
     LAUNCHED = auto()
     IDENTITY = auto()
     LOADED = auto()
@@ -161,7 +160,8 @@ class Fetch(_Index):
     ATTRIBUTE = auto()
     CODE = auto()
     ENTRY = auto()
-    """The key is a pair: the dict's key, and the value to give if there is no such entry."""
+    """The key is a triple: the dict's key, the value to give if there is no such entry, and the
+    Python function that reads any other kind of mapping."""
     ITEM = auto()
     CELL = auto()
     CALL = auto()

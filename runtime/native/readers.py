@@ -14,7 +14,7 @@ from ..arrays.layouts import ArrayLayout, Place, View, layout_of, layout_of_info
 from ..backends import gpu_count
 from ..interop.borrowed import is_exact_tensor
 from .formats import Getter, Shared
-from .shared_words import READERS, share
+from .shared_words import READERS, WORDS, offset_of, share
 
 _MAX_LAYOUTS = 1024
 _EXCHANGE_CAPSULE = b"dlpack_exchange_api"
@@ -32,7 +32,7 @@ def can_read(array: Any) -> bool:
         if cls is np.ndarray:
             READERS[cls] = _read_numpy, None, False, False
         elif is_exact_tensor(array):
-            READERS[cls] = _read_tensor, _torch_getters(), False, False
+            READERS[cls] = _read_tensor, _torch_getters(array), False, False
         elif cls is getattr(sys.modules.get("cupy"), "ndarray", None):
             READERS[cls] = _read_cupy, None, True, gpu_count() > 1
     return cls in READERS
@@ -65,9 +65,12 @@ def _stream_function(cls: type) -> int:
     return ctypes.c_uint64.from_address(address + 8 * _CURRENT_WORK_STREAM).value
 
 
-def _torch_getters() -> bytes | None:
-    """Returns None if this PyTorch lacks one. DLPack's export is no substitute: it does not show a
-    pending negation or conjugation, and with those tests added it takes twice as long."""
+def _torch_getters(tensor: Any) -> bytes | None:
+    """Returns the packed address of each `Getter`, or None if this PyTorch lacks one of them.
+
+    DLPack's export is no substitute: it does not show a pending negation or conjugation, and with
+    those tests added it takes twice as long.
+    """
     library = ctypes.CDLL(sys.modules["torch"]._C.__file__)
     symbols = [
         f"aoti_torch_get_{each.name}"
@@ -76,6 +79,10 @@ def _torch_getters() -> bytes | None:
         for each in Getter
     ]
     if not all(hasattr(library, symbol) for symbol in symbols):
+        return None
+    try:
+        WORDS[Shared.TENSOR_SLOT] = offset_of(tensor._cdata, tensor)
+    except ValueError:
         return None
     addresses = [ctypes.cast(library[symbol], ctypes.c_void_p).value for symbol in symbols]
     return struct.pack(f"{len(addresses)}Q", *addresses)

@@ -9,6 +9,7 @@ from ..arrays.layouts import View
 from ..device import LastUse, current, entered
 from ..instruments import attached
 from .formats import MARK_WORDS, MARKED_BITS, NAMES, Name, Shared
+from .loading import native
 
 READERS: dict[type, tuple[Any, ...]] = {}
 """A `formats.Reader` for each class of another library whose arrays have been seen."""
@@ -20,22 +21,24 @@ KEPT_ALIVE = WORDS, _marks, _objects
 
 
 def share(position: int, value: object) -> None:
+    """Stores an object's address in one of `WORDS`, and keeps the object alive."""
     _objects[position], WORDS[position] = value, id(value)
 
 
-def _offset_of(value: object, holder: object) -> int:
-    """Returns the offset of the word of `holder` that refers to `value`."""
+def offset_of(address: int, holder: object) -> int:
+    """Returns the offset of the word of `holder` that has this address, or raises `ValueError`."""
     words = (ctypes.c_uint64 * (holder.__sizeof__() // 8)).from_address(id(holder))
-    return 8 * list(words).index(id(value))
+    return 8 * list(words).index(address)
 
 
 def _slot_offset(cls: type[object], name: str) -> int:
     holder, value = object.__new__(cls), object()
     setattr(holder, name, value)
-    return _offset_of(value, holder)
+    return offset_of(id(value), holder)
 
 
 def fill() -> None:
+    """Stores the objects, names and offsets that the native launcher reads from `WORDS`."""
     objects = {
         Shared.NONE: None,
         Shared.FALSE: False,
@@ -48,7 +51,6 @@ def fill() -> None:
         Shared.ATTACHED: attached,
         Shared.CURRENT: current,
         Shared.ENTERED: entered,
-        Shared.MODULES: sys.modules,
         Shared.READERS: READERS,
         Shared.PLACES: [None] * (1 << MARKED_BITS),
     }
@@ -60,7 +62,8 @@ def fill() -> None:
     WORDS[Shared.BYTES_DATA] = (
         ctypes.cast(ctypes.c_char_p(text), ctypes.c_void_p).value or 0
     ) - id(text)
-    WORDS[Shared.TUPLE_ITEMS] = _offset_of(text, (text,))
+    WORDS[Shared.TUPLE_ITEMS] = offset_of(id(text), (text,))
     WORDS[Shared.PLACE_SLOT] = _slot_offset(DeviceArray, "_place")
     WORDS[Shared.LAST_SLOT] = _slot_offset(LastUse, "last")
+    WORDS[Shared.RECENT_SLOT] = _slot_offset(native.launchable, "_recent")
     WORDS[Shared.MARKS] = ctypes.addressof(_marks)

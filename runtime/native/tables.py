@@ -105,8 +105,8 @@ class _Builder:
             Table.MOST_THREADS: loaded.max_threads,
         }
         if direct := loaded.direct_launch():
-            head |= zip(range(Table.LAUNCH, Table.DEVICE), direct[:5], strict=True)
-            objects = map(self._address, direct[5:])
+            head |= zip(range(Table.LAUNCH, Table.DEVICE), direct[:6], strict=True)
+            objects = map(self._address, direct[6:])
             head |= zip(range(Table.DEVICE, len(Table)), objects, strict=True)
         # A gate may outdate the table at any time from here on, and then clears its first word.
         table = bytearray(array("q", [1]))

@@ -25,6 +25,7 @@ from .objects import (
     must_raise,
     own,
     size_of,
+    slot,
     taken_int,
     taken_is,
     type_of,
@@ -47,6 +48,9 @@ def find(_module: Word, arguments: Word, _count: Word) -> Word:
 
 def __getitem__(kernel: Word, config: Word) -> Word:
     """Takes the place of `Launchable.__getitem__`."""
+    recent = slot(kernel, Shared.RECENT_SLOT)
+    if recent and has_same_items(config, item(recent, 0)):
+        return own(item(recent, 1))
     kept = c.PyObject_GenericGetAttr(kernel, shared[NAMES + Name.grids])
     found = own(kept and look_up(kept, config))
     drop(kept)
@@ -55,6 +59,16 @@ def __getitem__(kernel: Word, config: Word) -> Word:
     given = stack(2)
     given[0], given[1] = kernel, config
     return c.PyObject_VectorcallMethod(shared[NAMES + Name.configure], given, 2, 0)
+
+
+def has_same_items(value: Word, items: Word) -> Word:
+    """Whether `value` is a tuple of the very objects that the tuple `items` holds."""
+    if type_of(value) != shared[Shared.TUPLE] or size_of(value) != size_of(items):
+        return False
+    for at in range(size_of(items)):  # noqa: SIM110
+        if item(value, at) != item(items, at):
+            return False
+    return True
 
 
 def look_up(kept: Word, sizes: Word) -> Word:
@@ -163,15 +177,9 @@ def start_directly(table: Word, site: Word, grid: Word, slots: Word, streams: Wo
         return Outcome.DECLINED
     if not needs_no_waits(table, site, streams):
         return Outcome.RAISED if must_raise() else Outcome.DECLINED
-    # Only CuPy captures blocking streams, so no other program pays for asking whether one does.
-    may_capture = streams[HANDLE] or c.PyDict_GetItem(
-        shared[Shared.MODULES], shared[NAMES + Name.cupy]
-    )
-    turnstile, token = table[Table.TURNSTILE], c.PyIter_Next(table[Table.TOKENS])
-    if not token:
-        return Outcome.RAISED
-    slots[0], slots[1] = table[Table.STATUS], c.PyLong_AsUnsignedLongLongMask(token)
-    drop(token)
+    turnstile, token = table[Table.TURNSTILE], table[Table.TOKEN]
+    token[0] += 1
+    slots[0], slots[1] = table[Table.STATUS], token[0]
     # No Python code runs from here until the turnstile counts this launch.
     if turnstile[Turnstile.IS_CLOSED]:
         return Outcome.DECLINED
@@ -181,16 +189,16 @@ def start_directly(table: Word, site: Word, grid: Word, slots: Word, streams: Wo
         table[Table.ROUND] = turnstile[Turnstile.ROUND]
     turnstile[Turnstile.INSIDE] += 1
     thread = c.PyEval_SaveThread()  # the driver may wait, as when its queue is full
-    refused = call_driver(table, grid, slots, streams[HANDLE], may_capture)
+    refused = call_driver(table, grid, slots, streams[HANDLE])
     c_void.PyEval_RestoreThread(thread)
     turnstile[Turnstile.INSIDE] -= 1
     return Outcome.DECLINED if refused else Outcome.DONE
 
 
-def call_driver(table: Word, grid: Word, slots: Word, stream: Word, may_capture: Word) -> Word:
+def call_driver(table: Word, grid: Word, slots: Word, stream: Word) -> Word:
     status, extra = stack(1), stack(6)
     status[0] = 0
-    if may_capture and (call_int(table[Table.IS_CAPTURING], stream, status) or status[0]):
+    if call_int(table[Table.IS_CAPTURING], stream, status) or status[0]:
         return True
     extra[0], extra[1], extra[2], extra[3] = _BUFFER_POINTER, slots, _BUFFER_SIZE, extra + 8 * 5
     extra[4], extra[5] = _END, table[Table.SLOT_BYTES]

@@ -67,9 +67,8 @@ def marks_from_getters(value: Word, reader: Word, marks: Word) -> Word:
     if item(reader, Reader.GETTERS) == shared[Shared.NONE]:
         return 0
     getters, found = bytes_of(item(reader, Reader.GETTERS)), stack(Getter.is_neg)
-    tensor = stack(1)  # an `at::Tensor`, which is the one pointer that `_cdata` gives
-    tensor[0] = taken_int(attribute(value, Name.cdata))
-    if tensor[0] <= 0:
+    tensor = value + shared[Shared.TENSOR_SLOT]  # an `at::Tensor`, which is one pointer
+    if not tensor[0]:
         return 0
     if (call_int(getters[Getter.is_neg], tensor) | call_int(getters[Getter.is_conj], tensor)) & 1:
         return 0
