@@ -56,8 +56,8 @@ def _compile() -> bytes:
 class Library:
     """The loaded launcher. It is never unloaded, since any object may refer to its functions."""
 
-    def __init__(self) -> None:
-        shared_words.fill()
+    def __init__(self, launchable: type) -> None:
+        shared_words.fill(launchable)
         self._shared = shared_words.KEPT_ALIVE
         imports = {"shared": ctypes.addressof(shared_words.WORDS)}
         found = link(self, object_code(DiskLibraryCache(Store())), [*_EXPORTS], imports)

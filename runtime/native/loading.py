@@ -32,7 +32,7 @@ class _Native:
         if self.bind is None and is_due and COMPILING.acquire(blocking=False):
             try:
                 if self.bind is None:  # pyright: ignore[reportUnnecessaryComparison]
-                    library = lazy_import(".library", __package__).Library()
+                    library = lazy_import(".library", __package__).Library(self.launchable)
                     library.replace_getitem(self.launchable)
                     self.find, self.bind = library.find, library.bind
                     self.place_of = library.place_of

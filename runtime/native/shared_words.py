@@ -9,7 +9,6 @@ from ..arrays.layouts import View
 from ..device import LastUse, current, entered
 from ..instruments import attached
 from .formats import MARK_WORDS, MARKED_BITS, NAMES, Name, Shared
-from .loading import native
 
 READERS: dict[type, tuple[Any, ...]] = {}
 """A `formats.Reader` for each class of another library whose arrays have been seen."""
@@ -37,7 +36,7 @@ def _slot_offset(cls: type[object], name: str) -> int:
     return offset_of(id(value), holder)
 
 
-def fill() -> None:
+def fill(launchable: type) -> None:
     """Stores the objects, names and offsets that the native launcher reads from `WORDS`."""
     objects = {
         Shared.NONE: None,
@@ -65,5 +64,5 @@ def fill() -> None:
     WORDS[Shared.TUPLE_ITEMS] = offset_of(id(text), (text,))
     WORDS[Shared.PLACE_SLOT] = _slot_offset(DeviceArray, "_place")
     WORDS[Shared.LAST_SLOT] = _slot_offset(LastUse, "last")
-    WORDS[Shared.RECENT_SLOT] = _slot_offset(native.launchable, "_recent")
+    WORDS[Shared.RECENT_SLOT] = _slot_offset(launchable, "_recent")
     WORDS[Shared.MARKS] = ctypes.addressof(_marks)
