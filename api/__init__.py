@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from fencepost.language import atomic, block, grid, random, warp
     from fencepost.language.bits import asm, bitcast, leading_zeros, trailing_zeros
     from fencepost.language.compile_time import Const, static_range
+    from fencepost.language.defining import define
     from fencepost.language.externs import Extern, extern
     from fencepost.language.memory import (
         commit_copies,
@@ -102,6 +103,7 @@ __all__ = [
     "commit_copies",
     "copy",
     "copy_async",
+    "define",
     "devices",
     "dtype",
     "dynamic_shared",
@@ -152,6 +154,7 @@ _EXPORTS = {
     ".core.types.dtypes": "dtype",
     ".core.errors": "CompileError Error LaunchError RaceError",
     ".core.abi.layout": "Slot",
+    ".language.defining": "define",
     ".language.externs": "Extern extern",
     ".language.bits": "asm bitcast leading_zeros trailing_zeros",
     ".language.compile_time": "Const static_range",

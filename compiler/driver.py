@@ -206,7 +206,9 @@ def _lines_of(path: str, saved: SavedIr | None) -> list[str]:
 
 def _from_python(job: Job) -> _Input:
     lanes = job.target.warp_size if isinstance(job.target, Target) else WARP_SIZE
-    captured = capture(job.source, job.arguments, job.options, job.array_types, job.domain, lanes)  # pyright: ignore[reportArgumentType]
+    is_for_a_gpu = isinstance(job.target, Target) and job.target.family != CPU_TARGET.family
+    given = job.arguments, job.options, job.array_types, job.domain, lanes
+    captured = capture(job.source, *given, is_for_a_gpu=is_for_a_gpu)  # pyright: ignore[reportArgumentType]
     if captured.errors:
         raise CompileError(_all_errors(job, captured))
     return _Input(

@@ -70,3 +70,24 @@ CHECKED_THREADS = 1 << 22
 CHECKED_EVENTS = 1 << 31
 CHECKED_BYTES = 4 << 30
 """Threads, logged events and bytes of memory for one launch under the race checker."""
+
+FIXED_EXTENT = 64
+"""Elements along an axis of an argument on whose extent a kernel is specialised."""
+
+UNKNOWN_EXTENT = 1 << 31
+"""The extent of an example array along an axis whose length its signature does not give."""
+
+SMALL_ARRAY = 144
+"""Elements of an array that a kernel keeps as separate values. A larger one is in memory."""
+
+TABLE_BYTES = 1 << 16
+"""Bytes of a NumPy array on the host that a kernel for a GPU may read."""
+
+PASSED_ELEMENTS = 16
+"""Elements of a NumPy array on the host that a launch on a GPU passes by value."""
+
+ATTEMPTS = 48
+"""Attempts at capturing one kernel, each of which acts on what the one before has learnt."""
+
+SORTED = 32
+"""Items of one call of `sorted`, whose code grows with the square of their number."""

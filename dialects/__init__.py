@@ -15,6 +15,7 @@ from .module import options_of, target_of
 from .ops.arrays import (
     AccessOp,
     AllocOp,
+    DisjointOp,
     DynamicSharedOp,
     ExtentOp,
     FieldOp,
@@ -22,6 +23,7 @@ from .ops.arrays import (
     LoadOp,
     StoreOp,
     StrideOp,
+    TableOp,
     ViewOp,
     WordOp,
 )
@@ -128,6 +130,7 @@ __all__ = [
     "CoordinateOp",
     "CopyAsyncOp",
     "CountOp",
+    "DisjointOp",
     "DynamicSharedOp",
     "ExtentOp",
     "ExternCallOp",
@@ -173,6 +176,7 @@ __all__ = [
     "StoreOp",
     "StoreVectorOp",
     "StrideOp",
+    "TableOp",
     "Target",
     "ThreadGroup",
     "TraceOp",

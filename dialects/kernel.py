@@ -40,6 +40,8 @@ Kernel = Dialect(
         control.UnreachableOp,
         control.UndefinedOp,
         arrays.AllocOp,
+        arrays.TableOp,
+        arrays.DisjointOp,
         arrays.ExtentOp,
         arrays.StrideOp,
         arrays.ViewOp,

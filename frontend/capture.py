@@ -1,22 +1,25 @@
 """The front end's entry point: captures a function for example arguments as an IR module."""
 
+import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
+from ..core import limits
 from ..core.abi.domain import Domain
-from ..core.errors import CompileError
+from ..core.errors import CompileError, refusal
 from ..core.host.annotations import signature_of
 from ..core.host.libraries import is_frozen_function
 from ..core.host.reads import Expectation, ReadLog, Step
 from ..core.messages.diagnostics import Diagnostic, count
 from ..core.settings import Options
 from ..core.targets.geometry import WARP_SIZE
+from ..core.types.arrays import CPU, describe_if_supported
 from ..core.types.results import ResultType
 from ..core.types.signatures import Known
 from ..core.types.value_types import ArrayType
@@ -31,19 +34,24 @@ from ..dialects.module import (
     set_warp_size,
 )
 from ..dialects.ops.functions import ArgumentOp, CallOp, FuncOp, ReturnOp
+from . import arrays as numpy_arrays
 from . import builtins
 from .call_header import record_call_signature
 from .evaluate.functions import definition_of, run_body
 from .evaluate.joins import Merge
-from .objects.host import BindingTime, Host
+from .needs import Needs
+from .objects import containers
+from .objects.changes import verify_changes
+from .objects.host import BindingTime, Host, Tables
 from .program import Program
 from .random_draws import repeated_draws
 from .remarks import select_remarks
 from .syntax import expressions, statements
 from .tracer import LimitReached, Tracer
-from .values import ArrayValue, Function, Keywords, Scalar, Value, with_leaves
+from .values import ArrayValue, Dict, Function, Scalar, Value, with_leaves
 
-_IMPORTED_FOR_THEIR_HANDLERS = (builtins, expressions, statements)
+_IMPORTED_FOR_THEIR_HANDLERS = (builtins, containers, expressions, numpy_arrays, statements)
+_ENDLESS = f"the kernel's types and memory are not settled after {limits.ATTEMPTS} passes over it"
 
 
 @dataclass(frozen=True)
@@ -71,41 +79,82 @@ def capture(
     array_types: Mapping[str, ArrayType] = {},
     domain: Domain | None = None,
     warp_size: int = WARP_SIZE,
+    *,
+    is_for_a_gpu: bool = False,
 ) -> Captured:
     """Captures `function`, specialised for `arguments`: one for each parameter, in order.
 
     An array whose path is in `array_types` gets that type in place of its own. `domain` describes
     the shape of a launch by `k.over(shape)`, and is None for a launch with a grid and a block.
+    `is_for_a_gpu` says that the code is for one even if all the arguments are on the host.
     """
+    definitions: dict[int, Any] = {}
 
-    def attempt(needed: frozenset[str]) -> tuple[Captured, list[str]]:
-        program = Program(options, Host(needed, array_types), domain, warp_size)
-        return _attempt(function, arguments, program)
+    def attempts(tables: Tables, needed: frozenset[str]) -> _Outcome:
+        needs, left = Needs(), limits.ATTEMPTS
+        while True:
+            program = Program(options, Host(needed, array_types, needs, tables), domain, warp_size)
+            program.definitions, left = definitions, left - 1
+            try:
+                captured = _attempt(function, arguments, program)
+            except LimitReached:
+                if not (needs.advance() and left):
+                    raise CompileError(_distinct(program.errors)) from None
+            else:
+                if not needs.advance():
+                    return _Outcome(captured, program)
+                if not left:
+                    raise refusal(
+                        "E0105", _ENDLESS, "split the kernel, or change fewer objects in place"
+                    )
 
-    captured, undecided = attempt(frozenset())
-    if not captured.errors or not undecided:
-        return captured
-    # The numbers that a function argument captures are run-time values, unless the kernel needs
-    # them at compile time, which may be what failed. Retry with all of them as constants, and then
-    # return each one to run time if the capture still succeeds that way.
-    needed = frozenset[str]()
-    while captured.errors and undecided:
-        needed |= set(undecided)
-        captured, undecided = attempt(needed)
-    for path in [] if captured.errors else sorted(needed):
-        fewer, _ = attempt(needed - {path})
-        if not fewer.errors:
-            captured, needed = fewer, needed - {path}
-    return captured
+    arrays = filter(None, map(describe_if_supported, arguments.values()))
+    tables = Tables.CAPTURED if is_for_a_gpu else Tables.NONE
+    tables = Tables.ALL if any(array.device != CPU for array in arrays) else tables
+    first = _with_fewest_constants(functools.partial(attempts, tables))
+    # A table that is written has to be passed by its address. One whose values are needed at
+    # compile time, or that is beside a GPU's array, has to be taken by value.
+    host = first.program.host
+    is_mixed = len({host.devices.get(name) for name in first.captured.parameters} - {None}) > 1
+    if host.has_tables and (first.captured.errors or (is_mixed and tables is not Tables.ALL)):
+        other = Tables.ALL if is_mixed else Tables.CAPTURED
+        other = Tables.NONE if tables is not Tables.NONE and first.captured.errors else other
+        if not (
+            second := _with_fewest_constants(functools.partial(attempts, other))
+        ).captured.errors:
+            return second.captured
+    return first.captured
 
 
-def _attempt(
-    function: FunctionType, arguments: Mapping[str, Any], program: Program
-) -> tuple[Captured, list[str]]:
-    """Captures the kernel once.
+class _Outcome(NamedTuple):
+    captured: Captured
+    program: Program
 
-    Also returns the paths of the numbers that were left to run time but could be made constants.
+    @property
+    def flaw(self) -> int:
+        """2 for errors, 1 if types met that are better kept apart, and otherwise 0."""
+        return 2 if self.captured.errors else int(self.program.has_compromised)
+
+
+def _with_fewest_constants(attempts: Callable[[frozenset[str]], _Outcome]) -> _Outcome:
+    """Captures with the numbers that function arguments capture left to run time where possible.
+
+    If that has a flaw, the kernel may need some at compile time. So it tries with all of them as
+    constants, and then returns each one to run time if the capture is no worse that way.
     """
+    first = best = attempts(needed := frozenset[str]())
+    while best.flaw and (undecided := best.program.host.undecided):
+        best = attempts(needed := needed | {*undecided})
+    if first.flaw == 1 and best.flaw:
+        return first
+    for path in [] if best.captured.errors else sorted(needed):
+        if (fewer := attempts(needed - {path})).flaw <= best.flaw:
+            best, needed = fewer, needed - {path}
+    return best
+
+
+def _attempt(function: FunctionType, arguments: Mapping[str, Any], program: Program) -> Captured:
+    """Captures the kernel once."""
     host = program.host
     definition = definition_of(program, function)
     if isinstance(definition, Diagnostic):
@@ -131,17 +180,16 @@ def _attempt(
         if isinstance(value, Scalar | ArrayValue) and isinstance(op := value.ir.owner, ArgumentOp):
             direct.append(op.parameter_name)
             argument = block.insert_arg(value.ir.type, len(block.args))
-            inputs[i] = with_leaves(value, iter([argument]))
-    try:
-        Merge({}).close(t, run_body(t, inputs).edges, ReturnOp)
-    except LimitReached:
-        raise CompileError(_distinct(program.errors)) from None
+            inputs[i], program.flows[argument] = with_leaves(value, iter([argument])), [value.ir]
+    Merge({}).close(t, run_body(t, inputs).edges, ReturnOp)
+    verify_changes(program)
+    program.errors += filter(None, program.unbound_reads.values())
     host.finish()
     remove_unused(block)
     entry = FuncOp(name, block, entry=True, python_name=definition.name)
     entry.location = t.ir.location
     signature = signature_of(function)
-    return _assemble_module(program, signature, entry, direct, t.remarks), list(host.undecided)
+    return _assemble_module(program, signature, entry, direct, t.remarks)
 
 
 def _argument(t: Tracer, position: int, name: str, found: Any) -> Value:
@@ -153,7 +201,8 @@ def _argument(t: Tracer, position: int, name: str, found: Any) -> Value:
     read = host.read(None, Step.ARGUMENT, position, name, found)
     if signature_of(function).parameters[name].kind.name != "VAR_KEYWORD":
         return host.adopt(t.ir, found, read, binding_time, name)
-    return Keywords(tuple(host.adopt_keywords(t.ir, found, read, binding_time, name)), tuple(found))
+    values = host.adopt_keywords(t.ir, found, read, binding_time, name)
+    return t.settle(Dict(tuple(values), tuple(found)))
 
 
 def _distinct(errors: list[Diagnostic]) -> tuple[Diagnostic, ...]:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import ast
 import builtins
 import os
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import SSAValue
 
 from ..core.abi.domain import Domain
 from ..core.messages.diagnostics import Diagnostic
@@ -17,9 +20,10 @@ from ..core.settings import Options
 from ..core.types.results import ResultType
 from ..dialects.ops.functions import CallOp, FuncOp
 from .objects.host import Host
+from .origins import Origin
 from .random_draws import Draw
 from .source.definitions import Definition
-from .values import Binding, Value
+from .values import ArrayValue, Binding, Value
 
 
 @dataclass(eq=False)
@@ -33,9 +37,50 @@ class Specialisation:
     """The function's IR, or None while it is being captured."""
     recursive: bool = False
     """Whether it was called while it was being captured."""
+    may_write: bool | None = None
+    """Whether it may change memory, once that has been asked."""
     used: list[bool] | None = None
     """For each leaf of the arguments, whether `op` takes it. None means that it takes all."""
+    parameters: Sequence[Value] = ()
+    """The templates of its inputs, whose origins get those of every call's arguments as parents."""
     remarks: list[Diagnostic] = field(default_factory=list[Diagnostic])
+
+
+class Counter(NamedTuple):
+    """The loop that an SSA value is the counter of."""
+
+    node: ast.AST
+    bounds: Sequence[SSAValue]
+    trips: int | None
+
+
+class SliceLength(NamedTuple):
+    """The slice that an SSA value is the length of. Its step is a constant."""
+
+    place: Hashable
+    bounds: tuple[Value, Value]
+    step: int
+    extent: Value
+
+
+class ViewAxis(NamedTuple):
+    """Where a view lies along one axis of its array: at `start + step * index[axis]`."""
+
+    start: SSAValue | None
+    axis: int | None
+    """The view's axis that runs along this one, or None if the position is fixed."""
+    step: int = 1
+
+
+class Change(NamedTuple):
+    """A change to a mutable object that is not in memory. See `objects/changes.py`."""
+
+    origin: Origin
+    parts: Sequence[Hashable]
+    others: Sequence[Origin] | None
+    """The other objects that were in reach, or None if the change could not be made."""
+    error: Diagnostic
+    function: Specialisation | None
 
 
 class Program:
@@ -48,6 +93,7 @@ class Program:
         self.domain = domain
         self.options = options
         self.host = host
+        self.needs = host.needs
         self.errors: list[Diagnostic] = []
         self.failures = 0
         """How often evaluation was abandoned, including for the follow-on effects of an error."""
@@ -59,6 +105,24 @@ class Program:
         The keys leave out constant numbers and array extents.
         """
         self.definitions: dict[int, tuple[CodeType, Definition]] = {}
+        """The attempts at one capture share these, so that needs can name their nodes."""
+        self.flows: dict[SSAValue, Sequence[SSAValue]] = {}
+        """For a parameter or the result of a join or call, some of the values that it may be."""
+        self.counters: dict[SSAValue, Counter] = {}
+        self.slices: dict[SSAValue, SliceLength] = {}
+        self.views: dict[SSAValue, tuple[ArrayValue, Sequence[ViewAxis]]] = {}
+        """For a view that an index made, the array that it was taken from, and each axis of that."""
+        self.growth = 0
+        """How many ops the loops that this attempt has asked to unroll would add."""
+        self.changes: list[Change] = []
+        self.kept: list[Origin] = []
+        """The objects that a cell or a dict's view has copied, and that therefore must not change."""
+        self.viewed: list[Origin] = []
+        """The small arrays that a view has copied, which can change only once they are in memory."""
+        self.unbound_reads: dict[ast.AST, Diagnostic | None] = {}
+        """The error for a read of a variable that is never assigned there, or None if it may be."""
+        self.has_compromised = False
+        """Whether paths met with types that needed a union, or a type wider than either."""
         self.loop_types: dict[Hashable, dict[str, Binding]] = {}
         """The fixed point of each loop's carried types, to start from if it is traced again."""
         self.draws: dict[CallOp, Draw] = {}

@@ -53,6 +53,9 @@ def note_accumulation(t: Tracer, target: ast.expr, terms: Sequence[ast.expr], to
 def is_draw(t: Tracer, callee: Value) -> bool:
     """Whether the user's own code is calling a function of `fp.random`."""
     is_random = isinstance(callee, Function) and callee.function.__module__ == random.__name__
+    is_random = (
+        isinstance(callee, Function) and is_random and "." not in callee.function.__qualname__
+    )  # a generator advances
     return is_random and not is_frozen_function(t.owner.function)
 
 
@@ -92,6 +95,12 @@ def note_merge(t: Tracer, value: Value, to: ScalarType) -> None:
         t.remark("R0105", message, help)
     elif max(_float_sizes(to)) < (4 if isinstance(value, Constant) else 8):
         t.remark("R0106", f"a Python {source} becomes `{to}` where two paths meet", help)
+
+
+def note_widening(t: Tracer, to: ScalarType) -> None:
+    """Remarks on a join that converts its numbers to a type which none of them has."""
+    message = f"the numbers that meet here become `{to}`, which holds all their values"
+    t.remark("R0110", message, "to choose the type yourself, convert them to it on each path")
 
 
 def _is_lost(exact: Any, rounded: Any, type: ScalarType) -> bool:

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Generator, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence, Set
 from contextlib import contextmanager
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, FileLineColLoc, IntAttr, LocationAttr
 from xdsl.ir import Block, Operation, SSAValue
@@ -19,12 +19,12 @@ from ..core import limits
 from ..core.messages.diagnostics import Diagnostic, Frame, Label
 from ..dialects.builder import Builder, name_value
 from ..dialects.ops.messages import CheckOp, RaiseOp
-from .program import Program
-from .registry import EXPRESSIONS, STATEMENTS
+from .program import Program, Specialisation
+from .registry import EXPRESSIONS, STATEMENTS, special_for
 from .source.definitions import Definition
 from .source.syntax_tree import assigned_names, walk_scope
 from .source.unsupported import describe_unsupported
-from .values import INVALID, ArrayValue, Binding, Function, Group, Opaque, Scalar, Value
+from .values import INVALID, ArrayValue, Binding, Function, Group, LazyArray, Opaque, Scalar, Value
 
 RESULT = ".result"
 """The pseudo-variable in which a path carries an expression's value or a return value to a join."""
@@ -100,6 +100,7 @@ class Tracer:
         self.owner = owner
         """The host function whose closure and globals supply this function's free names."""
         self.caller = caller
+        self.specialisation: Specialisation | None = None
         self.call_depth: int = caller.call_depth + 1 if caller else 0
         self.variables: dict[str, Binding] = {}
         self.outer: Mapping[str, Value] = {}
@@ -109,9 +110,21 @@ class Tracer:
         self.joins: list[Join] = []
         """The joins that paths may still jump to, outermost first. The first collects returns."""
         self.loops: list[JumpTargets] = []
+        self.emitted_loops: list[Any] = []
+        """The `LoopInfo` of each loop around the current node that is not being unrolled."""
+        self.held: list[Value] = []
+        """The values in use that no variable need hold, such as the inputs and loops' iterables."""
+        self.consumer: Callable[[Value], None] | None = None
+        """In a generator, the function that evaluates the consumer's code for a yielded item."""
+        self.lent: frozenset[str] = frozenset()
+        """In a generator, the hidden variables that stand for those which its consumer changes."""
+        self.unrolls_up_to = 0
+        """The most iterations of a loop of constant length that is always unrolled."""
         self.remarks: list[Diagnostic] = []
         self.discarded: ast.expr | None = None
         """The expression, if any, that is being evaluated only for its effects."""
+        self.outermost: ast.expr | None = None
+        """The expression that is the whole value of the current statement, if there is one."""
         self.node: ast.AST = definition.node
         """The node being evaluated, which gives ops and errors their location."""
         self.nesting = 0
@@ -138,8 +151,11 @@ class Tracer:
 
     # Evaluation
 
-    def evaluate(self, node: ast.expr) -> Value:
-        """Returns the value of an expression, and emits the ops for its run-time parts."""
+    def evaluate(self, node: ast.expr, *, lazily: bool = False) -> Value:
+        """Returns the value of an expression, and emits the ops for its run-time parts.
+
+        With `lazily`, the result may be an array expression that is not yet computed.
+        """
         outer, self.node = self.node, node
         self._expression_depth += 1
         try:
@@ -155,17 +171,41 @@ class Tracer:
             value = handler(self, node)
             if isinstance(value, Group):
                 self.check_size(value)
-            return value
+            return self.settle(value, lazily=lazily)
         finally:
             self.node = outer
             self._expression_depth -= 1
 
-    def evaluate_all(self, nodes: Iterable[ast.expr]) -> list[Value]:
+    def settle(self, value: Value, *, lazily: bool = False) -> Value:
+        """Returns `value` in the form that a variable holds.
+
+        That loads a cell, converts a deferred host object, computes an array expression, and gives
+        each new mutable object its origin.
+        """
+        while not value.is_settled:
+            if lazily and isinstance(value, LazyArray):
+                break
+            handler = special_for("settle", value)
+            assert handler
+            value = handler(self, value)
+        return value
+
+    @contextmanager
+    def holding(self, *values: Value) -> Generator[None]:
+        """Notes that `values` are in use inside the `with` statement."""
+        count = len(self.held)
+        self.held += values
+        try:
+            yield
+        finally:
+            del self.held[count:]
+
+    def evaluate_all(self, nodes: Iterable[ast.expr], *, lazily: bool = False) -> list[Value]:
         """Evaluates each node, and continues past an error so as to report the others' too."""
         values: list[Value] = []
         for node in nodes:
             try:
-                values.append(self.evaluate(node))
+                values.append(self.evaluate(node, lazily=lazily))
             except Abandoned:
                 values.append(INVALID)
         if INVALID in values:

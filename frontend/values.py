@@ -11,6 +11,8 @@ one, so no host object can reach the device.
 
 A *template* is a value that serves as a type: its structure, constants and leaf types count, and
 its SSA values are ignored. `with_leaves` makes a real value from one.
+
+Each class of value brings its own operators, which it registers with `registry.special`.
 """
 
 from __future__ import annotations
@@ -20,24 +22,35 @@ import dataclasses
 import enum
 import functools
 import types
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ..core.host.reads import PythonFunction, Read, value_key
 from ..core.messages.diagnostics import Label
 from ..core.types.value_types import PYTHON_TYPES, ArrayType, ScalarType, scalar_of_value
+from .origins import Origin
 from .source.definitions import Definition
 
 _PYTHON_CLASSES = {type: cls for cls, type in PYTHON_TYPES.items()}
 
 
+def _untagged(default: Any = None) -> Any:
+    """Declares a field of a group that is no part of its type."""
+    return field(default=default, kw_only=True, compare=False)
+
+
 class Value:
     """The base of all values."""
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether a variable can hold it as it is. `Tracer.settle` converts any other value."""
+        return True
 
     @property
     def key(self) -> Hashable:
@@ -77,6 +90,8 @@ class Constant(Value):
 
 
 NONE = Constant(None)
+UNBOUND = Constant(type("unassigned", (), {})())
+"""The value of a variable that is not yet assigned, if it is tested for that at run time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +154,37 @@ class ArrayValue(Value):
 
 
 @dataclass(frozen=True, eq=False)
+class LazyArray(Value):
+    """An array that is described by the code for one element, such as `a[i] - b[i]` for long rows.
+
+    It lives only inside one expression, whose consumer loops over it. See `arrays/lazy.py`.
+    """
+
+    shape: tuple[Constant | Scalar, ...]
+    element: ScalarType
+    at: Callable[[Sequence[Value]], Value]
+    """Emits the code for the element at an index of Python ints that are in range."""
+    aligned: tuple[ArrayValue, ...] = ()
+    """The arrays in memory that it reads at the element's own index, after broadcasting."""
+    scattered: tuple[ArrayValue, ...] = ()
+    """Those that it may read anywhere."""
+    made: tuple[ast.AST, Block, Operation | None] | None = None
+    """The node that made it, and the block and last op at that time."""
+
+    @property
+    def is_settled(self) -> bool:
+        return False
+
+    @property
+    def python_type(self) -> type:
+        return np.ndarray
+
+    def __str__(self) -> str:
+        axes = (str(n.value) if isinstance(n, Constant) else ":" for n in self.shape)
+        return f"{self.element.dtype}[{', '.join(axes)}]"
+
+
+@dataclass(frozen=True, eq=False)
 class Function(Value):
     """A Python function object from the host."""
 
@@ -167,6 +213,10 @@ class Intrinsic(Value):
     name: str
     handler: Callable[..., Value]
     takes_generators: bool = False
+    takes_lazy_arrays: bool = False
+    """Whether its arguments may be array expressions that are not yet computed."""
+    is_elementwise: bool = False
+    """Whether it is a function of numbers that NumPy applies to each element of arrays."""
 
     @property
     def python_type(self) -> type:
@@ -192,6 +242,18 @@ class Opaque(Value):
 
 
 @dataclass(frozen=True, eq=False)
+class Deferred(Opaque):
+    """A host object that is converted only if the kernel uses it, since each launch checks it."""
+
+    convert: Callable[[Any], Value]
+    """Converts it, given the IR builder."""
+
+    @property
+    def is_settled(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True, eq=False)
 class Unusable(Value):
     """The value of a variable that it is an error to read, with the diagnostic for that error.
 
@@ -202,6 +264,8 @@ class Unusable(Value):
     message: str
     help: str
     labels: tuple[Label, ...] = ()
+    variable: str = ""
+    """The variable's name, if it is assigned on only some paths."""
 
     @property
     def key(self) -> Hashable:
@@ -217,13 +281,40 @@ class Group(Value):
     """An aggregate of other values, its `items`. All its other fields are compile-time data."""
 
     items: tuple[Value, ...]
+    origin: Origin | None = _untagged()
+    """For a mutable object, where it comes from. It is None until the object is settled."""
 
     PYTHON_TYPE: ClassVar[type] = object
+
+    @property
+    def is_mutable(self) -> bool:
+        return False
+
+    @property
+    def keeps_cells(self) -> bool:
+        """Whether the cells among its items are its own. Any other group has copied them."""
+        return bool(self.origin) or isinstance(self, Closure | GeneratorCall)
+
+    def part_at(self, position: int) -> Hashable:
+        """Returns what `Origin.want_in_memory` calls one item."""
+        return position
+
+    @cached_property
+    def holds_mutables(self) -> bool:
+        """Whether it is a mutable object, or has one at any depth."""
+        return self.is_mutable or any(isinstance(x, Group) and x.holds_mutables for x in self.items)
+
+    @cached_property
+    def is_settled(self) -> bool:  # pyright: ignore[reportIncompatibleMethodOverride]
+        if self.is_mutable and not self.origin:
+            return False
+        may_hold = Deferred | Cell if self.keeps_cells else Deferred
+        return all(item.is_settled or isinstance(item, may_hold) for item in self.items)
 
     @cached_property
     def tag(self) -> Hashable:
         """The key without the items' keys. Only groups with equal tags can be unified."""
-        facts = (getattr(self, field.name) for field in dataclasses.fields(self)[1:])
+        facts = (getattr(self, name) for name in _tagged_fields(type(self)))
         return type(self), len(self.items), *(f.key if isinstance(f, Value) else f for f in facts)
 
     @cached_property
@@ -248,6 +339,11 @@ class Group(Value):
         return replace(self, items=tuple([change(item) for item in self.items]))
 
 
+@functools.cache
+def _tagged_fields(cls: type[Group]) -> list[str]:
+    return [each.name for each in dataclasses.fields(cls)[1:] if each.compare]
+
+
 @dataclass(frozen=True, eq=False)
 class Tuple(Group):
     """A tuple."""
@@ -261,28 +357,122 @@ class Tuple(Group):
 
 @dataclass(frozen=True, eq=False)
 class List(Tuple):
-    """A list made in the kernel. It cannot be changed."""
+    """A list."""
 
     PYTHON_TYPE = list
 
+    @property
+    def is_mutable(self) -> bool:
+        return True
+
 
 @dataclass(frozen=True, eq=False)
-class Keywords(Group):
-    """A function's `**kwargs`."""
+class Set(Group):
+    """A set, which a kernel cannot change. Its items may repeat, unless all are constants."""
 
-    names: tuple[str, ...]
+    cls: type = set
+
+    @property
+    def python_type(self) -> type:
+        return self.cls
+
+
+@dataclass(frozen=True, eq=False)
+class Dict(Group):
+    """A dict, such as a function's `**kwargs`. Its keys, `names`, are known at compile time."""
+
+    names: tuple[Any, ...]
 
     PYTHON_TYPE = dict
+
+    @property
+    def is_mutable(self) -> bool:
+        return True
+
+    def part_at(self, position: int) -> Hashable:
+        return self.names[position]
+
+    @cached_property
+    def tag(self) -> Hashable:
+        return Dict, self.names, repr(self.names)  # `1`, `1.0` and `True` are equal
+
+
+@dataclass(frozen=True, eq=False)
+class SmallArray(Group):
+    """An array whose elements are SSA values or constants, in C order. It has at least one axis."""
+
+    shape: tuple[int, ...]
+    element: ScalarType
+
+    PYTHON_TYPE = np.ndarray
+
+    @property
+    def is_mutable(self) -> bool:
+        return True
+
+    def __str__(self) -> str:
+        return f"{self.element.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True, eq=False)
+class Union(Group):
+    """A value whose kind is known only at run time, such as a number or None.
+
+    Its items are the position of the *option* that it is, and then the options.
+    """
+
+    @property
+    def options(self) -> tuple[Value, ...]:
+        return self.items[1:]
+
+    @property
+    def python_type(self) -> type:
+        types = {option.python_type for option in self.options}
+        return types.pop() if len(types) == 1 else object
+
+    def __str__(self) -> str:
+        return " | ".join(map(str, self.options))
+
+
+@dataclass(frozen=True, eq=False)
+class Cell(Group):
+    """A field, an item or a variable that is kept in memory, so that aliases see it change.
+
+    Its items are one local array with no axes for each leaf of `template`.
+    """
+
+    template: Value
+    widen: Callable[[Value], object] = _untagged()
+    """Asks for the cell to hold this value too, in the next attempt at the capture."""
+
+    @property
+    def is_settled(self) -> bool:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return False
+
+    def __str__(self) -> str:
+        return str(self.template)
 
 
 @dataclass(frozen=True, eq=False)
 class Struct(Group):
-    """An instance of a dataclass or a named tuple."""
+    """An instance of a dataclass, a named tuple or an ordinary class."""
 
     cls: type
     names: tuple[str, ...]
     extras: tuple[tuple[str, Read, Any], ...] = ()
     """A host instance's attributes that are not fields: each one's name, read and binding time."""
+    host: tuple[Read, Any] | None = None
+    """For a host instance of an ordinary class, its read and binding time. It has no items, and an
+    attribute is read only when the kernel uses it."""
+    is_unfinished: bool = False
+    """Whether its `__init__` or `__post_init__` is still running."""
+
+    @property
+    def is_mutable(self) -> bool:
+        return not issubclass(self.cls, tuple)
+
+    def part_at(self, position: int) -> Hashable:
+        return self.names[position]
 
     @property
     def python_type(self) -> type:
@@ -337,13 +527,23 @@ class LazyIterator(Group):
     """An iterator, which can be consumed only once.
 
     `kind` is `enumerate`, `zip`, `reversed`, `map` or `iter`, and the items are the arguments of
-    that call.
+    that call. A subclass stands for a call of a generator function.
     """
 
     kind: str
 
     def __str__(self) -> str:
         return self.kind
+
+
+@dataclass(frozen=True, eq=False)
+class GeneratorCall(LazyIterator):
+    """A call of a function that yields, which has not started. Its items are the call's inputs."""
+
+    definition: Definition
+    owner: Function
+
+    PYTHON_TYPE = types.GeneratorType
 
 
 @dataclass(frozen=True, eq=False)
@@ -416,6 +616,36 @@ def leaves(value: Value) -> Iterator[Scalar | ArrayValue]:
     elif isinstance(value, Group):
         for item in value.items:
             yield from leaves(item)
+
+
+def mutables(value: Value) -> Iterator[Group]:
+    """Yields the mutable objects in `value`, at any depth."""
+    if isinstance(value, Group) and value.holds_mutables:
+        if value.is_mutable:
+            yield value
+        for item in value.items:
+            yield from mutables(item)
+
+
+def with_origins(value: Value, origin_for: Callable[[Group], Origin | None]) -> Value:
+    """Returns `value` with another origin for each mutable object in it."""
+    if not (isinstance(value, Group) and value.holds_mutables):
+        return value
+    items = tuple([with_origins(item, origin_for) for item in value.items])
+    return replace(value, items=items, origin=origin_for(value) if value.is_mutable else None)
+
+
+def copied(value: Value) -> Value:
+    """Returns `value` as a deep copy, whose mutable objects are new ones."""
+    return with_origins(value, lambda _: None)
+
+
+def is_array(value: Value) -> bool:
+    return value.python_type is np.ndarray and not isinstance(value, Opaque)
+
+
+def is_none(value: Value) -> bool:
+    return isinstance(value, Constant) and value.value is None
 
 
 def with_leaves(template: Value, fresh: Iterator[SSAValue]) -> Value:

@@ -5,8 +5,11 @@ mean what they do for `cuda::atomic_ref`, and must be known at compile time.
 """
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, SupportsIndex, TypeAlias
+from typing import Any, Literal, NamedTuple, SupportsIndex, TypeAlias, cast
 
+import numpy as np
+
+from ..core.forking import NO_FORK
 from .device_only import device_only
 
 __all__ = [
@@ -53,8 +56,18 @@ def store(a: Any, i: Index, v: Any, *, order: Order = "seq_cst", scope: Scope = 
 
 
 def add(a: Any, i: Index, v: Any, *, order: Order = "seq_cst", scope: Scope = "device") -> Any:
-    """Does `a[i] += v`, and returns the old value."""
-    raise device_only("atomic.add")
+    """Does `a[i] += v`, and returns the old value.
+
+    With an array in `i` or `v`, each element is an atomic operation of its own. Outside a kernel it
+    adds to a NumPy array, so that a kernel's helpers also run as plain Python.
+    """
+    if not isinstance(a, np.ndarray):
+        raise device_only("atomic.add")
+    array, index = cast(Any, a), cast(Any, i)
+    with NO_FORK:
+        old = array[index].copy()
+        np.add.at(array, index, np.asarray(v).astype(array.dtype))
+    return old
 
 
 def sub(a: Any, i: Index, v: Any, *, order: Order = "seq_cst", scope: Scope = "device") -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,16 @@ from enum import IntEnum, auto
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import ArrayAttr, StringAttr, i8, i32, i64
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    BytesAttr,
+    DenseIntOrFPElementsAttr,
+    StringAttr,
+    TensorType,
+    i8,
+    i32,
+    i64,
+)
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ..core.abi.layout import Layout
@@ -187,6 +197,18 @@ class Backend(ABC):
         type = llvm.LLVMArrayType(size, i8)
         self.symbols[name] = llvm.GlobalOp(type, name, linkage, space, alignment=16)
         return e.add(llvm.AddressOfOp(name, self.pointer(Space.SHARED))).results[0]
+
+    def table(self, e: Emitter, digits: str) -> SSAValue:
+        """Defines a constant in global memory from hexadecimal digits, and returns its address."""
+        data, space = bytes.fromhex(digits) or b"\0", self.ADDRESS_SPACES[Space.GLOBAL]
+        name = f"fencepost.table.{hashlib.sha256(data).hexdigest()[:32]}"
+        if name not in self.symbols:
+            value = DenseIntOrFPElementsAttr(TensorType(i8, [len(data)]), BytesAttr(data))
+            type = llvm.LLVMArrayType(len(data), i8)
+            self.symbols[name] = llvm.GlobalOp(
+                type, name, "internal", space, constant=True, value=value, alignment=16
+            )
+        return e.add(llvm.AddressOfOp(name, self.pointer(Space.GLOBAL))).results[0]
 
     @abstractmethod
     def barrier(self, e: Emitter) -> None: ...

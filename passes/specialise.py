@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, i1
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
@@ -14,6 +14,7 @@ from ..core.types.value_types import ArrayType
 from ..dialects import module as header
 from ..dialects.builder import Builder, constant_value
 from ..dialects.call_graph import CallGraph, ops_in
+from ..dialects.ops.arrays import DisjointOp
 from ..dialects.ops.control import ForOp, LoopOp
 from ..dialects.ops.numbers import FloorDivOp
 from ..dialects.ops.threads import CoordinateOp, GridBarrierOp, GridStateOp
@@ -51,7 +52,11 @@ class Specialise(ModulePass):
             del op.attributes[header.LAUNCH]
             return
         with LaunchFacts(op) as launch:
-            ArrayOrigins(op, launch).assume_disjoint()
+            origins = ArrayOrigins(op, launch)
+            origins.assume_disjoint()
+            apart = [
+                x for x in ops if isinstance(x, DisjointOp) and origins.are_disjoint(*x.operands)
+            ]
             names = [launch.name_of(each.results[0]) for each in ops if _is_block_size(each)]
             for loop in (each for each in ops if isinstance(each, ForOp)):
                 names += _lengths_to_fix(loop, launch)
@@ -61,7 +66,10 @@ class Specialise(ModulePass):
                 if isinstance(type, ArrayType) and launch.can_name(name := of_parameter[parameter]):
                     names += _short_axes(name, type, launch)
             fixed = {name: launch.assume_constant(name) for name in names if name}
-        if constants := {name: value for name, value in fixed.items() if value is not None}:
+        constants = {name: value for name, value in fixed.items() if value is not None}
+        for each in apart:
+            each.result.replace_all_uses_with(Builder.before(each).constant(1, i1))
+        if constants or apart:
             _substitute(graph, launch, constants)
             simplify(op)
 

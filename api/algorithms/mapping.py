@@ -2,7 +2,10 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from fencepost.algorithms import operands
 from fencepost.algorithms.calling import kernel_for
@@ -10,9 +13,10 @@ from fencepost.algorithms.kernels.mapping import itself, map_elements, type_of_m
 from fencepost.algorithms.replaying import Call, run
 from fencepost.algorithms.result_types import dtypes_for
 from fencepost.algorithms.work import Given, Work
-from fencepost.core.types.arrays import ArrayInfo
+from fencepost.core.errors import CompileError
+from fencepost.core.types.arrays import ArrayInfo, describe_memory
 from fencepost.core.types.dtypes import dtype_of
-from fencepost.core.types.value_types import ScalarType
+from fencepost.core.types.value_types import ScalarType, dense_strides
 from fencepost.runtime.arrays.strides import broadcast_shape, common_views, may_overlap
 
 
@@ -21,7 +25,7 @@ def map(f: Callable[..., Any], *args: Any, out: Any = None) -> Any:
 
     `f` is anything that a kernel could call, and an argument that is not an array is passed
     whole. If `f` returns a tuple the result is a tuple of arrays, and if it returns a dataclass, a
-    structured array. `out` may overlap the inputs.
+    structured array. A small array adds its axes at the end. `out` may overlap the inputs.
     """
     return run(*prepare_map(f, *args, out=out))
 
@@ -50,19 +54,26 @@ def _map(work: Work, count: int, nesting: Any) -> Any:
             at, operands.require_output(name, work.values[at]), is_written=True
         )
     work.use_device_of(inputs | outs)
-    shape, wanted = _common_shape(inputs, outs), None
 
     def sources(arrays: Mapping[str, Any]) -> tuple[Any, ...]:
         return tuple(arrays.get(f"args[{i}]") or Given(1 + i) for i in range(count))
 
-    if nesting is not True:
+    def result_dtypes() -> Any:
         examples = {x: operands.stand_in(a.type.element, a.device) for x, a in inputs.items()}
-        probe = kernel_for(type_of_map, f)
-        wanted = dtypes_for(work.result_type(probe, Given(0), sources(examples)))
-        _require_same_nesting("out", nesting, wanted)
+        return dtypes_for(work.result_type(kernel_for(type_of_map, f), Given(0), sources(examples)))
+
+    wanted = None
+    if nesting is not True:
+        _require_same_nesting("out", nesting, wanted := result_dtypes())
+    elif outs["out"].type.ndim > max((a.type.ndim for a in inputs.values()), default=0):
+        with suppress(
+            CompileError
+        ):  # the function may give the further axes; else the kernel reports
+            wanted = result_dtypes()
+    shape = _common_shape(inputs, _as_elements(outs, wanted))
     with work.joining_capture():
         if nesting is False:
-            wholes = _map_leaves(wanted, lambda dtype: work.allocate(shape, dtype))
+            wholes = _map_leaves(wanted, lambda x: work.allocate((*shape, *x.shape), x.base))
             outs = dict(_leaves("out", wholes))
         else:
             rest = iter(outs.values())
@@ -71,12 +82,34 @@ def _map(work: Work, count: int, nesting: Any) -> Any:
             if nesting is not False:
                 work.is_in_place = len(outs) == 1
                 inputs = _unaliased_inputs(work, inputs, outs)
-            shape, views = common_views(shape, [*outs.values(), *inputs.values()])
+            targets = _as_elements(outs, wanted).values()
+            shape, views = common_views(shape, [*targets, *inputs.values()])
             rest = iter(views)
             results = _map_leaves(wholes, lambda _: next(rest))
             arrays = sources(dict(zip(inputs, rest, strict=True)))
             work.launch(kernel_for(map_elements, f), shape, Given(0), arrays, results)
     return wholes
+
+
+def _as_elements(outs: dict[str, ArrayInfo], dtypes: Any) -> dict[str, ArrayInfo]:
+    """Views each output that takes small arrays as an array of records, with one of those in each."""
+    found = dict(outs)
+    for name, dtype in _leaves("out", dtypes):
+        if (out := outs.get(name)) and (inner := getattr(dtype, "shape", ())):
+            rank, element = out.type.ndim - len(inner), out.type.element
+            if rank < 0 or out.shape[rank:] != inner:
+                raise ValueError(
+                    f"`{name}` has the shape {out.shape}, and the function gives {inner}"
+                )
+            strides = zip(
+                inner, out.strides[rank:], dense_strides(inner, element.size), strict=True
+            )
+            if out.size and any(n > 1 and own != dense for n, own, dense in strides):
+                raise ValueError(f"the last {len(inner)} axes of `{name}` must be contiguous")
+            record = np.dtype([("value", dtype_of(element), inner)])
+            layout = out.address, out.shape[:rank], out.strides[:rank], record
+            found[name] = describe_memory(*layout, False, out.device, out.owner)
+    return found
 
 
 def compacted(work: Work, array: ArrayInfo) -> ArrayInfo:

@@ -14,7 +14,7 @@ from fencepost.core.types.value_types import ScalarType
 @functools.lru_cache(maxsize=256)
 def dtypes_for(result: ResultType) -> Any:
     """Returns the dtype for a result, or for a tuple of results, a tuple of dtypes."""
-    if isinstance(result, Members) and result.names is None:
+    if isinstance(result, Members) and result.names is None and result.cls is None:
         return tuple(map(dtypes_for, result.types))
     return _dtype(result, None)
 

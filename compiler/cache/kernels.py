@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from ...core.abi.assumptions import Symbols
 from ...core.forking import lazy_import
 from ...core.host.fingerprints import UnportableError, digest, of_function
+from ...core.host.guards import MixedDevicesError
 from ...core.host.plans import Replay, Roots, make_plan, replay
 from ...core.targets.target import CPU_TARGET, TARGETS, Target
 from ...core.types.arrays import describe_if_supported
@@ -124,7 +125,10 @@ def find(store: Store, job: Job) -> Artifact | None:
             continue
         job.found.clear()
         job.found.update(enumerate(found.objects))
-        target = job.target if isinstance(job.target, Target) else job.target(found.interface)
+        try:
+            target = job.target if isinstance(job.target, Target) else job.target(found.interface)
+        except MixedDevicesError:  # another plan may take the host's arrays by value
+            continue
         layouts = layouts_of(found)
         exact = _entry_name(plan, found, job, target, READABLE if job.readable else LAUNCH, layouts)
         for name in _variants(names, exact, job):

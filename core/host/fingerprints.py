@@ -141,7 +141,7 @@ class Fingerprints:
         if not isinstance(element, RecordType):
             return element.name
         fields = [(f.name, self.of_element(f.type), f.offset, f.shape) for f in element.fields]
-        return element.size, fields, self.of(element.cls)
+        return element.size, fields, self.of(element.cls), str(element.foreign)
 
     def _of_dtype(self, dtype: Any) -> Any:
         try:

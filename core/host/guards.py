@@ -45,7 +45,7 @@ _MISMATCHES = {
     Expectation.REPR: "v{n} is not ... and repr(v{n}) != e{n}",
 }
 """For each expectation, the source of the condition under which read `n` fails it."""
-_DECLARED_ARRAY = "(a{n} := array(v{n})) is None or not is_declared(a{n}[0], e{n})"
+_DECLARED_ARRAY = "(a{n} := array(v{n})) is None or not is_declared(a{n}, e{n})"
 _FUNCTION_ATTRIBUTES = {name: "{parent}." + name for name in ("__code__", "__globals__")}
 
 
@@ -81,18 +81,29 @@ def _is_special_case(actual: ArrayType, compiled: ArrayType) -> bool:
     return compiled.widened_to_hold(actual) == compiled
 
 
+def _is_declared(array: ArrayInfo, declared: ArrayType) -> bool:
+    """Whether IR that declares this type for a parameter can take the array."""
+    pairs = zip(declared.shape, array.shape, strict=False)
+    return _has_declared_type(array.type, declared) and all(n in (None, own) for n, own in pairs)
+
+
 @functools.lru_cache(maxsize=256)
-def _is_declared(actual: ArrayType, declared: ArrayType) -> bool:
+def _has_declared_type(actual: ArrayType, declared: ArrayType) -> bool:
+    declared = replace(declared, shape=(None,) * declared.ndim)
     if isinstance(actual.element, RecordType):  # the IR knows only the size of a record
         actual = replace(actual, element=RecordType(actual.element.size, 1))
     return _is_special_case(actual, declared)
+
+
+class MixedDevicesError(LaunchError):
+    """A launch's arrays are on different devices. Other code may take the small ones by value."""
 
 
 def refuse_mixed_devices(names: Sequence[str], arrays: Sequence[ArrayInfo]) -> NoReturn:
     """Raises the error for a launch whose arrays are on different devices."""
     places = ", ".join(f"`{n}` is on {a.device}" for n, a in zip(names, arrays, strict=True))
     gpu = next(array.device for array in arrays if array.device != CPU)
-    raise LaunchError(
+    raise MixedDevicesError(
         f"a launch runs where its arrays live, but {places}\n"
         f'help: nothing is copied implicitly; move an array with `fp.asarray(a, device="{gpu}")`'
     )

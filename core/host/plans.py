@@ -5,6 +5,7 @@ process's objects, and a digest of their fingerprints names the cache entry that
 them.
 """
 
+import dataclasses
 import types
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -71,6 +72,8 @@ class _Replayer:
             if (array := describe_if_supported(found)) is None:
                 return False
             expected = array.type
+            if any(n is not None for n in expected.shape):  # other reads check a signature's
+                expected = dataclasses.replace(expected, shape=(None,) * expected.ndim)
             self.fingerprints.append((self.objects.of_element(expected.element), expected.ndim))
         elif check is Expectation.DECLARED:
             expected = parse_type(fact)

@@ -46,6 +46,12 @@ class Step(Enum):
     LENGTH = auto()
     CONTENTS = auto()
     """All items of a container, as `contents` returns them."""
+    SNAPSHOT = auto()
+    """Bytes that change whenever the contents of a NumPy array or of nested lists do."""
+    KEYS = auto()
+    """The keys of a dict or the members of a set, as text."""
+    EXTENT = auto()
+    """The extent of an array along the axis that the key gives."""
     HINTS = auto()
     """A function's annotations, resolved, as text."""
     SUBCLASS = auto()

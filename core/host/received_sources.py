@@ -1,5 +1,6 @@
-"""Keeps the source text that arrives with pickled kernels, whose files may not exist here."""
+"""Keeps source text that has no file here: that of pickled kernels, and of `fp.define`."""
 
+import hashlib
 import io
 import linecache
 import os
@@ -36,6 +37,12 @@ def receive(sources: Mapping[str, str]) -> None:
             _texts[filename] = dict.fromkeys([*earlier[-_MOST_VERSIONS:], text])
         if not os.path.isfile(filename):
             _remember(filename, text)
+
+
+def named_after_itself(text: str) -> tuple[str, str]:
+    """Returns a file name for source text that has no file, and the text as a file would read."""
+    source = io.StringIO(text.removeprefix("\ufeff"), newline=None).read()
+    return f"<text {hashlib.sha256(source.encode(errors='replace')).hexdigest()[:12]}>", source
 
 
 def versions(filename: str) -> list[str]:

@@ -90,6 +90,22 @@ class Recorder(ReadLog):
         found, path = vars(member).get(name, MISSING), f"{path}.{name}"
         return self._if_present(found, self.follow(read, Step.ENTRY, name, path, found), path)
 
+    def read_instance_attribute(self, instance: Any, parent: Read, name: str) -> Lookup | None:
+        """Looks up `name` in the slots or the `__dict__` of the instance that `parent` found."""
+        path, own = f"{parent.path}.{name}", getattr(instance, "__dict__", None)
+        if isinstance(class_attribute(instance.__class__, name), types.MemberDescriptorType):
+            found = getattr(instance, name, MISSING)
+            return self._if_present(
+                found, self.read(parent, Step.ATTRIBUTE, name, path, found), path
+            )
+        if own is None:
+            return None
+        table, found = (
+            self.read(parent, Step.ATTRIBUTE, "__dict__", parent.path, own),
+            own.get(name, MISSING),
+        )
+        return self._if_present(found, self.read(table, Step.ENTRY, name, path, found), path)
+
     def read_module_attribute(self, module: types.ModuleType, name: str) -> Lookup | None:
         found, path = getattr(module, name, MISSING), f"{module.__name__}.{name}"
         read = None

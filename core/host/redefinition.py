@@ -106,7 +106,7 @@ def _is_needless(cause: Read, after: Interface) -> bool:
     Arguments of other types, and other functions, are a fair reason to compile.
     """
     if cause.check is Expectation.VALUE:
-        return cause.step is not Step.LENGTH
+        return cause.step not in (Step.LENGTH, Step.EXTENT)
 
     def name(read: Read) -> object:
         code = getattr(read.expected, "co_firstlineno", None)

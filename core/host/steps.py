@@ -1,12 +1,16 @@
 """Implements each `Step` as Python source, which launch guards and the disk cache both run."""
 
 import functools
+import pickle
 import sys
 import typing
 from collections.abc import Callable, Mapping, Sequence, Sized
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
+
+from ..types.arrays import describe_if_supported
 from .libraries import describe_original
 from .reads import MISSING, Step, class_attribute, contents
 
@@ -23,6 +27,9 @@ SOURCE = {
     Step.CELL: "cell({parent}, {key})",
     Step.LENGTH: "length({parent})",
     Step.CONTENTS: "contents({parent})",
+    Step.SNAPSHOT: "snapshot({parent})",
+    Step.KEYS: "keys_text({parent})",
+    Step.EXTENT: "extent({parent}, {key})",
     Step.HINTS: "hints({parent})",
     Step.SUBCLASS: "is_subclass({parent}, {key})",
     Step.MODULE: "modules.get({parent}.__module__)",
@@ -53,6 +60,29 @@ def length(container: Any) -> Any:
     return len(container) if isinstance(container, Sized) else MISSING
 
 
+def snapshot(found: Any) -> Any:
+    """Returns bytes that hold the types and values in a NumPy array or in a list of numbers."""
+    if type(found) is np.ndarray:
+        array: Any = found
+        kind = (
+            array.dtype.str if array.dtype.names is None else f"{array.dtype}{array.dtype.metadata}"
+        )
+        return f"{kind}{array.shape}".encode() + array.tobytes()
+    try:
+        return pickle.dumps(found, 5)
+    except Exception:  # something other than a number has been put in
+        return MISSING
+
+
+def keys_text(container: Any) -> str:
+    return repr([*container])
+
+
+def _extent(array: Any, axis: int) -> Any:
+    info = describe_if_supported(array)
+    return info.shape[axis] if info and axis < info.type.ndim else MISSING
+
+
 def _hints(function: Any) -> Any:
     try:
         return repr(typing.get_type_hints(function, include_extras=True))
@@ -77,6 +107,9 @@ NAMES: Mapping[str, Any] = {
     "cell": cell,
     "class_attribute": class_attribute,
     "contents": contents,
+    "extent": _extent,
+    "keys_text": keys_text,
+    "snapshot": snapshot,
     "hints": _hints,
     "is_subclass": is_subclass,
     "item": _item,

@@ -317,4 +317,11 @@ this remark.
 
     for k in range(8): row[k] = 0   # registers
     row[digits[i]] += 1             # memory""",
+    "R0110": """Two paths meet with types of which neither holds all values of the other.
+
+The variable takes a third type that does, which may be slower: float32 and int32 give float64, and
+-1 and uint32 give int64.
+
+    x = a[i] if c else counts[i]                # float64
+    x = a[i] if c else np.float32(counts[i])    # float32""",
 }

@@ -13,9 +13,19 @@ import numpy as np
 
 from .. import limits
 from ..host import received_sources
-from .value_types import BFLOAT16, ElementType, Field, RecordType, alignment_of, scalar_of_dtype
+from .value_types import (
+    BFLOAT16,
+    UINT8,
+    ElementType,
+    Field,
+    RecordType,
+    alignment_of,
+    scalar_of_dtype,
+)
 
 _CLASS_KEY = "fencepost.class"
+_COPIED_KINDS = "MmSUV"
+"""Dates, durations, strings and raw bytes."""
 
 
 class UnsupportedDtypeError(TypeError):
@@ -79,8 +89,8 @@ def dtype(spec: Any) -> np.dtype[Any]:
     """The NumPy dtype for `spec`, which may also be a dataclass or a named tuple.
 
     A class gives an aligned structured dtype that remembers it, so that a kernel reads elements
-    as instances. Its fields are annotated with number types or other such classes, and a generic
-    one is given with its arguments: `fp.dtype(Pair[np.float32])`.
+    as instances. Its fields are annotated with number types, other such classes, tuples of those, or
+    arrays with a shape. A generic class is given with its arguments: `fp.dtype(Pair[np.float32])`.
     """
     return _dtype(spec, {}, 0)
 
@@ -97,6 +107,8 @@ def _dtype(spec: Any, bound: dict[Any, Any], depth: int) -> np.dtype[Any]:
     if isinstance(spec, str) and spec == BFLOAT16.name:  # ml_dtypes may not be imported yet
         return BFLOAT16.dtype
     cls: Any = typing.get_origin(spec) or spec
+    if cls is not spec and cls in (tuple, np.ndarray):
+        return _sequence_dtype(spec, bound, depth)
     names = struct_fields(cls) if isinstance(cls, type) else None
     if names is None:
         return np.dtype(spec)  # pyright: ignore[reportUnknownVariableType]
@@ -123,6 +135,34 @@ def _dtype(spec: Any, bound: dict[Any, Any], depth: int) -> np.dtype[Any]:
         if field.kind == "O":
             raise UnsupportedDtypeError(f"`{cls.__name__}.{name}` is not a number", advice)
     return structured(fields, cls)
+
+
+def _sequence_dtype(spec: Any, bound: dict[Any, Any], depth: int) -> np.dtype[Any]:
+    """Returns the dtype of a field that is annotated as a tuple, or as an array with its shape."""
+    arguments = typing.get_args(spec)
+    if typing.get_origin(spec) is tuple:
+        if not arguments or ... in arguments:
+            help = "name each of its items, as in `tuple[np.float32, np.float32]`"
+            raise UnsupportedDtypeError(f"`{spec}` has no fixed length", help)
+        items = [_dtype(argument, bound, depth + 1) for argument in arguments]
+        if len(set(items)) > 1:
+            return structured([(f"f{i}", item) for i, item in enumerate(items)], None)
+        return np.dtype((items[0].base, (len(items), *items[0].shape)))
+    extents = [typing.get_args(each) for each in typing.get_args(arguments[0])]
+    element = typing.get_args(arguments[-1])
+    if not (extents and len(element) == 1 and all([*map(type, n)] == [int] for n in extents)):
+        help = "write it as in `np.ndarray[tuple[Literal[3]], np.dtype[np.float32]]`"
+        raise UnsupportedDtypeError(f"`{spec}` does not give a shape and a dtype", help)
+    return np.dtype((_dtype(element[0], bound, depth + 1), tuple(n for (n,) in extents)))
+
+
+def sequence_hints(cls: type) -> Mapping[str, Any]:
+    """Returns the annotations of the fields that a class declares as tuples or arrays."""
+    try:
+        hints = hints_of(cls).items()
+    except NameError:
+        return {}
+    return {name: hint for name, hint in hints if typing.get_origin(hint) in (tuple, np.ndarray)}
 
 
 def structured(fields: list[tuple[str, np.dtype[Any]]], cls: type | None) -> np.dtype[Any]:
@@ -152,15 +192,30 @@ def element_type(dtype: np.dtype[Any], where: str = "") -> ElementType:
     for name in dtype.names:
         inner, offset = layout[name][:2]
         path = f"{where}.{name}" if where else name
-        fields.append(Field(name, element_type(inner.base, path), offset, inner.shape))
+        is_foreign = (
+            inner.base.kind in _COPIED_KINDS
+            and inner.base.names is None
+            and not scalar_of_dtype(inner.base)
+        )
+        type = _as_bytes(inner.base) if is_foreign else element_type(inner.base, path)
+        fields.append(Field(name, type, offset, inner.shape))
     cls = (dtype.metadata or {}).get(_CLASS_KEY)
     return RecordType(dtype.itemsize, alignment_of(dtype.itemsize, most=16), tuple(fields), cls)
+
+
+def _as_bytes(dtype: np.dtype[Any]) -> RecordType:
+    """Returns the type of a field that a kernel cannot read, but that it copies with its record."""
+    return RecordType(
+        dtype.itemsize, 1, (Field("bytes", UINT8, 0, (dtype.itemsize,)),), None, dtype
+    )
 
 
 def dtype_of(element: ElementType) -> np.dtype[Any]:
     """Returns the dtype of an element type. It is the inverse of `element_type`."""
     if not isinstance(element, RecordType):
         return element.dtype
+    if element.foreign is not None:
+        return element.foreign
     layout: Any = {
         "names": [field.name for field in element.fields],
         "formats": [

@@ -9,7 +9,10 @@ from .value_types import SCALAR_TYPES, ScalarType
 
 
 class Members(NamedTuple):
-    """A struct (with `cls` and `names`), a record (with only `names`) or a tuple (with neither)."""
+    """A struct (with `cls` and `names`), a record (with only `names`) or a tuple (with neither).
+
+    The rows of a small array have `np.ndarray` as their `cls`, and no `names`.
+    """
 
     cls: type | None
     names: tuple[str, ...] | None

@@ -4,6 +4,7 @@ import ast
 import re
 from dataclasses import dataclass
 
+from .. import limits
 from ..messages.diagnostics import suggestion
 from .value_types import SCALAR_TYPES, ArrayType, ElementType, ParameterType, RecordType, Space
 
@@ -46,11 +47,11 @@ def parse_type(text: str) -> ParameterType:
 
     axes = ["".join(axis.split()) for axis in match["axes"].split(",")]
     axes = [] if axes == [""] else axes
-    if not all(re.fullmatch(r":|::1|[0-9]{1,18}", axis) for axis in axes):
-        raise ValueError(f"each axis of `{text.strip()}` must be `:` or `::1`")
-    shape = tuple(int(axis) if axis.isdigit() else None for axis in axes)
-    units = [i for i, axis in enumerate(axes) if axis == "::1"]
-    if shape and shape[-1] is not None:
+    if not all(re.fullmatch(r":|::1|[0-9]{1,18}(::1?)?", axis) for axis in axes):
+        raise ValueError(f"each axis of `{text.strip()}` must be `:`, `::1` or its length")
+    shape = tuple(int(n) if (n := axis.partition(":")[0]) else None for axis in axes)
+    units = [i for i, axis in enumerate(axes) if axis.endswith("::1")]
+    if axes and axes[-1].isdigit():
         units.append(len(shape) - 1)
     if len(units) > 1:
         raise ValueError(f"only one axis of `{text.strip()}` can have unit stride")
@@ -87,9 +88,9 @@ def _parse_entry(text: str) -> ParameterType | Known:
             raise ValueError(f"`{text}` must hold a literal, as in `Const[128]`") from None
     parsed = parse_type(text)
     if isinstance(parsed, ArrayType) and (
-        parsed.space is not Space.GLOBAL
-        or isinstance(parsed.element, RecordType)
-        or any(extent is not None for extent in parsed.shape)
+        parsed.space is not Space.GLOBAL or isinstance(parsed.element, RecordType)
     ):
         raise ValueError(f"`{text}` is not the type of an argument")
+    if isinstance(parsed, ArrayType) and any((n or 0) > limits.FIXED_EXTENT for n in parsed.shape):
+        raise ValueError(f"a length in `{text}` is over {limits.FIXED_EXTENT}; write `:` for it")
     return parsed

@@ -130,6 +130,8 @@ class RecordType:
     alignment: int
     fields: tuple[Field, ...] = ()
     cls: type | None = None
+    foreign: np.dtype[Any] | None = None
+    """For a field of a dtype that no device can hold, that dtype. A kernel can only copy it."""
 
     @property
     def name(self) -> str:
@@ -152,8 +154,8 @@ class Space(StrEnum):
 class ArrayType:
     """What is known of an array at compile time.
 
-    An extent of `None` is a run-time value. Along `unit_axis` elements are adjacent; a last axis
-    of known extent is always such an axis. `alignment` divides every element's address.
+    An extent of `None` is a run-time value. Along `unit_axis` elements are adjacent. `alignment`
+    divides every element's address.
     """
 
     element: ElementType
@@ -162,10 +164,6 @@ class ArrayType:
     alignment: int
     readonly: bool = False
     space: Space = Space.GLOBAL
-
-    def __post_init__(self) -> None:
-        if self.shape and self.unit_axis != self.ndim - 1:
-            object.__setattr__(self, "shape", (*self.shape[:-1], None))
 
     @classmethod
     def dense(cls, element: ElementType, shape: tuple[int, ...], space: Space) -> ArrayType:
@@ -204,7 +202,7 @@ class ArrayType:
 
     def __str__(self) -> str:
         axes = ", ".join(
-            str(extent) if extent is not None else "::1" if axis == self.unit_axis else ":"
+            _axis_text(extent, axis == self.unit_axis, axis == self.ndim - 1)
             for axis, extent in enumerate(self.shape)
         )
         words = ["const"] * self.readonly + [self.space] * (self.space is not Space.GLOBAL)
@@ -213,6 +211,13 @@ class ArrayType:
         if self.alignment != natural:
             words.append(f"align {self.alignment}")
         return " ".join(words)
+
+
+def _axis_text(extent: int | None, is_unit: bool, is_last: bool) -> str:
+    """A plain number means a unit stride on the last axis, and any stride on another."""
+    if extent is None:
+        return "::1" if is_unit else ":"
+    return str(extent) if is_unit == is_last else f"{extent}::1" if is_unit else f"{extent}::"
 
 
 ParameterType: TypeAlias = ScalarType | ArrayType

@@ -144,7 +144,7 @@ def _check_parameters(module: ModuleOp) -> None:
             raise ValueError(f"it has `{name}` twice")
     for parameter in parameters:
         type = parameter.type
-        if isinstance(type, ArrayType) and (type.space is not Space.GLOBAL or any(type.shape)):
+        if isinstance(type, ArrayType) and type.space is not Space.GLOBAL:
             raise ValueError(f"`{type}` is not the type of an argument")
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-from xdsl.dialects.builtin import I64, IntegerAttr, StringAttr, UnitAttr, i32, i64
+from xdsl.dialects.builtin import I64, IntegerAttr, StringAttr, UnitAttr, i1, i32, i64
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
@@ -63,6 +64,51 @@ class AllocOp(KernelOp):
         type = array_type(self.result)
         require(type.space in (Space.SHARED, Space.LOCAL), "the array must be shared or local")
         require(None not in type.shape, "the shape must be known")
+
+
+@irdl_op_definition
+class TableOp(KernelOp):
+    """Gives a constant array in global memory. `data` has its bytes in C order, in hexadecimal."""
+
+    name = "kernel.table"
+    SYNTAX: ClassVar[str] = "$data"
+
+    data = prop_def(StringAttr)
+    result = result_def(KernelArrayType)
+
+    traits = traits_def(Pure())
+
+    def __init__(self, type: ArrayType, data: bytes) -> None:
+        self._fill(results=[ir_type(type)], data=StringAttr(data.hex()))
+
+    def verify_(self) -> None:
+        type, text = array_type(self.result), self.data.data
+        require(
+            type.readonly and type.space is Space.GLOBAL, "the array must be `const` and global"
+        )
+        require(None not in type.shape, "the shape must be known")
+        is_hexadecimal = re.fullmatch(r"[0-9a-f]*", text) is not None
+        require(is_hexadecimal and len(text) == 2 * type.nbytes, "each byte needs two digits")
+
+
+@irdl_op_definition
+class DisjointOp(KernelOp):
+    """Gives true only if two arrays share no memory. It may give false even then.
+
+    `specialise` makes it true for arrays that a launch keeps apart, and it is false otherwise.
+    """
+
+    name = "kernel.disjoint"
+    SYNTAX: ClassVar[str] = "%first, %second"
+
+    first = operand_def(KernelArrayType)
+    second = operand_def(KernelArrayType)
+    result = result_def(i1)
+
+    traits = traits_def(Pure())
+
+    def __init__(self, first: SSAValue, second: SSAValue) -> None:
+        self._fill([first, second], [i1])
 
 
 def padded_bytes(type: ArrayType) -> int:

@@ -1,6 +1,8 @@
 """The builtins of `fp.atomic`. The `validate` pass checks that an ordering suits its operation."""
 
+import functools
 import keyword
+from collections.abc import Callable
 from enum import StrEnum
 from typing import TypeVar
 
@@ -8,7 +10,7 @@ from xdsl.ir import Block
 
 from ...core.messages.diagnostics import listing, suggestion
 from ...core.targets.memory_model import Ordering, Scope, Update
-from ...core.types.value_types import BOOL
+from ...core.types.value_types import BOOL, ScalarType
 from ...dialects.attributes import ir_type
 from ...dialects.ops.atomics import (
     AtomicCmpxchgOp,
@@ -20,12 +22,16 @@ from ...dialects.ops.atomics import (
 )
 from ...dialects.ops.control import YieldOp
 from ...language import atomic
+from ..arrays.broadcasting import broadcast_small, fitted
+from ..arrays.indexing import select_in_memory
+from ..arrays.lazy import for_indices, indices, is_small, numeric, shape_of, small
 from ..evaluate.calls import call
 from ..evaluate.folding import known
 from ..objects.atomic_elements import AtomicElement
+from ..objects.indexing import Positions, get_item, is_basic_index
 from ..registry import builtin
 from ..tracer import Tracer
-from ..values import NONE, Constant, Scalar, Struct, Value
+from ..values import NONE, ArrayValue, Constant, Scalar, SmallArray, Struct, Value, is_array
 
 _E = TypeVar("_E", bound=StrEnum)
 
@@ -73,11 +79,40 @@ def _store(
     return NONE
 
 
+def _for_each_element(
+    t: Tracer, a: ArrayValue, i: Value, v: Value, update: Callable[[Value, Value, Value], Value]
+) -> Value:
+    """Updates each element of a row, or each that an array of indices selects, by itself.
+
+    It returns the array of their old values.
+    """
+    if not is_basic_index(i):
+        view, (shape, positions) = select_in_memory(t, a, i, a.origin)
+        values = broadcast_small(t, v, shape).items
+        olds = [
+            update(view, Positions(tuple(at)), x) for at, x in zip(positions, values, strict=True)
+        ]
+        return SmallArray(tuple(olds), shape, numeric(t, a).element) if shape else olds[0]
+    row = get_item(t, a, i, a.origin)
+    if not isinstance(row, ArrayValue):
+        t.fail("E0303", f"one element cannot take a `{v}`", "give fewer indices, to select a row")
+    source = fitted(t, numeric(t, v), shape_of(t, row))
+    if t.discarded is t.node and not is_small(source.shape):
+        for_indices(t, source.shape, lambda at: update(row, Positions(tuple(at)), source.at(at)))
+        return NONE
+    given = small(t, source)
+    olds = [
+        update(row, Positions(tuple(at)), x)
+        for at, x in zip(indices(given.shape), given.items, strict=True)
+    ]
+    return SmallArray(tuple(olds), given.shape, numeric(t, a).element) if given.shape else olds[0]
+
+
 def _register_update(function: object, kind: Update) -> None:
     """Registers one read-modify-write operation, such as `fp.atomic.add`."""
 
     @builtin(function)
-    def update(  # pyright: ignore[reportUnusedFunction]
+    def update(
         t: Tracer,
         a: Value,
         i: Value,
@@ -87,6 +122,13 @@ def _register_update(function: object, kind: Update) -> None:
         scope: Value = _DEFAULT_SCOPE,
     ) -> Value:
         ordered = _order_and_scope(t, order, scope)
+        if (
+            isinstance(a, ArrayValue)
+            and (is_array(v) or not is_basic_index(i))
+            and isinstance(a.type.element, ScalarType)
+        ):
+            options = {"order": order, "scope": scope}
+            return _for_each_element(t, a, i, v, functools.partial(update, t, **options))
         element = AtomicElement(t, a, i, writes=True)
         if kind is not Update.EXCHANGE:
             element.require_number(kind)

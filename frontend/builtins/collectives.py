@@ -20,6 +20,8 @@ from ...dialects.ops.collectives import (
 )
 from ...dialects.ops.control import YieldOp
 from ...language import block, warp
+from ..arrays.lazy import present_values
+from ..evaluate.calls import call
 from ..evaluate.closures import seal
 from ..evaluate.folding import known
 from ..evaluate.functions import call_library, definition_of, run_body
@@ -39,8 +41,11 @@ from ..values import (
     Function,
     Group,
     Scalar,
+    SmallArray,
     Unusable,
     Value,
+    copied,
+    is_array,
     leaves,
     with_leaves,
 )
@@ -120,7 +125,7 @@ def _capture_combiner(t: Tracer, function: Value, v: Value, init: Value) -> _Com
     while template:
         body = Block(arg_types=ir_types(template) * 2)
         inner, arguments = _library_tracer(t, body), iter(body.args)
-        sides = [with_leaves(template, arguments) for _ in range(2)]
+        sides = [inner.settle(copied(with_leaves(template, arguments))) for _ in range(2)]
         returns = run_body(inner, [function, *sides]).edges
         result = returns[0].variables[RESULT].value if returns else NONE
         if isinstance(result, Unusable):
@@ -141,7 +146,7 @@ def _capture_combiner(t: Tracer, function: Value, v: Value, init: Value) -> _Com
 
 def _common_type(first: Value, second: Value) -> Value | None:
     try:
-        return generalised(unify([first, second]))
+        return generalised(unify([first, second], compromises=False))
     except MismatchError:
         return None
 
@@ -184,7 +189,7 @@ def _reduce(t: Tracer, group: ThreadGroup, function: Value, v: Value, mask: Valu
     if not (found := _capture_combiner(t, function, v, NONE)):
         return call_library(t, REDUCE[group], lane_mask(t, mask), function, v)
     op = t.ir.add(CollectiveReduceOp(group, found.values, found.body, _mask_operand(t, mask)))
-    return with_leaves(found.template, iter(op.results))
+    return copied(with_leaves(found.template, iter(op.results)))
 
 
 def _scan(
@@ -199,6 +204,7 @@ def _scan(
     is_exclusive = bool(known(t, exclusive, "`exclusive`"))
     if is_exclusive and init.key == NONE.key:
         init = _identity(t, function, v)
+    init = present_values(t, init)
     v = _as_wide_as(t, exchanged_numbers(t, v), init)
     if not (found := _capture_combiner(t, function, v, init)):
         arguments = lane_mask(t, mask), function, v, init, Constant(is_exclusive)
@@ -207,12 +213,14 @@ def _scan(
     op = CollectiveScanOp(
         group, found.values, found.body, lanes, initial=found.initial, exclusive=is_exclusive
     )
-    return with_leaves(found.template, iter(t.ir.add(op).results))
+    return copied(with_leaves(found.template, iter(t.ir.add(op).results)))
 
 
 def _identity(t: Tracer, function: Value, v: Value) -> Value:
     """What the first thread gets from an exclusive scan that was given no `init`."""
     identity = _IDENTITIES.get(id(function.value)) if isinstance(function, Constant) else None
+    if identity is not None and is_array(v):
+        return call(t, Constant(np.full_like), [v, Constant(identity)])
     if identity is None or not isinstance(v, Scalar | Constant):
         help = "give `init=`, which is what the first thread gets"
         t.fail("E0302", "an exclusive scan with this function has no first value", help)
@@ -223,6 +231,9 @@ def _as_wide_as(t: Tracer, v: Value, init: Value) -> Value:
     """Converts `v` to the type in which a sequential loop that starts from `init` would compute."""
     if isinstance(v, Scalar) and isinstance(start := generalised(init), Scalar):
         return run_time(t, v, promote(start.type, v.type))
+    if isinstance(v, SmallArray) and isinstance(init, SmallArray):
+        wide = promote(init.element, v.element)
+        return SmallArray(tuple(run_time(t, x, wide) for x in v.items), v.shape, wide)
     if isinstance(v, Group) and isinstance(init, Group) and len(v.items) == len(init.items):
         starts = iter(init.items)
         return v.map(lambda item: _as_wide_as(t, item, next(starts)))

@@ -26,19 +26,28 @@ from ..evaluate.operators import (
     truth,
     unary,
 )
-from ..evaluate.selection import as_number
+from ..evaluate.selection import as_number, select
 from ..library import primitives, reals
 from ..numeric.arithmetic import apply_ufunc, can_fold
-from ..numeric.conversions import complex_parts, convert, make_complex, materialise, type_of_number
+from ..numeric.conversions import (
+    complex_parts,
+    convert,
+    make_complex,
+    materialise,
+    run_time,
+    type_of_number,
+)
 from ..numeric.promotion import python_counterpart
-from ..objects.indexing import get_item
+from ..numeric.ufuncs import c_function
+from ..objects.elements import resolve_element_type
+from ..objects.indexing import get_item, python_int
 from ..objects.structs import method
 from ..registry import attribute, builtin
 from ..tracer import Tracer
 from ..values import NONE, Constant, Intrinsic, Partial, Scalar, Tuple, Value, known_int
-from .arrays import resolve_element_type
 
 _ZERO = Constant(0)
+_EXACT_POWERS_OF_TEN = 22
 
 
 def _register_operator(node: type[ast.AST], op: Operator) -> None:
@@ -57,7 +66,7 @@ for _node, _op in OPERATORS.items():
     _register_operator(_node, _op)
 
 
-@builtin(abs, operator.abs)
+@builtin(abs, operator.abs, takes_lazy_arrays=True)
 def _abs(t: Tracer, x: Value, /) -> Value:
     return unary(t, ABS, x)
 
@@ -117,6 +126,17 @@ def _pair(t: Tracer, real: Value, imag: Value) -> Value:
     return Scalar(type, make_complex(t.ir, a, b, type))
 
 
+@builtin(primitives.fused)
+def _fused(t: Tracer, a: Value, b: Value, c: Value) -> Value:
+    type = type_of_number(t, a)
+    return Scalar(type, c_function(t.ir, "fma", *(materialise(t, x, type) for x in (a, b, c))))
+
+
+@builtin(primitives.choose)
+def _choose(t: Tracer, condition: Value, then: Value, otherwise: Value) -> Value:
+    return select(t, truth(t, condition), then, otherwise)
+
+
 @builtin(pow)
 def _pow(t: Tracer, base: Value, exp: Value, mod: Value = NONE) -> Value:
     if mod.key != NONE.key:
@@ -166,8 +186,15 @@ def _round(t: Tracer, number: Value, ndigits: Value = NONE) -> Value:
             ndigits = Constant(max(-limits.CONSTANT_SIZE, min(places, limits.CONSTANT_SIZE)))
         return at_compile_time(t, round, [number, ndigits])
     if type_of_number(t, number) is FLOAT:
-        help = "use `np.round(x, digits)`, which scales, rounds and scales back"
-        t.fail("E0303", "a kernel cannot round a Python float to decimal digits", help)
+        places = known(t, python_int(t, ndigits, "the number of digits"), "the number of digits")
+        if abs(places) > _EXACT_POWERS_OF_TEN:
+            help = "use `np.round(x, digits)`, which scales, rounds and scales back"
+            t.fail(
+                "E0303",
+                f"a kernel rounds a Python float to at most {_EXACT_POWERS_OF_TEN} digits",
+                help,
+            )
+        return call_library(t, reals.round_exactly, run_time(t, number), Constant(places))
     return round_to_digits(t, number, ndigits)
 
 

@@ -17,21 +17,21 @@ from ..evaluate.selection import as_number, as_numpy_operand, select
 from ..library import reals
 from ..numeric.arithmetic import apply_ufunc, can_fold
 from ..numeric.conversions import convert, run_time, type_of_number
-from ..numeric.promotion import promote
+from ..numeric.promotion import promote, resolve
 from ..numeric.ufuncs import IMPLEMENTATIONS
 from ..objects.attributes import get_attribute
 from ..objects.class_queries import watch_dtype
 from ..objects.structs import method
 from ..registry import builtin, once_imported
 from ..tracer import Tracer
-from ..values import NONE, Constant, Tuple, Value, number_type
+from ..values import NONE, Constant, Tuple, Value, is_array, number_type
 from .numbers import round_to_digits
 
 _ZERO = Constant(0)
 
 
 def _register_type(cls: type, type: ScalarType) -> None:
-    @builtin(cls)
+    @builtin(cls, is_elementwise=True)
     def construct(t: Tracer, x: Value = _ZERO, /) -> Value:  # pyright: ignore[reportUnusedFunction]
         if isinstance(x, Constant) and isinstance(x.value, str):
             return at_compile_time(t, cls, [x])
@@ -65,7 +65,7 @@ def _register_ufunc(ufunc: np.ufunc) -> None:
     def two(t: Tracer, x1: Value, x2: Value, /) -> Value:
         return _apply(t, ufunc, x1, x2)
 
-    builtin(ufunc)(one if ufunc.nin == 1 else two)
+    builtin(ufunc, is_elementwise=True)(one if ufunc.nin == 1 else two)
 
 
 for _ufunc in IMPLEMENTATIONS:
@@ -74,7 +74,7 @@ for _ufunc in IMPLEMENTATIONS:
 
 @builtin(np.divmod)
 def _divmod(t: Tracer, x1: Value, x2: Value, /) -> Value:
-    return Tuple((_apply(t, np.floor_divide, x1, x2), _apply(t, np.remainder, x1, x2)))
+    return Tuple(tuple(call(t, Constant(f), [x1, x2]) for f in (np.floor_divide, np.remainder)))
 
 
 def _register_split(ufunc: np.ufunc, function: Any, second: ScalarType | None) -> None:
@@ -97,13 +97,13 @@ _register_split(np.modf, math.modf, None)
 _register_split(np.frexp, math.frexp, INT32)
 
 
-@builtin(np.where)
+@builtin(np.where, is_elementwise=True)
 def _where(t: Tracer, condition: Value, x: Value, y: Value, /) -> Value:
     type = promote(type_of_number(t, x), type_of_number(t, y)).strong
     return select(t, truth(t, condition), convert(t, x, type), convert(t, y, type))
 
 
-@builtin(np.clip)
+@builtin(np.clip, is_elementwise=True)
 def _clip(t: Tracer, a: Value, a_min: Value = NONE, a_max: Value = NONE) -> Value:
     type = type_of_number(t, a).strong
 
@@ -117,12 +117,12 @@ def _clip(t: Tracer, a: Value, a_min: Value = NONE, a_max: Value = NONE) -> Valu
     return call_library(t, reals.clip, convert(t, a, type), bound(a_min, 0), bound(a_max, 1))
 
 
-@builtin(np.round, np.around)
+@builtin(np.round, np.around, is_elementwise=True)
 def _round(t: Tracer, a: Value, decimals: Value = _ZERO) -> Value:
     return round_to_digits(t, convert(t, a, type_of_number(t, a).strong), decimals)
 
 
-@builtin(np.angle)
+@builtin(np.angle, is_elementwise=True)
 def _angle(t: Tracer, z: Value) -> Value:
     return call_library(t, reals.angle, z)
 
@@ -153,6 +153,7 @@ def _register_type_query(function: Callable[..., Any]) -> None:
 
     @builtin(function)
     def fold(t: Tracer, /, *arguments: Value, **keywords: Value) -> Value:  # pyright: ignore[reportUnusedFunction]
+        arguments = tuple(get_attribute(t, x, "dtype") if is_array(x) else x for x in arguments)
         types = [number_type(x) for x in arguments]
         # Only a run-time number's type matters to these.
         given = [
@@ -172,6 +173,21 @@ for _function in (np.real, np.imag):
     _register_attribute(_function)
 for _function in (np.iinfo, np.finfo, np.result_type, np.issubdtype, np.can_cast):
     _register_type_query(_function)
+
+
+@once_imported("scipy.special")  # SymPy's `lambdify` calls these if SciPy is installed
+def _register_special_functions() -> None:
+    def register(ufunc: Any, function: Callable[[float], float]) -> None:
+        @builtin(ufunc, is_elementwise=True)
+        def apply(t: Tracer, x: Value, /) -> Value:  # pyright: ignore[reportUnusedFunction]
+            types = resolve(ufunc, type_of_number(t, x).strong)
+            if not types or types[0].kind != "f":
+                refuse_operands(t, ufunc.__name__, [x])
+            return call(t, Constant(function), [run_time(t, x, types[0])])
+
+    special = sys.modules["scipy.special"]
+    for name, own in (("erf", "erf"), ("erfc", "erfc"), ("gamma", "gamma"), ("gammaln", "lgamma")):
+        register(getattr(special, name), getattr(math, own))
 
 
 @once_imported("ml_dtypes")  # importing it takes longer than most kernels take to compile

@@ -1,5 +1,6 @@
 """Python's builtins that work on any object, and `print`."""
 
+import copy
 import dataclasses
 import functools
 import typing
@@ -10,9 +11,10 @@ from ...dialects.ops.messages import PrintOp
 from ..evaluate.calls import call
 from ..evaluate.folding import at_compile_time, known
 from ..evaluate.functions import is_foreign
+from ..evaluate.unions import for_each_option, has_union
 from ..objects.attributes import find_attribute, get_attribute
 from ..objects.class_queries import defines, watch_subclass
-from ..objects.structs import replace_fields
+from ..objects.structs import method, replace_fields
 from ..objects.text import concatenate, formatted, message, separated
 from ..registry import builtin
 from ..source.syntax_tree import parameters_of
@@ -22,11 +24,15 @@ from ..values import (
     Constant,
     EnumMember,
     Function,
+    Group,
+    List,
     Partial,
+    Record,
     Struct,
     Super,
     Tuple,
     Value,
+    is_array,
     number_type,
     to_python,
 )
@@ -139,10 +145,28 @@ def _replace(t: Tracer, instance: Value, /, **changes: Value) -> Value:
 def _astuple(t: Tracer, instance: Value, /) -> Value:
     def flat(value: Value) -> Value:
         if isinstance(value, Struct) and dataclasses.is_dataclass(value.cls):
-            return Tuple(value.items).map(flat)
+            names = [each.name for each in dataclasses.fields(value.cls)]
+            return Tuple(tuple(flat(t.settle(get_attribute(t, value, name))) for name in names))
+        if is_array(value):
+            return t.settle(_copy(t, value))
+        if isinstance(value, List):
+            return List(tuple(flat(t.settle(item)) for item in value.items))
         return value.map(flat) if isinstance(value, Struct | Tuple) else value
 
     return flat(_require_dataclass(t, instance, "astuple"))
+
+
+@builtin(copy.copy)
+def _copy(t: Tracer, x: Value) -> Value:
+    if own := method(t, x, "__copy__"):
+        return call(t, own, [])
+    if is_array(x) or isinstance(x, Record):
+        return call(t, get_attribute(t, x, "copy"), [])
+    if isinstance(x, Struct) and (x.host or x.extras):
+        message = f"a kernel cannot copy this `{x}`, which has attributes that are not fields"
+        t.fail("E0303", message, "make a new instance from the attributes that it needs")
+    t.require_usable(x)
+    return dataclasses.replace(x, origin=None) if isinstance(x, Group) else x
 
 
 @builtin(str)
@@ -168,6 +192,12 @@ def _print(
         return default if value.key == NONE.key else _str(t, value)
 
     parts = separated([_str(t, value) for value in values], given(sep, " "))
-    (template,), holes = message(t, [concatenate([*parts, given(end, "\n")])])
+    return _write(t, concatenate(t, [*parts, given(end, "\n")]))
+
+
+def _write(t: Tracer, text: Value) -> Value:
+    if has_union(text):
+        return for_each_option(t, [text], functools.partial(_write, t))
+    (template,), holes = message(t, [text])
     t.ir.add(PrintOp(template, holes))
     return NONE

@@ -3,26 +3,48 @@
 They find the result type of a user's function, and convert a value to an array's element type.
 """
 
+import typing
+from typing import Any
+
 import numpy as np
 from xdsl.ir import Block
 
+from ...core.types.dtypes import sequence_hints
 from ...core.types.results import Members, ResultType
-from ...core.types.value_types import ElementType, ScalarType
+from ...core.types.value_types import ElementType, Field, ScalarType
 from ...dialects.attributes import text_of
 from ...dialects.call_graph import ops_in
 from ...dialects.ops.messages import RaiseOp
+from ..arrays.lazy import nested, small
 from ..evaluate.calls import call
 from ..evaluate.selection import as_number
 from ..library import primitives
 from ..numeric.conversions import run_time, type_of_number
-from ..objects.elements import field_names, fields_of_value, record_fields
-from ..objects.indexing import row
+from ..objects.elements import (
+    broadcast_to,
+    field_names,
+    fields_of_value,
+    record_fields,
+    resolve_element_type,
+    row,
+)
 from ..registry import builtin
 from ..tracer import Tracer
-from ..values import NONE, ArrayValue, Record, Struct, Tuple, Value, number_type
-from .arrays import resolve_element_type
+from ..values import (
+    NONE,
+    ArrayValue,
+    Record,
+    SmallArray,
+    Struct,
+    Tuple,
+    Value,
+    is_array,
+    number_type,
+)
 
-_STORABLE = "return a number, a dataclass or a named tuple of numbers, or a tuple of those"
+_STORABLE = (
+    "return a number, a small array, a dataclass or a named tuple of numbers, or a tuple of those"
+)
 
 
 @builtin(primitives.note_result)
@@ -39,11 +61,18 @@ def _note_result(t: Tracer, function: Value, *arguments: Value) -> Value:
     t.fail("E0410", "the function raises on every path, so it has no result", help, notes=notes)
 
 
-def _type_of(t: Tracer, value: Value, path: str) -> ResultType:
+def _type_of(t: Tracer, value: Value, path: str, *, is_whole: bool = True) -> ResultType:
     """Returns the type of an array element that can hold `value`. `path` names it in errors."""
     if number := number_type(as_number(t, value)):
         return number
-    cls, names = None, None
+    cls, names, value = None, None, t.settle(value)
+    if is_array(value) and (is_whole or not isinstance(value, ArrayValue)):
+        array = small(t, value)
+        found: ResultType = array.element
+        for n in reversed(array.shape):
+            found = Members(np.ndarray, None, (found,) * n)
+        if array.items:
+            return found
     if isinstance(value, Struct):
         cls, names, items = None if value.cls is np.void else value.cls, value.names, value.items
     elif isinstance(value, Record):
@@ -60,7 +89,10 @@ def _type_of(t: Tracer, value: Value, path: str) -> ResultType:
         t.fail("E0410", message, "; ".join(filter(None, (_STORABLE, help))), about=[value])
     paths = [f"field `{name}` of {path}" for name in names or ()]
     paths = paths or [f"item {i} of {path}" for i in range(len(items))]
-    return Members(cls, names, tuple(_type_of(t, *pair) for pair in zip(items, paths, strict=True)))
+    pairs = zip(items, paths, strict=True)
+    return Members(
+        cls, names, tuple(_type_of(t, *pair, is_whole=is_whole and names is None) for pair in pairs)
+    )
 
 
 @builtin(primitives.as_element)
@@ -74,13 +106,26 @@ def _converted(t: Tracer, value: Value, element: ElementType) -> Value:
         number = as_number(t, value)
         type_of_number(t, number, "a value that is combined")
         return run_time(t, number, element)
-    if shaped := [field.name for field in element.fields if field.shape]:
-        message = f"field `{shaped[0]}` is an array, and threads combine only numbers"
-        t.fail("E0303", message, "give each of its numbers a field of its own")
     if number_type(value):
         message = f"`{element.name}` is being combined, and this is a `{value}`"
         t.fail("E0303", message, "`init`, and what `op` gives, must be like the elements")
     parts = fields_of_value(t, element, value, "the result")
     pairs = zip(parts, element.fields, strict=True)
-    items = tuple(_converted(t, part, field.type) for part, field in pairs)
+    hints = sequence_hints(element.cls) if element.cls else {}
+    items = tuple(_as_field(t, t.settle(x), field, hints.get(field.name)) for x, field in pairs)
     return Struct(items, element.cls or np.void, tuple(field.name for field in element.fields))
+
+
+def _as_field(t: Tracer, value: Value, field: Field, hint: Any) -> Value:
+    if not field.shape:
+        converted = _converted(t, value, field.type)
+        is_tuple = isinstance(converted, Struct) and typing.get_origin(hint) is tuple
+        return Tuple(converted.items) if isinstance(converted, Struct) and is_tuple else converted
+    if not isinstance(field.type, ScalarType):
+        message = f"field `{field.name}` is an array of records, which threads cannot combine"
+        t.fail("E0303", message, "give each of those records a field of its own")
+    items = [
+        run_time(t, x, field.type) for x in broadcast_to(t, small(t, value), field.shape).items
+    ]
+    array = SmallArray(tuple(items), field.shape, field.type)
+    return nested(array, Tuple) if typing.get_origin(hint) is tuple else array

@@ -29,6 +29,7 @@ from ...dialects.ops.failure import AbandonOp
 from ...dialects.ops.over import OverIndexOp
 from ...language import block, grid, warp
 from ...language.threads import index
+from ..arrays.lazy import present_values
 from ..evaluate.folding import known
 from ..evaluate.functions import call_library
 from ..evaluate.operators import negate, truth
@@ -46,6 +47,7 @@ from ..values import (
     Scalar,
     Tuple,
     Value,
+    copied,
     known_int,
     leaves,
     tuple_items,
@@ -59,10 +61,11 @@ def _condition(t: Tracer, p: Value) -> SSAValue:
 
 def exchanged_numbers(t: Tracer, v: Value) -> Value:
     """Returns `v` with all its numbers as run-time values, since another thread's may differ."""
+    v = copied(present_values(t, v))
     template = generalised(v)
     parts = list(leaves(template))
     if isinstance(v, Opaque) or not parts or any(isinstance(part, ArrayValue) for part in parts):
-        help = "give it numbers, or tuples or structs of them"
+        help = "give it numbers or small arrays, or tuples or structs of them"
         t.fail("E0303", f"threads cannot exchange a `{v}`", help, about=[v])
     return with_leaves(template, iter(coerce(t, v, template)))
 

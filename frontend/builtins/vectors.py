@@ -12,7 +12,15 @@ from ...dialects.ops.arrays import IndexOp, ViewOp, field_type
 from ...language import memory
 from ..evaluate.folding import known
 from ..numeric.conversions import materialise
-from ..objects.elements import extent, reinterpret, require_writable, stored_number, stride, view
+from ..objects.elements import (
+    extent,
+    reinterpret,
+    require_writable,
+    resolve_element_type,
+    stored_number,
+    stride,
+    view,
+)
 from ..objects.indexing import element_positions, python_int
 from ..registry import attribute, builtin
 from ..tracer import Tracer
@@ -27,7 +35,6 @@ from ..values import (
     Value,
     tuple_items,
 )
-from .arrays import resolve_element_type
 
 _ZERO, _ONE = Constant(0), Constant(1)
 

@@ -16,14 +16,16 @@ from ..source.syntax_tree import defaults_of, parameters_of
 from ..tracer import Tracer
 from ..values import (
     Closure,
+    Deferred,
+    Dict,
     Function,
     Group,
-    Keywords,
     Tuple,
     Value,
     leaves,
 )
 from .closures import seal
+from .dependence import ask_to_know
 
 
 @functools.lru_cache(maxsize=1024)
@@ -102,16 +104,17 @@ def bind_parameters(
         if parameter is node.args.vararg:
             value = Tuple(bound.get(name, ()))
         elif parameter is node.args.kwarg:
-            value = Keywords(tuple(bound.get(name, {}).values()), tuple(bound.get(name, {})))
+            value = Dict(tuple(bound.get(name, {}).values()), tuple(bound.get(name, {})))
         else:
             value = bound[name] if name in bound else default_of(t, callee, name)
         if name in definition.compile_time_parameters and next(leaves(value), None):
+            ask_to_know(t, value)
             t.fail(
                 "E0205",
                 f"`{name}` of `{definition.name}` must be known at compile time",
                 "pass a constant, or a kernel parameter that is annotated `fp.Const`",
             )
-        inputs.append(value := seal(t, value))
+        inputs.append(value := seal(t, value if isinstance(value, Deferred) else t.settle(value)))
         if isinstance(value, Group):
             t.check_size(value)
     return inputs

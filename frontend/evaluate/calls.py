@@ -8,13 +8,14 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ...core.host.libraries import OURS, is_frozen_function
+from ...core.host.libraries import OURS, Origin, is_frozen_function, origin_of
 from ...core.messages.equivalents import instead_of
 from ...core.types.dtypes import struct_fields
 from ...language import grid
 from ...language.threads import Dim3
-from ..objects.structs import construct, method
-from ..registry import builtin_for
+from ..objects.host import is_ordinary_class
+from ..objects.structs import construct, initialise, method
+from ..registry import builtin_for, special_for
 from ..tracer import Tracer
 from ..values import (
     Closure,
@@ -25,12 +26,14 @@ from ..values import (
     Opaque,
     Partial,
     Struct,
+    Union,
     Value,
     number_type,
 )
 from .arguments import bind
 from .folding import at_compile_time
-from .functions import call_function, is_foreign
+from .functions import call_function, can_trace
+from .unions import for_each_option, has_union
 from .user_builtins import call_user_builtin, is_user_builtin
 
 AXIS_HELP = "take its `.x`, `.y` or `.z`"
@@ -59,14 +62,13 @@ def call(
         split = len(given) - len(callee.keywords)
         named = dict(zip(callee.keywords, given[split:], strict=True))
         return call(t, function, [*given[:split], *arguments], {**named, **keywords})
+    if isinstance(callee, Union):
+        return for_each_option(t, [callee], lambda each: call(t, each, arguments, keywords))
     if intrinsic := intrinsic_of(callee):
-        bind(t, intrinsic.name, _signature(intrinsic.handler), arguments, keywords)
-        return intrinsic.handler(t, *arguments, **keywords)
+        return _call_builtin(t, intrinsic, arguments, keywords)
     if isinstance(callee, Function) and is_user_builtin(callee):
         return call_user_builtin(t, callee, arguments, keywords)
-    if isinstance(callee, Closure) or (
-        isinstance(callee, Function) and not is_foreign(callee.function)
-    ):
+    if isinstance(callee, Closure) or (isinstance(callee, Function) and can_trace(callee.function)):
         return call_function(t, callee, arguments, keywords)
     if isinstance(callee, Struct) and (bound := method(t, callee, "__call__")):
         return call(t, bound, arguments, keywords)
@@ -84,7 +86,27 @@ def call(
             return ExceptionValue(tuple(arguments), cls)
         if issubclass(cls, enum.Enum):
             return at_compile_time(t, cls, arguments, keywords)
+        if is_ordinary_class(cls):
+            return initialise(t, cls, arguments, keywords, call)
     _refuse_callee(t, callee, found)
+
+
+def _call_builtin(
+    t: Tracer, intrinsic: Intrinsic, arguments: Sequence[Value], keywords: Mapping[str, Value]
+) -> Value:
+    values, count = [*arguments, *keywords.values()], len(arguments)
+    if has_union(*values):
+
+        def again(*given: Value) -> Value:
+            return call(
+                t, intrinsic, given[:count], dict(zip(keywords, given[count:], strict=True))
+            )
+
+        return for_each_option(t, values, again)
+    if intrinsic.is_elementwise and (handler := special_for("elementwise", *values)):
+        return handler(t, intrinsic, arguments, keywords)
+    bind(t, intrinsic.name, _signature(intrinsic.handler), arguments, keywords)
+    return intrinsic.handler(t, *arguments, **keywords)
 
 
 def _refuse_callee(t: Tracer, callee: Value, found: Any) -> typing.NoReturn:
@@ -100,14 +122,14 @@ def _refuse_callee(t: Tracer, callee: Value, found: Any) -> typing.NoReturn:
         t.fail("E0301", message, _help_for_non_callable(callee), about=[callee])
     help = "call it on the host and pass the result, or write it as a plain Python function"
     if name.rpartition(".")[2] in ("zeros", "ones", "empty", "full", "array", "asarray"):
-        help = "a kernel makes its arrays with `fp.local` or `fp.shared`; pass larger ones in"
+        help = "a kernel makes its arrays with NumPy, `fp.local` or `fp.shared`; pass large ones in"
     elif advice := instead_of(*_module_and_name(callee)):
         help = advice
-    elif isinstance(found, type) and found.__module__ not in ("builtins", "numpy"):
-        help = "make the class a dataclass or a named tuple"
+    elif isinstance(found, type) and origin_of(found) is Origin.USER:
+        help = "a kernel makes instances of classes with no `__new__`, metaclass or built-in base"
     elif callee.python_type.__module__.startswith(("fencepost", "functools", "numba")):
         help = "call the plain function: a helper needs no decorator, not even `@fp.kernel`"
-    note = "a kernel can call plain Python functions, `math`, and NumPy's scalar functions"
+    note = "a kernel can call plain Python functions, `math`, and the functions of NumPy that its manual lists"
     t.fail("E0301", f"`{name}` cannot be compiled for the device", help, notes=[note])
 
 

@@ -18,6 +18,7 @@ def unassigned(name: str) -> Unusable:
         "E0202",
         f"`{name}` may be unassigned",
         "it is a local variable, so give it a value before this use, and before any loop around it",
+        variable=name,
     )
 
 

@@ -1,6 +1,7 @@
 """Python's comparison operators and `is`, on values of any kind."""
 
 import enum
+import functools
 import sys
 from collections.abc import Sequence
 
@@ -14,6 +15,7 @@ from ..tracer import Tracer
 from ..values import (
     Closure,
     Constant,
+    Dict,
     EnumMember,
     Function,
     List,
@@ -39,12 +41,14 @@ from .operators import (
     call_overload,
     fold_operator,
     negate,
+    own_operator,
     refuse_exchange_result,
     refuse_operands,
     truth,
 )
 from .selection import is_enum_member, map_member
 from .unification import coerce, placeholder
+from .unions import for_each_option, has_union
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _COMPARED_AS_DATA = (str, bytes, tuple, complex)
@@ -57,12 +61,15 @@ def compare(t: Tracer, op: Operator, left: Value, right: Value) -> Value:
             refuse_operands(t, op.symbol, [left, right])  # Python would never find them equal
     if can_fold([left, right]):
         return fold_operator(t, op, [left, right])
+    if has_union(left, right):
+        return for_each_option(t, [left, right], functools.partial(compare, t, op))
     names = f"__{op.name}__", f"__{_MIRRORED[op.name]}__"
     if result := (
         call_enum_overload(t, left, right, *names)
         or _compare_enum_members(t, op, left, right)
         or apply_to_numbers(t, op, [left, right])
         or call_overload(t, left, right, *names)
+        or own_operator(t, op, left, right)
     ):
         return result
     if op is NE:  # `not ==`, except that a tuple's `__ne__` ignores a subclass's `__eq__`
@@ -74,11 +81,11 @@ def compare(t: Tracer, op: Operator, left: Value, right: Value) -> Value:
         is_chain = op is EQ and sys.version_info >= (3, 13) and tuple_items(left) is None
         return _all_equal(t, *fields) if is_chain else _compare_lexicographically(t, op, *fields)
     refuse_exchange_result(t, left, right)
-    comparable = Constant | Scalar | EnumMember | Tuple | Struct | Function | Closure
+    comparable = Constant | Scalar | EnumMember | Tuple | Struct | Function | Closure | Dict
     if op is EQ and isinstance(left, comparable) and isinstance(right, comparable):
         if left.python_type is not right.python_type:
             return FALSE
-        if not isinstance(left, Struct):
+        if not isinstance(left, Struct | Dict):
             return identical(t, left, right)
     refuse_operands(t, op.symbol, [left, right])
 
@@ -111,13 +118,15 @@ def _compared_fields(
     """Returns the items that two sequences or two dataclasses compare by, or None for others."""
     a, b = tuple_items(left), tuple_items(right)
     if a is not None and b is not None:
-        return (a, b) if isinstance(left, List) == isinstance(right, List) else None
+        is_alike = isinstance(left, List) == isinstance(right, List)
+        return ([*map(t.settle, a)], [*map(t.settle, b)]) if is_alike else None
     if isinstance(left, Struct) and isinstance(right, Struct) and left.cls is right.cls:
         found, _ = t.program.host.class_attribute(left.cls, f"__{op.name}__")
         if is_generated(found):
             fields = generated_fields(left.cls, f"__{op.name}__")
-            kept = [left.names.index(field.name) for field in fields if field.compare]
-            return [left.items[i] for i in kept], [right.items[i] for i in kept]
+            names = [field.name for field in fields if field.compare]
+            a, b = ([t.settle(x.items[x.names.index(n)]) for n in names] for x in (left, right))
+            return a, b
     return None
 
 
@@ -154,6 +163,8 @@ def _compare_lexicographically(
 
 def identical(t: Tracer, left: Value, right: Value) -> Constant | Scalar:
     """Evaluates `left is right`."""
+    if has_union(left, right):
+        return truth(t, for_each_option(t, [left, right], functools.partial(identical, t)))
     cls = left.python_type
     for a, b in ((left, right), (right, left)):
         if issubclass(a.python_type, enum.IntFlag) and isinstance(b, Scalar) and b.type is INT:

@@ -9,7 +9,8 @@ import numpy as np
 from ...core import limits
 from ...core.abi.templates import literal
 from ..tracer import Tracer
-from ..values import NotKnownError, Value, from_python, to_python
+from ..values import NotKnownError, Value, from_python, known_int, to_python
+from .dependence import ask_to_know
 
 
 def known(t: Tracer, value: Value, what: str) -> Any:
@@ -25,8 +26,21 @@ def known(t: Tracer, value: Value, what: str) -> Any:
             f"{what} must be known at compile time",
             "use a constant or a global, or annotate the kernel's parameter with `fp.Const`",
             label=f"this has a run-time `{value}`",
+            notes=ask_to_know(t, value)[1],
             about=[value],
         )
+
+
+def known_length(t: Tracer, length: Value, what: str, help: str) -> int:
+    """Returns a Python int that must be known at compile time, such as an array's extent.
+
+    If the next attempt at the capture will know it, this attempt may go on with a guess.
+    """
+    if (number := known_int(length)) is None:
+        number, notes = ask_to_know(t, length)
+        error = t.diagnostic("E0205", f"{what} must be known at compile time", help, notes=notes)
+        t.program.errors.append(error)
+    return t.abandon() if number is None else number
 
 
 def at_compile_time(

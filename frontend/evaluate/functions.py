@@ -28,7 +28,9 @@ from ...dialects.ops.functions import CallOp, FuncOp, ReturnOp
 from ...language import random
 from .. import library
 from ..library.primitives import IN_BOUNDS
+from ..needs import Need
 from ..program import Program, Specialisation
+from ..registry import builtin
 from ..remarks import is_draw, note_draw
 from ..source.definitions import Definition
 from ..source.lookup import (
@@ -37,37 +39,45 @@ from ..source.lookup import (
     find_definition,
     first_line,
 )
+from ..source.matching import without_matches
 from ..source.shadowing import unshadowed
 from ..source.syntax_tree import parameters_of
 from ..tracer import RESULT, Abandoned, Join, PathEnded, Tracer
 from ..values import (
     INVALID,
     NONE,
+    UNBOUND,
     ArrayValue,
     Binding,
     Closure,
     Function,
+    GeneratorCall,
     Group,
+    Struct,
     Tuple,
     Unusable,
     Value,
+    copied,
     leaves,
     number_type,
     with_leaves,
 )
 from .arguments import bind_parameters
+from .cells import new_cell
 from .closures import captured_variables, default_count, seal, sealed_closures
 from .joins import Merge, merge_variable, report_unusable
-from .unification import MismatchError, coerce, generalised, ir_types, unify
+from .unification import MismatchError, coerce, generalised, ir_types, link, renewed, unify
 
 _LIBRARY = (library.__name__, random.__name__)
 """The modules whose functions implement builtins. Errors in them point at the user's call."""
+_ONLY_ON_THE_HOST = ("enum", "random")
 
 
 def definition_of(program: Program, function: FunctionType) -> Definition | Diagnostic:
     """Returns the parsed source of a function, or a diagnostic that says why it cannot compile."""
     code = function.__code__
     if known := program.definitions.get(id(code)):
+        program.host.portable &= not known[1].has_moved
         return known[1]
     name = f"`{function.__name__}`"
     span = Span(code.co_filename, code.co_firstlineno, 1, 2)
@@ -77,7 +87,7 @@ def definition_of(program: Program, function: FunctionType) -> Definition | Diag
         return Diagnostic(
             "E0101",
             f"the source of {name} is not available",
-            "define it in a file, a notebook, or the prompt of Python 3.13 or later",
+            "define it in a file or a notebook, or run its text with `fp.define` and not `exec`",
             notes=(f"it was compiled from {code.co_filename}",),
         )
     except ChangedSourceError:
@@ -91,22 +101,19 @@ def definition_of(program: Program, function: FunctionType) -> Definition | Diag
                 "`__pycache__` after an edit that kept the file's size and time",
             ),
         )
-    # If the function has moved in its file, errors give lines that its fingerprint does not cover.
-    program.host.portable &= first_line(node) == code.co_firstlineno
     scopes = code.co_qualname.split(".")
     classes = [a for a, b in pairwise(scopes) if "<locals>" not in (a, b)]
     definition = Definition(
-        unshadowed(node),
+        unshadowed(without_matches(node)),
         file,
         internal=module_of(function).startswith(_LIBRARY),
         owner=classes[-1] if classes else "",
     )
-    if isinstance(node, ast.AsyncFunctionDef) or definition.is_generator:
-        kind = "an `async` function" if isinstance(node, ast.AsyncFunctionDef) else "a generator"
-        help = "write a plain function that returns a tuple or fills an array"
-        return Diagnostic(
-            "E0103", f"{name} is {kind}, which a kernel cannot run", help, definition.span(node)
-        )
+    if isinstance(node, ast.AsyncFunctionDef):
+        message = f"{name} is an `async` function, which a kernel cannot run"
+        return Diagnostic("E0103", message, "write a plain function", definition.span(node))
+    definition.has_moved = first_line(node) != code.co_firstlineno
+    program.host.portable &= not definition.has_moved
     definition.in_bounds = IN_BOUNDS in vars(function)
     aliased = marked_parameters(function, KNOWN_AT_COMPILE_TIME)
     definition.compile_time_parameters |= frozenset(aliased)
@@ -115,15 +122,22 @@ def definition_of(program: Program, function: FunctionType) -> Definition | Diag
 
 
 def is_foreign(function: FunctionType) -> bool:
-    """Whether a function is host code of Python, NumPy or fencepost, which is never traced.
+    """Whether a function is host code of Python, NumPy or fencepost.
 
-    Errors from inside such a function would only confuse. Our own device code is not foreign: it
-    lies in `_LIBRARY`, or in a package named `kernels`, which is compiled as a user's code is.
+    Our own device code is not foreign: it lies in `_LIBRARY`, or in a package named `kernels`, which
+    is compiled as a user's code is.
     """
     module, origin = module_of(function), origin_of(function)
     if origin is Origin.FENCEPOST:
         return not (module.startswith(_LIBRARY) or ".kernels." in module)
     return origin is Origin.STANDARD or is_frozen(module)
+
+
+def can_trace(function: FunctionType) -> bool:
+    """Whether a call of `function` is traced. Most of the standard library is, as in `colorsys`."""
+    module = module_of(function)
+    is_plain = origin_of(function) is Origin.STANDARD and module not in _ONLY_ON_THE_HOST
+    return not is_foreign(function) or (is_plain and not is_frozen(module))
 
 
 def _recursion_key(value: Value) -> Hashable:
@@ -157,6 +171,9 @@ def call_function(
         items = (*[NONE] * default_count(sealed), *sealed.items[default_count(sealed) :])
         inputs.append(replace(sealed, items=items))
 
+    if definition.is_generator:
+        return GeneratorCall(tuple(inputs), "generator", definition, owner)
+
     names = [parameter.arg for parameter in parameters_of(definition.node)] + [""]
     fixed = definition.compile_time_parameters
     recursion_key = (
@@ -176,9 +193,10 @@ def call_function(
     if target is None:
         target = program.specialisations[key] = Specialisation(program.unique(definition.name))
         program.in_progress[recursion_key] = templates
+        target.parameters = [renewed(template) for template in templates]
         try:
             with deep_stack():
-                _trace_specialisation(t, target, definition, owner, templates)
+                _trace_specialisation(t, target, definition, owner, target.parameters)
         finally:
             program.in_progress[recursion_key] = active or []
     elif target.op is None:
@@ -191,7 +209,7 @@ def call_function(
 
 def _unify_or_keep(value: Value, other: Value) -> Value:
     try:
-        return unify([value, other])
+        return unify([value, other], compromises=False)
     except MismatchError:
         return value
 
@@ -203,6 +221,8 @@ def _emit_call(
     result = target.result
     if isinstance(result, Unusable):
         t.abandon()
+    for value, parameter in zip(inputs, target.parameters, strict=True):
+        link(value, parameter)
     body = target.op.body.block if target.op else None
     if result and body and isinstance(body.first_op, ReturnOp) and not body.first_op.operands:
         return result  # the whole call was evaluated at compile time
@@ -212,6 +232,7 @@ def _emit_call(
     call = t.ir.add(CallOp(target.name, operands, ir_types(result or NONE)))
     if result is None:
         t.end_path(UnreachableOp())
+    t.program.flows.update(zip(call.results, ([leaf.ir] for leaf in leaves(result)), strict=True))
     return with_leaves(result, iter(call.results))
 
 
@@ -238,6 +259,9 @@ def _trace_specialisation(
         known, failures = len(program.specialisations), program.failures
         block = Block(arg_types=ir_types(Tuple(tuple(templates))))
         t = Tracer(program, definition, owner, block, caller)
+        t.specialisation = target
+        given = ([leaf.ir] for leaf in leaves(Tuple(tuple(templates))))
+        program.flows.update(zip(block.args, given, strict=True))
         fresh = iter(block.args)
         returns = run_body(t, [with_leaves(template, fresh) for template in templates])
         assumed = target.result
@@ -256,6 +280,8 @@ def _trace_specialisation(
         for key in list(islice(program.specialisations, known, None)):
             del program.specialisations[key]
 
+    if result and assumed and assumed.key == result.value.key:
+        link(result.value, assumed)  # the recursive calls have returned that template
     merge = Merge({RESULT: result})
     merge.close(t, returns.edges, ReturnOp)
     remove_unused(block)
@@ -283,26 +309,47 @@ def _report_result(t: Tracer, fault: Unusable, results: Sequence[Binding]) -> Bi
             return Binding(INVALID, results[0].node)
 
 
-def run_body(t: Tracer, inputs: Iterable[Value]) -> Join:
-    """Traces a function's body, and returns the join of the paths that return.
+def bind_inputs(t: Tracer, inputs: Iterable[Value]) -> None:
+    """Sets up a function's variables.
 
     `inputs` has a value for each parameter and then, for a nested function, its sealed closure.
     """
-    returns = Join(t, frozenset())
-    t.joins.append(returns)
-    values = list(inputs)
+    values, definition = list(inputs), t.definition
     t.inherited = {c.definition for c in sealed_closures(Tuple(tuple(values)))}
-    parameters = parameters_of(t.definition.node)
+    # An `__init__` hands its instance back, so no other value can miss the changes to it.
+    is_making = definition.instance and isinstance(values[0], Struct) and values[0].is_unfinished
+    t.held += values[bool(is_making) :]
+    for name in () if definition.internal else definition.locals:
+        if (Need.MAYBE_UNBOUND, name) in t.program.needs:
+            t.variables[name] = Binding(UNBOUND, definition.node)
+    parameters = parameters_of(definition.node)
     for parameter, value in zip(parameters, values, strict=False):
-        t.variables[parameter.arg] = Binding(value, parameter)
         for leaf in leaves(value):
             name_value(leaf.ir, parameter.arg)
+        is_shared = parameter.arg in definition.rebound_inside
+        held = new_cell(t, (definition, parameter.arg), value) if is_shared else value
+        t.variables[parameter.arg] = Binding(held, parameter)
     for closure in values[len(parameters) :]:
         assert isinstance(closure, Closure)
         t.outer = captured_variables(closure)
+
+
+def default_result(t: Tracer) -> Value:
+    """Returns the result of a plain `return`: None, or else the instance of an `__init__`."""
+    instance = t.variables.get(t.definition.instance)
+    return instance.value if instance else NONE
+
+
+def run_body(t: Tracer, inputs: Iterable[Value]) -> Join:
+    """Traces a function's body, and returns the join of the paths that return."""
+    returns = Join(t, frozenset())
+    t.joins.append(returns)
     try:
+        bind_inputs(t, inputs)
         t.run(t.definition.body)
-        returns.add(t, NONE, t.definition.body[-1])
+        returns.add(t, default_result(t), t.definition.body[-1])
+    except Abandoned:
+        returns.add(t, INVALID if t.caller else NONE)
     except PathEnded:
         pass
     return returns
@@ -311,3 +358,16 @@ def run_body(t: Tracer, inputs: Iterable[Value]) -> Join:
 def call_library(t: Tracer, function: Any, *arguments: Value) -> Value:
     """Calls one of the functions in `frontend/library/`, and returns its result."""
     return call_function(t, Function(function, None), arguments, {})
+
+
+def in_library(target: Any, function: Any, **flags: bool) -> None:
+    """Registers a function of `frontend/library/` as the builtin for a function of Python or NumPy.
+
+    Unless it is a generator, it has to return new objects.
+    """
+
+    def handler(t: Tracer, /, *arguments: Value, **keywords: Value) -> Value:
+        result = call_function(t, Function(function, None), arguments, keywords)
+        return result if isinstance(result, GeneratorCall) else copied(result)
+
+    builtin(target, **flags)(handler)

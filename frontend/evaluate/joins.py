@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NoReturn
 
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ...dialects.builder import name_value
 from ...dialects.ops.control import BlockOp, IfOp, LeaveOp, UnreachableOp, YieldOp
+from ..needs import Need
 from ..tracer import RESULT, Edge, Join, Tracer
 from ..values import INVALID, NONE, Binding, Constant, Scalar, Unusable, Value, leaves, with_leaves
 from .unification import MismatchError, coerce, ir_types, unify
@@ -29,6 +30,8 @@ class Merge:
     """
 
     changed: dict[str, Binding | None]
+    passed: list[list[SSAValue]] = field(default_factory=list[list[SSAValue]])
+    """What `values` has returned for each path so far."""
 
     @property
     def types(self) -> list[Attribute]:
@@ -42,6 +45,7 @@ class Merge:
             if template and not isinstance(template.value, Unusable):
                 with t.at(variables[name].node):
                     values += coerce(t, variables[name].value, template.value)
+        self.passed.append(values)
         return values
 
     def close(
@@ -53,8 +57,14 @@ class Merge:
                 values = self.values(t, edge.variables)
                 t.ir.add(terminator(values))
 
-    def enter(self, t: Tracer, values: Iterable[SSAValue]) -> Value:
+    def note_flows(self, t: Tracer, values: Sequence[SSAValue]) -> None:
+        """Records what the paths so far pass to `values`, or else what the templates hold."""
+        own = (leaf.ir for each in self.changed.values() if each for leaf in leaves(each.value))
+        t.program.flows.update(zip(values, zip(*self.passed or [own], strict=True), strict=False))
+
+    def enter(self, t: Tracer, values: Sequence[SSAValue]) -> Value:
         """Binds the merged variables to the SSA `values`, and returns the paths' result."""
+        self.note_flows(t, values)
         fresh = iter(values)
         for name, template in self.changed.items():
             if template is None:
@@ -81,7 +91,8 @@ def merge_variable(t: Tracer, name: str, bindings: Sequence[Binding | None]) -> 
     if len(present) < len(bindings):
         label = t.label(node, "assigned here, but not on every path")
         help = "give it a value before the branch or loop"
-        return Binding(Unusable("E0202", f"`{name}` may be unassigned", help, (label,)), node)
+        message = f"`{name}` may be unassigned"
+        return Binding(Unusable("E0202", message, help, (label,), name), node)
     try:
         template = unify([binding.value for binding in present])
     except MismatchError as error:
@@ -99,6 +110,8 @@ def report_unusable(t: Tracer, fault: Unusable) -> NoReturn:
     """Reports the error of reading an unusable variable."""
     if fault is INVALID:
         t.abandon()
+    if fault.variable:
+        t.program.needs.ask(Need.MAYBE_UNBOUND, fault.variable)
     t.fail(fault.code, fault.message, fault.help, labels=fault.labels, label="used here")
 
 

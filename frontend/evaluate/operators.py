@@ -1,11 +1,13 @@
 """Python's unary and binary operators and truth tests, on values of any kind.
 
 Operators on constants are folded, those on numbers go to `numeric/`, and those on structs call the
-user's special methods. Comparisons are in `comparisons.py`.
+user's special methods. Any other kind of value has its own handlers in `registry.SPECIALS`.
+Comparisons are in `comparisons.py`.
 """
 
 import ast
 import enum
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -20,22 +22,21 @@ from ..library import sequences
 from ..numeric.arithmetic import apply_ufunc, can_fold
 from ..numeric.conversions import convert
 from ..objects.structs import method, operator_method
+from ..registry import special, special_for
 from ..tracer import Tracer
 from ..values import (
-    ArrayValue,
     Closure,
     Constant,
     EnumMember,
     Function,
     Intrinsic,
-    Keywords,
-    List,
     Partial,
     Range,
     Scalar,
     Struct,
-    Tuple,
+    Union,
     Value,
+    is_array,
     known_int,
     number_type,
     tuple_items,
@@ -44,6 +45,7 @@ from .calls import AXIS_HELP, call
 from .folding import at_compile_time, refuse_large_constant, require_short_text
 from .functions import call_library
 from .selection import as_number, as_numpy_operand, is_enum_member, map_member
+from .unions import for_each_option, has_union
 
 TRUE, FALSE = Constant(True), Constant(False)
 
@@ -103,11 +105,8 @@ def refuse_operands(
     """
     types = " and ".join(f"`{operand}`" for operand in operands)
     structs = [operand for operand in operands if isinstance(operand, Struct)]
-    ranks = {operand.type.ndim for operand in operands if isinstance(operand, ArrayValue)}
-    if ranks == {0}:
-        help = "an array with no axes has one element: read it with `x[()]`"
-    elif ranks:
-        help = "a kernel computes on single elements: index the array, or loop over it"
+    if any(map(is_array, operands)):
+        help = "index the array to get one of its numbers, or use a function of NumPy's"
     elif any(operand.python_type is Dim3 for operand in operands):
         help = AXIS_HELP
     elif operands[0].python_type is str:
@@ -196,6 +195,10 @@ def call_enum_overload(
 
 def unary(t: Tracer, op: Operator, operand: Value) -> Value:
     """Evaluates a unary operator other than `not`."""
+    if has_union(operand):
+        return for_each_option(t, [operand], functools.partial(unary, t, op))
+    if handler := special_for("unary", operand):
+        return handler(t, op, operand)
     if bound := method(t, operand, f"__{op.name}__"):
         return call(t, bound, [])
     if isinstance(operand, Constant) and can_fold([operand]):
@@ -212,6 +215,10 @@ def binary(t: Tracer, op: Operator, left: Value, right: Value, *, in_place: bool
     """Evaluates a binary operator other than a comparison. `in_place` is for forms like `+=`."""
     if can_fold([left, right]):
         return fold_operator(t, op, [left, right])
+    if has_union(left, right):
+        return for_each_option(
+            t, [left, right], functools.partial(binary, t, op, in_place=in_place)
+        )
     names = f"__{op.name}__", f"__r{op.name}__"
     if result := call_enum_overload(t, left, right, *names) or apply_to_numbers(
         t, op, [left, right]
@@ -219,47 +226,61 @@ def binary(t: Tracer, op: Operator, left: Value, right: Value, *, in_place: bool
         return result
     if in_place and (bound := method(t, left, f"__i{op.name}__")):
         return call(t, bound, [right])
-    if in_place and isinstance(left, List):
-        t.fail("E0207", "a list cannot be changed in a kernel", "use a tuple, or `fp.local`")
-    if result := call_overload(t, left, right, *names):
-        return result
-    a, b = tuple_items(left), tuple_items(right)
-    if op is ADD and a is not None and b is not None:
-        if isinstance(left, List) == isinstance(right, List):
-            return (List if isinstance(left, List) else Tuple)(a + b)
-    elif op is MUL:
-        for sequence, items, other in ((left, a, right), (right, b, left)):
-            if items is not None and (count := known_int(other)) is not None:
-                repeated = items * min(max(count, 0), limits.VALUE_SIZE + 1)
-                return (List if isinstance(sequence, List) else Tuple)(repeated)
-    refuse_operands(t, op.symbol, [left, right])
+    result = call_overload(t, left, right, *names) or own_operator(t, op, left, right)
+    return result or refuse_operands(t, op.symbol, [left, right])
+
+
+def own_operator(t: Tracer, op: Operator, left: Value, right: Value) -> Value | None:
+    """Tries the "binary" handler of each operand's class. Returns None if neither applies."""
+    handlers = filter(None, (special_for("binary", operand) for operand in (left, right)))
+    return next(filter(None, (handler(t, op, left, right) for handler in handlers)), None)
 
 
 def truth(t: Tracer, value: Value) -> Constant | Scalar:
     """Returns `bool(value)`."""
     if isinstance(value, Scalar):
         return convert(t, value, BOOL)
-    if value.python_type is Dim3:
-        t.fail("E0303", f"a `{value}` is neither true nor false", AXIS_HELP, about=[value])
-    if isinstance(value, Constant):
-        return Constant(bool(value.value))
-    if isinstance(value, EnumMember):
-        return truth(t, map_member(t, value, lambda each: Constant(bool(each)), "the truth"))
-    refuse_exchange_result(t, value)
-    if bound := method(t, value, "__bool__") or method(t, value, "__len__"):
-        return truth(t, call(t, bound, []))
-    if isinstance(value, Keywords) or tuple_items(value) is not None:
-        return Constant(bool(value.items))  # pyright: ignore
-    if isinstance(value, Range):
-        return truth(t, call_library(t, sequences.range_length, *value.items))
-    if isinstance(value, Struct | Function | Closure | Partial | Intrinsic):
-        return TRUE
+    if handler := special_for("truth", value):
+        return handler(t, value)
     t.fail(
         "E0303",
         f"a `{value}` is neither true nor false",
         "test `len(...)`, one element, or `... is None`",
         about=[value],
     )
+
+
+@special("truth", Constant)
+def _truth_of_constant(t: Tracer, value: Constant) -> Value:
+    if value.python_type is Dim3:
+        t.fail("E0303", f"a `{value}` is neither true nor false", AXIS_HELP, about=[value])
+    return Constant(bool(value.value))
+
+
+@special("truth", EnumMember)
+def _truth_of_member(t: Tracer, member: EnumMember) -> Value:
+    return truth(t, map_member(t, member, lambda each: Constant(bool(each)), "the truth"))
+
+
+@special("truth", Struct)
+def _truth_of_struct(t: Tracer, struct: Struct) -> Value:
+    refuse_exchange_result(t, struct)
+    if bound := method(t, struct, "__bool__") or method(t, struct, "__len__"):
+        return truth(t, call(t, bound, []))
+    return Constant(tuple_items(struct) != ())
+
+
+@special("truth", Range)
+def _truth_of_range(t: Tracer, value: Range) -> Value:
+    return truth(t, call_library(t, sequences.range_length, *value.items))
+
+
+@special("truth", Union)
+def _truth_of_union(t: Tracer, union: Union) -> Value:
+    return for_each_option(t, [union], functools.partial(truth, t))
+
+
+special("truth", Function, Closure, Partial, Intrinsic)(lambda t, value: TRUE)  # pyright: ignore
 
 
 def negate(t: Tracer, value: Value) -> Constant | Scalar:

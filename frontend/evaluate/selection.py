@@ -18,6 +18,7 @@ from ..values import (
     EnumMember,
     Group,
     Scalar,
+    Union,
     Value,
     from_python,
     members_of,
@@ -45,7 +46,7 @@ def _coerce_if(
     """
 
     def zero_unless_chosen(part: Value, like: Value) -> Value:
-        if isinstance(part, Group) and isinstance(like, Group):
+        if isinstance(part, Group) and isinstance(like, Group) and not isinstance(like, Union):
             likes = iter(like.items)
             return part.map(lambda item: zero_unless_chosen(item, next(likes)))
         is_narrowed = (
@@ -62,6 +63,7 @@ def select(t: Tracer, condition: Constant | Scalar, then: Value, otherwise: Valu
     """Returns `then if condition else otherwise`, for values that are already computed."""
     if isinstance(condition, Constant):
         return then if condition.value else otherwise
+    then, otherwise = t.settle(then), t.settle(otherwise)
     template = common_template(t, [then, otherwise], "the result")
     a = _coerce_if(t, lambda: condition.ir, then, template)
     b = _coerce_if(t, lambda: t.ir.invert(condition.ir), otherwise, template)
@@ -78,6 +80,20 @@ def select_by_position(t: Tracer, position: SSAValue, options: Sequence[Value], 
         pairs = zip(_coerce_if(t, lambda here=here: here, option, template), chosen, strict=True)
         chosen = [t.ir.select(here, new, old) for new, old in pairs]
     return with_leaves(template, iter(chosen))
+
+
+def sorted_by_swaps(
+    t: Tracer, items: Sequence[Value], is_before: Callable[[Value, Value], Constant | Scalar]
+) -> list[Value]:
+    """Sorts values with no branch and no memory. It swaps only neighbours, so it is stable."""
+    found = list(items)
+    for end in range(1, len(found)):
+        for at in range(end, 0, -1):
+            t.step()
+            a, b = found[at - 1 : at + 1]
+            swaps = is_before(b, a)
+            found[at - 1 : at + 1] = select(t, swaps, b, a), select(t, swaps, a, b)
+    return found
 
 
 def map_member(t: Tracer, member: EnumMember, function: Callable[[Any], Value], what: str) -> Value:

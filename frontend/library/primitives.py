@@ -30,6 +30,21 @@ def advance(start: int, count: Any, step: int) -> int:
     raise NotImplementedError
 
 
+def fused(a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`, rounded once."""
+    raise NotImplementedError
+
+
+def choose(condition: Any, then: Any, otherwise: Any) -> Any:
+    """`then if condition else otherwise`, with no branch."""
+    raise NotImplementedError
+
+
+def address(array: Any) -> int:
+    """The address of an array's first element, in its own address space."""
+    raise NotImplementedError
+
+
 def lane() -> int:
     """`fp.warp.lane`."""
     raise NotImplementedError

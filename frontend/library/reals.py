@@ -3,9 +3,12 @@
 The operands of each function have the same type.
 """
 
+import math
 from typing import Any
 
 import numpy as np
+
+from .primitives import fused
 
 
 def floor_divide(a: Any, b: Any) -> Any:
@@ -170,3 +173,19 @@ def clip(x: Any, low: Any, high: Any) -> Any:
 
 def angle(z: Any) -> Any:
     return np.arctan2(z.imag, z.real)
+
+
+def round_exactly(x: float, digits: int) -> float:
+    """Implements `round` of a Python float, which rounds the float's exact value.
+
+    The power of ten is exact, so a fused product gives the error of scaling, which decides a tie.
+    """
+    scale = 10.0 ** abs(digits)
+    scaled = x * scale if digits >= 0 else x / scale
+    if not abs(scaled) < 2.0**53:  # the digit lies beyond the float's precision
+        return x
+    error = fused(x, scale, -scaled) if digits >= 0 else fused(-scaled, scale, x)
+    whole = float(np.rint(scaled))
+    if abs(scaled - whole) == 0.5 and error:
+        whole = math.copysign(scaled + math.copysign(0.5, error), x)
+    return whole / scale if digits >= 0 else whole * scale

@@ -104,3 +104,19 @@ def extreme(values: Any, better: Any, key: Any) -> Any:
         if better(candidate_key := key(candidate), best_key):
             best, best_key = candidate, candidate_key
     return best
+
+
+def better_of(best: Any, item: Any, key: Any, better: Any) -> Any:
+    """One step of `min` or `max`. `best` is None, or the best key so far with its item."""
+    candidate = key(item), item
+    if best is None:
+        return candidate
+    return candidate if better(candidate[0], best[0]) else best
+
+
+def best_item(best: Any, default: tuple[Any, ...]) -> Any:
+    if best is not None:
+        return best[1]
+    if not default:
+        raise ValueError("min() or max() of an empty sequence")
+    return default[0]

@@ -20,6 +20,7 @@ _OVERFLOW_HELP = (
     "a Python int takes the type of the NumPy value that it meets; to compute in 64 bits, "
     "wrap that value in `int(...)`"
 )
+_MASK_HELP = "to compute modulo 2**64, make the other operand a `np.uint64(...)`, or use floats"
 
 
 def type_of_number(t: Tracer, value: Value, role: str = "this") -> ScalarType:
@@ -81,7 +82,7 @@ def materialise(t: Tracer, value: Value, to: ScalarType | None = None) -> SSAVal
         t.throw(
             OverflowError,
             f"{_int_text(known)} does not fit in 64 signed bits, which a kernel's Python ints have",
-            "write a larger constant as `np.uint64(...)` or as a float",
+            _MASK_HELP if fits(known, UINT64) else "write a larger constant as a float",
         )
     if to.kind == "c":
         real, imag = (t.ir.constant(part, ir_type(to.part)) for part in (known.real, known.imag))
@@ -112,7 +113,8 @@ def _convert_constant(t: Tracer, value: Any, source: ScalarType, to: ScalarType)
         value = int(real) if exact else 0 if math.isnan(real) else int(max(low, min(high, real)))
     elif source is INT and not fits(value, to):
         message = f"Python integer {_int_text(value)} out of bounds for {to}"
-        t.throw(OverflowError, message, _OVERFLOW_HELP)
+        is_mask = to is value_types.INT64 and fits(value, UINT64)
+        t.throw(OverflowError, message, _MASK_HELP if is_mask else _OVERFLOW_HELP)
     try:
         if to.python:
             return {"i": int, "f": float, "c": complex}[to.kind](value)

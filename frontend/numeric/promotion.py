@@ -14,6 +14,7 @@ from ...core.types.value_types import ScalarType, scalar_of_dtype
 
 _WEAK = {t.INT: int, t.FLOAT: float, t.COMPLEX: complex}
 _PYTHON = {"b": t.BOOL, "i": t.INT, "u": t.INT, "f": t.FLOAT, "c": t.COMPLEX}
+_WIDE = (t.INT16, t.INT32, t.INT64, t.FLOAT32, t.FLOAT64, t.COMPLEX128)
 
 
 def python_counterpart(type: ScalarType) -> ScalarType:
@@ -73,3 +74,20 @@ def common_type(types: Collection[ScalarType]) -> ScalarType | None:
         return None
     common = functools.reduce(promote, weak, widest)
     return common if holds(common, widest) else None
+
+
+def wider_type(types: Collection[ScalarType], constants: Collection[Any]) -> ScalarType | None:
+    """Returns the narrowest type that holds every value of the NumPy types among `types`.
+
+    It also holds the Python ints among `constants`, and is of the Python types' kind at least.
+    """
+    strong = [x for x in types if not x.python]
+    integers = [x for x in constants if type(x) is int]
+    for wide in _WIDE if strong else ():
+        if all(promote(wide, x) is wide and (x.python or holds(wide, x)) for x in types):
+            if not wide.is_integer:
+                is_wanted = any(x.kind in "fc" for x in types)
+                return wide if is_wanted else None
+            if all(wide.bounds[0] <= x <= wide.bounds[1] for x in integers):
+                return wide
+    return None

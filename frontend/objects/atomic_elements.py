@@ -21,7 +21,7 @@ from ...core.types.value_types import (
 )
 from ...dialects.ops.arrays import AllocOp, LoadOp, StoreOp, field_type
 from ..tracer import Tracer
-from ..values import ArrayValue, Constant, Record, Scalar, Tuple, Value
+from ..values import ArrayValue, Constant, Record, Scalar, SmallArray, Tuple, Value
 from .elements import load, record_fields, reinterpret, require_writable, store, stored_number
 from .indexing import element_positions
 
@@ -37,6 +37,11 @@ class AtomicElement:
     """
 
     def __init__(self, t: Tracer, array: Value, index: Value, *, writes: bool) -> None:
+        if isinstance(array, SmallArray):
+            message = (
+                "an atomic operation needs an array that threads share, not one that a thread made"
+            )
+            t.fail("E0302", message, "pass the array in, or make it with `fp.shared`")
         if not isinstance(array, ArrayValue):
             help = "pass the array and the index apart, as in `fp.atomic.add(counts, i, 1)`"
             t.fail(

@@ -6,7 +6,7 @@ import functools
 import inspect
 import types
 import typing
-from dataclasses import is_dataclass
+from dataclasses import is_dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -16,7 +16,7 @@ from ...core.host.reads import MISSING, Step, class_attribute
 from ...core.messages.diagnostics import listing, suggestion
 from ...core.messages.equivalents import instead_of
 from ...core.targets.geometry import Axis
-from ...core.types.value_types import INT
+from ...core.types.value_types import INT, RecordType
 from ...dialects.ops.threads import CoordinateOp
 from ...dialects.ops.warps import LaneOp
 from ...language import warp
@@ -24,13 +24,16 @@ from ...language.threads import Dim3
 from ..evaluate.calls import call
 from ..evaluate.folding import at_compile_time, require_short_text
 from ..evaluate.selection import member_value, select_by_position
-from ..registry import ATTRIBUTES, builtin_for
+from ..evaluate.unions import for_each_option
+from ..registry import ATTRIBUTES, builtin_for, special, special_for
 from ..tracer import Tracer
 from ..values import (
     ArrayValue,
     Constant,
+    Dict,
     EnumMember,
     Function,
+    Group,
     Intrinsic,
     List,
     Partial,
@@ -41,17 +44,21 @@ from ..values import (
     Struct,
     Super,
     Tuple,
+    Union,
     Value,
     from_python,
+    is_array,
     leaves,
     members_of,
     number_type,
 )
+from .changes import Accessor, Replacement, in_place
 from .class_queries import defines
-from .elements import field_names, record_fields
+from .containers import with_item
+from .elements import broadcast_to, field_names, record_array, record_fields, struct_of
 from .host import BindingTime
-from .indexing import get_item
-from .structs import Getter, class_member, method, replace_fields
+from .indexing import field_name, get_item, refuse_store
+from .structs import Getter, class_member, method, property_setter, replace_fields
 
 _BOUNDS = ("start", "stop", "step")
 
@@ -66,8 +73,8 @@ def get_attribute(t: Tracer, base: Value, name: str) -> Value:
     help = f"it has {listing(known, 'and')}" if 0 < len(known) <= 12 else "check the spelling"
     if not known and hasattr(base.python_type, name):
         help = "write it as a loop or an expression"
-    if isinstance(base, List):
-        help = "a list cannot be changed in a kernel: use a comprehension, or `fp.local`"
+    if isinstance(base, List) and hasattr(list, name):
+        help = "a kernel's list has `append`, `extend`, `insert`, `pop`, `sort` and `reverse`"
     in_python = hasattr(base.python_type, name)
     t.fail(
         "E0206",
@@ -84,12 +91,14 @@ def _owner_for_help(value: Value) -> str:
     if isinstance(value, Constant):
         is_module = isinstance(value.value, types.ModuleType)
         return str(getattr(value.value, "__name__" if is_module else "__module__", ""))
-    return "array in a kernel" if isinstance(value, ArrayValue) else ""
+    return "array in a kernel" if is_array(value) else ""
 
 
 def _registry_kind(value: Value) -> str:
     """Returns the kind under which `@attribute` registers handlers for `value`, or `""`."""
-    return "array" if isinstance(value, ArrayValue) else "number" if number_type(value) else ""
+    if isinstance(value, List | Dict):
+        return value.python_type.__name__
+    return "array" if is_array(value) else "number" if number_type(value) else ""
 
 
 def _attribute_names(value: Value) -> list[str]:
@@ -106,27 +115,77 @@ def _attribute_names(value: Value) -> list[str]:
 
 def find_attribute(t: Tracer, base: Value, name: str) -> Value | None:
     """Returns `base.name`, or None if a kernel has no such attribute."""
+    if isinstance(base, Union):
+        return for_each_option(t, [base], lambda x: get_attribute(t, x, name), AttributeError)
     if handler := ATTRIBUTES.get((_registry_kind(base), name)):
         return handler(t, base)
-    if isinstance(base, Struct):
-        return _struct_attribute(t, base, name)
-    if isinstance(base, Record) and name in _attribute_names(base):
-        return get_item(t, base, Constant(name))
-    if isinstance(base, Record) and name == "copy":
-        return Partial((Intrinsic(name, _copy_of_record), base))
-    if isinstance(base, Super):
-        return _super_attribute(t, base, name)
-    if isinstance(base, Range | Slice) and name in _BOUNDS:
-        return base.items[_BOUNDS.index(name)]
     if issubclass(base.python_type, enum.Enum) and name not in ("name", "value"):
         return _enum_member_attribute(t, base, name)
-    if isinstance(base, Function) and not name.startswith("__"):
-        return t.program.host.function_attribute(t.ir, base, name)
-    if isinstance(base, EnumMember) and name == "value":
-        return member_value(t, base)
-    if isinstance(base, Constant):
-        return _constant_attribute(t, base.value, name)
-    return None
+    handler = special_for("getattr", base)
+    return handler and handler(t, base, name)
+
+
+@special("getattr", Record)
+def _record_attribute(t: Tracer, record: Record, name: str) -> Value | None:
+    if name in _attribute_names(record):
+        return get_item(t, record, Constant(name))
+    if getattr(record_array(record).type.element, "cls", None):  # it is part of a target
+        return find_attribute(t, struct_of(t, record_array(record)), name)
+    return Partial((Intrinsic(name, copy_of_record), record)) if name == "copy" else None
+
+
+@special("getattr", Range, Slice)
+def _bound(t: Tracer, base: Group, name: str) -> Value | None:
+    return base.items[_BOUNDS.index(name)] if name in _BOUNDS else None
+
+
+@special("getattr", Function)
+def _function_attribute(t: Tracer, function: Function, name: str) -> Value | None:
+    return (
+        None if name.startswith("__") else t.program.host.function_attribute(t.ir, function, name)
+    )
+
+
+@special("getattr", EnumMember)
+def _value_of_member(t: Tracer, member: EnumMember, name: str) -> Value | None:
+    return member_value(t, member) if name == "value" else None
+
+
+@special("store", Struct)
+def _store_in_struct(
+    t: Tracer, struct: Struct, accessor: Accessor, value: Value
+) -> Replacement | None:
+    """Assigns a field, or calls a property's setter or `__setitem__`."""
+    cls, value = struct.cls, t.settle(value)
+    name = accessor.name or (field_name(accessor.index) if cls is np.void else None)
+    if not name:
+        bound = method(t, struct, "__setitem__")
+        call(t, bound or refuse_store(t, struct, "define `__setitem__`"), [accessor.index, value])
+        return None
+    if setter := property_setter(t, struct, name):
+        call(t, setter, [value])
+        return None
+    if issubclass(cls, tuple):
+        refuse_store(t, struct, f"make a changed copy with `old._replace({name}=...)`")
+    if getattr(getattr(cls, "__dataclass_params__", None), "frozen", False):
+        refuse_store(
+            t, struct, f"it is frozen: make a copy with `dataclasses.replace(old, {name}=...)`"
+        )
+    if method(t, struct, "__setattr__"):
+        refuse_store(t, struct, "a kernel cannot run its `__setattr__`: use properties")
+    if name in struct.names:
+        return with_item(t, struct, struct.names.index(name), value)
+    if struct.is_unfinished:
+        fields = dict(zip(struct.names, struct.items, strict=True))
+        names, items = zip(
+            *sorted((fields | {name: in_place(t, cls, name, value)}).items()), strict=True
+        )
+        return Replacement(replace(struct, items=items, names=names), ())
+    if not struct.host:
+        refuse_store(
+            t, struct, f"it has no field `{name}`; give it one in the class or in `__init__`"
+        )
+    return Replacement(None, ())
 
 
 def _enum_member_attribute(t: Tracer, member: Value, name: str) -> Value | None:
@@ -153,6 +212,7 @@ def _attribute_from_class(t: Tracer, instance: Value, name: str) -> Value | None
     return call(t, found, []) if isinstance(found, Getter) else found
 
 
+@special("getattr", Struct)
 def _struct_attribute(t: Tracer, struct: Struct, name: str) -> Value | None:
     """Looks up a field, another instance attribute, a class attribute, then `__getattr__`."""
     if method(t, struct, "__getattribute__"):
@@ -160,6 +220,13 @@ def _struct_attribute(t: Tracer, struct: Struct, name: str) -> Value | None:
         t.fail("E0301", message, "use properties, or `__getattr__`")
     if name in struct.names:
         return struct.items[struct.names.index(name)]
+    if struct.host and not (
+        defines(t.program.host, struct.cls, name) and _hides_entries(struct.cls, name)
+    ):
+        if own := t.program.host.instance_attribute(t.ir, struct, name):
+            return own
+        if inspect.ismemberdescriptor(class_attribute(struct.cls, name)):
+            return None
     for extra, read, binding_time in struct.extras:
         if extra == name:
             host = t.program.host
@@ -178,6 +245,13 @@ def _struct_attribute(t: Tracer, struct: Struct, name: str) -> Value | None:
     return fallback and call(t, fallback, [Constant(name)])
 
 
+def _hides_entries(cls: type, name: str) -> bool:
+    """Whether a class has a descriptor, such as a property, that comes before an instance's own."""
+    found = class_attribute(cls, name)
+    return inspect.isdatadescriptor(found) and not inspect.ismemberdescriptor(found)
+
+
+@special("getattr", Super)
 def _super_attribute(t: Tracer, proxy: Super, name: str) -> Value | None:
     (instance,) = proxy.items
     order = instance.python_type.__mro__
@@ -189,22 +263,27 @@ def _super_attribute(t: Tracer, proxy: Super, name: str) -> Value | None:
     return None
 
 
-def _copy_of_record(t: Tracer, record: Value) -> Value:
+def copy_of_record(t: Tracer, record: Value) -> Value:
     """Implements `record.copy()`, by loading the record's current fields into a struct."""
     if not isinstance(record, Record):
-        if isinstance(record, ArrayValue):
-            t.fail("E0303", "a kernel cannot copy a record that holds an array", "copy its fields")
-        return record
-    fields = [_copy_of_record(t, field) for field in record_fields(t, record)]
+        if isinstance(record, ArrayValue) and isinstance(record.type.element, RecordType):
+            t.fail("E0303", "a kernel cannot copy a record's array of records", "copy its fields")
+        return (
+            broadcast_to(t, record, record.type.shape) if isinstance(record, ArrayValue) else record
+        )
+    fields = [copy_of_record(t, field) for field in record_fields(t, record)]
     return Struct(tuple(fields), np.void, tuple(field_names(record)))
 
 
-def _constant_attribute(t: Tracer, owner: Any, name: str) -> Value | None:
+@special("getattr", Constant)
+def _constant_attribute(t: Tracer, constant: Constant, name: str) -> Value | None:
     """Looks up an attribute of a compile-time object, such as a module, a class or a string.
 
     Thread coordinates like `fp.thread_idx.x` are attributes of constants too, and emit ops.
     """
-    host = t.program.host
+    host, owner = t.program.host, constant.value
+    if isinstance(owner, np.ufunc) and (handler := ATTRIBUTES.get(("ufunc", name))):
+        return handler(t, constant)
     if isinstance(owner, Dim3):
         if name not in ("x", "y", "z"):
             return None

@@ -7,9 +7,12 @@ themselves are recorded by `core/host/recording.py`.
 
 from __future__ import annotations
 
+import collections
+import dataclasses
 import enum
 import functools
 import io
+import sys
 import types
 import typing
 from collections.abc import Mapping
@@ -22,13 +25,15 @@ from ...core.abi.layout import Parameter
 from ...core.host import libraries
 from ...core.host.reads import MISSING, Expectation, Read, Step
 from ...core.host.recording import Lookup, Recorder
-from ...core.types.arrays import describe
+from ...core.types.arrays import ArrayInfo, describe
 from ...core.types.dtypes import UnsupportedDtypeError, struct_fields
 from ...core.types.value_types import INT, ArrayType, ParameterType, scalar_of_value
 from ...dialects.attributes import ir_type
 from ...dialects.builder import Builder, name_value
 from ...dialects.ops.functions import ArgumentOp
+from ...language import random
 from ...language.threads import Dim3
+from ..needs import Need, Needs
 from ..registry import builtin_for
 from ..values import (
     ArrayValue,
@@ -42,6 +47,16 @@ from ..values import (
     Tuple,
     Value,
     from_python,
+)
+from .host_containers import (
+    TOO_LARGE,
+    array_value,
+    can_be_table,
+    deferred,
+    dict_value,
+    list_value,
+    of_the_host,
+    set_value,
 )
 
 _IMMUTABLE = (
@@ -59,6 +74,15 @@ class BindingTime(enum.Enum):
     """Parameters, except those that earlier attempts at capture needed as constants."""
 
 
+class Tables(enum.Enum):
+    """Which small NumPy arrays are taken by value, as a GPU needs, and not by their address."""
+
+    NONE = enum.auto()
+    CAPTURED = enum.auto()
+    ALL = enum.auto()
+    """Also those among the arguments."""
+
+
 class Host(Recorder):
     """The reads of one capture, and the kernel parameters that they supply.
 
@@ -66,8 +90,21 @@ class Host(Recorder):
     more general types for arrays, by path.
     """
 
-    def __init__(self, needed: frozenset[str], array_types: Mapping[str, ArrayType]) -> None:
+    def __init__(
+        self,
+        needed: frozenset[str],
+        array_types: Mapping[str, ArrayType],
+        needs: Needs | None = None,
+        tables: Tables = Tables.NONE,
+    ) -> None:
         super().__init__()
+        self.needs, self.tables = needs or Needs(), tables
+        self.has_tables = False
+        """Whether it has met an array that `tables` has a say about."""
+        self.shapes: dict[str, tuple[str, tuple[int, ...]]] = {}
+        """The path and the present shape of the array behind each parameter."""
+        self.devices: dict[str, str] = {}
+        """The device of the array behind each parameter."""
         self.parameters: dict[str, tuple[Parameter, Read]] = {}
         self.undecided: dict[str, None] = {}
         """The paths of the run-time numbers that another attempt could make constants."""
@@ -86,6 +123,13 @@ class Host(Recorder):
     def function_attribute(self, ir: Builder, owner: Function, name: str) -> Value | None:
         """Returns the value of `function.name`, if there is one."""
         return self._value_of(ir, self.read_function_attribute(owner.function, owner.read, name))
+
+    def instance_attribute(self, ir: Builder, instance: Struct, name: str) -> Value | None:
+        """Returns the value that an instance of an ordinary class itself holds under `name`."""
+        assert instance.host
+        read, binding_time = instance.host
+        lookup = self.read_instance_attribute(self.objects[read.index], read, name)
+        return self._value_of(ir, lookup, binding_time)
 
     def variable(self, ir: Builder, owner: Function, name: str) -> Value | None:
         """Returns the value of a name in a function's closure, its module or `builtins`, if any."""
@@ -159,6 +203,12 @@ class _Converter:
         self.binding_time = binding_time
         self.size = 0
         self.enclosing: set[int] = set()
+        self.is_argument = binding_time is BindingTime.RUN_TIME
+        self.is_compile_time = binding_time is BindingTime.COMPILE_TIME
+
+    def again(self, ir: Builder) -> _Converter:
+        """Returns a converter for a deferred object, which emits at the place of its use."""
+        return _Converter(self.host, ir, self.binding_time)
 
     def value(self, found: Any, read: Read | None, path: str, depth: int) -> Value:
         """Returns the value for `found`, which is `Opaque` if a kernel cannot use it."""
@@ -191,11 +241,10 @@ class _Converter:
             host.expect(read, Expectation.UNSUPPORTED_ARRAY, None)
             return Opaque(path, cls, error.reason, error.help)
         if info and read:
-            given = host.array_types.get(read.path)  # perhaps of another array with this path
-            general = (given and info.type.widened_to_hold(given)) or info.type
-            host.expect(read, Expectation.ARRAY, general)
-            return ArrayValue(general, self._argument(read, general), path)
+            return self._array(found, info, read, path)
         host.expect(read, Expectation.TYPE, cls)
+        if convert := _CONTAINERS.get(cls):
+            return deferred(self, path, cls, lambda c: convert(c, found, read, path, depth))
         if id(found) in self.enclosing:
             return Opaque(path, cls, "it holds itself", "refer to other objects by an array index")
         if depth >= limits.VALUE_DEPTH:
@@ -205,6 +254,29 @@ class _Converter:
         group = self._aggregate(found, read, path, depth)
         self.enclosing.remove(id(found))
         return group or Opaque(path, cls, *_why_unusable(found))
+
+    def _array(self, found: Any, info: ArrayInfo, read: Read, path: str) -> Value:
+        host = self.host
+        if can_be_table(self, found):
+            host.has_tables = True
+            if host.tables is Tables.ALL or (
+                host.tables is Tables.CAPTURED and not self.is_argument
+            ):
+                return array_value(self, found, read, path)
+        own = dataclasses.replace(info.type, shape=(None,) * info.type.ndim)
+        given = host.array_types.get(read.path)  # perhaps of another array with this path
+        general = (given and own.widened_to_hold(given)) or own
+        host.expect(read, Expectation.ARRAY, general)
+        shape = list(info.type.shape)  # a signature may have given some extents
+        for axis, n in enumerate(info.shape):
+            if shape[axis] is not None or (Need.EXTENT, read.path, axis) in host.needs:
+                extent = host.read(read, Step.EXTENT, axis, f"{read.path}.shape[{axis}]", n)
+                host.expect(extent, Expectation.VALUE, n)
+                shape[axis] = n
+        type = dataclasses.replace(general, shape=tuple(shape)) if info.shape else general
+        name = host.parameter(read, type)
+        host.shapes[name], host.devices[name] = (read.path, info.shape), info.device
+        return ArrayValue(type, self._argument(read, type), path)
 
     def _argument(self, read: Read, type: ParameterType) -> Any:
         name = self.host.parameter(read, type)
@@ -236,18 +308,19 @@ class _Converter:
         if (names := struct_fields(cls)) is not None:
             self.size += len(names)
             if self.size > limits.VALUE_SIZE:
-                return Opaque(path, cls, *_TOO_LARGE)
+                return Opaque(path, cls, *TOO_LARGE)
             items = tuple([attribute(name) for name in names])
-            return Struct(items, cls, names, self._extra_attributes(found, read, path, names))
+            extras = self._extra_attributes(found, read, path, names)
+            return of_the_host(Struct(items, cls, names, extras))
         if isinstance(found, tuple):
             length = len(found := cast(Any, found))
             host.expect(
                 host.follow(read, Step.LENGTH, None, path, length), Expectation.VALUE, length
             )
             if self.size + length > limits.VALUE_SIZE:
-                return Opaque(path, cls, *_TOO_LARGE)
+                return Opaque(path, cls, *TOO_LARGE)
             self.size += length
-            return Tuple(tuple([self._item(found, read, path, i, depth) for i in range(length)]))
+            return Tuple(tuple([self.item(found, read, path, i, depth) for i in range(length)]))
         if cls is slice:
             return Slice(tuple([attribute(name) for name in ("start", "stop", "step")]))
         if cls is types.MethodType:
@@ -259,6 +332,8 @@ class _Converter:
             named = self.keywords(keywords, step, where, depth)
             if isinstance(arguments, Tuple):
                 return Partial((function, *arguments.items, *named), tuple(keywords))
+        if read and (cls is types.SimpleNamespace or is_ordinary_class(cls)):
+            return of_the_host(Struct((), cls, (), host=(read, self.binding_time)))
         return None
 
     def _extra_attributes(
@@ -288,18 +363,35 @@ class _Converter:
         self.host.expect(
             self.host.follow(read, Step.LENGTH, None, path, size), Expectation.VALUE, size
         )
-        return [self._item(found, read, path, name, depth) for name in found]
+        return [self.item(found, read, path, name, depth) for name in found]
 
-    def _item(self, found: Any, read: Read | None, path: str, key: int | str, depth: int) -> Value:
+    def item(self, found: Any, read: Read | None, path: str, key: Any, depth: int) -> Value:
         where = f"{path}[{key!r}]"
         step = self.host.follow(read, Step.ITEM, key, where, found[key])
         return self.value(found[key], step, where, depth + 1)
 
 
-_TOO_LARGE = (
-    f"with it, the argument has more than {limits.VALUE_SIZE} members",
-    "use `fp.asarray(...)` for many numbers",
-)
+_CONTAINERS = {
+    list: list_value,
+    **dict.fromkeys((dict, collections.OrderedDict, types.MappingProxyType), dict_value),
+    **dict.fromkeys((set, frozenset), set_value),
+}
+_HEAP_TYPE = 1 << 9
+
+
+def is_ordinary_class(cls: type) -> bool:
+    """Whether a class is plain Python, so that its instances are no more than their attributes."""
+    origin = libraries.origin_of(cls)
+    if origin is libraries.Origin.FENCEPOST:
+        return cls is random.Generator
+    if origin is libraries.Origin.STANDARD or libraries.is_frozen(cls.__module__):
+        return cls is getattr(sys.modules.get("argparse"), "Namespace", None)
+    is_wrapper = origin is libraries.Origin.INSTALLED and any(
+        "__call__" in vars(x) for x in cls.__mro__
+    )
+    is_array = hasattr(cls, "__array__") or hasattr(cls, "__dlpack__")
+    is_plain = all(x.__flags__ & _HEAP_TYPE and "__new__" not in vars(x) for x in cls.__mro__[:-1])
+    return is_plain and type(cls).__call__ is type.__call__ and not (is_wrapper or is_array)
 
 
 def _why_unusable(found: Any) -> tuple[str, str]:
@@ -308,10 +400,9 @@ def _why_unusable(found: Any) -> tuple[str, str]:
     reason = f"it is a `{name}`, which lives in Python's memory, where the device cannot read it"
     if found is MISSING:
         return "it has not been set", "give the field a value"
-    if isinstance(found, list | set | frozenset):
-        return reason, "use a tuple for a few numbers, or `fp.asarray(...)` for many"
-    if isinstance(found, dict):
-        return reason, "use a dataclass or a named tuple for named values"
+    for plain in (list, dict, set):
+        if isinstance(found, plain):
+            return reason, f"pass a plain `{plain.__name__}(...)` of it"
     if isinstance(found, bytes | bytearray | memoryview):
         return reason, "pass `fp.asarray(np.frombuffer(data, np.uint8))`"
     if isinstance(found, io.IOBase):
@@ -320,4 +411,4 @@ def _why_unusable(found: Any) -> tuple[str, str]:
         return reason, "make it a plain array with `fp.asarray(...)`"
     if callable(found):
         return reason, "a kernel can call plain Python functions; pass one without its decorator"
-    return reason, f"pass the numbers and arrays that it holds, or make `{name}` a dataclass"
+    return reason, "pass the numbers and arrays that it holds"

@@ -3,31 +3,43 @@
 import enum
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, NoReturn
 
 from ...core import limits
 from ...core.messages.diagnostics import count
 from ..evaluate.calls import call
 from ..evaluate.comparisons import compare
+from ..evaluate.folding import known, known_length
+from ..evaluate.functions import call_library
 from ..evaluate.operators import ADD, LT, SUB, binary, truth
 from ..evaluate.selection import select
+from ..evaluate.unions import for_each_option
+from ..library import iterators
 from ..numeric import ranges
 from ..numeric.conversions import materialise
+from ..registry import special, special_for
 from ..tracer import Tracer
 from ..values import (
     ArrayValue,
     Constant,
-    Keywords,
+    Dict,
+    GeneratorCall,
     LazyIterator,
     Range,
     Record,
     Scalar,
+    Set,
+    Struct,
     Tuple,
+    Union,
     Value,
+    from_python,
+    is_none,
     known_int,
     tuple_items,
 )
-from .elements import extent, record_fields
-from .indexing import row
+from .elements import extent, record_fields, row
+from .indexing import get_item
 from .structs import method
 
 SHORT_LENGTH = 64
@@ -47,38 +59,102 @@ class IndexedItems:
     unrolled: int | None = None
 
 
-def _listed(values: Sequence[Value]) -> IndexedItems:
-    return IndexedItems(Constant(len(values)), lambda i: values[known_int(i) or 0], len(values))
+def listed(t: Tracer, values: Sequence[Value]) -> IndexedItems:
+    def item(i: Value) -> Value:
+        return t.settle(values[known_int(i) or 0])
+
+    return IndexedItems(Constant(len(values)), item, len(values))
+
+
+def iterator_of(t: Tracer, value: Value) -> Value:
+    """Returns what a loop over `value` takes its items from, which may be a generator's call."""
+    if isinstance(value, Union) and any(map(is_none, value.options)):
+        return for_each_option(t, [value], lambda x: _refuse_iteration(t, x) if is_none(x) else x)
+    if isinstance(value, LazyIterator) and isinstance(
+        value.items[-1 if value.kind == "map" else 0] if value.items else None, GeneratorCall
+    ):
+        if value.kind == "enumerate":
+            return call_library(t, iterators.enumerated, *value.items)
+        if value.kind == "map" and len(value.items) == 2:
+            return call_library(t, iterators.mapped, *value.items)
+    bound = method(t, value, "__iter__")
+    return iterator_of(t, call(t, bound, [])) if bound else value
 
 
 def items_of(t: Tracer, value: Value) -> IndexedItems:
     """Returns the items of `value`, or reports that it is not iterable."""
-    if bound := method(t, value, "__iter__"):
-        return items_of(t, call(t, bound, []))
-    if (values := tuple_items(value)) is not None:
-        return _listed(values)
-    if isinstance(value, ArrayValue) and value.type.ndim:
-        return IndexedItems(extent(t, value, 0), lambda i: row(t, value, materialise(t, i)))
-    if isinstance(value, Range):
-        length = ranges.iterations(t, value)
-        unrolled = known_int(length) if value.static else None
-        return IndexedItems(length, lambda i: ranges.item_from_start(t, value, i), unrolled)
-    if isinstance(value, LazyIterator):
-        return _iterator_items(t, value)
-    if isinstance(value, Record):
-        return _listed(record_fields(t, value))
-    if isinstance(value, Keywords):
-        return _listed([Constant(name) for name in value.names])
-    if isinstance(value, Constant) and isinstance(value.value, str | enum.EnumType):
-        return _listed([Constant(each) for each in value.value])  # pyright: ignore
+    value = iterator_of(t, value)
+    handler = special_for("items", value)
+    return (handler and handler(t, value)) or _refuse_iteration(t, value)
+
+
+def _refuse_iteration(t: Tracer, value: Value) -> NoReturn:
+    help = "iterate over a range, a tuple, or an array that has an axis"
+    if isinstance(value, GeneratorCall):
+        help = "loop over it directly, or make a `tuple(...)` of it first"
     t.fail(
         "E0306",
-        f"a `{value}` cannot be iterated",
-        "iterate over a range, a tuple, or an array that has an axis",
+        f"a `{value}` cannot be iterated{' here' * isinstance(value, GeneratorCall)}",
+        help,
         about=[value],
     )
 
 
+@special("items", Tuple, Struct)
+def _items_of_tuple(t: Tracer, value: Value) -> IndexedItems | None:
+    return None if (values := tuple_items(value)) is None else listed(t, values)
+
+
+@special("items", ArrayValue)
+def _rows(t: Tracer, array: ArrayValue) -> IndexedItems | None:
+    if not array.type.ndim:
+        return None
+    return IndexedItems(extent(t, array, 0), lambda i: row(t, array, materialise(t, i)))
+
+
+@special("items", Union)
+def _items_of_options(t: Tracer, union: Union) -> IndexedItems:
+    length = for_each_option(t, [union], lambda each: items_of(t, each).length)
+
+    def item(i: Value) -> Value:
+        return for_each_option(t, [union], lambda each: get_item(t, each, i))
+
+    return IndexedItems(length, item)
+
+
+@special("items", Range)
+def _items_of_range(t: Tracer, value: Range) -> IndexedItems:
+    length = ranges.iterations(t, value)
+    unrolled = known_int(length) if value.static else None
+    return IndexedItems(length, lambda i: ranges.item_from_start(t, value, i), unrolled)
+
+
+@special("items", Record)
+def _fields(t: Tracer, record: Record) -> IndexedItems:
+    return listed(t, record_fields(t, record))
+
+
+@special("items", Dict)
+def _keys(t: Tracer, value: Dict) -> IndexedItems:
+    return listed(t, [from_python(name) for name in value.names])
+
+
+@special("items", Set)
+def _members(t: Tracer, value: Set) -> IndexedItems:
+    known(t, Tuple(value.items), "the members of a set that is counted or iterated")
+    return listed(t, value.items)
+
+
+@special("items", Constant)
+def _items_of_constant(t: Tracer, constant: Constant) -> IndexedItems | None:
+    value: Any = constant.value
+    return listed(t, [*map(Constant, value)]) if isinstance(value, str | enum.EnumType) else None
+
+
+special("items", GeneratorCall)(lambda t, call: None)  # pyright: ignore
+
+
+@special("items", LazyIterator)
 def _iterator_items(t: Tracer, value: LazyIterator) -> IndexedItems:
     if value.kind == "map":
         function, *sources = value.items
@@ -124,7 +200,7 @@ def _enumerate_count(t: Tracer, start: Value, position: Value) -> Value:
 
 def _zipped(t: Tracer, columns: Sequence[IndexedItems]) -> IndexedItems:
     if not columns:
-        return _listed(())
+        return listed(t, ())
     length = columns[0].length
     for column in columns[1:]:
         length = select(t, truth(t, compare(t, LT, column.length, length)), column.length, length)
@@ -148,21 +224,22 @@ def check_unrolling(t: Tracer, length: int) -> None:
 
 def fixed_items(t: Tracer, value: Value) -> list[Value]:
     """Returns all the items of an iterable whose length must be known at compile time."""
+    value = iterator_of(t, value)
+    if handler := special_for("all_items", value):
+        return handler(t, value)
     items = items_of(t, value)
-    length = known_int(items.length)
-    if length is None:
-        t.fail(
-            "E0205",
-            "the length of this sequence must be known at compile time",
-            "use a `for` loop, or take the length from a constant or an `fp.Const` parameter",
-        )
+    help = "use a `for` loop, or take the length from a constant or an `fp.Const` parameter"
+    length = known_length(t, items.length, "the length of this sequence", help)
     check_unrolling(t, length)
     return [items.item(Constant(i)) for i in range(length)]
 
 
 def unpack(t: Tracer, value: Value, wanted: int) -> list[Value]:
     """Returns exactly `wanted` items. A length that is not a constant is checked at run time."""
-    items = items_of(t, value)
+    value = iterator_of(t, value)
+    items = items_of(
+        t, Tuple(tuple(fixed_items(t, value))) if isinstance(value, GeneratorCall) else value
+    )
     length = known_int(items.length)
     if length is None and (items.unrolled is None or items.unrolled >= wanted):
         found = materialise(t, items.length)

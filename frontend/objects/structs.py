@@ -1,4 +1,4 @@
-"""Structs, which are dataclasses and named tuples: their construction and their methods."""
+"""Structs, which are instances of dataclasses, named tuples and ordinary classes: their construction and their methods."""
 
 import collections
 import dataclasses
@@ -16,11 +16,12 @@ from ..evaluate.functions import is_foreign
 from ..evaluate.selection import is_enum_member
 from ..registry import builtin_for
 from ..tracer import Tracer
-from ..values import Constant, EnumMember, Partial, Struct, Value
+from ..values import Constant, EnumMember, Partial, Struct, Value, mutables
+from .changes import placed
 from .class_queries import defines
 from .host import BindingTime
 
-Call = Callable[[Tracer, Value, Sequence[Value]], Value]
+Call = Callable[..., Value]
 """The type of `evaluate.calls.call`. It is passed in, since that module imports this one."""
 
 _NoDefault = type(dataclasses.MISSING)
@@ -91,6 +92,20 @@ def operator_method(t: Tracer, value: Value, name: str) -> Value | None:
     return None
 
 
+def property_setter(t: Tracer, instance: Struct, name: str) -> Value | None:
+    """Returns the bound setter if the class has a property of that name, or fails if it has none."""
+    host, cls = t.program.host, instance.cls
+    if not defines(host, cls, name) or not isinstance(class_attribute(cls, name), property):
+        _require_plain_fields(t, cls, [name])
+        return None
+    found, read = host.class_attribute(cls, name)
+    path = f"{cls.__name__}.{name}"
+    if found.fset is None:
+        t.fail("E0207", f"the property `{path}` has no setter", "assign the fields behind it")
+    read = host.follow(read, Step.ATTRIBUTE, "fset", path, found.fset)
+    return Partial((host.adopt(t.ir, found.fset, read, BindingTime.COMPILE_TIME, path), instance))
+
+
 def generated_fields(cls: type, name: str) -> tuple[dataclasses.Field[Any], ...]:
     """Returns the fields that a dataclass's generated method `name` uses.
 
@@ -120,17 +135,19 @@ def construct(
     host.expect(read, Expectation.IDENTITY, constructor)
     function = getattr(constructor, "__func__", constructor)
     signature = signature_of(cls)
+    if is_dataclass and isinstance(function, FunctionType) and not is_generated(function):
+        return initialise(t, cls, arguments, keywords, call)
     if not is_generated(function) or not set(signature.parameters) <= set(names):
         t.fail(
             "E0301",
             f"`{cls.__name__}` has a `{special}` of its own, or an `InitVar`",
-            "instances are immutable in a kernel: compute the fields in a classmethod instead",
+            "compute the fields in a classmethod instead",
         )
     _require_plain_fields(t, cls, names)
     given = bind(t, cls.__name__, signature, arguments, keywords)
     fields: Any = getattr(cls, "__dataclass_fields__", {})
 
-    def default(name: str) -> Value:
+    def default(name: str) -> Value | None:
         path = f"{cls.__name__}.{name}"
         is_made = is_dataclass and not isinstance(fields[name].default_factory, _NoDefault)
         steps: list[Any] = [name, "default_factory" if is_made else "default"]
@@ -142,30 +159,62 @@ def construct(
             found = found[key] if is_item else getattr(found, key)
             read = host.follow(read, Step.ITEM if is_item else Step.ATTRIBUTE, key, path, found)
         if isinstance(found, _NoDefault):
-            t.fail(
-                "E0301",
-                f"`{path}` is left for `__post_init__` to assign",
-                "instances are immutable in a kernel: make it a property",
-            )
+            return None  # it is left for `__post_init__` to assign
         value = host.adopt(t.ir, found, read, BindingTime.COMPILE_TIME, path)
         return call(t, value, []) if is_made else value
 
-    items = [given[name] if name in given else default(name) for name in names]
-    instance = Struct(tuple(items), cls, names)
+    found = {name: x for name in names if (x := given[name] if name in given else default(name))}
+    instance = Struct(tuple(found.values()), cls, tuple(found))
     if method(t, instance, "__setattr__"):
         message = f"`{cls.__name__}` has a `__setattr__`, which a kernel cannot run"
         t.fail("E0301", message, "compute the fields in a classmethod instead")
-    if is_dataclass and (hook := method(t, instance, "__post_init__")):
-        call(t, hook, [])
+    if is_dataclass and method(t, instance, "__post_init__"):
+        return _finished(t, instance, "__post_init__", [], {}, call)
     return instance
+
+
+def initialise(
+    t: Tracer, cls: type, arguments: Sequence[Value], keywords: Mapping[str, Value], call: Call
+) -> Struct:
+    """Evaluates `cls(*arguments, **keywords)`, for a class with an `__init__` of its own, or none."""
+    instance = Struct((), cls, ())
+    if inspect.isabstract(cls):
+        t.fail("E0301", f"`{cls.__name__}` is abstract", "make an instance of a subclass")
+    if method(t, instance, "__init__"):
+        return _finished(t, instance, "__init__", arguments, keywords, call)
+    bind(t, cls.__name__, inspect.Signature(), arguments, keywords)
+    return instance
+
+
+def _finished(
+    t: Tracer,
+    instance: Struct,
+    name: str,
+    arguments: Sequence[Value],
+    keywords: Mapping[str, Value],
+    call: Call,
+) -> Struct:
+    """Runs an `__init__` or a `__post_init__`, and returns the instance with the fields it set."""
+    cls = instance.cls
+    started = placed(t, dataclasses.replace(instance, is_unfinished=True), cls)
+    result = call(t, method(t, started, name), arguments, keywords)
+    if not isinstance(result, Struct):  # it assigns nothing itself
+        result = started
+    assert isinstance(result, Struct)
+    found = {name: t.settle(item) for name, item in zip(result.names, result.items, strict=True)}
+    if any(getattr(x, "is_unfinished", False) for item in found.values() for x in mutables(item)):
+        message = f"a `{cls.__name__}` cannot keep a reference to itself in a kernel"
+        t.fail("E0207", message, "pass the instance to the methods that need it")
+    names = [*dict.fromkeys([*(x for x in struct_fields(cls) or () if x in found), *found])]
+    return Struct(tuple(found[name] for name in names), cls, tuple(names))
 
 
 def replace_fields(t: Tracer, struct: Struct, changes: Mapping[str, Value], call: Call) -> Struct:
     """Returns a copy of `struct` with some fields changed, as `dataclasses.replace` does."""
     fields: Any = getattr(struct.cls, "__dataclass_fields__", None)
     kept = {
-        name: value
+        name: t.settle(value)
         for name, value in zip(struct.names, struct.items, strict=True)
-        if not fields or fields[name].init
+        if not fields or (name in fields and fields[name].init)
     }
     return construct(t, struct.cls, [], kept | dict(changes), call)

@@ -7,12 +7,15 @@ import dataclasses
 import re
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 from xdsl.ir import SSAValue
 
 from ...core import limits
 from ...core.abi.templates import hole, hole_types, literal, word_count
 from ..evaluate.calls import call
 from ..evaluate.folding import at_compile_time
+from ..evaluate.unions import for_each_option, has_union
+from ..registry import special, special_for
 from ..tracer import Tracer
 from ..values import (
     Constant,
@@ -38,9 +41,11 @@ def _template(value: Value) -> str:
     return value.template if isinstance(value, Text) else literal(to_python(value))
 
 
-def concatenate(parts: Iterable[Value | str]) -> Value:
+def concatenate(t: Tracer, parts: Iterable[Value | str]) -> Value:
     """Joins strings. The result is a constant if they all are."""
     values = [Constant(part) if isinstance(part, str) else part for part in parts]
+    if has_union(*values):
+        return for_each_option(t, values, lambda *chosen: concatenate(t, chosen))
     if all(isinstance(value, Constant) for value in values):
         return Constant("".join(map(to_python, values)))
     holes = tuple(leaf for value in values for leaf in leaves(value))
@@ -54,6 +59,8 @@ def separated(values: Sequence[Value], separator: Value | str) -> list[Value | s
 
 def formatted(t: Tracer, value: Value, conversion: str = "", spec: str = "") -> Value:
     """Evaluates `f"{value!conversion:spec}"`."""
+    if has_union(value := t.settle(value)):
+        return for_each_option(t, [value], lambda each: formatted(t, each, conversion, spec))
     if any(len(digits) > 4 for digits in re.findall(r"\d+", spec)):
         t.fail("E0105", "a format's width and precision can be at most 9999", "make them smaller")
     if not conversion and (own := method(t, value, "__format__")):
@@ -75,8 +82,8 @@ def formatted(t: Tracer, value: Value, conversion: str = "", spec: str = "") -> 
     if not spec:
         if isinstance(value, Text) and conversion in ("", "s"):
             return value
-        if isinstance(value, Tuple | Struct):
-            return _format_composite(t, value, conversion)
+        if (handler := special_for("format", value)) and (text := handler(t, value, conversion)):
+            return text
     t.fail(
         "E0303",
         f"a `{value}` cannot be formatted {'this way ' * bool(spec)}in a kernel",
@@ -85,7 +92,8 @@ def formatted(t: Tracer, value: Value, conversion: str = "", spec: str = "") -> 
     )
 
 
-def _format_composite(t: Tracer, value: Tuple | Struct, conversion: str) -> Value:
+@special("format", Tuple, Struct)
+def _format_composite(t: Tracer, value: Tuple | Struct, conversion: str) -> Value | None:
     """Formats a tuple or a struct with its own `__str__` or `__repr__`, or else item by item."""
     own = method(t, value, "__str__") if conversion in ("", "s") else None
     if own := own or method(t, value, "__repr__"):
@@ -93,19 +101,21 @@ def _format_composite(t: Tracer, value: Tuple | Struct, conversion: str) -> Valu
     if isinstance(value, Tuple):
         parts = separated([formatted(t, item, "r") for item in value.items], ", ")
         if isinstance(value, List):
-            return concatenate(["[", *parts, "]"])
-        return concatenate(["(", *parts, ",)" if len(parts) == 1 else ")"])
+            return concatenate(t, ["[", *parts, "]"])
+        return concatenate(t, ["(", *parts, ",)" if len(parts) == 1 else ")"])
     is_dataclass = dataclasses.is_dataclass(value.cls)
+    if not (is_dataclass or issubclass(value.cls, tuple | np.void)):
+        return None
     shown = value.names
     if is_dataclass:
         shown = [field.name for field in generated_fields(value.cls, "__repr__") if field.repr]
     fields = [
-        concatenate([f"{name}=", formatted(t, item, "r")])
+        concatenate(t, [f"{name}=", formatted(t, item, "r")])
         for name, item in zip(value.names, value.items, strict=True)
         if name in shown
     ]
     name = value.cls.__qualname__ if is_dataclass else value.cls.__name__
-    return concatenate([f"{name}(", *separated(fields, ", "), ")"])
+    return concatenate(t, [f"{name}(", *separated(fields, ", "), ")"])
 
 
 def message(t: Tracer, texts: Sequence[Value]) -> tuple[list[str], list[SSAValue]]:

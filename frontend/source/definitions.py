@@ -13,6 +13,7 @@ from .liveness import Liveness
 from .lookup import FunctionNode
 from .syntax_tree import assigned_names, body_of, parameters_of, read_names, walk_scope
 
+INITIALISERS = ("__init__", "__post_init__")
 _CONST = re.compile(r"'?(\w+\.)?Const\b")
 
 
@@ -30,6 +31,8 @@ class Definition:
         self.internal = internal
         self.in_bounds = False
         """Whether it is one of fencepost's own functions that needs no bounds checks."""
+        self.has_moved = False
+        """Whether it is at other lines of its file than its code and its fingerprint say."""
         self.owner = owner
         """The name of the class that the function is defined in, or the empty string."""
         self.name = "<lambda>" if isinstance(node, ast.Lambda) else node.name
@@ -99,7 +102,35 @@ class Definition:
         always = self.captured | {
             p.arg for p in parameters_of(self.node)[:1] if "super" in self.free
         }
-        return Liveness(self.body, always)
+        return Liveness(self.body, always | {self.instance} - {""})
+
+    @cached_property
+    def rebound_inside(self) -> frozenset[str]:
+        """The function's own variables that a nested function declares `nonlocal`."""
+        nested = (
+            x for node in self._nodes if isinstance(node, FunctionNode) for x in ast.walk(node)
+        )
+        names = {name for node in nested if isinstance(node, ast.Nonlocal) for name in node.names}
+        return frozenset(names & self.locals & self.captured)
+
+    @cached_property
+    def instance(self) -> str:
+        """For an `__init__` or a `__post_init__` that may assign fields, its first parameter."""
+        attributes = [node for node in self._nodes if isinstance(node, ast.Attribute)]
+        assigns = any(isinstance(x.ctx, ast.Store) or x.attr in INITIALISERS for x in attributes)
+        is_initialiser = self.name == "__init__" or (self.name in INITIALISERS and assigns)
+        return next((p.arg for p in parameters_of(self.node) if is_initialiser), "")
+
+    @cached_property
+    def stores(self) -> frozenset[tuple[str, str]]:
+        """For each statement like `cells[i] = c`, the dump of its target as a read, and the name."""
+        return frozenset(
+            (ast.dump(ast.Subscript(target.value, target.slice, ast.Load())), node.value.id)
+            for node in self._nodes
+            if isinstance(node, ast.Assign) and isinstance(node.value, ast.Name)
+            for target in node.targets
+            if isinstance(target, ast.Subscript)
+        )
 
     @cached_property
     def compile_time_parameters(self) -> frozenset[str]:

@@ -23,6 +23,7 @@ from types import CodeType, FunctionType
 from typing import Any, TypeAlias
 
 from ...core.host import received_sources
+from ...core.host.libraries import Origin, origin_of
 from ...core.host.reads import value_key
 
 FunctionNode: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -59,6 +60,13 @@ def find_definition(function: FunctionType) -> tuple[FunctionNode, str]:
                 node = parsed.find_patched(code)
             if node:
                 return node, filename
+    for text in _texts_that_ran(code):
+        filename, source = received_sources.named_after_itself(text)
+        if (parsed := _parse(source, filename)) and (
+            node := parsed.find(code, function.__globals__)
+        ):
+            received_sources.receive({filename: source})
+            return node, filename
     # A name such as `<string>` is shared, so its text may belong to unrelated code.
     is_file = not code.co_filename.startswith("<")
     raise ChangedSourceError if found_source and is_file else NoSourceError
@@ -84,6 +92,28 @@ def _candidate_sources(function: FunctionType) -> Iterator[tuple[str, str]]:
         yield from received_sources.each_in_turn(module_file)
         yield from _file_contents(module_file, function)
     yield from _file_contents(filename, function)
+
+
+def _texts_that_ran(code: CodeType) -> Iterator[str]:
+    """Yields the strings that `python -c` or `exec` may have compiled to `code`.
+
+    Python does not keep them, so these are the command line, and the variables and the constants of
+    the functions that are running. Only a text that compiles to the same bytecode is used.
+    """
+    if not code.co_filename.startswith("<"):
+        return
+    found: dict[str, None] = dict.fromkeys(
+        [*sys.orig_argv, *(x[2:] for x in sys.orig_argv if x[:2] == "-c")]
+    )
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if origin_of(frame) is not Origin.FENCEPOST:
+            values = *frame.f_locals.values(), *frame.f_globals.values(), *frame.f_code.co_consts
+            found |= dict.fromkeys(x for x in values if type(x) is str)
+    word = "lambda" if code.co_name == "<lambda>" else f"def {code.co_name}"
+    for text in found:
+        if word in text:
+            yield from dict.fromkeys([text, textwrap.dedent(text)])
 
 
 def _may_be_patched(filename: str) -> bool:

@@ -85,3 +85,14 @@ def bound_names(target: ast.expr) -> set[str]:
 def targets_of(node: Comprehension) -> set[str]:
     """Returns the variables that a comprehension's `for` clauses bind."""
     return {name for clause in node.generators for name in bound_names(clause.target)}
+
+
+def stored_names(nodes: Iterable[ast.AST]) -> set[str]:
+    """Returns the variables at the start of the targets in `nodes`, as `m` is in `m[i][j] = 0`."""
+    names: set[str] = set()
+    for node in walk_scope(nodes):
+        if isinstance(target := node, ast.Subscript) and isinstance(target.ctx, ast.Store):
+            while isinstance(target, ast.Subscript):
+                target = target.value
+            names |= {target.id} if isinstance(target, ast.Name) else set[str]()
+    return names

@@ -5,10 +5,7 @@ import sys
 
 _IMPORT = "an `import`", "import it at the top of the module"
 _TRY = "`try`", "test the condition with `if`; an exception in a kernel ends the whole launch"
-_YIELD = "`yield`", "return a tuple, or write the results to an array"
 _ASYNC = "`async` code", "use a plain function; the launch itself is asynchronous"
-_DICT = "a dict", "use a dataclass or a named tuple for named values, or an array for a table"
-_SET = "a set", "use a tuple, as in `x in (1, 2, 3)`"
 
 _ADVICE: dict[type[ast.AST], tuple[str, str]] = {
     ast.Import: _IMPORT,
@@ -16,18 +13,13 @@ _ADVICE: dict[type[ast.AST], tuple[str, str]] = {
     ast.Try: _TRY,
     ast.TryStar: _TRY,
     ast.With: ("`with`", "write out what the context manager does on entry and on exit"),
-    ast.Match: ("`match`", "use `if` and `elif`"),
     ast.ClassDef: ("a class definition", "define the class outside the kernel"),
-    ast.Yield: _YIELD,
-    ast.YieldFrom: _YIELD,
     ast.Await: _ASYNC,
     ast.AsyncFor: _ASYNC,
     ast.AsyncWith: _ASYNC,
     ast.AsyncFunctionDef: _ASYNC,
-    ast.Dict: _DICT,
-    ast.DictComp: _DICT,
-    ast.Set: _SET,
-    ast.SetComp: _SET,
+    ast.DictComp: ("a dict comprehension", "write `dict([(key, value) for ...])`"),
+    ast.SetComp: ("a set comprehension", "write `set([item for ...])`"),
 }
 if sys.version_info >= (3, 14):
     _ADVICE[ast.TemplateStr] = "a template string", "use an f-string"

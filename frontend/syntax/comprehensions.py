@@ -49,13 +49,20 @@ def _scope(t: Tracer, source: Value) -> abc.Generator[Value]:
             t.variables.update({name: binding} if binding else {})
 
 
-def _iterate(t: Tracer, source: Value, first: Value, consume: Consumer, state: set[str]) -> None:
+def _iterate(
+    t: Tracer,
+    source: Value,
+    first: Value,
+    consume: Consumer,
+    state: set[str],
+    most: int = SHORT_LENGTH,
+) -> None:
     """Calls `consume` for each item, in loops that carry the variables named in `state`.
 
-    `first` is the outermost iterable, from `_scope`.
+    `first` is the outermost iterable, from `_scope`. A `source` of at `most` that length is unrolled.
     """
     if not isinstance(source, Generator):
-        for_each(t, LoopInfo(t.node, state), first, consume, SHORT_LENGTH)
+        for_each(t, LoopInfo(t.node, state), first, consume, most)
         return
     node = source.node
     carried = state | assigned_names([node])
@@ -83,7 +90,11 @@ def _iterate(t: Tracer, source: Value, first: Value, consume: Consumer, state: s
 
 
 def reduce_items(
-    t: Tracer, source: Value, initial: Value, step: Callable[[Value, Value], Value]
+    t: Tracer,
+    source: Value,
+    initial: Value,
+    step: Callable[[Value, Value], Value],
+    unroll_up_to: int = SHORT_LENGTH,
 ) -> Value:
     """Evaluates `functools.reduce(step, source, initial)`."""
     # The accumulator is a hidden variable, so that loops carry it like any other.
@@ -94,12 +105,12 @@ def reduce_items(
         return report_unusable(t, value) if isinstance(value, Unusable) else value
 
     def consume(item: Value) -> None:
-        t.variables[name] = Binding(step(current(), item), t.node)
+        t.variables[name] = Binding(t.settle(step(current(), item)), t.node)
 
     with _scope(t, source) as first:
-        t.variables[name] = Binding(initial, t.node)
+        t.variables[name] = Binding(t.settle(initial), t.node)
         try:
-            _iterate(t, source, first, consume, {name})
+            _iterate(t, source, first, consume, {name}, unroll_up_to)
             return current()
         finally:
             t.variables.pop(name, None)

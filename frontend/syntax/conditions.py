@@ -5,6 +5,7 @@ unified.
 """
 
 import ast
+import functools
 from collections.abc import Callable, Sequence, Set
 from typing import NoReturn
 
@@ -12,8 +13,9 @@ from ...core.types.value_types import BOOL
 from ...dialects.attributes import ir_type
 from ..evaluate.joins import branch, labelled_block
 from ..evaluate.operators import negate, truth
+from ..evaluate.unions import without_option
 from ..tracer import Abandoned, Join, PathEnded, Tracer
-from ..values import Constant, Scalar, Value
+from ..values import Constant, Scalar, Union, Value, is_none
 
 Alternative = Callable[[], Value | None]
 
@@ -55,6 +57,11 @@ def branch_on(
     nodes: tuple[ast.AST | None, ast.AST | None] = (None, None),
 ) -> Value:
     """Like `branch`, for a condition that is still a syntax node."""
+    if isinstance(test, ast.Compare) and (name := _tested_for_none(test)):
+        sides = [then, otherwise]
+        other = int(isinstance(test.ops[0], ast.Is))
+        sides[other] = functools.partial(_without_none, t, name, sides[other])
+        then, otherwise = sides
     if not _assigns_conditionally(test):
         return branch(t, condition(t, test), then, otherwise, live=live, nodes=nodes)
 
@@ -68,6 +75,23 @@ def branch_on(
         return otherwise()
 
     return labelled_block(t, "if", whole, live)
+
+
+def _tested_for_none(test: ast.Compare) -> str | None:
+    """Returns the variable in `name is None` or `name is not None`."""
+    match test:
+        case ast.Compare(ast.Name(name), [ast.Is() | ast.IsNot()], [ast.Constant(None)]):
+            return name
+        case _:
+            return None
+
+
+def _without_none(t: Tracer, name: str, alternative: Alternative) -> Value | None:
+    """Evaluates the side of a branch on which a variable is not None, and so is of one kind less."""
+    if (binding := t.variables.get(name)) and isinstance(union := binding.value, Union):
+        for position in [i for i, option in enumerate(union.options) if is_none(option)]:
+            t.variables[name] = binding._replace(value=without_option(t, union, position))
+    return alternative()
 
 
 def _assigns_conditionally(test: ast.expr) -> bool:

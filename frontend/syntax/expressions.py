@@ -4,53 +4,67 @@ import ast
 import builtins
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ...core import limits
+from ...core.abi.templates import literal
 from ...core.messages.diagnostics import suggestion
 from ...core.types.value_types import FLOAT
 from ..evaluate.calls import call, intrinsic_of
-from ..evaluate.closures import unassigned
+from ..evaluate.closures import seal, unassigned
 from ..evaluate.comparisons import compare, identical
 from ..evaluate.folding import at_compile_time, known, refuse_large_constant
 from ..evaluate.functions import call_library
 from ..evaluate.joins import branch, report_unusable
 from ..evaluate.operators import EQ, OPERATORS, binary, negate, truth, unary
 from ..evaluate.selection import as_number
+from ..evaluate.unions import is_option, without_option
 from ..library import sequences
+from ..needs import Need
 from ..numeric.arithmetic import can_fold
 from ..numeric.conversions import convert
 from ..objects.attributes import get_attribute
+from ..objects.containers import key_of, make_set
 from ..objects.indexing import get_item
 from ..objects.iteration import fixed_items
 from ..objects.structs import method
 from ..objects.text import concatenate, formatted, is_text
-from ..registry import expression
+from ..registry import LAZY_METHODS, expression
 from ..source.lookup import FunctionNode
 from ..source.syntax_tree import assigned_names, defaults_of
 from ..tracer import Abandoned, Tracer
 from ..values import (
     INVALID,
     NONE,
+    UNBOUND,
     Closure,
     Constant,
-    Keywords,
+    Dict,
+    LazyArray,
     LazyIterator,
     List,
+    Partial,
     Range,
     Scalar,
+    Set,
     Slice,
     Text,
     Tuple,
+    Union,
     Unusable,
     Value,
+    is_array,
+    is_none,
     number_type,
     to_python,
 )
-from .assignment import assign
+from .assignment import assign, path_to
 from .comprehensions import Generator, any_item, collect_items
 from .conditions import branch_on, condition
+from .lists import CHANGING_METHODS, changing_method
+from .loops import LoopInfo, for_each
 
 
 @expression(ast.Constant)
@@ -74,6 +88,10 @@ def read_name(t: Tracer, node: ast.Name) -> Value:
         names = [*t.definition.locals, *t.outer, *t.owner.function.__globals__, *dir(builtins)]
         help = suggestion(name, names) or "define it before the launch, or pass it as an argument"
         t.fail("E0201", f"`{name}` is not defined", help)
+    if value is UNBOUND or (isinstance(value, Union) and value.options[-1] is UNBOUND):
+        value = _require_assigned(t, node, value)
+    elif (Need.MAYBE_UNBOUND, name) in t.program.needs:
+        t.program.unbound_reads[node] = None
     if isinstance(value, LazyIterator):
         # Python would find it exhausted the second time.
         message = f"`{name}` is an iterator, which can be used only once"
@@ -82,6 +100,39 @@ def read_name(t: Tracer, node: ast.Name) -> Value:
             report_unusable(t, spent)
         t.assign(name, spent)
     return report_unusable(t, value) if isinstance(value, Unusable) else value
+
+
+def _require_assigned(t: Tracer, node: ast.Name, value: Value) -> Value:
+    """Raises `UnboundLocalError` at run time unless a variable is assigned, and returns its value.
+
+    It is a compile error if no trace of this read ever finds the variable assigned.
+    """
+    name, reads = node.id, t.program.unbound_reads
+    text = literal(f"cannot access local variable '{name}' where it is not associated with a value")
+    error = UnboundLocalError if name in t.variables else NameError
+    if not isinstance(value, Union):
+        fault = unassigned(name)
+        reads.setdefault(node, t.diagnostic(fault.code, fault.message, fault.help, "used here"))
+        t.throw(error, text)
+    reads[node], last = None, len(value.options) - 1
+    t.check(t.ir.invert(is_option(t, value, last).ir), error, text)
+    value = without_option(t, value, last)
+    if binding := t.variables.get(name):
+        t.variables[name] = binding._replace(value=value)
+    return value
+
+
+@expression(ast.Yield, ast.YieldFrom)
+def _yield(t: Tracer, node: ast.Yield | ast.YieldFrom) -> Value:
+    if (consume := t.consumer) is None or t.discarded is not node:
+        help = "write `yield` as a statement of a helper, and loop over the helper's call"
+        t.fail("E0103", "`yield` cannot be used here", help)
+    value = t.evaluate(node.value) if node.value else NONE
+    if isinstance(node, ast.Yield):
+        consume(seal(t, value, final=True))
+    else:
+        for_each(t, LoopInfo(node, t.lent), value, consume)
+    return NONE
 
 
 @expression(ast.NamedExpr)
@@ -111,10 +162,10 @@ def _slice(t: Tracer, node: ast.Slice) -> Value:
     return Slice(tuple([t.evaluate(x) if x else NONE for x in (node.lower, node.upper, node.step)]))
 
 
-def _spread(t: Tracer, nodes: Sequence[ast.expr]) -> list[Value]:
+def _spread(t: Tracer, nodes: Sequence[ast.expr], *, lazily: bool = False) -> list[Value]:
     """Evaluates a list of expressions, some of which may be starred."""
     if not any(isinstance(node, ast.Starred) for node in nodes):
-        return t.evaluate_all(nodes)
+        return t.evaluate_all(nodes, lazily=lazily)
     values: list[Value] = []
     for node in nodes:
         with t.at(node):
@@ -128,6 +179,25 @@ def _spread(t: Tracer, nodes: Sequence[ast.expr]) -> list[Value]:
 @expression(ast.Tuple, ast.List)
 def _sequence(t: Tracer, node: ast.Tuple | ast.List) -> Value:
     return (Tuple if isinstance(node, ast.Tuple) else List)(tuple(_spread(t, node.elts)))
+
+
+@expression(ast.Set)
+def _set(t: Tracer, node: ast.Set) -> Value:
+    return make_set(_spread(t, node.elts))
+
+
+@expression(ast.Dict)
+def _dict(t: Tracer, node: ast.Dict) -> Value:
+    entries: dict[Any, Value] = {}
+    for key, item in zip(node.keys, node.values, strict=True):
+        if key:
+            name = key_of(t, t.evaluate(key), "a dict's key")
+            entries[name] = t.evaluate(item)
+        elif isinstance(other := t.evaluate(item), Dict):
+            entries |= zip(other.names, other.items, strict=True)
+        else:
+            t.fail("E0303", f"`**` cannot spread a `{other}`", "give it a dict", about=[other])
+    return Dict(tuple(entries.values()), tuple(entries))
 
 
 @expression(ast.ListComp)
@@ -168,10 +238,34 @@ def make_closure(t: Tracer, node: FunctionNode) -> Value:
     return Closure(tuple(defaults), t.definition.nested(node), t.owner)
 
 
+def _takes_lazy_arrays(callee: Value) -> bool:
+    intrinsic = intrinsic_of(callee.items[0] if isinstance(callee, Partial) else callee)
+    return bool(intrinsic and (intrinsic.takes_lazy_arrays or intrinsic.is_elementwise))
+
+
+def _callee(t: Tracer, node: ast.Call) -> Value:
+    """Evaluates what is called. A method may consume an array expression, or change a list."""
+    function = node.func
+    if not isinstance(function, ast.Attribute):
+        return t.evaluate(function)
+    name = t.definition.mangled(function.attr)
+    if name in CHANGING_METHODS:
+        owner = (path := path_to(t, function.value)).values[-1]
+        if isinstance(owner, List):
+            return changing_method(
+                name, path if node is t.outermost else path._replace(variable=None)
+            )
+    else:
+        owner = t.evaluate(function.value, lazily=("array", name) in LAZY_METHODS)
+    with t.at(function):
+        found = get_attribute(t, owner, name)
+        return found if isinstance(owner, LazyArray) else t.settle(found)
+
+
 @expression(ast.Call)
 def _call(t: Tracer, node: ast.Call) -> Value:
     try:
-        callee = t.evaluate(node.func)
+        callee = _callee(t, node)
     except Abandoned:
         t.evaluate_all(x for x in node.args if not isinstance(x, ast.Starred | ast.GeneratorExp))
         raise
@@ -180,16 +274,16 @@ def _call(t: Tracer, node: ast.Call) -> Value:
     if isinstance(first, ast.GeneratorExp):
         arguments = [Generator(first), *_spread(t, node.args[1:])]
     else:
-        arguments = _spread(t, node.args)
+        arguments = _spread(t, node.args, lazily=_takes_lazy_arrays(callee))
     keywords: dict[str, Value] = {}
     values = t.evaluate_all(keyword.value for keyword in node.keywords)
     for keyword, value in zip(node.keywords, values, strict=True):
         if keyword.arg:
             named = {keyword.arg: value}
-        elif isinstance(value, Keywords):
-            named = dict(zip(value.names, value.items, strict=True))
+        elif isinstance(value, Dict):
+            named = {str(k): t.settle(x) for k, x in zip(value.names, value.items, strict=True)}
         else:
-            help = "name each argument; only a function's own `**kwargs` can be passed on"
+            help = "name each argument, or spread a dict"
             t.fail("E0302", f"`**` cannot spread a `{value}`", help, about=[value])
         if twice := named.keys() & keywords.keys():
             t.fail("E0302", f"the argument `{min(twice)}` is given twice", "give it once")
@@ -201,12 +295,12 @@ def _call(t: Tracer, node: ast.Call) -> Value:
 def _unary(t: Tracer, node: ast.UnaryOp) -> Value:
     if isinstance(node.op, ast.Not):
         return condition(t, node)
-    return unary(t, OPERATORS[type(node.op)], t.evaluate(node.operand))
+    return unary(t, OPERATORS[type(node.op)], t.evaluate(node.operand, lazily=True))
 
 
 @expression(ast.BinOp)
 def _binary(t: Tracer, node: ast.BinOp) -> Value:
-    left, right = t.evaluate_all([node.left, node.right])
+    left, right = t.evaluate_all([node.left, node.right], lazily=True)
     return binary_operation(t, node.op, left, right)
 
 
@@ -215,7 +309,7 @@ def binary_operation(
 ) -> Value:
     """Evaluates a binary operator, including `+` on strings that contain run-time numbers."""
     is_add = isinstance(op, ast.Add)
-    if is_add and Text in (type(left), type(right)) and is_text(left) and is_text(right):
+    if is_add and is_text(left) and is_text(right) and not can_fold([left, right]):
         return _join_text(t, [left, right])
     return binary(t, OPERATORS[type(op)], left, right, in_place=in_place)
 
@@ -229,6 +323,9 @@ def _short_circuit(t: Tracer, node: ast.BoolOp, start: int = 0) -> Value:
         return value
     with t.at(first):
         test = truth(t, value)
+    if isinstance(value, Union) and isinstance(node.op, ast.Or):  # if it is true, it is not None
+        nones = [i for i, option in enumerate(value.options) if is_none(option)]
+        value = without_option(t, value, nones[0]) if nones else value
     sides = [(lambda: value, first), (lambda: _short_circuit(t, node, start + 1), node.values[-1])]
     (then, a), (otherwise, b) = sides if isinstance(node.op, ast.Or) else sides[::-1]
     return branch(t, test, then, otherwise, nodes=(a, b))
@@ -255,7 +352,7 @@ def _comparison(t: Tracer, node: ast.Compare) -> Value:
         and not others
     ):
         return from_pair(t.evaluate(node.left), Generator(first), 0)
-    left, right = t.evaluate_all([node.left, first])
+    left, right = t.evaluate_all([node.left, first], lazily=not others)
     return from_pair(left, right, 0)
 
 
@@ -271,6 +368,13 @@ def _compare_pair(t: Tracer, op: ast.cmpop, left: Value, right: Value) -> Value:
 
 def _contains(t: Tracer, container: Value, item: Value) -> Value:
     """Evaluates `item in container`."""
+    container, item = t.settle(container), t.settle(item)
+    if isinstance(container, Set):
+        container = Tuple(container.items)
+    if is_array(container) and not isinstance(item, Constant | Scalar):
+        t.fail(
+            "E0303", f"`in` cannot find a `{item}` in an array", "use `(a == b).all(axis=1).any()`"
+        )
     if bound := method(t, container, "__contains__"):
         return truth(t, call(t, bound, [item]))
     if isinstance(container, Range) and number_type(item := as_number(t, item)):
@@ -281,7 +385,12 @@ def _contains(t: Tracer, container: Value, item: Value) -> Value:
         return at_compile_time(t, operator.contains, [container, item])
 
     def is_item(other: Value) -> Constant | Scalar:
-        return truth(t, compare(t, EQ, other, item))
+        return truth(
+            t,
+            _contains(t, other, item)
+            if is_array(other) and is_array(container)
+            else compare(t, EQ, other, item),
+        )
 
     return any_item(t, container, is_item)
 
@@ -299,9 +408,10 @@ def _conditional(t: Tracer, node: ast.IfExp) -> Value:
 
 def _join_text(t: Tracer, parts: Sequence[Value]) -> Value:
     """Concatenates strings, within the limit on the size of a constant."""
-    text = concatenate(parts)
-    if len(text.template if isinstance(text, Text) else to_python(text)) > limits.CONSTANT_SIZE:
-        refuse_large_constant(t)
+    text = concatenate(t, parts)
+    for each in text.options if isinstance(text, Union) else [text]:
+        if len(each.template if isinstance(each, Text) else to_python(each)) > limits.CONSTANT_SIZE:
+            refuse_large_constant(t)
     return text
 
 

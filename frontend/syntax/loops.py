@@ -12,7 +12,9 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import i64
 from xdsl.ir import Attribute, Block, SSAValue
 
+from ...core import limits
 from ...core.types.value_types import INT
+from ...dialects.call_graph import ops_in
 from ...dialects.ops.control import (
     BlockOp,
     BreakOp,
@@ -27,12 +29,32 @@ from ..evaluate.comparisons import compare
 from ..evaluate.joins import Merge, branch, finish_join, labelled_block, merge_variable
 from ..evaluate.operators import LT, truth
 from ..evaluate.unification import generalised, ir_types
+from ..needs import Need
 from ..numeric.conversions import materialise
-from ..objects.iteration import IndexedItems, check_unrolling, items_of
-from ..source.syntax_tree import assigned_names, read_names, walk_scope
+from ..objects.iteration import IndexedItems, check_unrolling, items_of, iterator_of
+from ..program import Counter
+from ..source.syntax_tree import assigned_names, read_names, stored_names, walk_scope
 from ..tracer import Join, JumpTargets, Tracer
-from ..values import INVALID, Binding, Constant, Range, Scalar, Unusable, Value, known_int
+from ..values import (
+    INVALID,
+    Binding,
+    Cell,
+    Constant,
+    Dict,
+    GeneratorCall,
+    Range,
+    Scalar,
+    SmallArray,
+    Tuple,
+    Unusable,
+    Value,
+    known_int,
+)
 from .conditions import branch_on
+from .generators import run_generator, yielded_items
+
+_MOST_UNROLLED_OPS = 4000
+"""The most ops that a nest of loops may become, if it is unrolled only to index small arrays."""
 
 
 @dataclass(frozen=True)
@@ -51,14 +73,21 @@ class LoopInfo:
     @classmethod
     def of(cls, t: Tracer, node: ast.For | ast.While) -> "LoopInfo":
         head = node.target if isinstance(node, ast.For) else node.test
-        live = t.definition.liveness
-        return cls(
-            node,
-            assigned_names([head, *node.body]),
-            live.at_head[node],
-            live.after[node],
-            node.orelse,
+        live, needs = t.definition.liveness, t.program.needs
+        stored = stored_names(node.body)
+        changed = {
+            name
+            for name, (value, _) in t.variables.items()
+            if (Need.CARRIED, node, name) in needs
+            or (name in stored and isinstance(value, SmallArray))
+        }
+        cells = {name for name, (value, _) in t.variables.items() if isinstance(value, Cell)}
+        yields = t.lent and any(
+            isinstance(x, ast.Yield | ast.YieldFrom) for x in walk_scope([node])
         )
+        lent = t.lent if yields else frozenset[str]()
+        assigned = (assigned_names([head, *node.body]) | changed | lent) - cells
+        return cls(node, assigned, live.at_head[node] | lent, live.after[node] | lent, node.orelse)
 
 
 @dataclass
@@ -88,21 +117,25 @@ def _trace_to_fixed_point(
     key = (
         info.node,
         t.owner.key,
+        t.consumer,
+        *names,
         *(value.key for value in t.outer.values()),
         *(entry[name].value.key if name in entry else None for name in seen),
     )
     # Start from the last fixed point for these types, or each nesting level would double the work.
     guess = program.loop_types.get(key) or {
-        name: Binding(generalised(entry[name].value), entry[name].node) for name in names
+        name: Binding(generalised(entry[name].value, keeps_infinity=True), entry[name].node)
+        for name in names
     }
     while True:
         marks = [(join, len(join.edges)) for join in t.joins]
-        remarks, failures = len(t.remarks), program.failures
+        remarks, failures, growth = len(t.remarks), program.failures, program.growth
         carried = Merge({name: guess.get(name) for name in sorted(info.assigned)})
         block = Block(arg_types=[*leading, *carried.types])
         continues = Join(t, None)
         t.joins.append(continues)
         t.loops.append(JumpTargets(breaks, continues))
+        t.emitted_loops.append(info)
         try:
             with t.inside(block):
                 carried.enter(t, block.args[len(leading) :])
@@ -111,6 +144,7 @@ def _trace_to_fixed_point(
         finally:
             t.joins.pop()
             t.loops.pop()
+            t.emitted_loops.pop()
         found = {
             name: merge_variable(
                 t,
@@ -121,13 +155,16 @@ def _trace_to_fixed_point(
         }
         changed = [name for name in names if found[name].value.key != guess[name].value.key]
         if program.failures > failures:
+            broken = [name for name in names if isinstance(guess[name].value, Unusable)]
+            if any(isinstance(entry[name].value, Tuple | Dict) for name in broken):
+                program.needs.ask(Need.UNROLLED, info.node)  # its length changes in the loop
             carried.changed |= dict.fromkeys(changed, Binding(INVALID, info.node))
             return _TracedBody(block, carried, continues)
         if not changed:
             program.loop_types[key] = guess
             return _TracedBody(block, carried, continues)
         # Discard this trace, with its remarks and its edges to outer joins, and try the new types.
-        guess = found
+        guess, program.growth = found, growth
         block.drop_all_references()
         del t.remarks[remarks:]
         for join, mark in marks:
@@ -171,6 +208,7 @@ def while_loop(t: Tracer, node: ast.While) -> None:
 
     def run() -> None:
         initial = body.carried.values(t, t.variables)
+        body.carried.note_flows(t, body.block.args)
         finish_join(t, ends, BreakOp, lambda types: LoopOp(initial, body.block, types))
         t.run(node.orelse)
 
@@ -188,39 +226,87 @@ def for_each(
     The loop is unrolled if the iterable requires that, as a tuple does, or if its length is a
     constant of at most `unroll_up_to`.
     """
-    if isinstance(iterable, Range) and not iterable.static:
-        bounds = [known_int(bound) for bound in iterable.items]
-        known = None if None in bounds else range(*bounds)  # pyright: ignore
-        if known is None or known[unroll_up_to:]:
-            values = [materialise(t, bound) for bound in iterable.items]
-            _counted_loop(t, info, values, known is not None, each)
-            return
-    items = items_of(t, iterable)
-    length = known_int(items.length)
-    if items.unrolled is not None or (length is not None and length <= unroll_up_to):
-        _unroll(t, info, items, each)
-    else:
+    needs, unroll_up_to = t.program.needs, max(unroll_up_to, t.unrolls_up_to)
+    if needs.get(Need.UNROLLED, info.node):
+        unroll_up_to = limits.UNROLL
+
+    def is_unrolled(trips: int | None) -> bool:
+        if trips is None:
+            return False
+        return trips <= unroll_up_to or bool(needs.get(Need.UNROLLED_FOR_SPEED, info.node, trips))
+
+    with t.holding(iterable := iterator_of(t, iterable)):
+        if isinstance(iterable, Range) and not iterable.static:
+            bounds = [known_int(bound) for bound in iterable.items]
+            known = None if None in bounds else range(*bounds)  # pyright: ignore
+            trips = None if known is None else len(known[: limits.UNROLL + 1])
+            if not is_unrolled(trips):
+                values = [materialise(t, bound) for bound in iterable.items]
+                return _counted_loop(t, info, values, trips, each)
+        if isinstance(iterable, GeneratorCall) and not t.unrolls_up_to:
+            return _generator_loop(t, info, iterable, each)
+        items = items_of(
+            t,
+            Tuple(tuple(yielded_items(t, iterable)))
+            if isinstance(iterable, GeneratorCall)
+            else iterable,
+        )
+        length = known_int(items.length)
+        if items.unrolled is not None or is_unrolled(length):
+            return _unroll(t, info, items, each)
         values = [t.ir.constant(0), materialise(t, items.length), t.ir.constant(1)]
-        _counted_loop(t, info, values, bool(length), lambda i: each(items.item(i)))
+        return _counted_loop(t, info, values, length, lambda i: each(items.item(i)))
+
+
+def _generator_loop(
+    t: Tracer, info: LoopInfo, call: GeneratorCall, each: Callable[[Value], None]
+) -> None:
+    def run(breaks: Join) -> None:
+        t.emitted_loops.append(info)
+        try:
+            run_generator(t, call, info.assigned, info.live_at_head, each, breaks)
+        finally:
+            t.emitted_loops.pop()
+        t.run(info.orelse)
+
+    labelled_block(t, "loop", run, info.live_after)
+
+
+def _weigh_unrolling(t: Tracer, node: ast.AST, body: Block, trips: int, growth: int) -> None:
+    """Withdraws this attempt's request to unroll a loop for speed, if the code would be too long.
+
+    `growth` is the program's from before the body was traced.
+    """
+    program, key = t.program, (Need.UNROLLED_FOR_SPEED, node, trips)
+    if key not in program.needs and program.needs.latest(*key):
+        size = len(ops_in(body)) + program.growth - growth
+        if trips * size > _MOST_UNROLLED_OPS:
+            program.needs.revise(key, False)
+        else:
+            program.growth += (trips - 1) * size
 
 
 def _counted_loop(
     t: Tracer,
     info: LoopInfo,
     bounds: Sequence[SSAValue],
-    runs_at_least_once: bool,
+    trips: int | None,
     each: Callable[[Value], None],
 ) -> None:
     """Emits a `kernel.for` over `bounds` (start, stop, step), and gives `each` its counter."""
-    breaks = Join(t, info.live_after)
+
+    def trace(block: Block) -> None:
+        t.program.counters[block.args[0]] = Counter(info.node, bounds, trips)
+        each(Scalar(INT, block.args[0]))
+
+    breaks, growth = Join(t, info.live_after), t.program.growth
     t.joins.append(breaks)
     try:
-        body = _trace_to_fixed_point(
-            t, info, [i64], breaks, lambda block: each(Scalar(INT, block.args[0]))
-        )
+        body = _trace_to_fixed_point(t, info, [i64], breaks, trace)
     finally:
         t.joins.pop()
-    edges = body.continues.edges
+    _weigh_unrolling(t, info.node, body.block, trips or 0, growth)
+    edges, runs_at_least_once = body.continues.edges, bool(trips)
 
     # A variable that the loop assigns first is defined afterwards only if the loop certainly runs.
     first_assigned: dict[str, Binding | None] = {}
@@ -249,6 +335,8 @@ def _counted_loop(
             t.ir.value(UndefinedOp(x)) for x in extra_types
         ]
         start, stop, step = bounds
+        carried.passed.append(initial)
+        carried.note_flows(t, body.block.args[1:])
         loop = t.ir.add(ForOp(start, stop, step, initial, body.block))
         if runs_at_least_once and not edges:
             t.end_path(UnreachableOp())

@@ -2,34 +2,51 @@
 
 import ast
 import sys
+from dataclasses import replace
 from typing import NoReturn
 
 from ...core.abi.templates import hole
+from ...dialects.ops.arrays import ViewOp
 from ...dialects.ops.messages import RaiseOp
+from ..arrays.elementwise import updated_elements
 from ..evaluate.calls import call, intrinsic_of
 from ..evaluate.closures import seal
+from ..evaluate.functions import default_result
+from ..evaluate.operators import OPERATORS
+from ..evaluate.unions import for_each_option, has_union
+from ..needs import Need
 from ..numeric.conversions import fits, run_time
-from ..objects.attributes import get_attribute
-from ..objects.indexing import get_item, set_item
+from ..objects.changes import Accessor, Path, store_at
+from ..objects.indexing import has_own_store
+from ..objects.iteration import fixed_items
 from ..objects.text import formatted, message
 from ..registry import statement
 from ..remarks import note_accumulation
+from ..source.definitions import INITIALISERS
 from ..source.syntax_tree import assigned_names
 from ..tracer import Abandoned, Tracer
 from ..values import (
     INVALID,
     NONE,
+    UNBOUND,
+    ArrayValue,
     Constant,
     ExceptionValue,
+    List,
     Range,
     Scalar,
+    Struct,
     Text,
     Value,
+    is_array,
+    is_none,
     number_type,
+    tuple_items,
 )
-from .assignment import assign, set_attribute
+from .assignment import as_own_copy, assign, follow, path_to, split_target
 from .conditions import branch_on
 from .expressions import binary_operation, evaluate_eagerly, make_closure, read_name
+from .lists import change_list
 from .loops import LoopInfo, for_each, while_loop
 
 
@@ -40,8 +57,14 @@ def _nothing(t: Tracer, node: ast.stmt) -> None:
 
 @statement(ast.Expr)
 def _expression(t: Tracer, node: ast.Expr) -> None:
-    t.discarded = node.value
+    t.discarded = t.outermost = node.value
     value = t.evaluate(node.value)
+    if t.definition.instance and isinstance(value, Struct) and value.is_unfinished:
+        if (
+            isinstance(node.value, ast.Call)
+            and getattr(node.value.func, "attr", "") in INITIALISERS
+        ):
+            t.assign(t.definition.instance, value)  # a base class has added its fields
     if isinstance(node.value, ast.Attribute) and intrinsic_of(value):
         name = t.text(node.value)
         t.fail("E0302", f"`{name}` is not called, so this does nothing", f"write `{name}(...)`")
@@ -49,12 +72,17 @@ def _expression(t: Tracer, node: ast.Expr) -> None:
 
 @statement(ast.Assign)
 def _assign(t: Tracer, node: ast.Assign) -> None:
-    unpacks = all(isinstance(target, ast.Tuple | ast.List) for target in node.targets)
-    value = evaluate_eagerly(t, node.value) if unpacks else t.evaluate(node.value)
+    t.outermost, (first, *others) = node.value, node.targets
+    if all(isinstance(target, ast.Tuple | ast.List) for target in node.targets):
+        value = evaluate_eagerly(t, node.value)
+    else:
+        value = t.evaluate(node.value, lazily=isinstance(first, ast.Subscript) and not others)
+    value = as_own_copy(t, node, value)
     for target in node.targets:
         if isinstance(node.value, ast.BinOp) and isinstance(node.value.op, ast.Add):
             note_accumulation(t, target, [node.value.left, node.value.right], value)
-        assign(t, target, value)
+        with t.holding(*[value] * (target is not node.targets[-1])):
+            assign(t, target, value)
 
 
 @statement(ast.AnnAssign)
@@ -66,28 +94,37 @@ def _annotated_assign(t: Tracer, node: ast.AnnAssign) -> None:
 @statement(ast.AugAssign)
 def _augmented_assign(t: Tracer, node: ast.AugAssign) -> None:
     target = node.target
-
-    def combined(old: Value) -> Value:
-        return binary_operation(t, node.op, old, t.evaluate(node.value), in_place=True)
-
     if isinstance(target, ast.Name):
+        owner = accessor = None
+        path = path_to(t, target)
+    else:
+        owner, accessor = split_target(t, target)
         with t.at(target):
-            old = read_name(t, target)
-        new = combined(old)
+            found = follow(t, owner, accessor)
+        path = Path(owner.variable, [*owner.values, found], [*owner.accessors, accessor])
+    old, operand = path.values[-1], t.evaluate(node.value, lazily=True)
+    if isinstance(old, List) and isinstance(node.op, ast.Add | ast.Mult):
+        more = List(tuple(fixed_items(t, operand))) if isinstance(node.op, ast.Add) else operand
+        change_list(t, path, tuple_items(binary_operation(t, node.op, old, more)) or ())
+        return
+    if is_array(old):
+        new = updated_elements(t, OPERATORS[type(node.op)], old, operand)
+        is_view = isinstance(old, ArrayValue) and isinstance(old.ir.owner, ViewOp)
+        if is_view or not (owner and accessor and not accessor.name and is_array(owner.values[-1])):
+            store_at(t, path, Accessor(None, Constant(...)), new)
+            # The assignment that follows in Python matters only if the user's code carries it out.
+            if not (owner and accessor and has_own_store(t, owner.values[-1], accessor)):
+                return
+            new = old
+    else:
+        new = binary_operation(t, node.op, old, operand, in_place=True)
+    if owner and accessor:
+        with t.at(target):
+            store_at(t, owner, accessor, new)
+    else:
         if isinstance(node.op, ast.Add):
             note_accumulation(t, target, [target], new)
         assign(t, target, new)
-    elif isinstance(target, ast.Subscript):
-        base, index = t.evaluate_all([target.value, target.slice])
-        name = t.text(target.value)
-        with t.at(target):
-            old = get_item(t, base, index, name)
-        new = combined(old)
-        with t.at(target):
-            set_item(t, base, index, new, name)
-    else:
-        base = t.evaluate(target.value)
-        set_attribute(t, base, target.attr, combined(get_attribute(t, base, target.attr)))
 
 
 @statement(ast.Delete)
@@ -97,14 +134,15 @@ def _delete(t: Tracer, node: ast.Delete) -> None:
             if not isinstance(target, ast.Name) or target.id not in t.definition.locals:
                 t.fail("E0207", "a kernel can `del` only its own variables", "remove this")
             read_name(t, target)
+            if target.id in t.definition.rebound_inside:
+                t.fail("E0207", "a kernel cannot `del` a `nonlocal` variable", "remove this")
             del t.variables[target.id]
+            if (Need.MAYBE_UNBOUND, target.id) in t.program.needs:
+                t.assign(target.id, UNBOUND)
 
 
 @statement(ast.FunctionDef)
 def _define(t: Tracer, node: ast.FunctionDef) -> None:
-    if t.definition.nested(node).is_generator:
-        help = "write a plain function that returns a tuple or fills an array"
-        t.fail("E0103", f"`{node.name}` is a generator, which a kernel cannot run", help)
     decorators = t.evaluate_all(node.decorator_list)
     function = make_closure(t, node)
     for decorator in reversed(decorators):
@@ -114,7 +152,9 @@ def _define(t: Tracer, node: ast.FunctionDef) -> None:
 
 @statement(ast.Return)
 def _return(t: Tracer, node: ast.Return) -> None:
+    t.outermost = node.value
     value = t.evaluate(node.value) if node.value else NONE
+    value = default_result(t) if is_none(value) else value
     if t.caller is None and value.key != NONE.key:
         t.fail(
             "E0104",
@@ -201,6 +241,9 @@ def _raise_value(t: Tracer, exception: ExceptionValue) -> NoReturn:
     An argument that is a number reaches the host as a number, and any other as text.
     """
 
+    if has_union(*exception.items):
+        for_each_option(t, exception.items, lambda *x: _raise_value(t, replace(exception, items=x)))
+
     def argument(value: Value) -> Value:
         type = number_type(value)
         if type is None or (isinstance(value, Constant) and not fits(value.value, type)):
@@ -208,5 +251,8 @@ def _raise_value(t: Tracer, exception: ExceptionValue) -> NoReturn:
         number: Scalar = run_time(t, value)
         return Text((number,), hole(type, "n"))
 
-    templates, values = message(t, [argument(item) for item in exception.items])
+    texts = [argument(item) for item in exception.items]
+    if has_union(*texts):
+        _raise_value(t, replace(exception, items=tuple(texts)))
+    templates, values = message(t, texts)
     t.end_path(RaiseOp(t.program.exception_name(exception.cls), templates, values))

@@ -9,7 +9,7 @@ import re
 from typing import Any, cast
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import ArrayAttr, DenseIntOrFPElementsAttr, ModuleOp, StringAttr, i8
 
 from ..emitter import ARGUMENT_FACTS
 from .api import ir
@@ -73,9 +73,18 @@ def _declare_function(exported: Any, op: llvm.FuncOp, policy: ExportPolicy) -> N
 
 def _define_global(exported: Any, op: llvm.GlobalOp) -> None:
     known = {"sym_name", "global_type", "linkage", "addr_space", "alignment", "visibility_"}
-    check_properties(op, known)
+    is_table = isinstance(op.value, DenseIntOrFPElementsAttr) and op.constant is not None
+    check_properties(op, known | {"constant", "value"} if is_table else known)
     space = op.addr_space.value.data
     variable = ir.GlobalVariable(exported, export_type(op.global_type), op.sym_name.data, space)
     variable.type = ir.PointerType(addrspace=space)
     variable.linkage = op.linkage.linkage.data  # an `external` variable gets no initialiser
+    if is_table:
+        data = bytearray(cast(Any, op.value).data.data)
+        if op.global_type != llvm.LLVMArrayType(len(data), i8):
+            refuse(f"the type of `{op.sym_name.data}`")
+        variable.initializer, variable.global_constant = (
+            ir.Constant(variable.value_type, data),
+            True,
+        )
     variable.align = op.alignment.value.data if op.alignment else None

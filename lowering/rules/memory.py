@@ -65,6 +65,18 @@ def _unused_copy(
     return e.offset(first, e.times(e.call("llvm.cttz.i64", i64, free, e.constant(0, i1)), size))
 
 
+@rule(arrays.TableOp)
+def _table(f: FunctionLowering, op: arrays.TableOp) -> Sequence[SSAValue]:
+    type, address = array_type(op.result), f.backend.table(f.e, op.data.data)
+    shape = tuple(extent or 0 for extent in type.shape)
+    return [address, *map(f.e.constant, (*shape, *dense_strides(shape, type.element.size)))]
+
+
+@rule(arrays.DisjointOp)
+def _disjoint(f: FunctionLowering, op: arrays.DisjointOp) -> SSAValue:
+    return f.e.constant(0, i1)
+
+
 @rule(arrays.DynamicSharedOp)
 def _dynamic_shared(f: FunctionLowering, op: arrays.DynamicSharedOp) -> Sequence[SSAValue]:
     address, size = f.backend.dynamic_shared_memory(f.e, f.context)

@@ -140,10 +140,18 @@ def choose_vectors(
     exits = [op for op in plan.branches if _returns_early(op)]
     usual = (s for s in accesses if not any(op.is_ancestor(s.op) for op in exits))
     scatters = any(s.is_written and s not in wide and s.size * width >= 4 for s in usual)
+    scatters |= any(_stores_through_a_moving_view(op, affine) for op in ops_in(body))
     # An access that skips elements would touch a sector of its own in each thread.
     if width == 1 or scatters or not wide or len(affine.strided) > len(wide):
         return None
     return Vectors(width, plan, wide)
+
+
+def _stores_through_a_moving_view(op: Operation, affine: AffineAnalysis) -> bool:
+    """Whether `op` stores to a row or a column whose start moves with the position."""
+    view = op.array.owner if isinstance(op, StoreOp) else None
+    form = affine.forms.get(view.offset) if isinstance(view, ViewOp) and view.layout else None
+    return bool(form and form.slope)
 
 
 class _Lockstep:

@@ -443,7 +443,8 @@ def _as_tuples(value: Any, dtype: Any) -> Any:
         return [_as_tuples(item, dtype) for item in value]  # pyright: ignore[reportUnknownVariableType]
     names = dtypes.struct_fields(value.__class__)
     if names is None:
-        return value
+        is_nest = isinstance(value, tuple) and dtype.shape and dtype.base.names
+        return [_as_tuples(item, dtype.base) for item in value] if is_nest else value  # pyright: ignore
     if sorted(names) != sorted(dtype.names or ()):
         raise TypeError(f"the fields of `{value.__class__.__name__}` are not those of {dtype}")
     return tuple(_as_tuples(getattr(value, name), dtype[name]) for name in dtype.names)

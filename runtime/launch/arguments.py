@@ -77,7 +77,8 @@ def mismatch(artifact: Artifact, read: Read, keywords: Mapping[str, Any], help: 
             Expectation.VALUE: f" ({read.expected!r})",
             Expectation.REPR: f" ({read.expected})",
         }
-        wanted = f"another value of `{read.path}`{shown.get(read.check, '')}"
+        is_table = read.step in (Step.SNAPSHOT, Step.KEYS)
+        wanted = f"another value of `{read.path}`{'' if is_table else shown.get(read.check, '')}"
     if read.check is Expectation.REPR:
         help = "pass that value, or save the IR again for this one"
     elif read.check is Expectation.DECLARED and isinstance(read.expected, ScalarType):

@@ -10,7 +10,7 @@ from ...compiler.job import Artifact, Job, Stage
 from ...core.abi.domain import Domain
 from ...core.errors import LaunchError
 from ...core.host.class_snapshots import classes_held_still
-from ...core.host.guards import Bound, Guard
+from ...core.host.guards import Bound, Guard, MixedDevicesError
 from ...core.host.reads import Expectation, Read
 from ...core.host.redefinition import RecompileCounter, find_superseded
 from ...core.types.arrays import CPU
@@ -101,7 +101,10 @@ class Dispatcher(Launcher):
         known, refusal = self.specialisations, None
         for each in known:
             guard, device, loaded = each
-            bound = guard(self.function, arguments, keywords)
+            try:
+                bound = guard(self.function, arguments, keywords)
+            except MixedDevicesError:
+                continue
             if type(bound) is tuple and (bound[0] or default_name()) == device:
                 if (gate := loaded.gate) is not None:
                     refusal = refusal or (gate, bound[1])
@@ -169,7 +172,7 @@ class Dispatcher(Launcher):
         """Adds a specialisation, and drops those that were for a global which has been rebound."""
         known, artifact = self.specialisations, new.loaded.artifact
         interfaces = [each.loaded.artifact.interface for each in known]
-        causes = [each.guard(self.function, arguments, keywords) for each in known]
+        causes = [_outcome(each.guard, self.function, arguments, keywords) for each in known]
         superseded = find_superseded(interfaces, causes)
         kept = [each for at, each in enumerate(known) if at not in superseded]
         if superseded or len(kept) >= _MAX_SPECIALISATIONS:
@@ -181,6 +184,14 @@ class Dispatcher(Launcher):
             )
             if warning:
                 warn_the_user(warning, RuntimeWarning)
+
+
+def _outcome(guard: Guard, *launch: Any) -> Bound | Read:
+    """Runs a guard. Code that is for other devices counts as bound, since no read has failed."""
+    try:
+        return guard(*launch)
+    except MixedDevicesError:
+        return None, (), ()
 
 
 def _compile_and_bind(

@@ -6,6 +6,7 @@ from types import FunctionType
 from typing import Any, TypeVar
 
 from ...compiler.job import Job
+from ...core import limits
 from ...core.abi.call_signature import KNOWN_AT_COMPILE_TIME, marked_parameters
 from ...core.abi.domain import Domain
 from ...core.errors import CompileError, refusal
@@ -39,7 +40,8 @@ def _example(entry: ParameterType | Known) -> Any:
     if isinstance(entry, Known):
         return entry
     if isinstance(entry, ArrayType):
-        return Described(ArrayInfo(entry, CPU, (0,) * (1 + 2 * entry.ndim)))
+        shape = [limits.UNKNOWN_EXTENT if n is None else n for n in entry.shape]
+        return Described(ArrayInfo(entry, CPU, (0, *shape, *[0] * entry.ndim)))
     zero = entry.dtype.type(0)
     return zero.item() if entry.python else zero
 

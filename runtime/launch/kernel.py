@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, overload
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, Self, cast, overload
 
 from ...compiler.pipeline import Pipeline
 from ...core.errors import LaunchError
@@ -19,6 +19,7 @@ from .definition import KernelDefinition
 from .dispatcher import Dispatcher
 from .geometry import parse_config
 from .launchable import Launchable
+from .methods import BoundKernel, is_method_of
 from .pickling import FunctionByName, FunctionByValue, pickled_function
 
 P = ParamSpec("P")
@@ -48,6 +49,12 @@ class Kernel(Launchable, Generic[P]):
 
     def __fencepost_dispatcher__(self) -> Dispatcher:
         return self._dispatcher
+
+    def __get__(self, instance: object, owner: type) -> Self:
+        """A kernel in a class's body whose first parameter is `self` is bound, as a method is."""
+        function = self._dispatcher.function
+        is_bound = instance is not None and is_method_of(function, owner)
+        return cast(Self, BoundKernel(self, function, instance)) if is_bound else self
 
     def __repr__(self) -> str:
         return f"<fencepost kernel {self._dispatcher.function.__qualname__}>"

@@ -164,6 +164,7 @@ class Fetch(_Index):
     Python function that reads any other kind of mapping."""
     ITEM = auto()
     CELL = auto()
+    EXTENT = auto()
     CALL = auto()
     """The key is a Python function of the parent's value."""
 

@@ -90,7 +90,12 @@ class _Builder:
         reads = [x for x in loaded.artifact.interface.reads if x.step is not Step.ORIGINAL]
         rows = [row for read in reads for row in self._read(read)]
         parameters = self._parameters()
-        if not self._arrays or max(len(rows), len(parameters)) > MOST_READS:
+        has_lengths = any(
+            r.check is Expectation.DECLARED
+            and any(n is not None for n in getattr(r.expected, "shape", ()))
+            for r in reads
+        )
+        if has_lengths or not self._arrays or max(len(rows), len(parameters)) > MOST_READS:
             raise UnsupportedError
         sizes = len(layout.computed) + (layout.rank or 0)
         head: dict[int, int] = {
@@ -138,6 +143,8 @@ class _Builder:
             raise UnsupportedError
         if step in (Step.ARGUMENT, Step.CELL):
             return Fetch.ARGUMENT if step is Step.ARGUMENT else Fetch.CELL, key
+        if step is Step.EXTENT:
+            return Fetch.EXTENT, key
         if step in (Step.KERNEL, Step.OBJECT):
             return Fetch.CONSTANT, self._address(key if step is Step.OBJECT else self._function)
         if step is Step.ATTRIBUTE and reads[read.parent or 0].step is Step.KERNEL:

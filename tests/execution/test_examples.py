@@ -41,6 +41,9 @@ def test_dual_numbers(capsys):
         "heat",
         "lennard_jones",
         "radix_sort",
+        "finite_elements",
+        "material_points",
+        "lattice_boltzmann",
     ],
 )
 def test_examples_that_check_their_own_results(name, device, capsys):

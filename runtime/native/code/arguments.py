@@ -9,6 +9,7 @@ from .objects import (
     has_failed,
     item,
     own,
+    size_of,
     slot,
     taken_int,
     type_of,
@@ -66,7 +67,20 @@ def fetch(how: Word, parent: Word, key: Word, arguments: Word) -> Word:
         cells = c.PyFunction_GetClosure(parent)
         cell = cells and c.PyTuple_GetItem(cells, key)
         return cell and c.PyCell_Get(cell)
+    if how == Fetch.EXTENT:
+        return extent_of(parent, key)
     return c.PyObject_CallOneArg(key, parent)
+
+
+def extent_of(array: Word, axis: Word) -> Word:
+    """Returns an extent as a Python int, or null. The array's rank is checked only later."""
+    is_view = type_of(array) == shared[Shared.VIEW]
+    place = 0 if is_view else place_of(array)
+    layout = item(array, 2) if is_view else place and item(place, 1)
+    has_axis = layout and 8 * (2 + axis) < size_of(layout)
+    extent = has_axis and c.PyLong_FromLongLong(bytes_of(layout)[2 + axis])
+    drop(place)
+    return extent
 
 
 def passes(test: Word, value: Word, expected: Word, values: Word) -> Word:

@@ -1,0 +1,92 @@
+"""Assigns an array expression to an array in memory, with NumPy's result if the two overlap."""
+
+from dataclasses import replace
+
+from xdsl.dialects import arith
+
+from ...core.types.value_types import BOOL, INT, ScalarType, Space
+from ...dialects.ops.arrays import DisjointOp
+from ...dialects.ops.vectors import AddressOp
+from ..evaluate.dependence import expression_key
+from ..evaluate.functions import call_library
+from ..evaluate.joins import branch
+from ..evaluate.operators import FALSE, TRUE, truth
+from ..library import overlap, primitives
+from ..numeric.conversions import materialise
+from ..objects.elements import locate, reinterpret, store
+from ..objects.indexing import get_item
+from ..registry import builtin
+from ..tracer import Tracer
+from ..values import ArrayValue, Constant, LazyArray, Scalar, Tuple, Value
+from .broadcasting import fitted
+from .lazy import ONE, ZERO, Index, as_lazy, for_indices, indices, is_small, shape_of, small
+
+_OVERLAP = "the source of this assignment overlaps its target in a way that needs a temporary array"
+
+
+@builtin(primitives.address)
+def _address(t: Tracer, array: ArrayValue) -> Value:
+    return Scalar(INT, t.ir.value(AddressOp(array.ir)))
+
+
+def assign_elements(t: Tracer, target: ArrayValue, value: Value) -> None:
+    """Evaluates `target[...] = value`."""
+    shape = shape_of(t, target)
+    source = fitted(t, as_lazy(t, value, for_loops=not is_small(shape)), shape)
+
+    def write(index: Index, element: Value) -> None:
+        store(t, *locate(t, target, index), element)
+
+    if is_small(source.shape) and isinstance(source.element, ScalarType):  # pyright: ignore[reportUnnecessaryIsInstance]
+        elements = small(t, source)  # all are read before any is written
+        for index, element in zip(indices(elements.shape), elements.items, strict=True):
+            write(index, element)
+        return
+    is_forward = _direction(t, target, source)
+
+    def copy(index: Index) -> None:
+        if isinstance(is_forward, Scalar):
+            index = [
+                _mirrored(t, is_forward, *pair) for pair in zip(index, source.shape, strict=True)
+            ]
+        write(index, source.at(index))
+
+    for_indices(t, source.shape, copy)
+
+
+def _mirrored(t: Tracer, is_forward: Scalar, position: Value, extent: Value) -> Value:
+    ir, i = t.ir, materialise(t, position)
+    last = ir.apply(arith.SubiOp, materialise(t, extent), ir.constant(1))
+    return Scalar(INT, ir.select(is_forward.ir, i, ir.apply(arith.SubiOp, last, i)))
+
+
+def _direction(t: Tracer, target: ArrayValue, source: LazyArray) -> Constant | Scalar:
+    """Returns whether a loop has to run forwards, or else backwards, to read before it writes.
+
+    It raises `ValueError` at run time if neither will do.
+    """
+    if t.program.needs.is_provisional:  # the test is long, and this attempt's code is not kept
+        return TRUE
+    own = expression_key(target.ir)
+    reads = {expression_key(x.ir): (x, TRUE) for x in source.aligned if expression_key(x.ir) != own}
+    reads |= {expression_key(x.ir): (x, FALSE) for x in source.scattered}
+    safe: Value = Tuple((TRUE, TRUE))
+    for array, is_aligned in reads.values():
+        spaces, pair = {array.type.space, target.type.space}, [target, array]
+        if len(spaces) > 1 and (Space.GENERIC not in spaces or Space.LOCAL in spaces):
+            continue
+        if len(spaces) > 1:
+            pair = [reinterpret(t, x, replace(x.type, space=Space.GENERIC)) for x in pair]
+        arguments = *pair, is_aligned, safe
+        safe = branch(
+            t,
+            Scalar(BOOL, t.ir.value(DisjointOp(target.ir, array.ir))),
+            lambda safe=safe: safe,
+            lambda arguments=arguments: call_library(t, overlap.safe_directions, *arguments),
+        )
+    forward, backward = (truth(t, get_item(t, safe, side)) for side in (ZERO, ONE))
+    if isinstance(forward, Constant) and forward.value:
+        return forward
+    either = t.ir.apply(arith.OrIOp, materialise(t, forward), materialise(t, backward))
+    t.check(either, ValueError, _OVERLAP, help="assign a `.copy()` of the source, or write a loop")
+    return Scalar(BOOL, materialise(t, forward))

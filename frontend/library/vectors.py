@@ -1,0 +1,86 @@
+"""Functions of NumPy that are short formulas in its other functions."""
+
+from typing import Any
+
+import numpy as np
+
+
+def cross(a: Any, b: Any) -> Any:
+    u: Any = np.asarray(a)
+    v: Any = np.asarray(b)
+    if u.shape[-1] != 3 or v.shape[-1] != 3:
+        raise ValueError("`np.cross` takes vectors of three elements")
+    x, y, z = u[..., 0], u[..., 1], u[..., 2]
+    p, q, r = v[..., 0], v[..., 1], v[..., 2]
+    return np.stack((y * r - z * q, z * p - x * r, x * q - y * p), axis=-1)
+
+
+def kron(a: Any, b: Any) -> Any:
+    u: Any = np.array(a)
+    v: Any = np.array(b)
+    rank = max(u.ndim, v.ndim)
+    left, right = (1,) * (rank - u.ndim) + u.shape, (1,) * (rank - v.ndim) + v.shape
+    u = u.reshape([x for n in left for x in (n, 1)])
+    v = v.reshape([x for n in right for x in (1, n)])
+    return (u * v).reshape([m * n for m, n in zip(left, right, strict=True)])
+
+
+def diff(a: Any, *, axis: int = -1) -> Any:
+    lines: Any = np.moveaxis(np.asarray(a), axis, 0)
+    found = lines[1:] != lines[:-1] if lines.dtype == np.bool_ else lines[1:] - lines[:-1]
+    return np.moveaxis(found, 0, axis).copy()
+
+
+def ptp(a: Any, axis: Any = None) -> Any:
+    return np.max(a, axis) - np.min(a, axis)
+
+
+def average(a: Any, *, weights: Any = None) -> Any:
+    if weights is None:
+        return np.mean(a)
+    values: Any = np.asarray(a)
+    shares: Any = np.asarray(weights)
+    if values.shape != shares.shape:
+        raise TypeError("the weights must have the shape of the array")
+    kind = np.result_type(values, shares, 1.0 if values.dtype.kind in "fc" else np.float64)
+    if (total := shares.sum(dtype=kind)) == 0:
+        raise ZeroDivisionError("Weights sum to zero, can't be normalized")
+    return (values.astype(kind) * shares).sum() / total
+
+
+def median(a: Any, axis: Any = None) -> Any:
+    ordered: Any = np.sort(a, axis)
+    lines = ordered if axis is None else np.moveaxis(ordered, axis, 0)
+    middle = np.mean(lines[(len(lines) - 1) // 2 : len(lines) // 2 + 1], 0)
+    return np.where(np.isnan(lines[-1]), np.nan, middle) if lines.dtype.kind == "f" else middle
+
+
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    kind = np.result_type(*choicelist, default).type
+    found = kind(default)
+    for condition, choice in [*zip(condlist, choicelist, strict=True)][::-1]:
+        found = np.where(condition, kind(choice), found)
+    return found
+
+
+def is_close(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
+    y = b * 1.0 if isinstance(b, int | np.integer | np.bool_) else b
+    found = ((abs(a - y) <= atol + rtol * abs(y)) & np.isfinite(y)) | (a == y)
+    return found | (np.isnan(a) & np.isnan(y) & bool(equal_nan))
+
+
+def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    value: Any = np.asarray(x)
+    if value.dtype.kind in "biu":
+        return value
+    kind, most = value.dtype.type, np.finfo(value.dtype).max
+    high, low = kind(most if posinf is None else posinf), kind(-most if neginf is None else neginf)
+    return (
+        kind(nan)
+        if np.isnan(value)
+        else value
+        if np.isfinite(value)
+        else high
+        if value > 0
+        else low
+    )
