@@ -40,7 +40,7 @@ def cases():
     state = [*(fp.asarray(each[order]) for each in state[:5]), fp.asarray(state[5])]
     rng = np.random.default_rng(1)
     state[3] = fp.asarray(np.float32(np.eye(2) + rng.normal(0, 0.01, (count, 2, 2))))
-    x, v, affine, *_, grid = given = [each.numpy() for each in state]
+    x, v, affine, *_, _ = given = [each.numpy() for each in state]
     yield mpm["scatter_all"], (count,), [*given, dt], [count, cells]
     mpm["scatter_all"].over(count)(*state, dt)
     yield mpm["update_nodes"], (cells, cells), [state[5].numpy(), dt], [cells]

@@ -33,7 +33,7 @@ def assemble(points, tets, starts, columns, values):
 
 
 def cube_mesh(n):
-    """Returns the points and tetrahedra of a unit cube of n**3 cells, with the inner points moved."""
+    """Returns the points and tetrahedra of a unit cube of n**3 cells. Inner points are moved."""
     grid = np.indices((n + 1,) * 3).reshape(3, -1).T
     is_inner = ((grid > 0) & (grid < n)).all(axis=1, keepdims=True)
     points = (grid + is_inner * np.random.default_rng(0).uniform(-0.15, 0.15, grid.shape)) / n

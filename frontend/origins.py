@@ -47,7 +47,8 @@ class Origin:
 
     def ancestors(self, up_to: Container[Origin] = ()) -> list[Origin]:
         """Returns this origin, and all that it may come from. It looks no further than `up_to`."""
-        found, seen = [self], {self}
+        found: list[Origin] = [self]
+        seen = set(found)
         for origin in found:
             parents = () if origin in up_to else origin._parents
             fresh = [parent for parent in parents if parent not in seen]

@@ -111,14 +111,14 @@ class Program:
         self.counters: dict[SSAValue, Counter] = {}
         self.slices: dict[SSAValue, SliceLength] = {}
         self.views: dict[SSAValue, tuple[ArrayValue, Sequence[ViewAxis]]] = {}
-        """For a view that an index made, the array that it was taken from, and each axis of that."""
+        """For a view that an index made, the array that it was taken from, and its axes."""
         self.growth = 0
         """How many ops the loops that this attempt has asked to unroll would add."""
         self.changes: list[Change] = []
         self.kept: list[Origin] = []
-        """The objects that a cell or a dict's view has copied, and that therefore must not change."""
+        """The objects that a cell or a dict's view has copied, which must not change."""
         self.viewed: list[Origin] = []
-        """The small arrays that a view has copied, which can change only once they are in memory."""
+        """The small arrays that a view has copied, which can change only in memory."""
         self.unbound_reads: dict[ast.AST, Diagnostic | None] = {}
         """The error for a read of a variable that is never assigned there, or None if it may be."""
         self.has_compromised = False

@@ -39,11 +39,6 @@ from .source.definitions import Definition
 _PYTHON_CLASSES = {type: cls for cls, type in PYTHON_TYPES.items()}
 
 
-def _untagged(default: Any = None) -> Any:
-    """Declares a field of a group that is no part of its type."""
-    return field(default=default, kw_only=True, compare=False)
-
-
 class Value:
     """The base of all values."""
 
@@ -281,7 +276,7 @@ class Group(Value):
     """An aggregate of other values, its `items`. All its other fields are compile-time data."""
 
     items: tuple[Value, ...]
-    origin: Origin | None = _untagged()
+    origin: Origin | None = field(default=None, kw_only=True, compare=False)
     """For a mutable object, where it comes from. It is None until the object is settled."""
 
     PYTHON_TYPE: ClassVar[type] = object
@@ -442,7 +437,7 @@ class Cell(Group):
     """
 
     template: Value
-    widen: Callable[[Value], object] = _untagged()
+    widen: Callable[[Value], object] = field(default=lambda _: None, kw_only=True, compare=False)
     """Asks for the cell to hold this value too, in the next attempt at the capture."""
 
     @property

@@ -12,10 +12,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import (
     ArrayAttr,
-    BytesAttr,
-    DenseIntOrFPElementsAttr,
     StringAttr,
-    TensorType,
     i8,
     i32,
     i64,
@@ -30,6 +27,7 @@ from ..core.targets.memory_model import Ordering, Scope, Update
 from ..core.targets.target import Target
 from ..core.types.value_types import ScalarType, Space
 from .emitter import Emitter, pointer_to
+from .llvm.export import TABLE_DATA
 
 
 class ThreadContext(NamedTuple):
@@ -203,11 +201,10 @@ class Backend(ABC):
         data, space = bytes.fromhex(digits) or b"\0", self.ADDRESS_SPACES[Space.GLOBAL]
         name = f"fencepost.table.{hashlib.sha256(data).hexdigest()[:32]}"
         if name not in self.symbols:
-            value = DenseIntOrFPElementsAttr(TensorType(i8, [len(data)]), BytesAttr(data))
             type = llvm.LLVMArrayType(len(data), i8)
-            self.symbols[name] = llvm.GlobalOp(
-                type, name, "internal", space, constant=True, value=value, alignment=16
-            )
+            table = llvm.GlobalOp(type, name, "internal", space, constant=True, alignment=16)
+            table.attributes[TABLE_DATA] = StringAttr(data.hex())
+            self.symbols[name] = table
         return e.add(llvm.AddressOfOp(name, self.pointer(Space.GLOBAL))).results[0]
 
     @abstractmethod

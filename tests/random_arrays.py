@@ -55,36 +55,50 @@ def cleared(v, i):
 def program(log, x, y, z, w, i, j, n, flag):
 """
 STATEMENTS, MOST_ELEMENTS, INPUTS = 9, 18, 3
-DTYPES = ["float32"] * 4 + ["float64"] * 2 + ["int32"] * 2 + ["int64", "uint8", "int8", "bool_", "complex64", "float16"]  # fmt: skip
-SHAPES = [(3,), (3,), (3,), (2,), (4,), (1,), (3, 3), (3, 3), (2, 3), (3, 2), (2, 2), (3, 1), (2, 1, 3), (0,)]  # fmt: skip
+DTYPES = ["float32"] * 4 + ["float64"] * 2 + ["int32"] * 2
+DTYPES += ["int64", "uint8", "int8", "bool_", "complex64", "float16"]
+SHAPES = [(3,), (3,), (3,), (2,), (4,), (1,), (3, 3), (3, 3), (2, 3), (3, 2), (2, 2), (3, 1)]
+SHAPES += [(2, 1, 3), (0,)]
 
 # In a template, A is an array, E an array or an expression, S a number, and V a variable. I is an
 # index, X an axis, D a dtype, H a shape, O an operator, and C a condition.
-MAKING = """np.zeros(H, D); np.ones(H, D); np.full(H, S); np.full(H, 2, D); np.eye(3, dtype=D)
-np.eye(2, 3, 1); np.arange(3); np.arange(1, 7).reshape(2, 3); np.array([S, S, S]); np.array([S, S], D)
-np.array([[S, 1], [2, S]]); np.array(WEIGHTS); TABLE.copy(); TABLE[i % 2] * 1; np.array([A, A])
-np.zeros_like(A); np.full_like(A, 3); A.copy(); A.astype(D); np.array(A); x[i]; y[j]; z[i]; w; y; x[i].copy()
-x[i] - x[j]; x[z[i]]; y.T; x[:, j]; x[i : i + 2]; w[j : j + 2]; x[i, :2]; x[i] * WEIGHTS; w[1:]"""
-COMPUTING = """E O E; E O E; E O S; S O E; -E; abs(E); ~E; E < E; E == S; E >= S; E ** 2; np.minimum(E, E)
-np.maximum(E, S); np.where(E > S, E, S); np.where(E < E, S, E); np.clip(E, -1, 2); np.sign(E); np.floor(E)
-np.logical_and(E, E); np.conj(E); A.real; A.imag; np.square(E); E @ E; np.dot(E, E); A @ A.T; A.T @ A; np.outer(E, E)
-np.cross(A, A); np.inner(A, A); np.trace(A); np.einsum("ij,j->i", A, A); np.einsum("ij,kj", A, A)
-np.einsum("...i,...i->...", A, A); np.einsum("ii", A); np.tensordot(A, A, 1); np.kron(A, A); np.vdot(A, A)
-E.sum(); E.sum(X); np.sum(E, axis=X, keepdims=True); E.prod(); E.max(); E.min(X); np.max(E, X); E.argmin()
-E.argmax(X); E.any(); (E > 0).all(X); np.count_nonzero(E); A.cumsum(); np.cumsum(A, X); np.sort(A); np.sort(A, X)
-np.argsort(A, X, kind="stable"); np.stack([A, A], X); np.concatenate([A, A], X); np.vstack((A, A)); np.hstack([A, A])
-np.roll(A, 1); np.tile(A, 2); np.diag(A).copy(); np.tril(A); np.diff(A); A.flatten(); np.isclose(A, A); np.append(A, S)
-np.searchsorted(np.arange(-2, 3), A); np.ptp(A); A[[0, -1]]; A[np.array([i % 2, 0])]; A[:, [1, 0]]; A[[0, 1], [1, 0]]
-A[np.argsort(A, kind="stable")]; A[np.ix_([1, 0], [0, 1])]; sum(A); sum(row * 2 for row in A); cleared(A, i)"""
-VIEWING = """A; A; A[I]; A[I]; A[I, I]; A[I, I]; A[None]; A[..., I]; A[:, None]; A.T; A.reshape(-1); A.reshape(H)
-A.ravel(); np.flip(A, X); np.swapaxes(A, 0, -1); np.expand_dims(A, X); same(A); flipped_in_place(A); (V, alike(V, A))[j % 2]
-V if C else alike(V, A); Box(A).held; np.asarray(A); [A, 1][0]; np.einsum("ij->ji", A); A.flat[j]"""
-CHANGING = """V[I] = E; V[I] = S; V[I] = S; V[I, I] = S; V[I] O= S; V[I] O= E; V O= E; V O= E; V O= S; V[...] = E
-V[I][I] = S; V[I], V[I] = V[I], V[I]; V[[0, -1]] = S; V[[1, 1]] += 1; V[V < 0] = 0; V.fill(1); V.sort(); V.T[I] = S
-np.add(E, E, out=V); V[I][...] = (1, 0, 2); V.flat[j] = 1; x[i] = E; x[i] O= E; x[i] = x[j]; y[:, j] = E; y[:, j] = y[:, 0] * 2
-w[1:] = w[:-1]; w[:-1] += w[1:]; y[1:] = y[:-1]; x[z[i], j] = S; y[i % 3] = y[j] O x[i]; Box(V).held[I] = S"""
-INEXACT = """np.linalg.norm(E); np.linalg.norm(A, axis=X); np.linalg.norm(A, np.inf); E.mean(); np.mean(E, X); A.var()
-np.std(A, X); np.sqrt(abs(E)); E / 3; np.exp(E / 64); np.median(A); np.interp(A, [-1, 0, 4], [2, 0, 1]); np.hypot(E, S)"""
+MAKING = """\
+np.zeros(H, D); np.ones(H, D); np.full(H, S); np.full(H, 2, D); np.eye(3, dtype=D)
+np.eye(2, 3, 1); np.arange(3); np.arange(1, 7).reshape(2, 3); np.array([S, S, S])
+np.array([S, S], D); np.array([[S, 1], [2, S]]); np.array(WEIGHTS); TABLE.copy()
+TABLE[i % 2] * 1; np.array([A, A]); np.zeros_like(A); np.full_like(A, 3); A.copy(); A.astype(D)
+np.array(A); x[i]; y[j]; z[i]; w; y; x[i].copy(); x[i] - x[j]; x[z[i]]; y.T; x[:, j]
+x[i : i + 2]; w[j : j + 2]; x[i, :2]; x[i] * WEIGHTS; w[1:]"""
+COMPUTING = """\
+E O E; E O E; E O S; S O E; -E; abs(E); ~E; E < E; E == S; E >= S; E ** 2; np.minimum(E, E)
+np.maximum(E, S); np.where(E > S, E, S); np.where(E < E, S, E); np.clip(E, -1, 2); np.sign(E)
+np.floor(E); np.logical_and(E, E); np.conj(E); A.real; A.imag; np.square(E); E @ E; np.dot(E, E)
+A @ A.T; A.T @ A; np.outer(E, E); np.cross(A, A); np.inner(A, A); np.trace(A)
+np.einsum("ij,j->i", A, A); np.einsum("ij,kj", A, A); np.einsum("...i,...i->...", A, A)
+np.einsum("ii", A); np.tensordot(A, A, 1); np.kron(A, A); np.vdot(A, A); E.sum(); E.sum(X)
+np.sum(E, axis=X, keepdims=True); E.prod(); E.max(); E.min(X); np.max(E, X); E.argmin()
+E.argmax(X); E.any(); (E > 0).all(X); np.count_nonzero(E); A.cumsum(); np.cumsum(A, X)
+np.sort(A); np.sort(A, X); np.argsort(A, X, kind="stable"); np.stack([A, A], X)
+np.concatenate([A, A], X); np.vstack((A, A)); np.hstack([A, A]); np.roll(A, 1); np.tile(A, 2)
+np.diag(A).copy(); np.tril(A); np.diff(A); A.flatten(); np.isclose(A, A); np.append(A, S)
+np.searchsorted(np.arange(-2, 3), A); np.ptp(A); A[[0, -1]]; A[np.array([i % 2, 0])]
+A[:, [1, 0]]; A[[0, 1], [1, 0]]; A[np.argsort(A, kind="stable")]; A[np.ix_([1, 0], [0, 1])]
+sum(A); sum(row * 2 for row in A); cleared(A, i)"""
+VIEWING = """\
+A; A; A[I]; A[I]; A[I, I]; A[I, I]; A[None]; A[..., I]; A[:, None]; A.T; A.reshape(-1)
+A.reshape(H); A.ravel(); np.flip(A, X); np.swapaxes(A, 0, -1); np.expand_dims(A, X); same(A)
+flipped_in_place(A); (V, alike(V, A))[j % 2]; V if C else alike(V, A); Box(A).held
+np.asarray(A); [A, 1][0]; np.einsum("ij->ji", A); A.flat[j]"""
+CHANGING = """\
+V[I] = E; V[I] = S; V[I] = S; V[I, I] = S; V[I] O= S; V[I] O= E; V O= E; V O= E; V O= S
+V[...] = E; V[I][I] = S; V[I], V[I] = V[I], V[I]; V[[0, -1]] = S; V[[1, 1]] += 1; V[V < 0] = 0
+V.fill(1); V.sort(); V.T[I] = S; np.add(E, E, out=V); V[I][...] = (1, 0, 2); V.flat[j] = 1
+x[i] = E; x[i] O= E; x[i] = x[j]; y[:, j] = E; y[:, j] = y[:, 0] * 2; w[1:] = w[:-1]
+w[:-1] += w[1:]; y[1:] = y[:-1]; x[z[i], j] = S; y[i % 3] = y[j] O x[i]; Box(V).held[I] = S"""
+INEXACT = """\
+np.linalg.norm(E); np.linalg.norm(A, axis=X); np.linalg.norm(A, np.inf); E.mean(); np.mean(E, X)
+A.var(); np.std(A, X); np.sqrt(abs(E)); E / 3; np.exp(E / 64); np.median(A)
+np.interp(A, [-1, 0, 4], [2, 0, 1]); np.hypot(E, S)"""
 INDICES = "0; 0; 1; -1; 2; j; j; j - 2; i % 2; :; 1:; :-1; :2; ::-1; ::2; j:j + 1; ..."
 NUMBERS = (
     "1; 2; -1; 0; 0.5; -1.5; j; flag; x[i, 0]; z[i, 1]; np.float32(2); np.int8(3); 300; y[1, j]"
@@ -103,7 +117,7 @@ def choices(text):
 
 
 def inputs_for(seed):
-    """Returns the arguments of each run. The first array is in C order, Fortran order or strided."""
+    """Returns the arguments of each run. The first array is in C or Fortran order, or strided."""
     rng, runs = np.random.default_rng(seed), []
     for _ in range(INPUTS):
         x = rng.integers(-8, 9, (4, 3)).astype(np.float32) / 2
@@ -217,7 +231,8 @@ class Program:
         heads = (
             "if C:"
             if kind == 4
-            else "for k in range(n):; for k in range(2):; for j in range(n - 1):; for j in range(3):"
+            else "for k in range(n):; for k in range(2):; for j in range(n - 1):; "
+            "for j in range(3):"
         )
         lines = [
             self.filled(heads),
@@ -281,7 +296,7 @@ class Program:
             except FloatingPointError:
                 raise Rejected from None
         arrays = {k: v for k, v in scope.items() if k in "xyzw" or re.fullmatch(r"v\d+", k)}
-        for name, value in arrays.items():
+        for value in arrays.values():
             require_exact(value)
             if isinstance(value, np.ndarray) and not (value.ndim and value.flags.writeable):
                 raise Rejected
@@ -361,9 +376,8 @@ def main():
             total += counts
             if failure:
                 print(failure, flush=True)
-    print(
-        f"{options.count} programs on {options.device} in {time.time() - start:.0f} s: {dict(total)}"
-    )
+    seconds = time.time() - start
+    print(f"{options.count} programs on {options.device} in {seconds:.0f} s: {dict(total)}")
     sys.exit(bool(total["failed"]))
 
 

@@ -92,7 +92,7 @@ def _map(work: Work, count: int, nesting: Any) -> Any:
 
 
 def _as_elements(outs: dict[str, ArrayInfo], dtypes: Any) -> dict[str, ArrayInfo]:
-    """Views each output that takes small arrays as an array of records, with one of those in each."""
+    """Views each output that takes small arrays as an array of records that hold one each."""
     found = dict(outs)
     for name, dtype in _leaves("out", dtypes):
         if (out := outs.get(name)) and (inner := getattr(dtype, "shape", ())):

@@ -8,7 +8,7 @@ EXPLANATIONS = {
 fencepost compiles source text, and Python keeps none for a function made by `exec`, `eval`,
 `python -c` or standard input, or at the prompt before Python 3.13.
 
-Define the function in a file, a notebook or IPython, or at the prompt of Python 3.13 or later.""",
+Define the function in a file, a notebook or IPython, or give its text to `fp.define`.""",
     "E0102": """A function's source has changed since it was imported.
 
 The file no longer holds the function that Python is running, and fencepost never compiles one in
@@ -18,11 +18,9 @@ other than pytest's, has the same effect.
 Reload the module with `importlib.reload`, or restart Python.""",
     "E0103": """This syntax has no meaning on a device.
 
-A kernel cannot use `try`, `with`, `match`, `import`, `yield`, `async`, dicts, sets or class
-definitions. Each needs Python's heap or its interpreter, or has a plainer form:
-
-    if x in {1, 2}: ...     # refused
-    if x in (1, 2): ...     # fine""",
+A kernel cannot use `try`, `with`, `import`, `async` or class definitions. Each needs Python's heap
+or its interpreter. Import modules and define classes outside the kernel, and test a condition in
+place of catching an exception.""",
     "E0104": """A kernel returns a value.
 
 Thousands of threads run a kernel, so there is nowhere for one result to go. Helpers may return
@@ -49,60 +47,58 @@ A helper is specialised for each set of constants that it is called with, so rec
 
 It is not a variable of the function, of a function around it, or of its module, nor a builtin.
 Globals are looked up when the kernel is launched, so they may be defined after it.""",
-    "E0202": """A variable may be unassigned.
+    "E0202": """A variable is read before it can have a value.
 
-Python would raise `UnboundLocalError` on some path to this use. The compiler does not reason about
-conditions, and takes a loop to run zero times unless its length is known at compile time.
+Python would raise `UnboundLocalError` on every path to this use. If only some paths leave the
+variable unassigned, the kernel compiles, and raises that error when it takes one of them.
 
-    best = 0                # add this
+    total = 0               # add this
     for x in values:
-        best = x
-    out[0] = best""",
+        total += x""",
     "E0203": """The kernel uses an object that a device cannot hold.
 
-A list, a dict, a file or an instance of an ordinary class lives in Python's memory. It may be an
-argument, a field or a global as long as the kernel does not use it. A device can hold numbers,
-arrays, and tuples, dataclasses, named tuples and functions made of those.
+An object such as a file, or an array of strings, lives in Python's memory. It may be an argument,
+a field or a global as long as the kernel does not use it. A device can hold numbers and arrays,
+and tuples, lists, dicts, instances of classes and functions made of those.
 
-Use a tuple for a few numbers, `fp.asarray(...)` for many, and a dataclass for named values.""",
+Convert the object on the host, for example with `fp.asarray(...)`.""",
     "E0204": """A value has different types on different paths.
 
-Where paths meet, a variable has one type. A Python number takes the type of the other side if it
-fits, and a narrow type widens to one that holds all its values. Nothing else is converted: not
-int32 and float32, not int32 and uint32, and not None and a number.
+Where paths meet, numbers take one type that holds the values of both sides. No type does so for
+int64 and uint64, or for int64 and a float.
 
-    x = counts[i]                   # int32
+    x = counts[i]                   # int64
     if c:
         x = weights[i]              # float32
 
-Convert one side, as in `x = np.float32(counts[i])`. Functions, strings and types are compile-time
-values, so a run-time condition cannot choose between two of them.""",
+Convert one side, as in `x = np.float32(counts[i])`.""",
     "E0205": """A value has to be known at compile time.
 
-Shapes of shared and local arrays, dtypes, orderings, formats, the bounds of `fp.static_range` and
-the length of a comprehension decide what code is generated. Literals, globals and whatever is
-computed from them are known. A kernel's number argument is known if it is annotated:
+Shapes of the arrays that a kernel makes, dtypes, axes, orderings, formats and the bounds of
+`fp.static_range` decide what code is generated. Literals, globals and whatever is computed from
+them are known. A kernel's number argument is known if it is annotated:
 
     def blur(image, radius: fp.Const[int]):
-        window = fp.local(2 * radius + 1, np.float32)""",
+        window = np.zeros(2 * radius + 1, np.float32)""",
     "E0206": """There is no such attribute.
 
-In a kernel, an array has `shape`, `ndim`, `size`, `dtype`, `strides`, `itemsize`, `nbytes`, `T`,
-`real`, `imag`, `view` and `fill`. For a reduction such as `a.sum()`, use `sum(a)` or a loop.""",
+Check the spelling. In a kernel, numbers, arrays and lists have most of the attributes that they
+have in Python, and the page "NumPy inside a kernel" of the manual lists those of arrays.""",
     "E0207": """This cannot be changed in a kernel.
 
-Only a function's own variables and the elements of arrays can be assigned. Tuples, lists and
-instances of dataclasses are immutable values, and globals are read at compile time.
+A kernel can change its own variables, the elements of arrays, and the lists and objects that it
+made. Globals and the objects that come from the host are read at compile time or passed by value,
+so a change would be lost. Tuples and frozen dataclasses are immutable, as in Python.
 
-    p.x += 1                                # refused
-    p = dataclasses.replace(p, x=p.x + 1)   # fine
+    settings.steps += 1                     # refused, if `settings` is an argument
+    steps = settings.steps + 1              # fine
 
-For a small mutable sequence, use `fp.local(n, dtype)`.""",
+To give a result to the host, store it in an array.""",
     "E0301": """This cannot be called from a kernel.
 
-A kernel can call plain Python functions, the constructors of dataclasses and named tuples, the
-numeric and sequence builtins, `math`, `cmath`, `operator`, and NumPy's functions of scalars. Other
-code of the standard library or written in C needs the interpreter.
+A kernel can call plain Python functions and classes, the numeric and sequence builtins, `math`,
+`cmath`, `operator`, and the functions of NumPy that the manual lists. Other code of the standard
+library or written in C needs the interpreter.
 
 Call it on the host and pass the result, or write what it does as a plain function.""",
     "E0302": """The arguments do not fit the function.
@@ -111,12 +107,13 @@ Python would raise `TypeError` for this call, or a builtin takes fewer options i
 the host. The help line shows what it takes.""",
     "E0303": """An operation does not apply to these types.
 
-A kernel computes on single numbers, by NumPy's rules: there is no `&` of floats and no `-` of NumPy
-bools. It does no arithmetic on whole arrays; each thread indexes its own elements.""",
+A kernel follows NumPy's rules: there is no `&` of floats and no `-` of NumPy bools, shapes must
+broadcast, and an element of an array takes one number.""",
     "E0304": """An index is not valid.
 
-An array takes integers, slices, `None`, `...` and field names, with at most one index for each
-axis. Floats, bools, lists and arrays are not indices. `/` gives a float, so divide with `//`.""",
+An array takes integers, slices, `None`, `...`, field names, and small arrays or lists of integers,
+with at most one index for each axis. Floats are not indices. `/` gives a float, so divide with
+`//`.""",
     "E0305": """The kernel writes to a read-only array.
 
 NumPy marks an array read-only when, for one, it comes from `np.broadcast_to` or from `bytes`. It
@@ -177,8 +174,8 @@ Only `k.over(shape)(...)` has a shape to index. In `k[grid, block](...)`, a thre
 with `fp.global_idx`, `fp.thread_idx` and `fp.block_idx`.""",
     "E0410": """No array can hold what the function returns.
 
-`fp.map` makes its result out of numbers, dataclasses and named tuples of them, and one array for
-each item of a tuple. To run a function only for its effects, use `k.over(shape)`.""",
+`fp.map` makes its result out of numbers, small arrays, dataclasses and named tuples, and one array
+for each item of a tuple. To run a function only for its effects, use `k.over(shape)`.""",
     "E0501": """There is no such target.
 
 The targets are NVIDIA's GPUs from "sm_50" on, AMD's such as "gfx90a" and "gfx1100", "cpu" for this

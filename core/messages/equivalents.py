@@ -1,6 +1,5 @@
 """What to write in place of names that people know from CUDA, Numba, Triton, CuPy and NumPy."""
 
-_LOOP = "write a loop, or `fp.block.reduce` for a block's total; on the host there is `fp.reduce`"
 _ON_THE_HOST = "call it on the host; in a kernel, write a loop, or use `fp.block.{}`"
 _RANDOM = "use `fp.random`, as in `fp.random.uniform(seed, fp.global_idx.x)`"
 _TOTALS = "sum prod min max amin amax mean dot any all argmin argmax"
@@ -32,8 +31,6 @@ _ADVICE = {
         "exch": "use `fp.atomic.exchange`",
     },
     "fencepost.language.memory": {"array": "call it, as in `fp.shared(shape, dtype)`"},
-    "numpy": {_TOTALS: _LOOP},
-    "array in a kernel": {_TOTALS: _LOOP},
     "fp.Array": {
         "get copy_to_host cpu tolist": "`a.numpy()` gives a copy on the host",
         "astype": "use `fp.asarray(a, dtype)`",

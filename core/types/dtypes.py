@@ -89,8 +89,8 @@ def dtype(spec: Any) -> np.dtype[Any]:
     """The NumPy dtype for `spec`, which may also be a dataclass or a named tuple.
 
     A class gives an aligned structured dtype that remembers it, so that a kernel reads elements
-    as instances. Its fields are annotated with number types, other such classes, tuples of those, or
-    arrays with a shape. A generic class is given with its arguments: `fp.dtype(Pair[np.float32])`.
+    as instances. Its fields are annotated with number types, other such classes, tuples of those,
+    or arrays with a shape. A generic class takes its arguments: `fp.dtype(Pair[np.float32])`.
     """
     return _dtype(spec, {}, 0)
 

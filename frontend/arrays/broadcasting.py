@@ -95,9 +95,11 @@ def fitted(t: Tracer, source: LazyArray, shape: Shape) -> LazyArray:
         require_extent(t, n, ONE, message, or_one=False)
     if extra:
         whole = source
-        source = replace(
-            whole, shape=whole.shape[extra:], at=lambda i: whole.at([*[ZERO] * extra, *i])
-        )
+
+        def at(index: Index) -> Value:
+            return whole.at([*[ZERO] * extra, *index])
+
+        source = replace(whole, shape=whole.shape[extra:], at=at)
     found = list(shape)
     for axis, n in enumerate(source.shape, len(shape) - len(source.shape)):
         require_extent(t, n, shape[axis], message, or_one=True)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from typing import Concatenate
 
 import numpy as np
 
@@ -56,8 +57,10 @@ def _is_array_like(value: Value) -> bool:
     return is_array(value) or tuple_items(value) is not None or isinstance(value, Range)
 
 
-def mapped(t: Tracer, function: Callable[..., Value], operands: Sequence[Value]) -> LazyArray:
-    """Returns `function` of the elements of the operands that are arrays, and of the others whole."""
+def mapped(
+    t: Tracer, function: Callable[Concatenate[Value, ...], Value], operands: Sequence[Value]
+) -> LazyArray:
+    """Returns `function` of the elements of the array operands, and of the others whole."""
     operands = [x if is_array(x) or not _is_array_like(x) else from_nested(t, x) for x in operands]
     given = {i: numeric(t, x) for i, x in enumerate(operands) if is_array(x)}
     shape = common_shape(t, [array.shape for array in given.values()])

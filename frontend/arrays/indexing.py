@@ -106,7 +106,8 @@ def _parts_of(t: Tracer, index: Value, rank: int) -> list[Value]:
             ]
     used = sum(not (is_none(part) or _is_ellipsis(part)) for part in parts)
     if used > rank or sum(map(_is_ellipsis, parts)) > 1:
-        message = f"this array has {rank} {'axis' if rank == 1 else 'axes'}, and its index has {len(parts)} parts"
+        axes = "axis" if rank == 1 else "axes"
+        message = f"this array has {rank} {axes}, and its index has {len(parts)} parts"
         t.fail("E0304", message, "give at most one index for each axis")
     return parts
 
@@ -157,7 +158,7 @@ def _select(t: Tracer, shape: Sequence[Value], parts: Sequence[Value], name: str
         len(entries[i]) if i in entries else known_shape(t, [n])[0] for i, n in enumerate(shape)
     ]
     nothing = np.broadcast_to(np.empty((), np.bool_), extents)
-    sizes = [x.shape for x in stand_in if isinstance(x, np.ndarray)]  # pyright: ignore
+    sizes = [np.shape(x) for x in stand_in if type(x) is np.ndarray]
     try:
         require_unrollable(t, math.prod(np.broadcast_shapes(*sizes)))
     except ValueError:
@@ -248,7 +249,11 @@ def _store_in_memory(t: Tracer, array: ArrayValue, accessor: Accessor, value: Va
         has_union(value)
         and not (is_basic_index(index) and not any(map(is_array, getattr(value, "options", ()))))
     ):
-        for_each_option(t, [index, value], lambda i, x: set_item(t, array, i, x, name))
+
+        def store_option(index: Value, value: Value) -> None:
+            set_item(t, array, index, value, name)
+
+        for_each_option(t, [index, value], store_option)
     elif mask := _run_time_mask(t, array, index, value):
         for at, item in zip(indices(mask.shape), mask.items, strict=True):
             branch(

@@ -67,7 +67,7 @@ _EXTENT_HELP = (
 
 
 def on_host(t: Tracer, function: Callable[[], _T]) -> _T:
-    """Runs NumPy on shapes or positions. Its errors become the kernel's, as in `at_compile_time`."""
+    """Runs NumPy on shapes or positions. Its errors become errors of the kernel."""
     try:
         return function()
     except (ArithmeticError, ValueError, IndexError) as error:
@@ -162,7 +162,8 @@ def as_lazy(t: Tracer, value: Value, *, for_loops: bool = False) -> LazyArray:
         return LazyArray(
             constant_shape(found.shape), found.element, lambda i: element_at(t, found, i)
         )
-    assert isinstance(array := value, ArrayValue)
+    assert isinstance(value, ArrayValue)
+    array = value
     element: Any = array.type.element
 
     def at(index: Index) -> Value:
@@ -288,11 +289,8 @@ def computed(t: Tracer, array: LazyArray, *, in_loops: bool = False) -> Value:
     """Returns a new array with these elements. It is in local memory if it is large."""
     _require_fresh(t, array)
     shape = known_shape(t, array.shape)
-    if (
-        math.prod(shape) <= limits.SMALL_ARRAY
-        and not in_loops
-        and isinstance(array.element, ScalarType)
-    ):  # pyright: ignore[reportUnnecessaryIsInstance]
+    element: object = getattr(array, "element", None)
+    if math.prod(shape) <= limits.SMALL_ARRAY and not in_loops and isinstance(element, ScalarType):
         return _unrolled(t, array, shape)
     target = allocate(t, shape, array.element)
 
@@ -386,7 +384,7 @@ def host_array(array: SmallArray) -> np.ndarray[Any, Any] | None:
 
 
 def read_only_copy(t: Tracer, array: SmallArray) -> ArrayValue:
-    """Returns a copy of a small array that can be indexed at run time: a table, or a local array."""
+    """Copies a small array to where it can be indexed at run time: a table or a local array."""
     if (constants := host_array(array)) is not None:
         return table(t.ir, constants, "a table")
     copy = in_memory(t, array)

@@ -42,6 +42,7 @@ from .lazy import (
     on_host,
     require_unrollable,
     result_of,
+    shape_of,
     small,
 )
 
@@ -156,7 +157,7 @@ def _numpy_dtype(t: Tracer, dtype: Value) -> Any:
 
 
 @builtin(np.eye)
-def _eye(t: Tracer, N: Value, M: Value = NONE, k: Value = ZERO, dtype: Value = NONE) -> Value:  # noqa: N803
+def _eye(t: Tracer, N: Value, M: Value = NONE, k: Value = ZERO, dtype: Value = NONE) -> Value:
     (rows,), (columns,) = (_known_extents(t, n) for n in (N, N if is_none(M) else M))
     given = rows, columns, known(t, k, "the diagonal"), _numpy_dtype(t, dtype)
     return _from_numpy(t, rows * columns, lambda: np.eye(*given))
@@ -180,19 +181,23 @@ def _arange(t: Tracer, *bounds: Value, dtype: Value = NONE) -> Value:
     return _from_numpy(t, size if size > 0 else 0, lambda: np.arange(*given, dtype=kind))
 
 
+_FIFTY, _TRUE = Constant(50), Constant(True)
+
+
 @builtin(np.linspace)
 def _linspace(
     t: Tracer,
     start: Value,
     stop: Value,
-    num: Value = Constant(50),
-    endpoint: Value = Constant(True),
+    num: Value = _FIFTY,
+    endpoint: Value = _TRUE,
     *,
-    dtype: Value = NONE,  # noqa: B008
+    dtype: Value = NONE,
 ) -> Value:
     given = [known(t, x, "the arguments of `np.linspace`") for x in (start, stop, endpoint)]
     (count,), kind = _known_extents(t, num), _numpy_dtype(t, dtype)
-    return _from_numpy(t, count, lambda: np.linspace(*given[:2], count, given[2], dtype=kind))
+    linspace: Callable[..., Any] = np.linspace
+    return _from_numpy(t, count, lambda: linspace(*given[:2], count, given[2], dtype=kind))
 
 
 def _as_python(t: Tracer, array: Value) -> SmallArray:
@@ -215,5 +220,7 @@ def _item(t: Tracer, array: Value) -> Value:
 
 @method_of("array", "fill")
 def _fill(t: Tracer, array: Value, value: Value) -> Value:
+    if isinstance(value, List) or (is_array(value) and shape_of(t, value)):
+        t.fail("E0303", f"`fill` takes one element, not a `{value}`", "write `a[...] = values`")
     set_item(t, array, Constant(...), value)
     return NONE

@@ -1,4 +1,4 @@
-"""Sums of products: `@`, `np.dot`, `np.einsum` and their relatives, which are all one contraction."""
+"""Sums of products: `@`, `np.dot`, `np.einsum` and their relatives, all as one contraction."""
 
 import functools
 import math
@@ -127,7 +127,7 @@ def _matmul(t: Tracer, x1: Value, x2: Value, /) -> Value:
 def _tensor_product(
     t: Tracer, arrays: Sequence[Value], ranks: Sequence[int], axes: Sequence[Any]
 ) -> Value:
-    """Sums over the pairs of axes that `axes` lists for the two arrays, and keeps all the others."""
+    """Sums over the pairs of axes that `axes` lists for the two arrays, and keeps the others."""
     inputs = [
         [own.index(axis) if axis in own else (side, axis) for axis in range(rank)]
         for side, (rank, own) in enumerate(zip(ranks, map(list, axes), strict=True))

@@ -38,6 +38,7 @@ from ..values import (
     Tuple,
     Value,
     is_none,
+    number_type,
 )
 from .elementwise import converted, mapped, ufunc_of
 from .lazy import (
@@ -58,7 +59,7 @@ from .shapes import axes_in, size_of
 
 Reader = Callable[[Index], Value]
 _BLOCK = Constant(1024)
-_IDENTITIES = {
+_IDENTITIES: dict[object, Any] = {
     np.add: 0,
     np.multiply: 1,
     np.logical_and: 1,
@@ -70,7 +71,7 @@ _IDENTITIES = {
 
 
 def working_type(type: ScalarType) -> ScalarType:
-    """Returns the type that totals of `type` are kept in. As in NumPy, 16-bit floats are widened."""
+    """Returns the type of a running total. As in NumPy, 16-bit floats are widened."""
     return FLOAT32 if (type.kind, type.size) == ("f", 2) else type
 
 
@@ -83,7 +84,7 @@ def combined(t: Tracer, ufunc: np.ufunc, shape: Shape, read: Reader, type: Scala
     def step(so_far: Value, index: Index) -> Value:
         return read(index) if is_none(so_far) else of_numbers(t, ufunc, so_far, read(index))
 
-    if 0 < static_size(shape) and is_small(shape):
+    if static_size(shape) > 0 and is_small(shape):
         return fold(t, shape, NONE, step)
     first = read([ZERO] * len(shape)) if identity is None else convert(t, Constant(identity), type)
     if (
@@ -183,11 +184,24 @@ def reduced(
     return _along(t, array, axis, keepdims, element, reduce)
 
 
+def _of_numpy_number(handler: Callable[..., Value], name: str) -> Callable[..., Value]:
+    """Returns a method of arrays as one of NumPy's numbers, which Python's numbers lack."""
+
+    @functools.wraps(handler)
+    def method(t: Tracer, number: Value, /, *arguments: Value, **keywords: Value) -> Value:
+        if (type := number_type(number)) and type.python:
+            t.fail("E0206", f"`{number}` has no attribute `{name}`", f"call `np.{name}` on it")
+        return handler(t, number, *arguments, **keywords)
+
+    return method
+
+
 def _register(name: str, *functions: Any) -> Callable[[Callable[..., Value]], Callable[..., Value]]:
     """Registers a handler as a method of arrays and as functions of NumPy's."""
 
     def register(handler: Callable[..., Value]) -> Callable[..., Value]:
         method_of("array", name, takes_lazy_arrays=True)(handler)
+        method_of("number", name)(_of_numpy_number(handler, name))
         return builtin(getattr(np, name), *functions, takes_lazy_arrays=True)(handler)
 
     return register

@@ -35,7 +35,7 @@ for _name in ("clip", "conj", "conjugate", "repeat", "round", "searchsorted"):
 
 
 def _register_linear_algebra(name: str, function: object, *, most: int | None = None) -> None:
-    """Registers a function of a square matrix. With `most`, that is real and of at most that size."""
+    """Registers a function of a square matrix. With `most`, it is real and at most that size."""
 
     @builtin(getattr(np.linalg, name), takes_lazy_arrays=True)
     def apply(t: Tracer, a: Value, /, *arguments: Value, **keywords: Value) -> Value:  # pyright: ignore[reportUnusedFunction]

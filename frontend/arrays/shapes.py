@@ -134,7 +134,7 @@ def _size(t: Tracer, a: Value) -> Value:
 def _rearranged(t: Tracer, array: SmallArray, change: Callable[[Any], Any]) -> Value:
     """Returns the view of a small array that `change` makes of a NumPy array."""
     moved = on_host(t, lambda: np.asarray(change(np.arange(len(array.items)).reshape(array.shape))))
-    items = tuple(array.items[i] for i in moved.flat)
+    items = tuple(array.items[int(i)] for i in moved.flat)
     return replace(array, items=items, shape=moved.shape) if moved.ndim else items[0]
 
 
@@ -143,7 +143,7 @@ def _permuted(t: Tracer, value: Value, change: Callable[[Any], Any]) -> Value:
     if isinstance(array := _as_array(t, value), SmallArray):
         return _rearranged(t, array, change)
     shape, unit = shape_of(t, array), array.type.unit_axis
-    order = on_host(t, lambda: change(np.broadcast_to(0, range(len(shape)))).shape)
+    order: tuple[int, ...] = on_host(t, lambda: change(np.broadcast_to(0, range(len(shape)))).shape)
     axes = [(shape[axis], stride(t, array, axis)) for axis in order]
     return view(t, array, (), axes, None if unit is None else order.index(unit))
 
@@ -354,7 +354,7 @@ def _gathered(
     if not parts:
         t.throw(ValueError, "need at least one array")
     element = functools.reduce(promote, [part.element for part in parts])
-    items, positions = [ZERO], list[Any]()
+    items, positions = list[Value]([ZERO]), list[Any]()
     for part in parts:
         positions.append(np.arange(len(items), len(items) + len(part.items)).reshape(part.shape))
         items += part.items
@@ -362,7 +362,7 @@ def _gathered(
         require_unrollable(t, len(items) * growth)
     moved = on_host(t, lambda: np.asarray(function(positions)))
     require_unrollable(t, moved.size)
-    found = tuple(convert(t, items[i], element) for i in moved.flat)
+    found = tuple(convert(t, items[int(i)], element) for i in moved.flat)
     return SmallArray(found, moved.shape, element) if moved.ndim else found[0]
 
 

@@ -207,7 +207,7 @@ def _register_selection(function: Any) -> None:
         def positions(*count: int) -> list[Any]:
             return [*itertools.islice(function(range(len(items)), *count), limits.UNROLL + 1)]
 
-        chosen = to_python(at_compile_time(t, positions, [r] if r else []))
+        chosen: list[tuple[int, ...]] = to_python(at_compile_time(t, positions, [r] if r else []))
         check_unrolling(t, len(chosen))
         return LazyIterator(
             (Tuple(tuple(Tuple(tuple(items[i] for i in x)) for x in chosen)),), "iter"

@@ -111,7 +111,7 @@ def _converted(t: Tracer, value: Value, element: ElementType) -> Value:
         t.fail("E0303", message, "`init`, and what `op` gives, must be like the elements")
     parts = fields_of_value(t, element, value, "the result")
     pairs = zip(parts, element.fields, strict=True)
-    hints = sequence_hints(element.cls) if element.cls else {}
+    hints = sequence_hints(element.cls) if element.cls else dict[str, Any]()
     items = tuple(_as_field(t, t.settle(x), field, hints.get(field.name)) for x, field in pairs)
     return Struct(items, element.cls or np.void, tuple(field.name for field in element.fields))
 

@@ -86,8 +86,8 @@ def call(
             return ExceptionValue(tuple(arguments), cls)
         if issubclass(cls, enum.Enum):
             return at_compile_time(t, cls, arguments, keywords)
-        if is_ordinary_class(cls):
-            return initialise(t, cls, arguments, keywords, call)
+        if is_ordinary_class(callee_class := typing.cast(Any, cls)):
+            return initialise(t, callee_class, arguments, keywords, call)
     _refuse_callee(t, callee, found)
 
 
@@ -129,7 +129,7 @@ def _refuse_callee(t: Tracer, callee: Value, found: Any) -> typing.NoReturn:
         help = "a kernel makes instances of classes with no `__new__`, metaclass or built-in base"
     elif callee.python_type.__module__.startswith(("fencepost", "functools", "numba")):
         help = "call the plain function: a helper needs no decorator, not even `@fp.kernel`"
-    note = "a kernel can call plain Python functions, `math`, and the functions of NumPy that its manual lists"
+    note = "a kernel can call plain Python functions, `math`, and the NumPy that the manual lists"
     t.fail("E0301", f"`{name}` cannot be compiled for the device", help, notes=[note])
 
 

@@ -100,12 +100,11 @@ class _Inputs:
 def expression_key(value: SSAValue, *, trusts_loads: bool = False, depth: int = 0) -> Hashable:
     """Returns a key that is equal for values which are computed alike from the same values."""
     op = value.owner
-    if isinstance(op, Operation) and depth < _DEEPEST_KEY and len(op.results) == 1:
-        if is_pure(type(op)) or type(op) is IndexOp or (trusts_loads and type(op) is LoadOp):
-            parts = (
-                expression_key(x, trusts_loads=trusts_loads, depth=depth + 1) for x in op.operands
-            )
-            return type(op), value.type, *op.properties.values(), *parts
+    if not isinstance(op, Operation) or depth >= _DEEPEST_KEY or len(op.results) != 1:
+        return value
+    if is_pure(type(op)) or type(op) is IndexOp or (trusts_loads and type(op) is LoadOp):
+        parts = (expression_key(x, trusts_loads=trusts_loads, depth=depth + 1) for x in op.operands)
+        return type(op), value.type, *op.properties.values(), *parts
     return value
 
 

@@ -124,8 +124,8 @@ def definition_of(program: Program, function: FunctionType) -> Definition | Diag
 def is_foreign(function: FunctionType) -> bool:
     """Whether a function is host code of Python, NumPy or fencepost.
 
-    Our own device code is not foreign: it lies in `_LIBRARY`, or in a package named `kernels`, which
-    is compiled as a user's code is.
+    Our own device code is not foreign: it lies in `_LIBRARY`, or in a package named `kernels`,
+    which is compiled as a user's code is.
     """
     module, origin = module_of(function), origin_of(function)
     if origin is Origin.FENCEPOST:

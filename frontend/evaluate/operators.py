@@ -232,8 +232,10 @@ def binary(t: Tracer, op: Operator, left: Value, right: Value, *, in_place: bool
 
 def own_operator(t: Tracer, op: Operator, left: Value, right: Value) -> Value | None:
     """Tries the "binary" handler of each operand's class. Returns None if neither applies."""
-    handlers = filter(None, (special_for("binary", operand) for operand in (left, right)))
-    return next(filter(None, (handler(t, op, left, right) for handler in handlers)), None)
+    for operand in (left, right):
+        if (handler := special_for("binary", operand)) and (found := handler(t, op, left, right)):
+            return found
+    return None
 
 
 def truth(t: Tracer, value: Value) -> Constant | Scalar:

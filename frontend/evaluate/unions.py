@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Concatenate
 
 from xdsl.dialects import arith
 
@@ -33,7 +34,7 @@ def without_option(t: Tracer, union: Union, position: int) -> Value:
 def for_each_option(
     t: Tracer,
     values: Sequence[Value],
-    operation: Callable[..., Value | None],
+    operation: Callable[Concatenate[Value, ...], Value | None],
     error: type[Exception] = TypeError,
 ) -> Value:
     """Evaluates `operation(*values)`, with each option in place of the first union among them.
@@ -47,7 +48,8 @@ def for_each_option(
         errors, failures = len(program.errors), program.failures
         known = set(program.specialisations)
         try:
-            return t.settle(operation(*values[:at], option, *values[at + 1 :]) or NONE)
+            first, *others = *values[:at], option, *values[at + 1 :]
+            return t.settle(operation(first, *others) or NONE)
         except Abandoned:
             if not is_none(option):
                 raise

@@ -40,7 +40,7 @@ def _direction(x: Any, y: Any) -> tuple[Any, Any]:
 
 
 def _jacobi(a: Any, b: Any, d: Any) -> tuple[Any, Any, Any]:
-    """Returns the cosine, sine and tangent of the least rotation that diagonalises [[a, b], [b, d]]."""
+    """Returns cos, sin and tan of the least rotation that diagonalises [[a, b], [b, d]]."""
     cotangent = (d * 0.5 - a * 0.5) / b
     tangent = np.copysign(1 / (abs(cotangent) + np.sqrt(cotangent * cotangent + 1)), cotangent)
     tangent = choose(b == 0, b, tangent)
@@ -94,7 +94,7 @@ def _symmetric_sweep(m: Any, vectors: Any) -> Any:
     return m, vectors
 
 
-def eigh(a: Any, UPLO: str = "L") -> Any:  # noqa: N803
+def eigh(a: Any, UPLO: str = "L") -> Any:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
     given, n = (a if UPLO.upper() == "L" else a.T).astype(float_type(a)), len(a)
@@ -104,7 +104,7 @@ def eigh(a: Any, UPLO: str = "L") -> Any:  # noqa: N803
     return EighResult(values, vectors.T)
 
 
-def eigvalsh(a: Any, UPLO: str = "L") -> Any:  # noqa: N803
+def eigvalsh(a: Any, UPLO: str = "L") -> Any:
     return eigh(a, UPLO).eigenvalues
 
 
@@ -128,6 +128,6 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
         raise np.linalg.LinAlgError("SVD did not converge")
     identity = np.eye(len(m), dtype=m.dtype)
     m, left, right = _until_diagonal(_two_sided_sweep, (m, identity, identity))
-    left = np.where(m.diagonal()[:, None] < 0, -left, left)
+    left = np.where(m.diagonal()[:, None] < 0, -left, left)  # pyright: ignore[reportUnknownVariableType]
     values, left, right = _ordered(-abs(m.diagonal()), left, right)
     return SVDResult(left.T, -values, right) if compute_uv else -values

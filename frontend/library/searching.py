@@ -11,7 +11,7 @@ def _is_less(a: Any, b: Any) -> Any:
     """Compares as NumPy's sorts do, with NaN last."""
     if isinstance(b, int | np.integer):
         return a < b
-    return (a < b) | ((b != b) & (a == a))  # noqa: PLR0124
+    return (a < b) | ((b != b) & (a == a))
 
 
 @in_bounds
@@ -86,7 +86,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
 
     def at(given: Any) -> Any:
         point = np.float64(given)
-        if point != point and len(knots) > 1:  # noqa: PLR0124
+        if point != point and len(knots) > 1:
             return kind(point)
         i = _count_before(knots, point, True) - 1
         if i < 0:

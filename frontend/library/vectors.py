@@ -37,7 +37,7 @@ def ptp(a: Any, axis: Any = None) -> Any:
 
 def average(a: Any, *, weights: Any = None) -> Any:
     if weights is None:
-        return np.mean(a)
+        return a.mean()
     values: Any = np.asarray(a)
     shares: Any = np.asarray(weights)
     if values.shape != shares.shape:
@@ -56,11 +56,11 @@ def median(a: Any, axis: Any = None) -> Any:
 
 
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
-    kind = np.result_type(*choicelist, default).type
-    found = kind(default)
+    kind: Any = np.result_type(*choicelist, default).type
+    found: Any = kind(default)
     for condition, choice in [*zip(condlist, choicelist, strict=True)][::-1]:
-        found = np.where(condition, kind(choice), found)
-    return found
+        found = np.where(condition, kind(choice), found)  # pyright: ignore
+    return found  # pyright: ignore[reportUnknownVariableType]
 
 
 def is_close(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:

@@ -71,7 +71,7 @@ def get_attribute(t: Tracer, base: Value, name: str) -> Value:
     spelled = isinstance(base, Constant) and isinstance(t.node, ast.Attribute)
     shown = t.text(cast(ast.Attribute, t.node).value) if spelled else base
     help = f"it has {listing(known, 'and')}" if 0 < len(known) <= 12 else "check the spelling"
-    if not known and hasattr(base.python_type, name):
+    if (not known or is_array(base)) and hasattr(base.python_type, name):
         help = "write it as a loop or an expression"
     if isinstance(base, List) and hasattr(list, name):
         help = "a kernel's list has `append`, `extend`, `insert`, `pop`, `sort` and `reverse`"
@@ -91,7 +91,7 @@ def _owner_for_help(value: Value) -> str:
     if isinstance(value, Constant):
         is_module = isinstance(value.value, types.ModuleType)
         return str(getattr(value.value, "__name__" if is_module else "__module__", ""))
-    return "array in a kernel" if is_array(value) else ""
+    return ""
 
 
 def _registry_kind(value: Value) -> str:
@@ -165,7 +165,7 @@ def _store_in_struct(
     if setter := property_setter(t, struct, name):
         call(t, setter, [value])
         return None
-    if issubclass(cls, tuple):
+    if tuple in cls.__mro__:
         refuse_store(t, struct, f"make a changed copy with `old._replace({name}=...)`")
     if getattr(getattr(cls, "__dataclass_params__", None), "frozen", False):
         refuse_store(
@@ -292,18 +292,19 @@ def _constant_attribute(t: Tracer, constant: Constant, name: str) -> Value | Non
         return Scalar(INT, t.ir.value(LaneOp()))
     if owner is warp and name == "size":
         return Constant(t.program.lanes())
-    owner = typing.get_origin(owner) or owner
+    owner = cast(Any, typing.get_origin(owner) or owner)
     if isinstance(owner, types.ModuleType):
         return host.module_attribute(t.ir, owner, name)
-    is_users = isinstance(owner, type) and not is_frozen(owner.__module__)
-    if is_users and name != "__name__" and name not in getattr(owner, "__members__", ()):
-        return class_member(t, owner, name, None)
+    is_own = name != "__name__" and name not in getattr(owner, "__members__", ())
+    cls = owner if isinstance(owner, type) and not is_frozen(owner.__module__) else None
+    if cls is not None and is_own:
+        return class_member(t, cls, name, None)
     found = getattr(owner, name, MISSING)
     if found is MISSING:
         return None
-    if is_users:
-        path = f"{owner.__name__}.{name}"
-        read = host.follow(host.locate(owner), Step.ATTRIBUTE, name, path, found)
+    if cls is not None:
+        path = f"{cls.__name__}.{name}"
+        read = host.follow(host.locate(cls), Step.ATTRIBUTE, name, path, found)
         return host.adopt(t.ir, found, read, BindingTime.COMPILE_TIME, path)
     if isinstance(owner, enum.Enum) and found is owner._value_ and is_dataclass(found):
         return host.member_attribute(t.ir, owner, "_value_")

@@ -2,13 +2,13 @@
 
 Such an object is a group of SSA values, so a change makes a new group. That is Python's behaviour
 if only one variable can reach the object, and the variable is rebound. Otherwise the changed part
-has to be in memory, which the next attempt at the capture arranges where the object is made. Whether
-other values may be the same object is known only at the end, when `verify_changes` runs.
+has to be in memory, which the next attempt at the capture arranges where the object is made.
+Whether other values may be the same object is known only at the end, when `verify_changes` runs.
 """
 
 import functools
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..evaluate.cells import new_cell
@@ -20,7 +20,8 @@ from ..tracer import Tracer
 from ..values import Deferred, Group, SmallArray, Value, mutables
 
 
-class Accessor(NamedTuple):
+@dataclass(frozen=True)
+class Accessor:
     """One step of a target: `.name`, or else `[index]`. `text` is the source before the step."""
 
     name: str | None

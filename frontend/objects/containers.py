@@ -78,9 +78,9 @@ def tuple_item(t: Tracer, base: Group, index: Value, name: str) -> Value:
         t.throw(IndexError, "tuple index out of range")
     where = position(t, index, Constant(len(items)), subject)
     options = [t.settle(item) for item in items]
-    if isinstance(base, List) and len(items) > LONGEST_SELECTION:
-        if found := item_of_table(t, options, where):
-            return found
+    is_long = isinstance(base, List) and len(items) > LONGEST_SELECTION
+    if is_long and (found := item_of_table(t, options, where)):
+        return found
     try:
         unify(options, compromises=False)
     except MismatchError:

@@ -247,12 +247,13 @@ def require_writable(t: Tracer, array: ArrayValue) -> None:
 
 def stored_number(t: Tracer, array: ArrayValue, value: Value) -> SSAValue:
     """Converts `value` to the element type of an array of numbers."""
-    assert isinstance(element := array.type.element, ScalarType)
+    element = array.type.element
+    assert isinstance(element, ScalarType)
     if isinstance(value := t.settle(value), Union):
         value = for_each_option(t, [value], lambda x: Scalar(element, stored_number(t, array, x)))
     value = as_number(t, value)
     type_of_number(t, value, f"an element of `{array.origin}`")
-    return materialise(t, value, array.type.element)
+    return materialise(t, value, element)
 
 
 def store(t: Tracer, array: ArrayValue, positions: Sequence[SSAValue], value: Value) -> None:

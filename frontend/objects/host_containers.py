@@ -61,7 +61,7 @@ def of_the_host(value: Value) -> Value:
 
 
 def deferred(c: Converter, path: str, cls: type, convert: Callable[[Converter], Value]) -> Deferred:
-    """Returns a value that is converted, and then checked by launches, only if the kernel uses it."""
+    """Returns a value that is converted, and checked by launches, only if the kernel uses it."""
     reason = "it is inside another object, which is passed as a whole"
     help = "take it out of that object first, by a name, an attribute or an index"
     return Deferred(path, cls, reason, help, lambda ir: of_the_host(convert(c.again(ir))))

@@ -1,4 +1,4 @@
-"""Structs, which are instances of dataclasses, named tuples and ordinary classes: their construction and their methods."""
+"""Construction and methods of structs: instances of dataclasses, named tuples and plain classes."""
 
 import collections
 import dataclasses
@@ -93,7 +93,7 @@ def operator_method(t: Tracer, value: Value, name: str) -> Value | None:
 
 
 def property_setter(t: Tracer, instance: Struct, name: str) -> Value | None:
-    """Returns the bound setter if the class has a property of that name, or fails if it has none."""
+    """Returns the bound setter of a property, if it is one. A property without a setter fails."""
     host, cls = t.program.host, instance.cls
     if not defines(host, cls, name) or not isinstance(class_attribute(cls, name), property):
         _require_plain_fields(t, cls, [name])
@@ -176,7 +176,7 @@ def construct(
 def initialise(
     t: Tracer, cls: type, arguments: Sequence[Value], keywords: Mapping[str, Value], call: Call
 ) -> Struct:
-    """Evaluates `cls(*arguments, **keywords)`, for a class with an `__init__` of its own, or none."""
+    """Evaluates `cls(*arguments, **keywords)`, for a class with its own `__init__`, or none."""
     instance = Struct((), cls, ())
     if inspect.isabstract(cls):
         t.fail("E0301", f"`{cls.__name__}` is abstract", "make an instance of a subclass")

@@ -35,7 +35,7 @@ def table(ir: Builder, found: np.ndarray[Any, Any], name: str) -> ArrayValue:
 
 
 def item_of_table(t: Any, items: Sequence[Value], position: SSAValue) -> Scalar | None:
-    """Loads `items[position]` from a table, or returns None unless they are constants of one type."""
+    """Loads `items[position]` from a table if all are constants of one type, else returns None."""
     numbers = [item.value for item in items if isinstance(item, Constant)]
     type = number_type(items[0])
     if not type or len(numbers) < len(items) or any(number_type(x) is not type for x in items):

@@ -3,7 +3,6 @@
 The device only passes the numbers on. The host formats them, so the text is exactly Python's.
 """
 
-import dataclasses
 import re
 from collections.abc import Iterable, Sequence
 
@@ -45,7 +44,11 @@ def concatenate(t: Tracer, parts: Iterable[Value | str]) -> Value:
     """Joins strings. The result is a constant if they all are."""
     values = [Constant(part) if isinstance(part, str) else part for part in parts]
     if has_union(*values):
-        return for_each_option(t, values, lambda *chosen: concatenate(t, chosen))
+
+        def join(*chosen: Value) -> Value:
+            return concatenate(t, chosen)
+
+        return for_each_option(t, values, join)
     if all(isinstance(value, Constant) for value in values):
         return Constant("".join(map(to_python, values)))
     holes = tuple(leaf for value in values for leaf in leaves(value))
@@ -103,8 +106,8 @@ def _format_composite(t: Tracer, value: Tuple | Struct, conversion: str) -> Valu
         if isinstance(value, List):
             return concatenate(t, ["[", *parts, "]"])
         return concatenate(t, ["(", *parts, ",)" if len(parts) == 1 else ")"])
-    is_dataclass = dataclasses.is_dataclass(value.cls)
-    if not (is_dataclass or issubclass(value.cls, tuple | np.void)):
+    is_dataclass = hasattr(value.cls, "__dataclass_fields__")
+    if not (is_dataclass or {tuple, np.void} & {*value.cls.__mro__}):
         return None
     shown = value.names
     if is_dataclass:

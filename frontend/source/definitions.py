@@ -123,7 +123,7 @@ class Definition:
 
     @cached_property
     def stores(self) -> frozenset[tuple[str, str]]:
-        """For each statement like `cells[i] = c`, the dump of its target as a read, and the name."""
+        """For each statement like `cells[i] = c`, its target dumped as a read, and the name."""
         return frozenset(
             (ast.dump(ast.Subscript(target.value, target.slice, ast.Load())), node.value.id)
             for node in self._nodes

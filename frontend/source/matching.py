@@ -16,7 +16,7 @@ def without_matches(function: _N) -> _N:
 
 
 def _constant(value: Any) -> ast.expr:
-    """No `compile` sees this tree, so a constant may be a builtin, which no user's name can hide."""
+    """No `compile` sees this tree, so a constant may be a builtin, which no name can hide."""
     return ast.Constant(value)
 
 

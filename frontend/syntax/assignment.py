@@ -108,17 +108,17 @@ def _reference(t: Tracer, owner: Value, accessor: Accessor) -> Record | None:
     """Returns a reference to the element or the field that a step gives, if that is a record."""
     if isinstance(owner, Record) and accessor.name:
         return record_at(t, record_array(owner), accessor.name)
-    if isinstance(owner, ArrayValue) and not accessor.name and is_basic_index(accessor.index):
-        if getattr(owner.type.element, "cls", None):
-            positions = element_positions(t, owner, accessor.index, accessor.text)
-            return None if positions is None else record_at(t, owner, positions)
+    is_element = not accessor.name and is_basic_index(accessor.index)
+    if isinstance(owner, ArrayValue) and is_element and getattr(owner.type.element, "cls", None):
+        positions = element_positions(t, owner, accessor.index, accessor.text)
+        return None if positions is None else record_at(t, owner, positions)
     return None
 
 
 def as_own_copy(t: Tracer, node: ast.Assign, value: Value) -> Value:
     """For `c = cells[i]` in a function that also has `cells[i] = c`, returns a mutable copy.
 
-    Without the second statement, it would be unclear whether a change to `c` is meant for the array.
+    Without the second statement, it is unclear whether a change to `c` is meant for the array.
     """
     if isinstance(value, Struct) and value.origin and value.origin.keeper is Keeper.ARRAY:
         target = node.targets[0]

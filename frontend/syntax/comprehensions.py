@@ -59,7 +59,7 @@ def _iterate(
 ) -> None:
     """Calls `consume` for each item, in loops that carry the variables named in `state`.
 
-    `first` is the outermost iterable, from `_scope`. A `source` of at `most` that length is unrolled.
+    `first` is the outermost iterable, from `_scope`. A `source` of up to `most` items is unrolled.
     """
     if not isinstance(source, Generator):
         for_each(t, LoopInfo(t.node, state), first, consume, most)

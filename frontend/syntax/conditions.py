@@ -87,7 +87,7 @@ def _tested_for_none(test: ast.Compare) -> str | None:
 
 
 def _without_none(t: Tracer, name: str, alternative: Alternative) -> Value | None:
-    """Evaluates the side of a branch on which a variable is not None, and so is of one kind less."""
+    """Evaluates the side of a branch on which a variable is known not to be None."""
     if (binding := t.variables.get(name)) and isinstance(union := binding.value, Union):
         for position in [i for i, option in enumerate(union.options) if is_none(option)]:
             t.variables[name] = binding._replace(value=without_option(t, union, position))

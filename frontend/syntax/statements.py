@@ -59,12 +59,16 @@ def _nothing(t: Tracer, node: ast.stmt) -> None:
 def _expression(t: Tracer, node: ast.Expr) -> None:
     t.discarded = t.outermost = node.value
     value = t.evaluate(node.value)
-    if t.definition.instance and isinstance(value, Struct) and value.is_unfinished:
-        if (
+    if (
+        t.definition.instance
+        and isinstance(value, Struct)
+        and value.is_unfinished
+        and (
             isinstance(node.value, ast.Call)
             and getattr(node.value.func, "attr", "") in INITIALISERS
-        ):
-            t.assign(t.definition.instance, value)  # a base class has added its fields
+        )
+    ):
+        t.assign(t.definition.instance, value)  # a base class has added its fields
     if isinstance(node.value, ast.Attribute) and intrinsic_of(value):
         name = t.text(node.value)
         t.fail("E0302", f"`{name}` is not called, so this does nothing", f"write `{name}(...)`")
@@ -242,7 +246,11 @@ def _raise_value(t: Tracer, exception: ExceptionValue) -> NoReturn:
     """
 
     if has_union(*exception.items):
-        for_each_option(t, exception.items, lambda *x: _raise_value(t, replace(exception, items=x)))
+
+        def raise_with(*items: Value) -> None:
+            _raise_value(t, replace(exception, items=items))
+
+        for_each_option(t, exception.items, raise_with)
 
     def argument(value: Value) -> Value:
         type = number_type(value)

@@ -9,7 +9,7 @@ import re
 from typing import Any, cast
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import ArrayAttr, DenseIntOrFPElementsAttr, ModuleOp, StringAttr, i8
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr, i8
 
 from ..emitter import ARGUMENT_FACTS
 from .api import ir
@@ -23,6 +23,8 @@ from .type_mapping import export_type
 
 CALLING_CONVENTION = "llvm_ext.calling_convention"
 """An attribute of `llvm.func` that names a calling convention that xDSL does not know."""
+TABLE_DATA = "llvm_ext.data"
+"""An attribute of a constant `llvm.mlir.global` that gives its bytes in hexadecimal."""
 _FACTS = re.compile(r"(noalias)? ?(?:align (4|8|16))?")
 
 
@@ -73,18 +75,17 @@ def _declare_function(exported: Any, op: llvm.FuncOp, policy: ExportPolicy) -> N
 
 def _define_global(exported: Any, op: llvm.GlobalOp) -> None:
     known = {"sym_name", "global_type", "linkage", "addr_space", "alignment", "visibility_"}
-    is_table = isinstance(op.value, DenseIntOrFPElementsAttr) and op.constant is not None
-    check_properties(op, known | {"constant", "value"} if is_table else known)
+    table = op.attributes.get(TABLE_DATA)
+    check_properties(op, known | {"constant"} if table else known)
     space = op.addr_space.value.data
     variable = ir.GlobalVariable(exported, export_type(op.global_type), op.sym_name.data, space)
     variable.type = ir.PointerType(addrspace=space)
     variable.linkage = op.linkage.linkage.data  # an `external` variable gets no initialiser
-    if is_table:
-        data = bytearray(cast(Any, op.value).data.data)
-        if op.global_type != llvm.LLVMArrayType(len(data), i8):
-            refuse(f"the type of `{op.sym_name.data}`")
-        variable.initializer, variable.global_constant = (
-            ir.Constant(variable.value_type, data),
-            True,
-        )
+    if table:
+        digits = table.data if isinstance(table, StringAttr) else "?"
+        is_hexadecimal = re.fullmatch(r"[0-9a-f]*", digits) and len(digits) % 2 == 0
+        if not is_hexadecimal or op.global_type != llvm.LLVMArrayType(len(digits) // 2, i8):
+            refuse(f"the data of `{op.sym_name.data}`")
+        variable.initializer = ir.Constant(variable.value_type, bytearray.fromhex(digits))
+        variable.global_constant = True
     variable.align = op.alignment.value.data if op.alignment else None

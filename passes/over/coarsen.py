@@ -15,6 +15,7 @@ from ...dialects.builder import Builder
 from ...dialects.call_graph import CallGraph, ops_in
 from ...dialects.cleanup import remove_unused
 from ...dialects.effects import possible_effects
+from ...dialects.ops.atomics import AtomicOp
 from ...dialects.ops.functions import FuncOp, ReturnOp
 from ...dialects.ops.over import OverIndexOp
 from ...dialects.traits import Allocates, Loops
@@ -24,6 +25,7 @@ from .thread import FEW_INDICES, ThreadBuilder
 
 _MOST_COPIED_OPS = 2000
 """The most ops in the unchecked copies of a body. A longer body is bound by computation."""
+_FEW_COPIES = 4
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,9 @@ class Coarsen(ModulePass):
         if vector_bytes:
             # A body with a loop gets one index for each thread: it needs all the parallelism that
             # there is, and it may be waiting for an adjacent index.
-            width = thread.build_adjacent(vector_bytes, most=0 if loops else copies)
+            # A long body with atomics is bound by those, and its copies would only take registers.
+            scatters = copies < _FEW_COPIES and any(isinstance(each, AtomicOp) for each in ops)
+            width = thread.build_adjacent(vector_bytes, most=0 if loops or scatters else copies)
         else:
             width = 0
             thread.build_chunk(may_copy=copies > 0)

@@ -42,7 +42,7 @@ def test_the_defaults_of_a_dataclass_survive():
     for each in (copied(kernel), kernel):
         each[1, 1](a := fp.zeros(1))
         assert a.item() == P().x + P().y
-    with pytest.raises(fp.CompileError, match="left for `__post_init__`"):
+    with pytest.raises(fp.CompileError, match="`Unset` has no attribute `z`"):
         copied(fp.kernel(lambda: print(Unset().z)))[1, 1]()
 
 

@@ -26,8 +26,6 @@ def without_parentheses(a):
         (lambda a: np.random.rand(), "E0301", "fp.random"),
         (lambda a: random.random(), "E0301", "fp.random"),
         (lambda a: random.gauss(0, 1), "E0301", "fp.random"),
-        (lambda a: a.sum(), "E0206", "fp.block.reduce"),
-        (lambda a: np.dot(a, a), "E0301", "write a loop"),
         (lambda a: fp.thread_idx == 0, "E0303", "`.x`"),
         (lambda a: a[0] != fp.block_idx, "E0303", "`.x`"),
         (lambda a: fp.thread_idx == (0, 0, 0), "E0303", "`.x`"),

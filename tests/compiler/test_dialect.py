@@ -26,7 +26,7 @@ def first_positive(a):
 
 
 @fp.kernel
-def everything(a, cells):
+def everything(a, cells, source):
     scratch = fp.shared((4, 8), np.float32)
     for i in range(3):
         last = first_positive(a[i:])
@@ -46,6 +46,7 @@ def everything(a, cells):
     a[1] = fp.warp.scan(max, fp.warp.reduce(min, last), init=0)
     halves = fp.shared((16, 16), np.float16)
     a[0] = fp.warp.mma(halves, halves[:, :8])[0]
+    a[: cells[0]] += source[: cells[0]]
     if len(a) > 5:
         return
     else:  # noqa: RET505
@@ -54,7 +55,7 @@ def everything(a, cells):
 
 @pytest.fixture(scope="module")
 def stages():
-    arguments = np.zeros(8, np.float32), np.zeros(2, np.int32)
+    arguments = np.zeros(8, np.float32), np.zeros(2, np.int32), np.zeros(8, np.float32)
     return [s for t in ("sm_90", "cpu") for s in everything.compile(*arguments, target=t).stages]
 
 

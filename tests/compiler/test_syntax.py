@@ -23,6 +23,9 @@ COMPILES = [
     "def f(p, /, q=1, *r, s, **t):\n    nonlocal n\n    return n\nf(1, s=2)",
     "b = (c := (lambda *p: p)(*a[0:2:1].shape)) if n else (1,)",
     "print(f'{n!r:>4}', [i for i in range(2)], sum(i for i in a), ...)",
+    "b = a @ a",
+    "match n:\n    case 1 | None: pass\n    case [p, *q] | {1: p, **q}: pass",
+    "match n:\n    case int() as r: pass",
 ]
 REFUSED = [
     "import os\nfrom os import path as p",
@@ -34,9 +37,6 @@ REFUSED = [
     "yield n",
     "yield from a",
     "b = {1: 2}, {1}, {i: i for i in a}, {i for i in a}",
-    "b = a @ a",
-    "match n:\n    case 1 | None: pass\n    case [p, *q] | {1: p, **q}: pass",
-    "match n:\n    case int() as r: pass",
 ]
 if sys.version_info >= (3, 12):
     COMPILES.append("def f[T, *U, **V](p: T): return p\nf(n)")

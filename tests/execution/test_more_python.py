@@ -144,7 +144,7 @@ def test_dicts_and_sets_made_in_a_kernel():
         table["a"] += 1
         table["c"] = table["a"] * 2
         names = {1: 10.0, 2: 20.0}
-        return table["c"], len(table), names[n], names.get(n + 1, -1.0), n in {1, 2}, len({1, 1})
+        return table["c"], len(table), names[n], names.get(n + 1, -1.0), n in {1, 2}, len({1, 1})  # noqa: B033
 
     same_as_python(look_up, 2)
     with pytest.raises(KeyError, match=r"^5\b"):
@@ -255,7 +255,7 @@ class Simulation:
 def test_a_kernel_as_a_method():
     sim = Simulation()
     with counting() as counts:
-        for sim.step in (0.5, 1.5, 2.0):  # noqa: B020
+        for sim.step in (0.5, 1.5, 2.0):
             sim.advance.over(3)(2)
     assert counts[0] <= 1
     sim.advance.over(2)(sim)
@@ -397,7 +397,7 @@ def test_variables_that_may_be_unassigned():
 
     def never(n):
         for _ in range(n):
-            total += 1  # noqa: F821
+            total += 1  # noqa: F821, F841
 
     refused(never, 1, code="E0202")
 

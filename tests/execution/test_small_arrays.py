@@ -83,7 +83,7 @@ def test_long_rows_are_loops_for_any_length():
             for ours, theirs in zip(found, given, strict=True):
                 assert np.array_equal(ours.numpy(), theirs)
     assert counts[0] == 1
-    with pytest.raises(ValueError, match="5 and 4|4 and 5"):  # noqa: PT012, RUF043
+    with pytest.raises(ValueError, match="5 and 4|4 and 5"):  # noqa: RUF043
         kernel[1, 1](fp.zeros((3, 5), np.float32), fp.zeros((3, 4), np.float32), found[2])
         fp.synchronize()
 
@@ -116,7 +116,7 @@ def test_overlapping_assignments_give_numpys_result_or_an_error():
             general[1, 1](a := fp.asarray(host, copy=True), target, source)
             found = a.numpy()
         except ValueError as error:
-            assert "overlaps" in str(error)  # noqa: PT017
+            assert "overlaps" in str(error)
             assert (
                 host[target].strides != host[source].strides
                 or len({x.step > 0 for x in target}) > 1

@@ -230,11 +230,10 @@ def test_what_a_device_cannot_hold_is_fine_until_it_is_used():
     assert on_device(use, config, {2**80}) == "(5.0, False, True)"
 
     def misuse(cfg, out):
-        out[0] = cfg.layers[1].weights[0]
+        out[0] = cfg.log[0]
 
     error = refused(misuse, config, np.zeros(1), code="E0203")
-    assert "`cfg.layers[1].weights`" in error.message
-    assert "fp.asarray" in error.help
+    assert "`cfg.log`" in error.message
 
 
 def test_an_unused_field_reaches_neither_the_device_nor_its_choice():

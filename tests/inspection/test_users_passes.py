@@ -154,7 +154,7 @@ def test_an_added_array_alone_says_where_a_launch_runs(device):
 
 @pytest.mark.parametrize(
     ("name", "type", "said"),
-    [("a", "int", "already has"), ("b c", "int", "cannot name"), ("b", "int32[4]", "not the type")],
+    [("a", "int", "already has"), ("b c", "int", "cannot name"), ("b", "int32[x]", "each axis of")],
 )
 def test_a_bad_added_argument(name, type, said):
     with pytest.raises(fp.CompileError, match=said):
