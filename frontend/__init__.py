@@ -12,12 +12,14 @@ A kernel flows through the package like this:
 3. A `Tracer` (`tracer.py`) walks the tree. It holds the function's variables and the current IR
    block, and looks up a handler from `syntax/` for each node in `registry.py`.
 4. The handlers apply the operations of `evaluate/` (calls, operators, joins), `objects/`
-   (attributes, indexing, iteration) and `numeric/` (arithmetic and conversions).
+   (attributes, indexing, iteration, changes), `numeric/` (arithmetic and conversions) and
+   `arrays/` (NumPy's operations on whole arrays).
 5. A call of a builtin goes to its handler in `builtins/`. A call of any other Python function
    specialises it with a new `Tracer`, from step 2. `library/` holds the parts of the language that
    are such functions themselves.
 6. `capture.py` assembles the functions that the kernel reaches into a module. It adds the call's
    signature (`call_header.py`), and returns it with any errors and remarks (`remarks.py`).
+   If the attempt has learnt that one of its choices was wrong (`needs.py`), it starts again.
 
 `instantiate.py` is a second entry point, with which a pass captures a function of `library/`.
 
