@@ -12,6 +12,9 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Container, Hashable
 
+ELEMENTS = "elements"
+"""What `Origin.want_in_memory` calls the whole of an array."""
+
 
 class Keeper(enum.Enum):
     """What else holds an object, so that a kernel cannot change it."""

@@ -251,6 +251,7 @@ class Program:
         """Adds a statement if NumPy takes it. Now and then, one that raises ends the program."""
         try:
             outcomes = [self.trial(text, arguments, is_last) for arguments in self.inputs]
+            self.require_no_quirk(text, outcomes)
             if "\n" in text or " else " in text:  # the compiler also sees what no input runs
                 forced = re.sub(r"^(if|for \w in) .*:|^else:", "if True:", text, flags=re.MULTILINE)
                 forced = re.sub(r".*break", "", re.sub(r"if [^:\n]* else", "if False else", forced))
@@ -274,6 +275,19 @@ class Program:
                 for k, v in outcomes[0].items()
                 if k == f"v{len(self.lines) - 1}" and not np.ndim(v)
             )
+
+    def require_no_quirk(self, text, outcomes):
+        """Rejects two things in which the manual says that a kernel differs from NumPy."""
+        complexes = [k for k, v in self.variables.items() if np.iscomplexobj(v)]
+        uses_complex = {"complex64", *complexes} & {*re.findall(r"\w+", text)}
+        if uses_complex and re.search(r"[<>]|min|max|sort|clip|ptp|median", text):
+            raise Rejected
+        copying = re.sub(r"^((?:(?!\], ).)*\]) = (.*)", r"\1 = np.copy(\2)", text, flags=re.M)
+        for arguments, found in zip(self.inputs, outcomes * (copying != text), strict=False):
+            copied = self.trial(copying, arguments, False)
+            both_ran = isinstance(found, dict) and isinstance(copied, dict)
+            if both_ran and not all(np.array_equal(found[k], copied[k]) for k in found):
+                raise Rejected
 
     def trial(self, text, arguments, is_last):
         """Runs the program so far and then `text`. Returns the variables, or the exception."""

@@ -29,6 +29,7 @@ from ..numeric.promotion import promote
 from ..objects.elements import extent, load, locate, reinterpret, store
 from ..objects.iteration import fixed_items
 from ..objects.tables import table
+from ..origins import ELEMENTS
 from ..registry import special
 from ..syntax.comprehensions import reduce_items
 from ..tracer import Tracer
@@ -55,8 +56,6 @@ Index: TypeAlias = Sequence[Value]
 Shape: TypeAlias = tuple[Constant | Scalar, ...]
 _T = TypeVar("_T")
 
-ELEMENTS = "elements"
-"""What `Origin.want_in_memory` calls the whole of an array."""
 ZERO, ONE = Constant(0), Constant(1)
 _UNROLLED_IN_LOOPS = 16
 """The most elements of trailing axes that are unrolled inside a loop over the other axes."""

@@ -38,6 +38,7 @@ from ..values import (
     Tuple,
     Value,
     is_none,
+    known_int,
     number_type,
 )
 from .elementwise import converted, mapped, ufunc_of
@@ -312,13 +313,14 @@ def _norm(
             t, ufunc_of(t, np.sqrt, reduced(t, np.add, _squared(t, array), axis, NONE, keepdims))
         )
     sizes = ufunc_of(t, np.absolute, array)
+    largest = np.add if 0 in map(known_int, sizes.shape) else np.maximum  # an empty array gives 0
     if len(axes) == 1 and (
-        ufunc := {1: np.add, math.inf: np.maximum, -math.inf: np.minimum}.get(order)
+        ufunc := {1: np.add, math.inf: largest, -math.inf: np.minimum}.get(order)
     ):
         return reduced(t, ufunc, sizes, axis, NONE, keepdims)
     if len(axes) == 2 and order in (1, math.inf):
         sums = reduced(t, np.add, sizes, Constant(axes[order != 1]), NONE, Constant(True))
-        return reduced(t, np.maximum, sums, axis, NONE, keepdims)
+        return reduced(t, largest, sums, axis, NONE, keepdims)
     help = 'a kernel has the orders 1, 2 and ±inf for a vector, and 1, inf and "fro" for a matrix'
     t.fail("E0303", f"there is no norm of order {order!r} over {len(axes)} axes", help)
 

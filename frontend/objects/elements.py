@@ -30,7 +30,7 @@ from ..evaluate.folding import known
 from ..evaluate.selection import as_number
 from ..evaluate.unions import for_each_option
 from ..numeric.conversions import materialise, type_of_number
-from ..origins import Keeper, Origin
+from ..origins import ELEMENTS, Keeper, Origin
 from ..program import ViewAxis
 from ..registry import special_for
 from ..tracer import Tracer
@@ -237,6 +237,8 @@ def record_at(t: Tracer, array: ArrayValue, where: Sequence[SSAValue] | str) -> 
 
 def require_writable(t: Tracer, array: ArrayValue) -> None:
     if array.type.readonly:
+        for origin in t.program.viewed:  # the array may be a read-only copy of one of these
+            origin.want_in_memory(ELEMENTS)
         t.fail(
             "E0305",
             f"`{array.origin}` is read-only",

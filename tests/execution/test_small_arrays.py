@@ -354,3 +354,12 @@ def test_what_numpy_would_refuse_is_a_compile_error():
     )
     assert "np.where" in refused(lambda x: print(x[x > 0]), whole(3), code="E0205").help
     refused(lambda: print(np.tile(np.ones(2), (10**6, 10**6)).sum()), code="E0105")
+
+
+def test_a_constant_array_changes_through_a_run_time_slice():
+    def change(j):
+        v = np.full(4, 3)
+        v[j : j + 1] -= j
+        return v.tolist(), np.linalg.norm(np.zeros(0), np.inf)
+
+    same_as_python(change, 2)
