@@ -10,7 +10,7 @@ import numpy as np
 import fencepost as fp
 
 # The gradients of the four linear shape functions on the reference tetrahedron.
-REFERENCE = np.float32([[-1, -1, -1], [1, 0, 0], [0, 1, 0], [0, 0, 1]])
+REFERENCE = np.array([[-1, -1, -1], [1, 0, 0], [0, 1, 0], [0, 0, 1]], np.float32)
 
 
 def add_element(e, points, tets, starts, columns, values):
@@ -39,15 +39,15 @@ def cube_mesh(n):
     points = (grid + is_inner * np.random.default_rng(0).uniform(-0.15, 0.15, grid.shape)) / n
     first = np.flatnonzero((grid < n).all(axis=1))
     paths = [np.cumsum([0, *steps]) for steps in itertools.permutations([1, n + 1, (n + 1) ** 2])]
-    return points.astype(np.float32, order="C"), np.int32(first[:, None, None] + paths).reshape(
-        -1, 4
-    )
+    tets = (first[:, None, None] + paths).reshape(-1, 4)
+    return points.astype(np.float32, order="C"), tets.astype(np.int32)
 
 
 def sparsity(tets, count):
     """Returns where each row starts, and the sorted columns of all rows."""
     pairs = np.unique(tets[:, :, None] * np.int64(count) + tets[:, None, :])
-    return np.int32(np.searchsorted(pairs // count, np.arange(count + 1))), np.int32(pairs % count)
+    starts = np.searchsorted(pairs // count, np.arange(count + 1))
+    return starts.astype(np.int32), (pairs % count).astype(np.int32)
 
 
 def main():

@@ -16,9 +16,9 @@ import fencepost as fp
 
 STEPS = np.array([[0, 0], [0, 1], [1, 0], [0, -1], [-1, 0], [1, 1], [1, -1], [-1, -1], [-1, 1]])
 VELOCITIES = np.float32(STEPS)
-WEIGHTS = np.float32([16, 4, 4, 4, 4, 1, 1, 1, 1]) / 36
+WEIGHTS = np.array([16, 4, 4, 4, 4, 1, 1, 1, 1], np.float32) / 36
 OPPOSITE = np.array([0, 3, 4, 1, 2, 7, 8, 5, 6])
-INFLOW = np.float32([0.004, 0.1])
+INFLOW = np.array([0.004, 0.1], np.float32)
 
 
 def equilibrium(density, velocity):
@@ -43,7 +43,8 @@ def update_cell(y, x, old, new, solid, rate):
 
 @fp.kernel
 def step(old, new, solid, rate):
-    update_cell(*fp.index(), old, new, solid, rate)
+    y, x = fp.index()
+    update_cell(y, x, old, new, solid, rate)
 
 
 def channel(height, width):

@@ -9,7 +9,7 @@ import numpy as np
 import fencepost as fp
 
 IDENTITY = np.eye(2, dtype=np.float32)
-GRAVITY = np.float32([0, -50])
+GRAVITY = np.array([0, -50], np.float32)
 MU, LAMBDA, HARDENING = 2000.0, 1400.0, 10.0
 
 
@@ -36,7 +36,7 @@ def scatter(p, x, v, affine, strain, packing, grid, dt):
     stress = stiffness * (2 * MU * (f - u @ vh) @ f.T + LAMBDA * j * (j - 1) * IDENTITY)
     flow = affine[p] - 4 * dt * cells**2 * stress
     for a, b in np.ndindex(3, 3):
-        distance = (np.float32([a, b]) - offset) / cells
+        distance = (np.array([a, b], np.float32) - offset) / cells
         share = w[a][0] * w[b][1] * np.append(v[p] + flow @ distance, np.float32(1))
         fp.atomic.add(grid, (base[0] + a, base[1] + b), share, order="relaxed")
 
@@ -62,7 +62,7 @@ def gather(p, x, v, affine, grid, dt):
     for a, b in np.ndindex(3, 3):
         share = w[a][0] * w[b][1] * grid[base[0] + a, base[1] + b, :2]
         velocity += share
-        gradient += 4 * cells * np.outer(share, np.float32([a, b]) - offset)
+        gradient += 4 * cells * np.outer(share, np.array([a, b], np.float32) - offset)
     v[p], affine[p] = velocity, gradient
     x[p] += dt * velocity
 
@@ -105,15 +105,15 @@ def snow(count, cells):
     v = (x - 0.4) @ [[0, 3], [-3, 0]] - [0, 4]
     strain = np.tile(IDENTITY, (count, 1, 1))
     given = x, v, np.zeros_like(strain), strain, np.ones(count), np.zeros((cells, cells, 3))
-    return [np.float32(each) for each in given]
+    return [each.astype(np.float32) for each in given]
 
 
 def main():
     expected, dt = snow(150, 16), np.float32(3e-4)
     found = [fp.asarray(each, copy=True) for each in expected]
     for _ in range(10):
-        step(*found, dt)
-        step_in_python(*expected, dt)
+        step(*found, dt=dt)
+        step_in_python(*expected, dt=dt)
     assert expected[4].min() < 0.999  # the floor has packed some of the snow
     for ours, theirs in zip(found[:5], expected, strict=False):
         np.testing.assert_allclose(ours.numpy(), theirs, atol=1e-3 * abs(theirs).max())

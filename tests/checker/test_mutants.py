@@ -87,6 +87,20 @@ def lennard_jones(module):
     return np.allclose(forces.sum(axis=0), 0)
 
 
+def finite_elements(module):
+    points, tets = module["cube_mesh"](4)
+    starts, columns = module["sparsity"](tets, len(points))
+    values = np.zeros(len(columns), np.float32)
+    module["assemble"].over(len(tets))(points, tets, starts, columns, values)
+    return np.allclose(np.add.reduceat(values, starts[:-1]), 0, atol=1e-5)
+
+
+def material_points(module):
+    arrays = module["snow"](300, 8)
+    module["scatter_all"].over(300)(*arrays, np.float32(1e-4))
+    return np.isclose(arrays[-1][..., 2].sum(), 300)
+
+
 def scan(dtype, _):
     """An int32 travels in a tile's status word, and an int64 beside it."""
     x = np.arange(4 * 512, dtype=dtype)
@@ -191,6 +205,14 @@ PROGRAMS = {
             ("add(forces, (i, axis))", "split"): LOST_SUM,
             ("sub(forces, (j, axis))", "split"): LOST_SUM,
         },
+    ),
+    "finite_elements": Program(
+        "examples/finite_elements.py", finite_elements, {("add(values, at)", "split"): LOST_SUM}
+    ),
+    "material_points": Program(
+        "examples/material_points.py",
+        material_points,
+        {("add(grid, (base[0] + a, base[1] + b))", "split"): LOST_SUM},
     ),
     "scan_of_int32": Program(
         "api/algorithms/kernels/look_back.py",
