@@ -31,6 +31,8 @@ class Need(enum.Enum):
     """A variable is read where it may be unassigned: its name."""
     IN_MEMORY = enum.auto()
     """A part of an object has to be in memory: the place that makes the object, and the part."""
+    OWN_FIELD = enum.auto()
+    """An instance assigns an attribute that starts in its class: the class and the name."""
     CELL_TYPE = enum.auto()
     """A cell has to be wider than its first value: the cell's name. The value is the template."""
     EAGER = enum.auto()

@@ -22,6 +22,8 @@ class Keeper(enum.Enum):
     HOST = enum.auto()
     ARRAY = enum.auto()
     """It is a copy of an array's element."""
+    DIAGONAL = enum.auto()
+    """It is the diagonal of a matrix, which NumPy makes read-only."""
     CELL = enum.auto()
     """A cell holds a copy of it."""
 

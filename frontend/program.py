@@ -117,6 +117,8 @@ class Program:
         self.changes: list[Change] = []
         self.kept: list[Origin] = []
         """The objects that a cell or a dict's view has copied, which must not change."""
+        self.cached: list[Origin] = []
+        """The objects that a `cached_property` reads or gives, which must not change."""
         self.viewed: list[Origin] = []
         """The small arrays that a view has copied, which can change only in memory."""
         self.unbound_reads: dict[ast.AST, Diagnostic | None] = {}

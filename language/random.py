@@ -112,23 +112,26 @@ class Generator:
         self._words, self._taken = (a, b, c), self._taken + 1
         return word
 
-    def uniform(self, *, dtype: Any = np.float32) -> Any:
-        """Returns a float that is uniform in [0, 1)."""
+    def uniform(self, low: Any = 0, high: Any = 1, *, dtype: Any = np.float32) -> Any:
+        """Returns a float that is uniform from `low` to `high`, by default in [0, 1)."""
+        return np.dtype(dtype).type(low + (high - low) * self._unit(dtype))
+
+    def _unit(self, dtype: Any) -> Any:
         _require_float(dtype)
         high = self._word()
         return _fraction(high, self._word() if np.dtype(dtype).itemsize == 8 else high, dtype)
 
-    def normal(self, *, dtype: Any = np.float32) -> Any:
-        """Returns a normally distributed float with mean 0 and standard deviation 1."""
+    def normal(self, loc: Any = 0, scale: Any = 1, *, dtype: Any = np.float32) -> Any:
+        """Returns a normally distributed float with mean `loc` and standard deviation `scale`."""
         _require_float(dtype)
         wide = _working_type(dtype)
         radius = np.sqrt(2 * self.exponential(dtype=wide))
-        return np.dtype(dtype).type(radius * np.cos(math.tau * self.uniform(dtype=wide)))
+        return np.dtype(dtype).type(loc + scale * radius * np.cos(math.tau * self._unit(wide)))
 
-    def exponential(self, *, dtype: Any = np.float32) -> Any:
-        """Returns an exponentially distributed float with mean 1."""
+    def exponential(self, scale: Any = 1, *, dtype: Any = np.float32) -> Any:
+        """Returns an exponentially distributed float with mean `scale`."""
         _require_float(dtype)
-        return np.dtype(dtype).type(0 - np.log(1 - self.uniform(dtype=_working_type(dtype))))
+        return np.dtype(dtype).type(0 - scale * np.log(1 - self._unit(_working_type(dtype))))
 
     def integer(self, below: Any) -> int:
         """Returns an int from 0 to `below - 1`, uniform to within `below / 2**64`."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,10 @@ from .dtypes import UnsupportedDtypeError, element_type
 from .value_types import ArrayType, ElementType, alignment_of
 
 CPU = "cpu"
+_MATRIX = (
+    "a kernel takes an `np.matrix` for a plain array, so `*` is elementwise and a row has one "
+    "axis: convert it with `np.asarray`, and use `@`"
+)
 _INTERFACE = "__cuda_array_interface__"
 
 
@@ -143,6 +148,8 @@ def describe(value: object) -> ArrayInfo | None:
         array: Any = value  # pyright: ignore[reportUnknownVariableType]
         if hasattr(kind, "mask"):  # a masked array's elements are not just its data
             return None
+        if issubclass(kind, np.matrix):
+            warnings.warn(_MATRIX, RuntimeWarning, stacklevel=2)
         layout = array.ctypes.data, array.shape, array.strides, array.dtype
         return describe_memory(*layout, not array.flags.writeable, CPU, array)
     if issubclass(kind, np.generic):  # NumPy's scalars offer DLPack too, from NumPy 2.6 on

@@ -22,6 +22,7 @@ from .broadcasting import fitted
 from .lazy import ONE, ZERO, Index, as_lazy, for_indices, indices, is_small, shape_of, small
 
 _OVERLAP = "the source of this assignment overlaps its target in a way that needs a temporary array"
+_OVERLAP_HELP = "assign to another array, or first keep a short part such as a mean in a variable"
 
 
 @builtin(primitives.address)
@@ -88,5 +89,5 @@ def _direction(t: Tracer, target: ArrayValue, source: LazyArray) -> Constant | S
     if isinstance(forward, Constant) and forward.value:
         return forward
     either = t.ir.apply(arith.OrIOp, materialise(t, forward), materialise(t, backward))
-    t.check(either, ValueError, _OVERLAP, help="assign a `.copy()` of the source, or write a loop")
+    t.check(either, ValueError, _OVERLAP, help=_OVERLAP_HELP)
     return Scalar(BOOL, materialise(t, forward))

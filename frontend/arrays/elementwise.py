@@ -152,7 +152,9 @@ def _elementwise(
     plain, named = Intrinsic(function.name, function.handler), dict(keywords)
     if arguments and isinstance(arguments[0], Struct):  # `np.hypot(x, y)` calls `x.hypot(y)`
         return call(t, plain, arguments, keywords)
-    out = named.pop("out", None)
+    out, ufunc = named.pop("out", None), getattr(np, function.name, None)
+    if isinstance(ufunc, np.ufunc) and ufunc.nargs == len(arguments) == ufunc.nin + 1 and not out:
+        *arguments, out = arguments
     is_conversion = function.name in np.sctypeDict and len(arguments) == 1
     if is_conversion and isinstance(arguments[0], Tuple):  # a Python int in it has to fit
         return from_nested(t, arguments[0], scalar_of_dtype(np.dtype(function.name)))
@@ -162,8 +164,11 @@ def _elementwise(
         return call(t, plain, numbers[:count], dict(zip(named, numbers[count:], strict=True)))
 
     result = result_of(t, mapped(t, of_elements, [*arguments, *named.values()]))
-    if out is None or is_none(out):
-        return result
+    return result if out is None or is_none(out) else stored_in(t, out, result)
+
+
+def stored_in(t: Tracer, out: Value, result: Value) -> Value:
+    """Stores a ufunc's result in its `out` argument, and returns that."""
     _require_castable(t, result, out)
     set_item(t, out, Constant(...), result)
     return out

@@ -97,7 +97,7 @@ def _parts_of(t: Tracer, index: Value, rank: int) -> list[Value]:
             t.fail(
                 "E0205",
                 message,
-                "use `np.where(mask, a, b)`, or assign a number as in `a[mask] = 0`",
+                "use `np.where`, as in `a[...] = np.where(mask, 2 * a, a)`; or `a[mask] = 0`",
             )
         else:
             parts += [

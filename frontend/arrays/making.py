@@ -19,6 +19,7 @@ from ..registry import builtin, method_of
 from ..tracer import Tracer
 from ..values import (
     NONE,
+    ArrayValue,
     Constant,
     List,
     SmallArray,
@@ -46,6 +47,8 @@ from .lazy import (
     small,
 )
 
+_FIFTY, _TRUE = Constant(50), Constant(True)
+
 
 def number_dtype(t: Tracer, dtype: Value) -> ScalarType | None:
     """Returns the number type that a `dtype` argument names, or None if the argument is None."""
@@ -55,14 +58,19 @@ def number_dtype(t: Tracer, dtype: Value) -> ScalarType | None:
     return element
 
 
+def _without_axes(t: Tracer, number: Value, element: ScalarType) -> Value:
+    """Returns a new 0-d array. Our own library never changes one, and gets the number itself."""
+    return number if t.definition.internal else _filled(t, (), element, number)
+
+
 @builtin(np.array, np.copy, takes_lazy_arrays=True)
 def _array(t: Tracer, object: Value, dtype: Value = NONE) -> Value:
     element = number_dtype(t, dtype)
     if not is_array(object):
         array = from_nested(t, object, element)
-        return array if array.shape else array.items[0]
+        return array if array.shape else _without_axes(t, array.items[0], array.element)
     source = converted(t, object, element) if element else as_lazy(t, object)
-    return computed(t, source) if source.shape else source.at(())
+    return computed(t, source) if source.shape else _without_axes(t, source.at(()), source.element)
 
 
 @method_of("array", "copy", takes_lazy_arrays=True)
@@ -72,7 +80,10 @@ def _copy(t: Tracer, array: Value) -> Value:
 
 @builtin(np.astype, takes_lazy_arrays=True)
 @method_of("array", "astype", takes_lazy_arrays=True)
-def _astype(t: Tracer, array: Value, dtype: Value) -> Value:
+def _astype(t: Tracer, array: Value, dtype: Value, *, copy: Value = _TRUE) -> Value:
+    is_kept = isinstance(array, ArrayValue | SmallArray) and not known(t, copy, "`copy`")
+    if is_kept and number_dtype(t, dtype) == as_lazy(t, array).element:
+        return array
     return result_of(t, converted(t, array, number_dtype(t, dtype) or FLOAT64))
 
 
@@ -124,7 +135,7 @@ def _like(t: Tracer, a: Value, value: Value | None, dtype: Value, shape: Value) 
     element = model.element if is_none(dtype) else resolve_element_type(t, dtype)
     extents = known_shape(t, model.shape) if is_none(shape) else _known_extents(t, shape)
     if not extents and isinstance(element, ScalarType):
-        return convert(t, value or ZERO, element)
+        return _without_axes(t, convert(t, value or ZERO, element), element)
     return _filled(t, extents, element, value)
 
 
@@ -179,9 +190,6 @@ def _arange(t: Tracer, *bounds: Value, dtype: Value = NONE) -> Value:
     size = on_host(t, lambda: (float(stop) - float(start)) / float(step))
     kind = _numpy_dtype(t, dtype)
     return _from_numpy(t, size if size > 0 else 0, lambda: np.arange(*given, dtype=kind))
-
-
-_FIFTY, _TRUE = Constant(50), Constant(True)
 
 
 @builtin(np.linspace)

@@ -17,9 +17,9 @@ from ..numeric.promotion import promote
 from ..objects.elements import stride, view
 from ..registry import builtin, method_of
 from ..tracer import Tracer
-from ..values import NONE, ArrayValue, Constant, LazyArray, SmallArray, Value, is_array
+from ..values import NONE, ArrayValue, Constant, LazyArray, SmallArray, Value, is_array, is_none
 from .broadcasting import common_extent, position_in, require_extent
-from .elementwise import ufunc_of
+from .elementwise import stored_in, ufunc_of
 from .lazy import (
     ZERO,
     Index,
@@ -113,7 +113,9 @@ def _arrays(t: Tracer, *values: Value) -> tuple[list[Value], list[int]]:
 
 
 @builtin(np.matmul, takes_lazy_arrays=True)
-def _matmul(t: Tracer, x1: Value, x2: Value, /) -> Value:
+def _matmul(t: Tracer, x1: Value, x2: Value, /, out: Value = NONE) -> Value:
+    if not is_none(out):
+        return stored_in(t, out, _matmul(t, x1, x2))
     arrays, (m, n) = _arrays(t, x1, x2)
     if not (m and n):
         t.throw(ValueError, "matmul: an operand has no axes")

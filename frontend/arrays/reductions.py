@@ -322,7 +322,7 @@ def _norm(
         sums = reduced(t, np.add, sizes, Constant(axes[order != 1]), NONE, Constant(True))
         return reduced(t, largest, sums, axis, NONE, keepdims)
     help = 'a kernel has the orders 1, 2 and ±inf for a vector, and 1, inf and "fro" for a matrix'
-    t.fail("E0303", f"there is no norm of order {order!r} over {len(axes)} axes", help)
+    t.fail("E0303", f"a kernel has no norm of order {order!r} over {len(axes)} axes", help)
 
 
 def _register_position(name: str, is_better: np.ufunc) -> None:

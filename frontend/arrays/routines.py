@@ -7,10 +7,22 @@ from ..evaluate.functions import call_function, in_library
 from ..library import decompositions, linear_systems, searching, vectors
 from ..registry import builtin, method_of
 from ..tracer import Tracer
-from ..values import Constant, Function, Value, copied
-from .lazy import small
+from ..values import NONE, Constant, Function, Value, copied, is_array, known_int
+from .lazy import as_lazy, small
 
-for _name in ("average", "cross", "diff", "kron", "median", "ptp", "select"):
+for _name in [
+    "array_equal",
+    "average",
+    "cross",
+    "diff",
+    "kron",
+    "median",
+    "polyval",
+    "ptp",
+    "select",
+    "squeeze",
+    "take",
+]:
     in_library(getattr(np, _name), getattr(vectors, _name))
 in_library(np.isclose, vectors.is_close, is_elementwise=True)
 in_library(np.nan_to_num, vectors.nan_to_num, is_elementwise=True)
@@ -30,7 +42,20 @@ def _register_method(name: str, function: object) -> None:
         return call(t, Constant(function), arguments, keywords)
 
 
-for _name in ("clip", "conj", "conjugate", "repeat", "round", "searchsorted"):
+@method_of("array", "conj", takes_lazy_arrays=True)
+@method_of("array", "conjugate", takes_lazy_arrays=True)
+def _conjugate(t: Tracer, array: Value) -> Value:
+    """Unlike `np.conjugate`, the method gives a real array itself, and not a copy."""
+    is_real = as_lazy(t, array).element.kind != "c"
+    return array if is_real else call(t, Constant(np.conjugate), [array])
+
+
+@method_of("ufunc", "outer")
+def _outer(t: Tracer, ufunc: Value, a: Value, b: Value) -> Value:
+    return call_function(t, Function(vectors.outer, None), [ufunc, a, b], {})
+
+
+for _name in ("clip", "repeat", "round", "searchsorted"):
     _register_method(_name, getattr(np, _name))
 
 
@@ -59,6 +84,9 @@ def _register_linear_algebra(name: str, function: object, *, most: int | None = 
             t.fail("E0303", f"{message}, not a `{matrix}`", "decompose it on the host")
         if len(shape) < 2 or shape[0] != shape[1]:
             t.throw(np.linalg.LinAlgError, "the array must be a square matrix")
+        exponent = (*arguments, *keywords.values(), NONE)[0]
+        if name == "matrix_power" and is_array(a) and known_int(exponent) == 1:
+            return a  # NumPy makes no copy
         return copied(call_function(t, Function(function, None), [matrix, *arguments], keywords))
 
 

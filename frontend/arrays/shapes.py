@@ -24,9 +24,10 @@ from ..numeric.conversions import convert, materialise
 from ..numeric.promotion import promote
 from ..objects.attributes import get_attribute
 from ..objects.changes import Accessor
-from ..objects.elements import field_view, stride, view
+from ..objects.elements import field_view, reinterpret, stride, view
 from ..objects.indexing import FULL_SLICE, get_item, position, set_item
 from ..objects.iteration import IndexedItems, fixed_items
+from ..origins import Keeper, Origin
 from ..registry import attribute, builtin, method_of, special
 from ..tracer import Tracer
 from ..values import (
@@ -204,14 +205,23 @@ def _expand_dims(t: Tracer, a: Value, axis: Value) -> Value:
 def _diagonal(t: Tracer, a: Value, offset: Value = ZERO) -> Value:
     k = known(t, offset, "the offset")
     if isinstance(array := _as_array(t, a), SmallArray):
-        return _rearranged(t, array, lambda x: x.diagonal(k))
+        found, origin = (
+            _rearranged(t, array, lambda x: x.diagonal(k)),
+            Origin(None, Keeper.DIAGONAL),
+        )
+        assert isinstance(found, SmallArray)
+        if array.origin:
+            origin.add_parent(array.origin)
+        return replace(found, origin=origin)
     if array.type.ndim != 2:
         t.fail("E0303", f"a `{array}` is not a matrix", "index the array first, or copy it")
     starts = [Slice((Constant(n), NONE, NONE)) if n > 0 else FULL_SLICE for n in (-k, k)]
     corner = get_item(t, array, Tuple(tuple(starts)))
     assert isinstance(corner, ArrayValue)
     step = t.ir.apply(arith.AddiOp, stride(t, corner, 0), stride(t, corner, 1))
-    return view(t, corner, (), [(call(t, Constant(min), shape_of(t, corner)), step)], None)
+    line = view(t, corner, (), [(call(t, Constant(min), shape_of(t, corner)), step)], None)
+    assert isinstance(line, ArrayValue)
+    return replace(reinterpret(t, line, replace(line.type, readonly=True)), origin="a diagonal")
 
 
 @builtin(np.reshape)

@@ -42,9 +42,9 @@ def _require_storable(t: Tracer, value: Value) -> None:
     if not _fits_in_memory(value):
         t.fail(
             "E0207",
-            f"what is assigned through an alias or in a helper cannot hold a `{value}`",
-            "it can hold numbers, and arrays and objects that are never changed in place; either "
-            "always assign a new value, or always change the one value, as in `p.x[:] = ...`",
+            f"a field or a variable that a helper or an alias assigns cannot hold a `{value}`",
+            "if it holds a small array that is also changed in place, use one way throughout: "
+            "`p.x = p.x + v` in place of `p.x += v`, or `p.x[:] = v` in place of `p.x = v`",
             about=[value],
         )
 

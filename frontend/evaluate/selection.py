@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...core.types.value_types import FLOAT, INT, INT64
+from ...core.types.value_types import FLOAT, INT, INT64, ScalarType
+from ...dialects.ops.arrays import LoadOp
 from ..numeric.conversions import convert
 from ..tracer import Tracer
 from ..values import (
+    ArrayValue,
     Constant,
     EnumMember,
     Group,
@@ -124,7 +126,11 @@ def _numeric_value(member: Any) -> Constant:
 
 
 def as_number(t: Tracer, value: Value) -> Value:
-    """Converts a member of a numeric enum to its number. Returns any other value unchanged."""
+    """Reads the number in a numeric enum's member or a 0-d array. Other values are unchanged."""
+    if isinstance(value, ArrayValue) and not value.type.ndim:
+        element = value.type.element
+        if isinstance(element, ScalarType):
+            return Scalar(element, t.ir.value(LoadOp(value.ir, ())))
     if not (is_enum_member(value) and issubclass(value.python_type, int | float | np.number)):
         return value
     if isinstance(value, EnumMember):

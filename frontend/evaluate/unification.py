@@ -158,7 +158,11 @@ def _unify_small_arrays(values: Sequence[Value], compromises: bool) -> SmallArra
     first = arrays[0]
     if not all(alike := [isinstance(x, SmallArray) and x.shape == first.shape for x in values]):
         raise MismatchError(0, alike.index(False), _ARRAYS_HELP)
-    number = _unify_numbers([placeholder(array.element) for array in arrays], compromises)
+    try:
+        number = _unify_numbers([placeholder(array.element) for array in arrays], compromises)
+    except MismatchError as error:
+        error.help = "give the arrays one dtype; `np.array([0, 0])` holds integers, and not floats"
+        raise
     columns = zip(*(array.items for array in arrays), strict=True)
     items = [x if all(y.key == x.key for y in others) else number for x, *others in columns]
     return SmallArray(tuple(items), first.shape, number.type)
@@ -251,7 +255,7 @@ def _require_alike(values: Sequence[Value], alike: Sequence[bool]) -> None:
 
 def _mismatch_help(first: Value, second: Value) -> str:
     if is_array(first) != is_array(second) and (number_type(first) or number_type(second)):
-        return "start from an array, such as `np.zeros(3)`, and not from a number"
+        return "start from an array and not from a number, as in `sum(items, np.zeros(3))`"
     if isinstance(first, List) and isinstance(second, List):
         return "a list's length has to be known at compile time; use an array and a count"
     if first.python_type is second.python_type and not isinstance(first, Group):

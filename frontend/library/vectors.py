@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from ...language.compile_time import static_range
+
 
 def cross(a: Any, b: Any) -> Any:
-    u: Any = np.asarray(a)
-    v: Any = np.asarray(b)
+    u: Any = np.array(a)
+    v: Any = np.array(b)
     if u.shape[-1] != 3 or v.shape[-1] != 3:
-        raise ValueError("`np.cross` takes vectors of three elements")
+        raise ValueError("`np.cross` takes 3-vectors; in a plane, write a[0] * b[1] - a[1] * b[0]")
     x, y, z = u[..., 0], u[..., 1], u[..., 2]
     p, q, r = v[..., 0], v[..., 1], v[..., 2]
     return np.stack((y * r - z * q, z * p - x * r, x * q - y * p), axis=-1)
@@ -25,10 +27,51 @@ def kron(a: Any, b: Any) -> Any:
     return (u * v).reshape([m * n for m, n in zip(left, right, strict=True)])
 
 
-def diff(a: Any, *, axis: int = -1) -> Any:
+def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
+    if n < 0:
+        raise ValueError("the order of `np.diff` must not be negative")
+    if n == 0:
+        return a
     lines: Any = np.moveaxis(np.asarray(a), axis, 0)
-    found = lines[1:] != lines[:-1] if lines.dtype == np.bool_ else lines[1:] - lines[:-1]
-    return np.moveaxis(found, 0, axis).copy()
+    for _ in static_range(n):
+        lines = lines[1:] != lines[:-1] if lines.dtype == np.bool_ else lines[1:] - lines[:-1]
+    return np.moveaxis(lines, 0, axis).copy()
+
+
+def array_equal(a1: Any, a2: Any) -> bool:
+    u: Any = np.array(a1)
+    v: Any = np.array(a2)
+    return u.shape == v.shape and bool(np.all(u == v))
+
+
+def outer(ufunc: Any, a: Any, b: Any) -> Any:
+    u: Any = np.asarray(a)
+    v: Any = np.asarray(b)
+    return ufunc(u[(..., *(None,) * v.ndim)] if u.ndim else u, v)
+
+
+def polyval(p: Any, x: Any) -> Any:
+    points: Any = np.asarray(x)
+    coefficients: Any = np.array(p)
+    total: Any = np.zeros_like(points)
+    for i in static_range(len(coefficients)):
+        total = total * points + coefficients[i]
+    return total
+
+
+def squeeze(a: Any) -> Any:
+    kept: Any = [0 if n == 1 else slice(None) for n in np.array(a).shape]
+    return a[(*kept, ...)]
+
+
+def take(a: Any, indices: Any, axis: Any = None) -> Any:
+    values: Any = np.asarray(a)
+    at: Any = np.array(indices)
+    if axis is None:
+        return values.ravel()[at]
+    if not -values.ndim <= axis < values.ndim:
+        raise np.exceptions.AxisError("the axis of `np.take` is out of bounds")
+    return values[(*(slice(None),) * (axis % values.ndim), at)].copy()
 
 
 def ptp(a: Any, axis: Any = None) -> Any:

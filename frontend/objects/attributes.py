@@ -25,6 +25,7 @@ from ..evaluate.calls import call
 from ..evaluate.folding import at_compile_time, require_short_text
 from ..evaluate.selection import member_value, select_by_position
 from ..evaluate.unions import for_each_option
+from ..needs import Need
 from ..registry import ATTRIBUTES, builtin_for, special, special_for
 from ..tracer import Tracer
 from ..values import (
@@ -58,7 +59,14 @@ from .containers import with_item
 from .elements import broadcast_to, field_names, record_array, record_fields, struct_of
 from .host import BindingTime
 from .indexing import field_name, get_item, refuse_store
-from .structs import Getter, class_member, method, property_setter, replace_fields
+from .structs import (
+    Getter,
+    class_member,
+    method,
+    property_setter,
+    replace_fields,
+    value_of_property,
+)
 
 _BOUNDS = ("start", "stop", "step")
 
@@ -71,7 +79,7 @@ def get_attribute(t: Tracer, base: Value, name: str) -> Value:
     spelled = isinstance(base, Constant) and isinstance(t.node, ast.Attribute)
     shown = t.text(cast(ast.Attribute, t.node).value) if spelled else base
     help = f"it has {listing(known, 'and')}" if 0 < len(known) <= 12 else "check the spelling"
-    if (not known or is_array(base)) and hasattr(base.python_type, name):
+    if hasattr(base.python_type, name) and not 0 < len(known) <= 12:
         help = "write it as a loop or an expression"
     if isinstance(base, List) and hasattr(list, name):
         help = "a kernel's list has `append`, `extend`, `insert`, `pop`, `sort` and `reverse`"
@@ -182,6 +190,8 @@ def _store_in_struct(
         )
         return Replacement(replace(struct, items=items, names=names), ())
     if not struct.host:
+        if isinstance(class_attribute(cls, name), int | float | complex | np.number | None):
+            t.program.needs.ask(Need.OWN_FIELD, cls, name)
         refuse_store(
             t, struct, f"it has no field `{name}`; give it one in the class or in `__init__`"
         )
@@ -209,7 +219,7 @@ def _enum_member_attribute(t: Tracer, member: Value, name: str) -> Value | None:
 def _attribute_from_class(t: Tracer, instance: Value, name: str) -> Value | None:
     """Looks `name` up in the instance's class, and calls it if it is a property."""
     found = class_member(t, instance.python_type, name, instance)
-    return call(t, found, []) if isinstance(found, Getter) else found
+    return value_of_property(t, found, call) if isinstance(found, Getter) else found
 
 
 @special("getattr", Struct)
@@ -259,7 +269,7 @@ def _super_attribute(t: Tracer, proxy: Super, name: str) -> Value | None:
         found, _ = t.program.host.class_attribute(base, name)
         if name in vars(base) and found is not MISSING:
             member = class_member(t, base, name, instance)
-            return call(t, member, []) if isinstance(member, Getter) else member
+            return value_of_property(t, member, call) if isinstance(member, Getter) else member
     return None
 
 

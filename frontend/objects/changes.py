@@ -140,7 +140,9 @@ def _rebuilt(t: Tracer, path: Path, changed: Group) -> Value | None:
     return changed
 
 
+CACHED_HELP = "use a plain `property`, or set a field in `__init__`"
 _ADVICE = {
+    Keeper.DIAGONAL: ("NumPy's diagonal is read-only", "change a `.copy()`, or `a[i, i]`"),
     Keeper.HOST: (
         "it belongs to the host",
         "change a copy, from `copy.copy(...)` or `.copy()`; to share a result, write to an array "
@@ -176,8 +178,13 @@ def verify_changes(program: Program) -> None:
 
     kept = {ancestor for origin in program.kept for ancestor in ancestors(origin)}
     viewed = {ancestor for origin in program.viewed for ancestor in ancestors(origin)}
+    cached = {ancestor for origin in program.cached for ancestor in ancestors(origin)}
     for origin, parts, others, error, function in program.changes:
         own, inputs = ancestors(origin), _inputs_of(function)
+        if own & cached:
+            note = "a `cached_property` reads it or gives it, and a kernel keeps no such cache"
+            program.errors.append(replace(error, help=CACHED_HELP, notes=(note,)))
+            continue
         keepers = {each.keeper for each in own} | {Keeper.CELL if own & kept else None}
         advice = next((_ADVICE[keeper] for keeper in Keeper if keeper in keepers), None)
         is_shared = others is None or any(

@@ -340,6 +340,8 @@ def store_basic(t: Tracer, array: ArrayValue, index: Value, value: Value, name: 
 
 def _assign_all(t: Tracer, target: ArrayValue, value: Value) -> None:
     """Evaluates `target[...] = value`, which broadcasts a number or a tuple."""
+    if is_none(value):
+        t.fail("E0303", "None cannot be stored in an array", "test it with `is None` first")
     items = tuple_items(value)
     whole_record = isinstance(target.type.element, RecordType) and not isinstance(value, List)
     if target.type.ndim == 0:

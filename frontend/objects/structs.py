@@ -11,13 +11,26 @@ from typing import Any
 from ...core.host.annotations import signature_of
 from ...core.host.reads import MISSING, Expectation, Read, Step, class_attribute
 from ...core.types.dtypes import is_generated, struct_fields
+from ...core.types.value_types import Space
 from ..evaluate.arguments import bind
 from ..evaluate.functions import is_foreign
 from ..evaluate.selection import is_enum_member
+from ..needs import Need
 from ..registry import builtin_for
 from ..tracer import Tracer
-from ..values import Constant, EnumMember, Partial, Struct, Value, mutables
-from .changes import placed
+from ..values import (
+    NONE,
+    ArrayValue,
+    Cell,
+    Constant,
+    EnumMember,
+    Partial,
+    Struct,
+    Value,
+    leaves,
+    mutables,
+)
+from .changes import CACHED_HELP, placed
 from .class_queries import defines
 from .host import BindingTime
 
@@ -56,7 +69,7 @@ def class_member(t: Tracer, cls: type, name: str, instance: Value | None) -> Val
     if isinstance(found, property) and instance:
         return Getter((unwrap("fget"), instance))
     if isinstance(found, functools.cached_property) and instance:
-        return Getter((unwrap("func"), instance))
+        return CachedGetter((unwrap("func"), instance))
     if isinstance(found, FunctionType) and instance:
         return Partial((adopt(found, read), instance))
     return adopt(found, read)
@@ -65,6 +78,26 @@ def class_member(t: Tracer, cls: type, name: str, instance: Value | None) -> Val
 @dataclasses.dataclass(frozen=True, eq=False)
 class Getter(Partial):
     """A property's function, bound to an instance."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class CachedGetter(Getter):
+    """The function of a `functools.cached_property`, bound to an instance."""
+
+
+def value_of_property(t: Tracer, getter: Getter, call: Call) -> Value:
+    """Calls a getter. A cached one runs at each read too, so what it uses must not change."""
+    result = call(t, getter, [], {})
+    if isinstance(getter, CachedGetter):
+        result, instance = t.settle(result), getter.items[1]
+        objects = [*mutables(instance), *mutables(result)]
+        is_local = (
+            x.type.space is Space.LOCAL for x in leaves(result) if isinstance(x, ArrayValue)
+        )
+        if any(is_local) or any(isinstance(x, Cell) for each in objects for x in each.items):
+            t.fail("E0207", "a kernel cannot keep the value of this `cached_property`", CACHED_HELP)
+        t.program.cached += [each.origin for each in objects if each.origin]
+    return result
 
 
 def method(t: Tracer, value: Value, name: str) -> Value | None:
@@ -183,7 +216,14 @@ def initialise(
     if method(t, instance, "__init__"):
         return _finished(t, instance, "__init__", arguments, keywords, call)
     bind(t, cls.__name__, inspect.Signature(), arguments, keywords)
-    return instance
+    defaults = _shadowed_defaults(t, cls)
+    return Struct(tuple(defaults.values()), cls, tuple(defaults))
+
+
+def _shadowed_defaults(t: Tracer, cls: type) -> dict[str, Value]:
+    """Returns the class attributes that the kernel assigns in an instance, which become fields."""
+    names = [name for name in dir(cls) if (Need.OWN_FIELD, cls, name) in t.program.needs]
+    return {name: class_member(t, cls, name, None) or NONE for name in names}
 
 
 def _finished(
@@ -202,6 +242,7 @@ def _finished(
         result = started
     assert isinstance(result, Struct)
     found = {name: t.settle(item) for name, item in zip(result.names, result.items, strict=True)}
+    found = _shadowed_defaults(t, cls) | found
     if any(getattr(x, "is_unfinished", False) for item in found.values() for x in mutables(item)):
         message = f"a `{cls.__name__}` cannot keep a reference to itself in a kernel"
         t.fail("E0207", message, "pass the instance to the methods that need it")

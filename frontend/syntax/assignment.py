@@ -30,7 +30,7 @@ def _assign_name(t: Tracer, name: str, value: Value) -> None:
     if isinstance(value, LazyIterator):
         t.fail(
             "E0306",
-            f"a `{value}` can be used only once, so a kernel cannot keep it in a variable",
+            "an iterator can be used only once, so a kernel cannot keep it in a variable",
             "iterate over it where it is made, or keep `tuple(...)` of it",
         )
     value = t.settle(value)

@@ -5,6 +5,7 @@ import colorsys
 import copy
 import dataclasses
 import enum
+import functools
 import itertools
 import math
 import types
@@ -117,6 +118,55 @@ def test_instances_of_ordinary_classes():
         return first.count, second.count, second.scale, isinstance(second, Counter), Circle(n)
 
     same_as_python(count, 3)
+
+
+class Tally:
+    count = 0
+
+    def add(self, amount):
+        self.count += amount
+
+
+def test_an_instance_assigns_an_attribute_of_its_class():
+    def tallies(n):
+        first, second = Tally(), Tally()
+        for i in range(n):
+            first.add(i)
+        return first.count, second.count, Tally.count
+
+    same_as_python(tallies, 4)
+
+
+class Square:
+    def __init__(self, side):
+        self.side = side
+
+    def grow(self):
+        self.side += 1
+
+    @functools.cached_property
+    def area(self):
+        return self.side**2
+
+    @functools.cached_property
+    def corner(self):
+        return np.zeros(2)
+
+
+def test_a_cached_property_is_refused_where_its_cache_would_matter():
+    def stale(n):
+        before = (square := Square(n)).area
+        square.grow()
+        print(before, square.area)
+
+    def written(n):
+        square = Square(n)
+        square.corner[0] = 5
+        print(square.corner[0])
+
+    same_as_python(lambda n: (Square(n).area, Square(n).corner[1]), 3)
+    for function in (stale, written):
+        assert "cached_property" in str(refused(function, 3, code="E0207"))
 
 
 def test_lists_change_and_grow():
@@ -595,11 +645,11 @@ def test_a_generator_draws_what_it_draws_on_the_host():
 def test_a_generators_distributions():
     def draws(i):
         rng = fp.random.Generator(1, i)
-        found = [rng.uniform(), rng.normal(), rng.exponential(), rng.integer(10)]
+        found = [rng.uniform(-1, 2), rng.normal(1, 2), rng.exponential(3), rng.integer(10)]
         return np.array([*found, rng.poisson(3), rng.poisson(25), rng.poisson(1e6), rng.uniform()])
 
     found = fp.map(draws, fp.asarray(np.arange(100_000))).numpy()
-    means, variances = [0.5, 0, 1, 4.5, 3, 25, 1e6, 0.5], [1 / 12, 1, 1, 8.25, 3, 25, 1e6, 1 / 12]
+    means, variances = [0.5, 1, 3, 4.5, 3, 25, 1e6, 0.5], [0.75, 4, 9, 8.25, 3, 25, 1e6, 1 / 12]
     assert (abs(found.mean(0) - means) < 4 * np.sqrt(np.divide(variances, len(found)))).all()
     np.testing.assert_allclose(found.var(0), variances, rtol=0.04)
     assert abs(np.corrcoef(found.T) - np.eye(8)).max() < 0.015

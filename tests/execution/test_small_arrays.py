@@ -64,7 +64,10 @@ def test_compiled_code_refuses_another_extent(form):
         kernel.compile(signature="float32[:, :], float32[::1]")
 
 
-def test_long_rows_are_loops_for_any_length():
+@pytest.mark.compiles_once
+def test_long_rows_are_loops_for_any_length(monkeypatch):
+    monkeypatch.delenv("FENCEPOST_DEBUG")
+
     def rows(a, b, out):
         out[0] = np.dot(a[0], b[1]) + ((a[1] - b[0]) ** 2).sum() + np.count_nonzero(a > 0)
         out[1] = np.linalg.norm(a[0] - b[0], 1) + a.argmax() + np.max(abs(a - b[0]))
@@ -151,7 +154,10 @@ def test_a_view_that_meets_a_new_array_stays_a_view():
         agrees(bounce, whole(2, 3), n)
 
 
-def test_large_arrays_and_matrices_live_in_local_memory():
+@pytest.mark.compiles_once
+def test_large_arrays_and_matrices_live_in_local_memory(monkeypatch):
+    monkeypatch.delenv("FENCEPOST_DEBUG")
+
     def large(a, out):
         counts = np.zeros(300, np.int32)
         for x in a.flat:
@@ -239,7 +245,10 @@ def test_small_arrays_in_shuffles_collectives_and_atomics():
     assert np.array_equal(totals.numpy(), [x[::2].sum(0), x[1::2].sum(0), [44, 42, 42]])
 
 
-def test_special_values_in_sorts_searches_and_interpolation():
+@pytest.mark.compiles_once
+def test_special_values_in_sorts_searches_and_interpolation(monkeypatch):
+    monkeypatch.delenv("FENCEPOST_DEBUG")
+
     def functions(a, knots):
         found = (
             np.sort(a),
@@ -363,3 +372,76 @@ def test_a_constant_array_changes_through_a_run_time_slice():
         return v.tolist(), np.linalg.norm(np.zeros(0), np.inf)
 
     same_as_python(change, 2)
+
+
+def test_an_array_with_no_axes_is_mutable_and_acts_as_a_number():
+    def increment(a):
+        a += 1
+
+    def counts(x):
+        a, b, c = np.array(0.5), np.zeros_like(x[0]), np.asarray(2)
+        for each in (a, b, c):
+            increment(each)
+        x[0] = a
+        return x[0], float(b), x[c], np.sqrt(a * 6), a > 1, a[()], bool(b)
+
+    same_as_python(counts, whole(5))
+
+
+def test_the_calls_that_make_no_copy_in_numpy_make_none():
+    def views(m):
+        a = m.copy()
+        found = np.linalg.matrix_power(a, 1), a.conj(), a.astype(a.dtype, copy=False), np.diag(a)
+        more = np.diff(a, 0), np.squeeze(a[None]), np.conj(a), np.take(a, 0, axis=0)
+        a[0, 0] = 77
+        return [each.flat[0] for each in (*found, *more)]
+
+    same_as_python(views, whole(2, 2))
+
+
+def test_more_functions_and_their_outputs():
+    def functions(m, x):
+        a, b = np.zeros_like(x), np.zeros_like(m)
+        np.multiply(x, 2, a)
+        np.matmul(m, m, out=b)
+        found = a, b, np.diff(x, 2), np.polyval([2, 0, 1], x), np.subtract.outer(x[:2], m[0])
+        equal = np.array_equal(x, x + 0), np.array_equal(x, m)
+        return [each.tolist() for each in (*found, np.take(m, [3, 0]))], equal
+
+    same_as_python(functions, whole(2, 2), whole(3))
+
+
+def test_a_diagonal_is_read_only():
+    def of_a_copy(m):
+        d = np.diag(m.copy())
+        d *= 2
+
+    def of_an_argument(m):
+        m.diagonal()[0] = 9
+
+    for function in (of_a_copy, of_an_argument):
+        assert "diagonal" in refused(function, whole(2, 2), code="E0305").message
+
+
+def test_an_array_that_may_be_none_is_assigned_to_a_slice():
+    def last(x, n):
+        found = None
+        for _ in range(n):
+            found = x * 2
+        x[:] = found
+
+    agrees(last, whole(3), 2)
+    with pytest.raises(TypeError, match="None"):
+        on_device(last, whole(3), 0)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_a_numpy_matrix_gives_a_warning(each_path):
+    @fp.kernel
+    def square(m, out):
+        out[0] = (m * m)[0, 0]
+
+    for _ in range(3):
+        square[1, 1](m := np.float64([[1, 2], [3, 4]]), out := np.zeros(1))
+    with pytest.warns(RuntimeWarning, match=r"`np\.matrix` for a plain array"):
+        square[1, 1](np.matrix(m), out)
