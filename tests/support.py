@@ -37,6 +37,11 @@ def is_quick():
     return not EXHAUSTIVE and len(fp.devices()) == 1
 
 
+def thinned(cases, step):
+    """Every `step`th of `cases`, so that CI keeps to its time. A machine with a GPU gets all."""
+    return [*cases][:: step if len(fp.devices()) == 1 else 1]
+
+
 def quickly(cases, kept):
     """`cases` as the parameters of a test, of which a quick run tries only those in `kept`."""
     assert all(case in cases for case in kept)

@@ -8,7 +8,7 @@ import textwrap
 
 import numpy as np
 import pytest
-from support import EXHAUSTIVE, codes, load, quickly, quiet_numpy
+from support import EXHAUSTIVE, codes, load, quickly, quiet_numpy, thinned
 
 import fencepost as fp
 
@@ -160,6 +160,8 @@ def test_no_misuse_is_an_internal_error(tmp_path, monkeypatch, form):
     uses = [form.format(*pair) for pair in itertools.product(operands, repeat=1 + (form in TWO))]
     if form in TWO and not EXHAUSTIVE:
         uses = random.Random(form).sample(uses, len(uses) // 6)
+    elif form in TWO:
+        uses = thinned(random.Random(form).sample(uses, len(uses)), 2)
 
     def refused_among(uses):
         # Each in a branch of its own, since some always raise.

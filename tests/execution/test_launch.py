@@ -189,7 +189,9 @@ def test_a_temporary_array_and_kernel_may_be_dropped_at_once(device):
 
 def test_arrays_on_two_devices_are_refused_by_name(gpu):
     with pytest.raises(fp.LaunchError, match=r"(?s)`x` is on cpu, `y` is on cuda:0.*fp.asarray"):
-        axpy[1, 1](1.0, np.zeros(1), fp.zeros(1))
+        axpy[1, 1](1.0, np.zeros(17), fp.zeros(1))
+    with pytest.raises(fp.Error, match="host|on cpu"):  # a tiny array is passed by value
+        axpy[1, 1](1.0, fp.zeros(1), np.zeros(1))
 
 
 def test_the_first_numpy_launch_beside_a_gpu_warns(gpu, monkeypatch):

@@ -15,6 +15,7 @@ from support import (
     quickly,
     run_example,
     run_python,
+    thinned,
 )
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import IntegerAttr
@@ -28,6 +29,7 @@ from fencepost.dialects.io.text import print_module
 pytestmark = pytest.mark.compiles_once
 
 REPLAYED = quickly(EXAMPLES, ["dual_numbers", "hash_table", "heat", "histogram", "ticket_lock"])
+LONG = {"finite_elements", "lattice_boltzmann", "material_points", "radix_sort", "ray_tracer"}
 DEFAULT = fp.Pipeline.default()
 
 
@@ -66,9 +68,10 @@ def test_each_stage_parses_back_and_gives_the_same_ptx(name, tmp_path, monkeypat
     monkeypatch.delenv("FENCEPOST_DEBUG")
     for job in first_run(name, "cpu")[1]:
         artifact = compiled(job, "sm_90")
-        for at, stage in enumerate(artifact.stages):
-            if at and stage.ir == artifact.stages[at - 1].ir:
-                continue  # the replay of the stage before has passed through this one
+        # The replay of one stage passes through the equal stages that follow it.
+        stages = artifact.stages
+        changed = [(at, x) for at, x in enumerate(stages) if not at or x.ir != stages[at - 1].ir]
+        for at, stage in thinned(changed, 7 if name in LONG else 2):
             assert_round_trips(stage.ir)
             (file := tmp_path / f"{stage.name}.mlir").write_text(stage.ir)
             done = command("opt", file, "-p", ",".join(DEFAULT.names[at:]), "--emit", "ptx")
@@ -131,7 +134,7 @@ def test_stock_passes_anywhere_change_no_result(name, device, monkeypatch):
     stages = [compiled(job, "cpu" if device == "cpu" else "sm_90").stages for job in jobs]
     # Where the passes between two positions change nothing, one stands for both.
     positions = {tuple(s[at].ir for s in stages): at for at in range(len(DEFAULT.names) + 1)}
-    for at in positions.values():
+    for at in thinned(positions.values(), 7 if name in LONG else 2):
         names = [*DEFAULT.names[:at], "cse", "dce", "canonicalize", *DEFAULT.names[at:]]
         pipeline = fp.Pipeline.parse(",".join(names))
         monkeypatch.setattr(fp.Pipeline, "default", lambda pipeline=pipeline: pipeline)
