@@ -23,6 +23,7 @@ from ..values import (
     Constant,
     List,
     SmallArray,
+    Tuple,
     Value,
     is_array,
     is_none,
@@ -169,7 +170,7 @@ def _numpy_dtype(t: Tracer, dtype: Value) -> Any:
 
 @builtin(np.eye)
 def _eye(t: Tracer, N: Value, M: Value = NONE, k: Value = ZERO, dtype: Value = NONE) -> Value:
-    (rows,), (columns,) = (_known_extents(t, n) for n in (N, N if is_none(M) else M))
+    rows, columns = _known_extents(t, Tuple((N, N if is_none(M) else M)))
     given = rows, columns, known(t, k, "the diagonal"), _numpy_dtype(t, dtype)
     return _from_numpy(t, rows * columns, lambda: np.eye(*given))
 
@@ -203,7 +204,7 @@ def _linspace(
     dtype: Value = NONE,
 ) -> Value:
     given = [known(t, x, "the arguments of `np.linspace`") for x in (start, stop, endpoint)]
-    (count,), kind = _known_extents(t, num), _numpy_dtype(t, dtype)
+    (count,), kind = _known_extents(t, Tuple((num,))), _numpy_dtype(t, dtype)
     linspace: Callable[..., Any] = np.linspace
     return _from_numpy(t, count, lambda: linspace(*given[:2], count, given[2], dtype=kind))
 

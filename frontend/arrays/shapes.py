@@ -191,7 +191,8 @@ def _indexed_along(t: Tracer, a: Value, axes: Sequence[int], rank: int, part: Va
 @builtin(np.flip)
 def _flip(t: Tracer, m: Value, axis: Value = NONE) -> Value:
     rank = len(shape_of(t, m))
-    return _indexed_along(t, m, axes_in(t, axis, rank), rank, Slice((NONE, NONE, Constant(-1))))
+    axes, backwards = axes_in(t, axis, rank), Slice((NONE, NONE, Constant(-1)))
+    return _indexed_along(t, m, axes, rank, backwards) if rank else small(t, m).items[0]
 
 
 @builtin(np.expand_dims)

@@ -1,6 +1,7 @@
 """`hoist-checks`: tests once, before a loop, that the loop's indices will be in range."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from xdsl.context import Context
@@ -52,9 +53,11 @@ class HoistChecks(ModulePass):
         with LaunchFacts(op) as launch:
             finder = _GuardFinder(Relations(launch), loops)
             finder.known.walk(op, finder.before, finder.after)
+        replaced: dict[SSAValue, SSAValue] = {}  # a guard may use an earlier loop's results
         for loop, guard in finder.guards.items():
             if not {*guard.checks} <= _left_to_batching(loop):
-                _version(loop, guard)
+                guard.inputs = {k: (replaced.get(x, x), n) for k, (x, n) in guard.inputs.items()}
+                replaced |= zip(loop.results, _version(loop, guard), strict=True)
 
 
 def _is_candidate(op: Operation) -> bool:
@@ -162,7 +165,8 @@ def _evaluate(ir: Builder, polynomial: Polynomial, guard: _Guard) -> SSAValue:
     return total
 
 
-def _version(loop: ForOp | LoopOp, guard: _Guard) -> None:
+def _version(loop: ForOp | LoopOp, guard: _Guard) -> Sequence[SSAValue]:
+    """Replaces a loop with a guard and two copies, and returns what replaces its results."""
     loop.attributes[VERSIONED] = UnitAttr()
     ir, values = Builder.before(loop), dict[SSAValue, SSAValue]()
     tests = [ir.compare("sge", _evaluate(ir, each, guard), 0) for each in guard.conditions]
@@ -179,4 +183,6 @@ def _version(loop: ForOp | LoopOp, guard: _Guard) -> None:
     for side, copy in zip(sides, (fast, slow), strict=True):
         with ir.inside(side):
             ir.add(YieldOp(ir.add(copy).results))
-    Rewriter.replace_op(loop, [], ir.add(IfOp(holds, *sides, loop.result_types)).results)
+    results = ir.add(IfOp(holds, *sides, loop.result_types)).results
+    Rewriter.replace_op(loop, [], results)
+    return results

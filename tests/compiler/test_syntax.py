@@ -142,6 +142,7 @@ ONE = [
             *("np.finfo", "np.round", "np.angle", "fp.dtype", "dataclasses.replace", "a.fill"),
         )
     ),
+    *("np.eye({})", "np.flip({})", "np.sum({})", "np.array({})", "np.linalg.det({})"),
     *("fp.local({}, 'f4')", "fp.shared(1, {})", "fp.atomic.fence(order={})", "a[0].astype({})"),
     *("np.clip({0}, {0}, 1)", "list(reversed({}))", "hasattr({}, 'x')", "fp.atomic.load({}, 0)"),
 ]

@@ -190,7 +190,7 @@ def test_a_temporary_array_and_kernel_may_be_dropped_at_once(device):
 def test_arrays_on_two_devices_are_refused_by_name(gpu):
     with pytest.raises(fp.LaunchError, match=r"(?s)`x` is on cpu, `y` is on cuda:0.*fp.asarray"):
         axpy[1, 1](1.0, np.zeros(17), fp.zeros(1))
-    with pytest.raises(fp.Error, match="host|on cpu"):  # a tiny array is passed by value
+    with pytest.raises(fp.Error, match=r"host|on cpu"):  # a tiny array is passed by value
         axpy[1, 1](1.0, fp.zeros(1), np.zeros(1))
 
 

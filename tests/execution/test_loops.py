@@ -79,3 +79,22 @@ def test_a_test_of_the_index_stands_in_for_the_check():
         "axis 1 of `out`",
         "axis 0 of `u`",
     ]
+
+
+def test_a_loops_guard_uses_what_an_earlier_loop_has_left(device):
+    def two_scans(x, out, i, j, n):
+        for j in range(n - 1):
+            out[j] = 7
+            if x[i, j] > 0:
+                break
+        for _ in range(n):
+            out[j - 2] += 1
+            if x[i, j] > 0:
+                break
+
+    arguments = np.int64([[0, 0, 1, 0]]), np.zeros(5, np.int64), 0, 1, 5
+    kernel = fp.kernel(two_scans)
+    found = [fp.asarray(x, copy=True) if np.ndim(x) else x for x in arguments]
+    kernel.options(pipeline=kernel.pipeline.without("specialise"))[1, 1](*found)
+    two_scans(*arguments)
+    assert found[1].numpy().tolist() == arguments[1].tolist()
