@@ -12,11 +12,22 @@ implementation unrolls for short constant extents and loops for the rest. Import
 registers all the handlers. Algorithms such as `np.linalg.solve` are in `frontend/library/`.
 """
 
-from . import elementwise, indexing, making, products, reductions, routines, shapes, sorting
+from . import (
+    elementwise,
+    indexing,
+    joining,
+    making,
+    products,
+    reductions,
+    routines,
+    shapes,
+    sorting,
+)
 
 __all__ = [
     "elementwise",
     "indexing",
+    "joining",
     "making",
     "products",
     "reductions",

@@ -192,8 +192,6 @@ def _of_numpy_number(handler: Callable[..., Value], name: str) -> Callable[..., 
     def method(t: Tracer, number: Value, /, *arguments: Value, **keywords: Value) -> Value:
         if (type := number_type(number)) and type.python:
             t.fail("E0206", f"`{number}` has no attribute `{name}`", f"call `np.{name}` on it")
-        if arguments and known_int(arguments[0]) in (0, -1):  # NumPy lets a number have one axis
-            arguments = (NONE, *arguments[1:])
         return handler(t, number, *arguments, **keywords)
 
     return method

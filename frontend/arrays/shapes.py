@@ -1,4 +1,4 @@
-"""The attributes of arrays, and the functions that only rearrange elements."""
+"""The attributes of arrays, and the functions that give views of them."""
 
 import functools
 import math
@@ -20,13 +20,12 @@ from ..evaluate.functions import call_library
 from ..evaluate.joins import branch
 from ..evaluate.operators import MUL, binary, truth
 from ..library import layouts
-from ..numeric.conversions import convert, materialise
-from ..numeric.promotion import promote
+from ..numeric.conversions import materialise
 from ..objects.attributes import get_attribute
 from ..objects.changes import Accessor
 from ..objects.elements import field_view, reinterpret, stride, view
 from ..objects.indexing import FULL_SLICE, get_item, position, set_item
-from ..objects.iteration import IndexedItems, fixed_items
+from ..objects.iteration import IndexedItems
 from ..origins import Keeper, Origin
 from ..registry import attribute, builtin, method_of, special
 from ..tracer import Tracer
@@ -48,19 +47,14 @@ from .elementwise import mapped
 from .lazy import (
     ONE,
     ZERO,
-    host_array,
     is_small,
     on_host,
-    require_unrollable,
     result_of,
     shape_of,
     small,
     static_size,
 )
 from .making import extents_in
-
-_MOST_POSITIONS = 1 << 22
-"""A bound on the arrays of positions that NumPy is asked to make at compile time."""
 
 
 def _as_array(t: Tracer, value: Value) -> ArrayValue | SmallArray:
@@ -180,6 +174,8 @@ def _moveaxis(t: Tracer, a: Value, source: Value, destination: Value) -> Value:
 def axes_in(t: Tracer, axis: Value, rank: int) -> tuple[int, ...]:
     """Returns the axes that an `axis` argument names. None means all."""
     given = known(t, axis, "`axis`")
+    if not rank and given in (0, -1):  # NumPy's reductions let a number have this axis
+        return ()
     return on_host(t, lambda: normalize_axis_tuple(range(rank) if given is None else given, rank))
 
 
@@ -203,7 +199,7 @@ def _expand_dims(t: Tracer, a: Value, axis: Value) -> Value:
 
 @builtin(np.diagonal)
 @method_of("array", "diagonal")
-def _diagonal(t: Tracer, a: Value, offset: Value = ZERO) -> Value:
+def diagonal(t: Tracer, a: Value, offset: Value = ZERO) -> Value:
     k = known(t, offset, "the offset")
     if isinstance(array := _as_array(t, a), SmallArray):
         found, origin = (
@@ -348,91 +344,3 @@ def _store_flat(t: Tracer, flat: _Flat, accessor: Accessor, value: Value) -> Non
 @special("items", _Flat)
 def _flat_items(t: Tracer, flat: _Flat) -> IndexedItems:
     return IndexedItems(size_of(t, shape_of(t, flat.items[0])), lambda i: _flat_item(t, flat, i))
-
-
-# Copies
-
-
-def _gathered(
-    t: Tracer, function: Callable[..., Any], arrays: Sequence[Value], growth: int
-) -> Value:
-    """Returns the copy that a function of NumPy's makes from the elements of arrays, and zeros.
-
-    NumPy does it on arrays of positions, which `function` gets as a list. `growth` is how many
-    times it may repeat them.
-    """
-    parts = [small(t, array) for array in arrays]
-    if not parts:
-        t.throw(ValueError, "need at least one array")
-    element = functools.reduce(promote, [part.element for part in parts])
-    items, positions = list[Value]([ZERO]), list[Any]()
-    for part in parts:
-        positions.append(np.arange(len(items), len(items) + len(part.items)).reshape(part.shape))
-        items += part.items
-    if len(items) * growth > _MOST_POSITIONS:
-        require_unrollable(t, len(items) * growth)
-    moved = on_host(t, lambda: np.asarray(function(positions)))
-    require_unrollable(t, moved.size)
-    found = tuple(convert(t, items[int(i)], element) for i in moved.flat)
-    return SmallArray(found, moved.shape, element) if moved.ndim else found[0]
-
-
-def _register_copying(function: Any, count: int | None, *, grows: bool = False) -> None:
-    """`count` is the number of leading arguments that are arrays, or None for one sequence."""
-
-    @builtin(function)
-    def copy(t: Tracer, /, *arguments: Value, **keywords: Value) -> Value:  # pyright: ignore[reportUnusedFunction]
-        def constant(value: Value) -> Any:
-            found = host_array(value) if isinstance(value, SmallArray) else None
-            return (
-                known(t, value, f"the options of `np.{function.__name__}`")
-                if found is None
-                else found
-            )
-
-        if len(arguments) < (count or 1) or keywords.keys() & {"dtype", "out"}:
-            help = "give the arrays by position, and convert the result with `.astype(...)`"
-            t.fail("E0302", f"bad call of `np.{function.__name__}`", help)
-        arrays = fixed_items(t, arguments[0]) if count is None else arguments[:count]
-        rest = [constant(value) for value in arguments[count or 1 :]]
-        named = {name: constant(value) for name, value in keywords.items()}
-        options = [x for x in (*rest, *named.values()) if grows and x is not None]
-        counts = on_host(t, lambda: [max(abs(int(n)), 1) for x in options for n in np.ravel(x)])
-        growth = (
-            math.prod(counts)
-            if function is np.tile
-            else max(counts, default=1) ** (1 + (function is np.diagflat))
-        )
-
-        def move(positions: list[Any]) -> Any:
-            return function(*([positions] if count is None else positions), *rest, **named)
-
-        return _gathered(t, move, arrays, growth)
-
-
-for _name in ("column_stack", "concatenate", "dstack", "hstack", "stack", "vstack"):
-    _register_copying(getattr(np, _name), None)
-for _name in ("delete", "roll", "tril", "triu"):
-    _register_copying(getattr(np, _name), 1)
-for _name in ("diagflat", "repeat", "tile"):
-    _register_copying(getattr(np, _name), 1, grows=True)
-_register_copying(np.append, 2)
-
-
-@builtin(np.diag)
-def _diag(t: Tracer, v: Value, k: Value = ZERO) -> Value:
-    rank = len(shape_of(t, v))
-    if rank not in (1, 2):
-        t.throw(ValueError, "Input must be 1- or 2-d.")
-    return _diagonal(t, v, k) if rank == 2 else call(t, Constant(np.diagflat), [v, k])
-
-
-@builtin(np.ix_)
-def _ix(t: Tracer, *vectors: Value) -> Value:
-    parts = [small(t, vector) for vector in vectors]
-    if any(len(part.shape) != 1 or not part.element.is_integer for part in parts):
-        t.fail("E0304", "`np.ix_` takes vectors of integers in a kernel", "pass those")
-    shapes = np.eye(len(parts), dtype=int) * [len(part.items) - 1 for part in parts] + 1
-    return Tuple(
-        tuple(replace(x, shape=tuple(n)) for x, n in zip(parts, shapes.tolist(), strict=True))
-    )
