@@ -36,6 +36,7 @@ from .broadcasting import common_shape, stretched
 from .lazy import (
     ZERO,
     Index,
+    as_lazy,
     element_type_of,
     from_nested,
     is_small,
@@ -158,6 +159,11 @@ def _elementwise(
     is_conversion = function.name in np.sctypeDict and len(arguments) == 1
     if is_conversion and isinstance(arguments[0], Tuple):  # a Python int in it has to fit
         return from_nested(t, arguments[0], scalar_of_dtype(np.dtype(function.name)))
+
+    if is_conversion and isinstance(array := arguments[0], ArrayValue | SmallArray):
+        source = as_lazy(t, array)
+        if source.shape and source.element is scalar_of_dtype(np.dtype(function.name)):
+            return array  # as `np.asarray` does
 
     def of_elements(*numbers: Value) -> Value:
         count = len(arguments)

@@ -66,6 +66,7 @@ from .lazy import (
     require_unrollable,
     shape_of,
     small,
+    view_without_axes,
 )
 
 
@@ -330,6 +331,8 @@ def _item_of_small(t: Tracer, array: SmallArray, index: Value, name: str) -> Val
     shape, positions = _select(t, shape_of(t, array), parts, name)
     items = tuple(element_at(t, array, at) for at in positions)
     origin = array.origin if is_basic_index(index) else None
+    if not shape and origin and any(map(_is_ellipsis, parts)):
+        view_without_axes(t, array)
     return SmallArray(items, shape, array.element, origin=origin) if shape else items[0]
 
 

@@ -370,6 +370,12 @@ def in_memory(t: Tracer, array: SmallArray) -> ArrayValue:
     return target
 
 
+def view_without_axes(t: Tracer, array: SmallArray) -> None:
+    """Asks for an array to be in memory, since only there can a view have no axes."""
+    if array.origin and not t.definition.internal:
+        array.origin.want_in_memory(ELEMENTS)
+
+
 @special("moved", SmallArray)
 def _moved(t: Tracer, array: SmallArray, place: Any) -> Value:
     return in_memory(t, array) if (Need.IN_MEMORY, place, ELEMENTS) in t.program.needs else array

@@ -20,7 +20,6 @@ for _name in [
     "polyval",
     "ptp",
     "select",
-    "squeeze",
     "take",
 ]:
     in_library(getattr(np, _name), getattr(vectors, _name))

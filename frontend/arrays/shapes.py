@@ -48,11 +48,13 @@ from .lazy import (
     ONE,
     ZERO,
     is_small,
+    known_shape,
     on_host,
     result_of,
     shape_of,
     small,
     static_size,
+    view_without_axes,
 )
 from .making import extents_in
 
@@ -130,6 +132,8 @@ def _rearranged(t: Tracer, array: SmallArray, change: Callable[[Any], Any]) -> V
     """Returns the view of a small array that `change` makes of a NumPy array."""
     moved = on_host(t, lambda: np.asarray(change(np.arange(len(array.items)).reshape(array.shape))))
     items = tuple(array.items[int(i)] for i in moved.flat)
+    if not moved.ndim:
+        view_without_axes(t, array)
     return replace(array, items=items, shape=moved.shape) if moved.ndim else items[0]
 
 
@@ -189,6 +193,14 @@ def _flip(t: Tracer, m: Value, axis: Value = NONE) -> Value:
     rank = len(shape_of(t, m))
     axes, backwards = axes_in(t, axis, rank), Slice((NONE, NONE, Constant(-1)))
     return _indexed_along(t, m, axes, rank, backwards) if rank else small(t, m).items[0]
+
+
+@builtin(np.squeeze)
+@method_of("array", "squeeze")
+def _squeeze(t: Tracer, a: Value) -> Value:
+    array = _as_array(t, a)
+    parts = [ZERO if n == 1 else FULL_SLICE for n in known_shape(t, shape_of(t, array))]
+    return get_item(t, array, Tuple((*parts, Constant(...)))) if parts else a
 
 
 @builtin(np.expand_dims)

@@ -28,10 +28,8 @@ def kron(a: Any, b: Any) -> Any:
 
 
 def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
-    if n < 0:
-        raise ValueError("the order of `np.diff` must not be negative")
-    if n == 0:
-        return a
+    if n < 1:
+        raise ValueError("a kernel's `np.diff` takes an order of at least 1")
     lines: Any = np.moveaxis(np.asarray(a), axis, 0)
     for _ in static_range(n):
         lines = lines[1:] != lines[:-1] if lines.dtype == np.bool_ else lines[1:] - lines[:-1]
@@ -57,11 +55,6 @@ def polyval(p: Any, x: Any) -> Any:
     for i in static_range(len(coefficients)):
         total = total * points + coefficients[i]
     return total
-
-
-def squeeze(a: Any) -> Any:
-    kept: Any = [0 if n == 1 else slice(None) for n in np.array(a).shape]
-    return a[(*kept, ...)]
 
 
 def take(a: Any, indices: Any, axis: Any = None) -> Any:

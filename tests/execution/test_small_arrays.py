@@ -392,11 +392,27 @@ def test_the_calls_that_make_no_copy_in_numpy_make_none():
     def views(m):
         a = m.copy()
         found = np.linalg.matrix_power(a, 1), a.conj(), a.astype(a.dtype, copy=False), np.diag(a)
-        more = np.diff(a, 0), np.squeeze(a[None]), np.conj(a), np.take(a, 0, axis=0)
+        more = np.float32(a), np.squeeze(a[None]), np.conj(a), np.take(a, 0, axis=0)
         a[0, 0] = 77
         return [each.flat[0] for each in (*found, *more)]
 
+    def squeezed(m):
+        a, b = m.copy(), m.copy()
+        found = np.squeeze(a), np.float32(b)
+        a[0, 0] = b[0, 0] = 77
+        return [each[0, 0] for each in found]
+
+    def without_axes():
+        a, b, c = np.ones(2), np.ones(1), np.ones(1)
+        first, second, third = a[0, ...], b.reshape(()), np.squeeze(c)
+        first += 1
+        second += 2
+        c += 3
+        return a[0], b[0], third + 0
+
     same_as_python(views, whole(2, 2))
+    same_as_python(squeezed, whole(2, 2))
+    same_as_python(without_axes)
 
 
 def test_more_functions_and_their_outputs():
