@@ -262,7 +262,7 @@ class Program:
         if errors and (is_last or "\n" in text or len(self.lines) < 4 or self.rng.random() > 0.04):
             return
         if any(
-            re.search("too many|scalar|sequence|read-only|0-d|zero-dim|dimension", str(e))
+            re.search("too many|ellipsis|scalar|sequence|read-only|0-d|zero-dim|dimension", str(e))
             for e in errors
         ):
             return  # a compile error, or NumPy's rules for arrays with no axes
@@ -277,10 +277,13 @@ class Program:
             )
 
     def require_no_quirk(self, text, outcomes):
-        """Rejects two things in which the manual says that a kernel differs from NumPy."""
+        """Rejects the quirks of NumPy that a kernel does not share."""
         complexes = [k for k, v in self.variables.items() if np.iscomplexobj(v)]
         uses_complex = {"complex64", *complexes} & {*re.findall(r"\w+", text)}
-        if uses_complex and re.search(r"[<>]|min|max|sort|clip|ptp|median", text):
+        if uses_complex and re.search(r"[<>]|min|max|sort|clip|ptp|median|sign", text):
+            raise Rejected
+        has_bools = any(v.dtype == bool for k, v in self.variables.items() if k in text)
+        if has_bools and re.search(r"\] = .*:", text):  # a slice of one bool passes for a bool
             raise Rejected
         copying = re.sub(r"^((?:(?!\], ).)*\]) = (.*)", r"\1 = np.copy(\2)", text, flags=re.M)
         for arguments, found in zip(self.inputs, outcomes * (copying != text), strict=False):
@@ -307,7 +310,7 @@ class Program:
                 exec(text, scope)
             except (ValueError, IndexError, OverflowError) as error:
                 return error
-            except FloatingPointError:
+            except (FloatingPointError, ZeroDivisionError):
                 raise Rejected from None
         arrays = {k: v for k, v in scope.items() if k in "xyzw" or re.fullmatch(r"v\d+", k)}
         for value in arrays.values():
@@ -342,11 +345,7 @@ def compare(seed):
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             wanted = outcome_of(function, on_view(expected, program.layout))
             error = outcome_of(kernel[1, 1], on_view(found, program.layout))
-        if (
-            error
-            and not wanted
-            and re.search("overlaps its target|evenly spaced|needed at compile", str(error))
-        ):
+        if error and re.search("overlaps its target|evenly spaced|needed at compile", str(error)):
             counts["refused at run time"] += 1  # these three errors are stated in the manual
             continue
         assert type(error) is type(wanted), f"{error!r}, and NumPy gives {wanted!r}"

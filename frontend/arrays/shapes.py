@@ -318,16 +318,16 @@ def _view_or_copy(t: Tracer, array: ArrayValue, new: Sequence[Value], *, is_rave
 
 @dataclass(frozen=True, eq=False)
 class _Flat(Group):
-    """The `.flat` of its one item, an array in memory."""
+    """The `.flat` of its one item, an array that may be in memory."""
 
     PYTHON_TYPE = np.flatiter
 
 
 @attribute("array", "flat")
-def _flat(t: Tracer, array: ArrayValue | SmallArray) -> Value:
+def _flat(t: Tracer, array: Value) -> Value:
     if isinstance(array, SmallArray):
         return _ravel(t, array)
-    return array if array.type.ndim == 1 else _Flat((array,))
+    return array if isinstance(array, ArrayValue) and array.type.ndim == 1 else _Flat((array,))
 
 
 def _index_of(t: Tracer, flat: _Flat, index: Value) -> Value:

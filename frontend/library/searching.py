@@ -56,12 +56,12 @@ def bisect_right(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Any
     return _bisect(a, lo, hi, key, is_beyond)
 
 
-def _for_each(function: Any, values: Any) -> Any:
+def _for_each(function: Any, values: Any, dtype: Any) -> Any:
     """Applies a function of one number to a number, or to each element of an array."""
     given: Any = np.asarray(values)
     if np.ndim(given) == 0:
         return function(given)
-    return np.array([function(x) for x in given.flatten()]).reshape(given.shape)
+    return np.array([function(x) for x in given.flatten()], dtype).reshape(given.shape)
 
 
 def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
@@ -74,7 +74,7 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
     def search(x: Any) -> Any:
         return np.int64(_count_before(keys, x, side == "right"))
 
-    return _for_each(search, v)
+    return _for_each(search, v, np.int64)
 
 
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
@@ -101,7 +101,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
             found = slope * (point - end) + after
         return before if np.isnan(found) and before == after else found
 
-    return _for_each(at, x)
+    return _for_each(at, x, kind)
 
 
 def _sink(heap: Any, at: int, count: int) -> None:

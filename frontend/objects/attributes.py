@@ -123,7 +123,7 @@ def _attribute_names(value: Value) -> list[str]:
 
 def find_attribute(t: Tracer, base: Value, name: str) -> Value | None:
     """Returns `base.name`, or None if a kernel has no such attribute."""
-    if isinstance(base, Union):
+    if isinstance(base, Union) and not (name == "flat" and is_array(base)):
         return for_each_option(t, [base], lambda x: get_attribute(t, x, name), AttributeError)
     if handler := ATTRIBUTES.get((_registry_kind(base), name)):
         return handler(t, base)

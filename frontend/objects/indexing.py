@@ -201,7 +201,9 @@ def _view(t: Tracer, array: ArrayValue, index: Value, name: str) -> ArrayValue:
     parts = list(index_parts(index))
     ellipses = [i for i, part in enumerate(parts) if _is(part, ...)]
     used = len(parts) - len(ellipses) - sum(_is(part, None) for part in parts)
-    if used > array.type.ndim or len(ellipses) > 1:
+    if len(ellipses) > 1:
+        t.fail("E0304", "an index can have only one `...`", "write `:` for the others")
+    if used > array.type.ndim:
         t.fail(
             "E0304",
             f"`{name or array.origin}` has {count(array.type.ndim, 'axis', 'axes')}, "

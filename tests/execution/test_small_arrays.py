@@ -461,3 +461,13 @@ def test_a_numpy_matrix_gives_a_warning(each_path):
         square[1, 1](m := np.float64([[1, 2], [3, 4]]), out := np.zeros(1))
     with pytest.warns(RuntimeWarning, match=r"`np\.matrix` for a plain array"):
         square[1, 1](np.matrix(m), out)
+
+
+def test_flat_of_a_view_or_a_copy_and_a_search_for_nothing():
+    def change(m, n):
+        own = m * 1 if n else m
+        own.flat[2] = 50
+        m[0, 0] = own.flat[2] + np.searchsorted(m[0], np.zeros(0)).dtype.kind.count("i")
+
+    for n in (0, 1):
+        agrees(change, whole(2, 2), n)
