@@ -11,6 +11,8 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ...core.abi.assumptions import Symbols
 from ...core.forking import lazy_import
 from ...core.host.fingerprints import UnportableError, digest, of_function
@@ -182,6 +184,12 @@ def _covers(compiled: list[Any], actual: list[Any]) -> bool:
     return axis in (None, own_axis) and alignment <= own_alignment and readonly >= is_readonly
 
 
+def _finds_numpy_arrays(job: Job) -> bool:
+    """Whether capture found a NumPy array other than the job's own examples."""
+    examples = set(map(id, job.arguments.values()))
+    return any(type(x) is np.ndarray and id(x) not in examples for x in job.found.values())
+
+
 def files_for(
     job: Job, artifact: Artifact, rank: int | None = None
 ) -> list[tuple[str, str, bytes]]:
@@ -196,6 +204,8 @@ def files_for(
     kinds = {LAUNCH if rank is None else f"{PRECOMPILED}{rank}": bare}
     if job.launch:
         kinds = {_variant_prefix(job) + digest(list(artifact.assumptions), length=12): bare}
+    if job.readable and artifact.target.family != "cpu" and _finds_numpy_arrays(job):
+        kinds = {}  # a launch takes those by value, and this code may take their addresses
     kinds |= {READABLE: artifact} if job.readable else {}
     return [
         (

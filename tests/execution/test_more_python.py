@@ -91,7 +91,7 @@ def test_a_field_changes_for_every_alias():
         other.x = np.float32(7)
         chosen = p if n > 2 else other
         chosen.y = np.float32(0.5) + chosen.y
-        return p, q, own, other, copy.copy(p).move(1), p == q
+        return p, q, own, other, copy.copy(p).move(1), bool(p == q)
 
     for n in (2, 4):
         same_as_python(changes, X, n)

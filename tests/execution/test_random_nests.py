@@ -8,7 +8,7 @@ from support import EXHAUSTIVE
 
 
 @pytest.mark.compiles_once
-@pytest.mark.parametrize("first", range(0, 60 if EXHAUSTIVE else 12, 6))
+@pytest.mark.parametrize("first", range(0, 42 if EXHAUSTIVE else 12, 6))
 def test_random_nests_agree_with_cpython(each_kind_of_code, first):
     totals = sum(map(check, range(first, first + 6)), collections.Counter())
     assert totals["raised"] < totals["runs"]

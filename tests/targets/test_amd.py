@@ -181,3 +181,20 @@ def test_the_command(tmp_path):
     done = command("compile", *given, "--emit", "binary", "-o", tmp_path / "k.hsaco", "--resources")
     assert "shared memory  1024 bytes" in done.stderr
     assert b"ds_add_u32" in run_tool("llvm-objdump", "-d", tmp_path / "k.hsaco")
+
+
+def test_a_captured_numpy_array_is_a_slot_for_c_and_a_table_for_a_launch():
+    weights = np.ones(3)
+
+    @fp.kernel
+    def weigh(out):
+        out[0] = weights[1]
+
+    general, launched = (
+        {slot.name for slot in c.layout}
+        for c in (
+            weigh.compile(np.zeros(1), target="sm_90"),
+            weigh.over(1).compile_launch(np.zeros(1), target="sm_90"),
+        )
+    )
+    assert ("weights" in general, "weights" in launched) == (True, False)
