@@ -208,9 +208,9 @@ def _from_python(job: Job) -> _Input:
     lanes = job.target.warp_size if isinstance(job.target, Target) else WARP_SIZE
     is_for_a_gpu = isinstance(job.target, Target) and job.target.family != CPU_TARGET.family
     # `k.compile` keeps a slot for each NumPy array, which stands for one that a C program passes.
-    is_for_a_gpu = is_for_a_gpu and bool(job.launch or not job.readable)
+    takes_tables = is_for_a_gpu and bool(job.launch or not job.readable)
     given = job.arguments, job.options, job.array_types, job.domain, lanes
-    captured = capture(job.source, *given, is_for_a_gpu=is_for_a_gpu)  # pyright: ignore[reportArgumentType]
+    captured = capture(job.source, *given, takes_tables=takes_tables)  # pyright: ignore[reportArgumentType]
     if captured.errors:
         raise CompileError(_all_errors(job, captured))
     return _Input(

@@ -80,13 +80,13 @@ def capture(
     domain: Domain | None = None,
     warp_size: int = WARP_SIZE,
     *,
-    is_for_a_gpu: bool = False,
+    takes_tables: bool = False,
 ) -> Captured:
     """Captures `function`, specialised for `arguments`: one for each parameter, in order.
 
     An array whose path is in `array_types` gets that type in place of its own. `domain` describes
     the shape of a launch by `k.over(shape)`, and is None for a launch with a grid and a block.
-    `is_for_a_gpu` says that the code is for one even if all the arguments are on the host.
+    `takes_tables` takes small captured NumPy arrays by value, even if no argument is on a GPU.
     """
     definitions: dict[int, Any] = {}
 
@@ -109,7 +109,7 @@ def capture(
                     )
 
     arrays = filter(None, map(describe_if_supported, arguments.values()))
-    tables = Tables.CAPTURED if is_for_a_gpu else Tables.NONE
+    tables = Tables.CAPTURED if takes_tables else Tables.NONE
     tables = Tables.ALL if any(array.device != CPU for array in arrays) else tables
     first = _with_fewest_constants(functools.partial(attempts, tables))
     # A table that is written has to be passed by its address. One whose values are needed at
@@ -117,11 +117,12 @@ def capture(
     host = first.program.host
     is_mixed = len({host.devices.get(name) for name in first.captured.parameters} - {None}) > 1
     if host.has_tables and (first.captured.errors or (is_mixed and tables is not Tables.ALL)):
-        other = Tables.ALL if is_mixed else Tables.CAPTURED
-        other = Tables.NONE if tables is not Tables.NONE and first.captured.errors else other
-        if not (
-            second := _with_fewest_constants(functools.partial(attempts, other))
-        ).captured.errors:
+        if first.captured.errors and tables is not Tables.NONE:
+            other = Tables.NONE
+        else:
+            other = Tables.ALL if is_mixed else Tables.CAPTURED
+        second = _with_fewest_constants(functools.partial(attempts, other))
+        if not second.captured.errors:
             return second.captured
     return first.captured
 

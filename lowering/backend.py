@@ -10,13 +10,7 @@ from enum import IntEnum, auto
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import (
-    ArrayAttr,
-    StringAttr,
-    i8,
-    i32,
-    i64,
-)
+from xdsl.dialects.builtin import ArrayAttr, StringAttr, i8, i32, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ..core.abi.layout import Layout

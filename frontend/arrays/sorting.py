@@ -78,10 +78,9 @@ def _is_short(t: Tracer, a: Value, axis: Value) -> bool:
 def _copy_for_loops(t: Tracer, a: Value, axis: Value) -> tuple[Value, Value]:
     """Returns a new array with the elements of `a`, and the axis to sort it along."""
     copy = call(t, Constant(np.array), [a])
-    copy = call(t, Constant(np.ravel), [copy]) if is_none(axis) else copy
-    return in_memory(t, copy) if isinstance(copy, SmallArray) else copy, _LAST if is_none(
-        axis
-    ) else axis
+    if is_none(axis):
+        copy, axis = call(t, Constant(np.ravel), [copy]), _LAST
+    return (in_memory(t, copy) if isinstance(copy, SmallArray) else copy), axis
 
 
 def _lines(t: Tracer, array: Value, axis: Value) -> Value:

@@ -26,6 +26,7 @@ from .thread import FEW_INDICES, ThreadBuilder
 _MOST_COPIED_OPS = 2000
 """The most ops in the unchecked copies of a body. A longer body is bound by computation."""
 _FEW_COPIES = 4
+"""A body counts as long if fewer copies of it than this fit in `_MOST_COPIED_OPS`."""
 
 
 @dataclass(frozen=True)
