@@ -8,6 +8,7 @@ capped. The code for the CPU is also run, and has to give the right result.
 
 import argparse
 import json
+import math
 import os
 import resource
 import runpy
@@ -139,6 +140,21 @@ def largest_arrays():
     return kernel_of(made, "s[:] = a[0]", "t[:] = a[1]", "b[0] = s[a[2]] + t[a[3]]"), 2
 
 
+def sorted_items(n=limits.SORTED):
+    return kernel_of(f"b[0] = sorted([a[i] - i for i in range({n})])[a[0]]"), 3 - n
+
+
+def largest_small_array(n=limits.SMALL_ARRAY):
+    side = math.isqrt(n)
+    made = f"m = a[:{n}].reshape({side}, {side}) + np.eye({side})"
+    solved = f"x = np.linalg.solve(m @ m, np.sort(m.ravel())[-{side}:])"
+    return kernel_of(made, solved, f"b[0] = round(x.sum() * {(side + 1) ** 2})"), 2 * side
+
+
+def largest_table(n=limits.TABLE_BYTES // 8):
+    return kernel_of("b[0] = TABLE[-a[0]]", before=f"TABLE = np.arange({n})"), n - 1
+
+
 def long_pipeline(n=limits.PASSES):
     names = fp.Pipeline.default().names
     text = ",".join(["remove-checks"] * (n - len(names)) + [*names])
@@ -187,6 +203,7 @@ CASES = [
     *(steps_of_constants, steps_of_arithmetic, steps_of_accesses),
     *(barriers, inlining, kept_arrays),
     *(large_constants, exact_remainder, long_message, largest_arrays),
+    *(sorted_items, largest_small_array, largest_table),
     *(long_pipeline, watched_by_a_pass, deep_ir, long_ir),
 ]
 

@@ -6,8 +6,8 @@ computed here and emits nothing, or a *run-time value*, which is an SSA value of
 A kernel flows through the package like this:
 
 1. `capture.py` creates the `Program`, the state of the whole capture, and `objects/host.py` turns
-   the example arguments into `values.py`'s values. It records each read of a Python object, so that
-   a launch can check whether the compiled code still applies.
+   the example arguments into the values of `values/`. It records each read of a Python object, so
+   that a launch can check whether the compiled code still applies.
 2. `source/` finds the function's syntax tree, and analyses its names and their liveness.
 3. A `Tracer` (`tracer.py`) walks the tree. It holds the function's variables and the current IR
    block, and looks up a handler from `syntax/` for each node in `registry.py`.

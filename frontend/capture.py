@@ -41,6 +41,7 @@ from .evaluate.functions import definition_of, run_body
 from .evaluate.joins import Merge
 from .needs import Needs
 from .objects import containers
+from .objects.cached_properties import verify_cached_reads
 from .objects.changes import verify_changes
 from .objects.host import BindingTime, Host, Tables
 from .program import Program
@@ -189,6 +190,7 @@ def _attempt(function: FunctionType, arguments: Mapping[str, Any], program: Prog
     remove_unused(block)
     entry = FuncOp(name, block, entry=True, python_name=definition.name)
     entry.location = t.ir.location
+    verify_cached_reads(program, entry)
     signature = signature_of(function)
     return _assemble_module(program, signature, entry, direct, t.remarks)
 

@@ -119,6 +119,8 @@ class Program:
         """The objects that a cell or a dict's view has copied, which must not change."""
         self.cached: list[Origin] = []
         """The objects that a `cached_property` reads or gives, which must not change."""
+        self.cached_calls: dict[CallOp, Diagnostic] = {}
+        """The calls of cached properties, with the error for each if what it reads is written."""
         self.viewed: list[Origin] = []
         """The small arrays that a view has copied, which can change only in memory."""
         self.unbound_reads: dict[ast.AST, Diagnostic | None] = {}

@@ -89,11 +89,12 @@ def _complex_part(name: str, t: Tracer, array: ArrayValue | SmallArray) -> Value
             parts = tuple(get_attribute(t, item, name) for item in array.items)
             return replace(array, items=parts, element=element.part)
         return field_view(t, array, Field(name, element.part, element.part.size * (name == "imag")))
-    return (
-        array
-        if name == "real"
-        else result_of(t, mapped(t, lambda x: get_attribute(t, x, name), [array]))
-    )
+    if name == "real":
+        return array
+    zeros = result_of(t, mapped(t, lambda x: get_attribute(t, x, name), [array]))
+    if isinstance(zeros, SmallArray):
+        return replace(zeros, origin=Origin(None, Keeper.IMAGINARY))
+    return zeros
 
 
 _ATTRIBUTES: dict[str, Callable[[Tracer, Any], Value]] = {

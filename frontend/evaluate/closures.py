@@ -1,6 +1,6 @@
 """Closure conversion: seals a nested function with the variables that it captures.
 
-`Closure` in `values.py` explains open and sealed closures.
+`Closure` in `values/groups.py` explains open and sealed closures.
 """
 
 from collections.abc import Callable, Iterator, Set

@@ -1,6 +1,6 @@
 """Unification: finds one type for the values from several paths, and converts each to it.
 
-The type is given as a template, a value whose SSA values are ignored (see `values.py`).
+The type is given as a template, a value whose SSA values are ignored (see `values/`).
 """
 
 import enum

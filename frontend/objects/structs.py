@@ -11,7 +11,6 @@ from typing import Any
 from ...core.host.annotations import signature_of
 from ...core.host.reads import MISSING, Expectation, Read, Step, class_attribute
 from ...core.types.dtypes import is_generated, struct_fields
-from ...core.types.value_types import Space
 from ..evaluate.arguments import bind
 from ..evaluate.functions import is_foreign
 from ..evaluate.selection import is_enum_member
@@ -20,17 +19,15 @@ from ..registry import builtin_for
 from ..tracer import Tracer
 from ..values import (
     NONE,
-    ArrayValue,
-    Cell,
     Constant,
     EnumMember,
     Partial,
     Struct,
     Value,
-    leaves,
     mutables,
 )
-from .changes import CACHED_HELP, placed
+from .cached_properties import note_cached_read
+from .changes import placed
 from .class_queries import defines
 from .host import BindingTime
 
@@ -87,16 +84,12 @@ class CachedGetter(Getter):
 
 def value_of_property(t: Tracer, getter: Getter, call: Call) -> Value:
     """Calls a getter. A cached one runs at each read too, so what it uses must not change."""
+    before = t.ir.block.last_op
     result = call(t, getter, [], {})
     if isinstance(getter, CachedGetter):
-        result, instance = t.settle(result), getter.items[1]
-        objects = [*mutables(instance), *mutables(result)]
-        is_local = (
-            x.type.space is Space.LOCAL for x in leaves(result) if isinstance(x, ArrayValue)
-        )
-        if any(is_local) or any(isinstance(x, Cell) for each in objects for x in each.items):
-            t.fail("E0207", "a kernel cannot keep the value of this `cached_property`", CACHED_HELP)
-        t.program.cached += [each.origin for each in objects if each.origin]
+        emitted = None if t.ir.block.last_op is before else t.ir.block.last_op
+        result = t.settle(result)
+        note_cached_read(t, getter.items[1], result, emitted)
     return result
 
 

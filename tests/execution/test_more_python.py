@@ -169,6 +169,35 @@ def test_a_cached_property_is_refused_where_its_cache_would_matter():
         assert "cached_property" in str(refused(function, 3, code="E0207"))
 
 
+class Samples:
+    def __init__(self, values):
+        self.values = values
+
+    @functools.cached_property
+    def first(self):
+        return self.values[0]
+
+
+def test_a_cached_property_may_read_only_arrays_that_stay_the_same():
+    def stale(x):
+        samples = Samples(x[1:])
+        for _ in range(len(x)):
+            x[1] += samples.first
+
+    same_as_python(lambda x: Samples(x).first + Samples(x[2:]).first, X)
+    assert "also writes" in str(refused(stale, X.copy(), code="E0207"))
+
+
+def test_the_imaginary_part_of_a_real_array_is_read_only():
+    def written(x):
+        zeros = (x[:3] * 2).imag
+        zeros[0] = 1
+        print(zeros[0])
+
+    same_as_python(lambda x: tuple((x[:3] * 2).imag + 1), X)
+    assert "read-only" in str(refused(written, X, code="E0207"))
+
+
 def test_lists_change_and_grow():
     def lists(x, n):
         totals, squares, pairs = [x[0], x[1]], [], ()
