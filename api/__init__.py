@@ -25,10 +25,15 @@ if TYPE_CHECKING:
     from fencepost.core.messages.diagnostics import Diagnostic
     from fencepost.core.targets.resources import Resources
     from fencepost.core.types.dtypes import dtype
+    from fencepost.gradients.frameworks.jax_op import jax_op
+    from fencepost.gradients.frameworks.torch_op import torch_op
+    from fencepost.gradients.tape import Tape
+    from fencepost.gradients.vjp import VjpKernel, vjp
     from fencepost.language import atomic, block, grid, random, warp
     from fencepost.language.bits import asm, bitcast, leading_zeros, trailing_zeros
     from fencepost.language.compile_time import Const, static_range
     from fencepost.language.defining import define
+    from fencepost.language.derivatives import custom_vjp, grad, stop_gradient
     from fencepost.language.externs import Extern, extern
     from fencepost.language.memory import (
         commit_copies,
@@ -90,6 +95,8 @@ __all__ = [
     "Slot",
     "Stage",
     "Stream",
+    "Tape",
+    "VjpKernel",
     "asarray",
     "asm",
     "atomic",
@@ -103,6 +110,7 @@ __all__ = [
     "commit_copies",
     "copy",
     "copy_async",
+    "custom_vjp",
     "define",
     "devices",
     "dtype",
@@ -113,9 +121,11 @@ __all__ = [
     "full",
     "global_dim",
     "global_idx",
+    "grad",
     "grid",
     "grid_dim",
     "index",
+    "jax_op",
     "kernel",
     "leading_zeros",
     "load_ir",
@@ -130,10 +140,13 @@ __all__ = [
     "scan",
     "shared",
     "static_range",
+    "stop_gradient",
     "store_vector",
     "synchronize",
     "thread_idx",
+    "torch_op",
     "trailing_zeros",
+    "vjp",
     "wait_copies",
     "warp",
     "zeros",
@@ -154,6 +167,11 @@ _EXPORTS = {
     ".core.types.dtypes": "dtype",
     ".core.errors": "CompileError Error LaunchError RaceError",
     ".core.abi.layout": "Slot",
+    ".gradients.frameworks.jax_op": "jax_op",
+    ".gradients.tape": "Tape",
+    ".gradients.frameworks.torch_op": "torch_op",
+    ".gradients.vjp": "VjpKernel vjp",
+    ".language.derivatives": "custom_vjp grad stop_gradient",
     ".language.defining": "define",
     ".language.externs": "Extern extern",
     ".language.bits": "asm bitcast leading_zeros trailing_zeros",

@@ -33,6 +33,7 @@ from ..passes import LowerBuiltins
 from ..passes.analysis.costs import cost_remarks
 from ..passes.expand.collectives import ExpandCollectives
 from ..passes.foreign import apply_checked
+from ..passes.gradients.expand import ExpandGradients, has_derivatives
 from ..passes.lower_builtins import builtins_in
 from ..passes.validate import find_errors
 from .cache.files import Store
@@ -66,7 +67,7 @@ class _ObserverError(Exception):
 
 
 @contextmanager
-def _compiling(name: str, suspects: Iterable[str]) -> Generator[None]:
+def compiling(name: str, suspects: Iterable[str]) -> Generator[None]:
     """Holds the compiler's lock, and turns an unexpected exception into a `CompileError`."""
     try:
         with COMPILING, deep_stack():
@@ -99,10 +100,10 @@ def _suspects(source: Any, pipeline: Pipeline) -> Iterable[str]:
 
 def run(job: Job) -> Artifact:
     """Compiles a job, or raises `CompileError`."""
-    name = _name_of(job)
+    name = name_of(job)
     dump = Dump(folder, name) if (folder := settings.dump_folder()) else None
     observers = [each for each in (job.observer, dump and dump.stage) if each]
-    with _compiling(name, _suspects(job.source, job.pipeline)):
+    with compiling(name, _suspects(job.source, job.pipeline)):
         if isinstance(job.source, SavedIr) and job.source.file == "<ir>":  # errors will quote it
             linecache.cache["<ir>"] = (0, None, job.source.text.splitlines(keepends=True), "<ir>")
         artifact = _run(dataclasses.replace(job, readable=True) if dump else job, name, observers)
@@ -113,7 +114,7 @@ def run(job: Job) -> Artifact:
 
 def check(job: Job) -> Interface:
     """Runs a job up to the LLVM dialect, past which no kernel is refused, to get its reads."""
-    with _compiling(_name_of(job), _suspects(job.source, job.pipeline)):
+    with compiling(name_of(job), _suspects(job.source, job.pipeline)):
         return _lower(job, []).interface
 
 
@@ -123,7 +124,7 @@ def prepare_library(target: Target, store: Store) -> int:
         return FAMILIES[target.family].prepare_library(DiskLibraryCache(store, strict=True))
 
 
-def _name_of(job: Job) -> str:
+def name_of(job: Job) -> str:
     return job.source.name if isinstance(job.source, SavedIr) else job.source.__name__
 
 
@@ -145,7 +146,10 @@ def _lower(job: Job, observers: list[_Observer]) -> _Input:
     watch = CodeWatcher([*users, *{type(op): None for op in builtins_in(module)}])
     explains = job.readable and job.launch is not None
     dialects = saved.dialects if saved else ()
-    costs = _run_passes(module, job.pipeline, dialects, observers, started, explains=explains)
+    passes = _passes_of(job.pipeline)
+    if ExpandGradients.name not in job.pipeline.names and has_derivatives(module):
+        passes.insert(0, ExpandGradients())  # no other pass knows of these ops
+    costs = _run_passes(module, passes, dialects, observers, started, explains=explains)
     if not header.is_lowered(module):
         raise refusal("E0505", "the pipeline did not lower the kernel", "end it in `lower-to-llvm`")
     watch.record(given.log)
@@ -204,13 +208,28 @@ def _lines_of(path: str, saved: SavedIr | None) -> list[str]:
     return saved.text.splitlines() if saved and path == saved.file else linecache.getlines(path)
 
 
-def _from_python(job: Job) -> _Input:
+def captured_module(job: Job) -> ModuleOp:
+    """Captures a job whose target is known, with the rules that its derivative needs."""
+    assert isinstance(job.target, Target)
+    given = _from_python(job, is_for_a_gradient=True)
+    job.found.update(enumerate(given.log.objects))
+    _retarget(given.module, job.target)
+    return given.module
+
+
+def apply_passes(module: ModuleOp, pipeline: Pipeline, observers: list[_Observer]) -> None:
+    """Applies just these passes, to a module that is going to be differentiated."""
+    _run_passes(module, _passes_of(pipeline), (), observers, time.perf_counter())
+
+
+def _from_python(job: Job, *, is_for_a_gradient: bool = False) -> _Input:
     lanes = job.target.warp_size if isinstance(job.target, Target) else WARP_SIZE
     is_for_a_gpu = isinstance(job.target, Target) and job.target.family != CPU_TARGET.family
     # `k.compile` keeps a slot for each NumPy array, which stands for one that a C program passes.
     takes_tables = is_for_a_gpu and bool(job.launch or not job.readable)
     given = job.arguments, job.options, job.array_types, job.domain, lanes
-    captured = capture(job.source, *given, takes_tables=takes_tables)  # pyright: ignore[reportArgumentType]
+    flags = {"takes_tables": takes_tables, "is_for_a_gradient": is_for_a_gradient}
+    captured = capture(job.source, *given, **flags)  # pyright: ignore[reportArgumentType]
     if captured.errors:
         raise CompileError(_all_errors(job, captured))
     return _Input(
@@ -236,7 +255,10 @@ def _all_errors(job: Job, captured: Captured) -> list[Diagnostic]:
 
 
 def _from_text(saved: SavedIr) -> _Input:
-    module, log = parse_module(saved.text, saved.file, saved.dialects), ReadLog()
+    is_text, log = saved.module is None, ReadLog()
+    module = (
+        parse_module(saved.text, saved.file, saved.dialects) if is_text else saved.module.clone()
+    )
     log.portable = False
     named = {*header.texts_of(module, header.BY_KEYWORD), *header.texts_of(module, header.ADDED)}
     read_constants(log, header.texts_of(module, header.CONSTANTS), saved.signature)
@@ -268,7 +290,7 @@ def _retarget(module: ModuleOp, target: Target) -> None:
 
 def _run_passes(
     module: ModuleOp,
-    pipeline: Pipeline,
+    passes: Iterable[Any],
     dialects: Iterable[Any],
     observers: list[_Observer],
     started: float,
@@ -294,7 +316,7 @@ def _run_passes(
         return text
 
     text = finish_stage("capture", trusted=True)
-    for each in _passes_of(pipeline):
+    for each in passes:
         if is_registered(each):
             _require_kernel_dialect(module, each.name)
         trusted = is_registered(each) and not (
@@ -364,8 +386,8 @@ def transform(
 ) -> None:
     """Runs passes on IR text, which need not be a kernel, and passes each stage to `observer`."""
     started = time.perf_counter()
-    with _compiling(file, ["edits to the IR", *_suspects(None, pipeline)]):
+    with compiling(file, ["edits to the IR", *_suspects(None, pipeline)]):
         module = parse_module(text, file, dialects)
         if target:
             _retarget(module, target)
-        _run_passes(module, pipeline, dialects, [observer], started)
+        _run_passes(module, _passes_of(pipeline), dialects, [observer], started)

@@ -40,6 +40,8 @@ class SavedIr(NamedTuple):
     has_assumptions: bool
     forgets_launch: bool = False
     """Whether to drop the description of the launch that the IR was being compiled for."""
+    module: Any = None
+    """A module of our own making, which stands in for the text. Each compile takes a copy."""
 
 
 class LaunchExample(NamedTuple):

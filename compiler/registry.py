@@ -25,6 +25,11 @@ REGISTERED = (
     Registered("validate", "passes.validate", "Validate"),
     # Early, so that a builtin may be made of anything that a kernel can hold.
     Registered("lower-builtins", "passes.lower_builtins", "LowerBuiltins"),
+    # `fp.vjp` adds this one. Both are early, so that all later passes work on the derived code.
+    Registered(
+        "differentiate", "passes.gradients.differentiate", "Differentiate", is_default=False
+    ),
+    Registered("expand-gradients", "passes.gradients.expand", "ExpandGradients"),
     # Before `inline`, which has to inline the helpers that this pass marks.
     Registered("mark-spins", "passes.mark_spins", "MarkSpins"),
     Registered("inline", "passes.inline", "Inline"),
@@ -50,6 +55,14 @@ REGISTERED = (
     Registered("group-checks", "passes.checks.group_checks", "GroupChecks", moves_accesses=True),
     # After `batch-loads`, which would otherwise make copies of its short loop.
     Registered("expand-mma", "passes.expand.mma", "ExpandMma"),
+    # A derived kernel gets this one. It follows `coarsen`, which decides what a lane is.
+    Registered(
+        "aggregate-atomics",
+        "passes.atomics.aggregate",
+        "AggregateAtomics",
+        is_default=False,
+        moves_accesses=True,
+    ),
     # The race checker adds these two to a kernel's pipeline.
     Registered("prepare-tracing", "passes.tracing.prepare", "PrepareTracing", is_default=False),
     Registered(

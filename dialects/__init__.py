@@ -27,7 +27,6 @@ from .ops.arrays import (
     ViewOp,
     WordOp,
 )
-from .ops.assembly import AsmOp
 from .ops.atomics import (
     AtomicCmpxchgOp,
     AtomicLoadOp,
@@ -58,7 +57,7 @@ from .ops.control import (
     UnreachableOp,
     YieldOp,
 )
-from .ops.externs import ExternCallOp
+from .ops.derivatives import CustomVjpOp, DerivativeOp, GradientOp, StopGradientOp
 from .ops.failure import (
     AbandonOp,
     CallSiteOp,
@@ -68,6 +67,7 @@ from .ops.failure import (
     RecordExceptionOp,
     UnwindOp,
 )
+from .ops.foreign import AsmOp, ExternCallOp
 from .ops.functions import ArgumentOp, CallOp, ComputedOp, FuncOp, ReturnOp
 from .ops.messages import CheckOp, PrintOp, RaiseOp
 from .ops.numbers import FloorDivOp, FloorModOp, MathOp, MultiplyAddOp
@@ -130,6 +130,8 @@ __all__ = [
     "CoordinateOp",
     "CopyAsyncOp",
     "CountOp",
+    "CustomVjpOp",
+    "DerivativeOp",
     "DisjointOp",
     "DynamicSharedOp",
     "ExtentOp",
@@ -140,6 +142,7 @@ __all__ = [
     "FloorModOp",
     "ForOp",
     "FuncOp",
+    "GradientOp",
     "GridBarrierOp",
     "GridStateOp",
     "IfOp",
@@ -173,6 +176,7 @@ __all__ = [
     "Space",
     "SpinOp",
     "StackRoomOp",
+    "StopGradientOp",
     "StoreOp",
     "StoreVectorOp",
     "StrideOp",

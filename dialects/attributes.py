@@ -106,6 +106,11 @@ def bits_of(type: Attribute) -> int:
     return cast(Any, type).bitwidth
 
 
+def is_inexact(type: Attribute) -> bool:
+    """Whether a type is that of a float or a complex number."""
+    return (number := number_type_for(type)) is not None and number.kind in "fc"
+
+
 def array_type(value: SSAValue) -> ArrayType:
     """Returns the type of an array value."""
     assert isinstance(value.type, KernelArrayType)

@@ -48,12 +48,12 @@ TOPICS = {
     "over": "Launches over a shape",
     "warps": "Warps",
     "collectives": "Collectives",
+    "derivatives": "Derivatives",
     "vectors": "Vectors",
     "messages": "Exceptions and printing",
     "failure": "Expanded exceptions and polls",
     "numbers": "Numbers",
-    "assembly": "Assembly",
-    "externs": "Bitcode",
+    "foreign": "Assembly and bitcode",
     "tracing": "The race checker",
 }
 XDSL_EFFECTS = {

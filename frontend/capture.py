@@ -39,7 +39,7 @@ from . import builtins
 from .call_header import record_call_signature
 from .evaluate.functions import definition_of, run_body
 from .evaluate.joins import Merge
-from .needs import Needs
+from .needs import Need, Needs
 from .objects import containers
 from .objects.cached_properties import verify_cached_reads
 from .objects.changes import verify_changes
@@ -82,17 +82,22 @@ def capture(
     warp_size: int = WARP_SIZE,
     *,
     takes_tables: bool = False,
+    is_for_a_gradient: bool = False,
 ) -> Captured:
     """Captures `function`, specialised for `arguments`: one for each parameter, in order.
 
     An array whose path is in `array_types` gets that type in place of its own. `domain` describes
     the shape of a launch by `k.over(shape)`, and is None for a launch with a grid and a block.
     `takes_tables` takes small captured NumPy arrays by value, even if no argument is on a GPU.
+    `is_for_a_gradient` adds the rules for the derivatives of the library's functions.
     """
     definitions: dict[int, Any] = {}
 
     def attempts(tables: Tables, needed: frozenset[str]) -> _Outcome:
         needs, left = Needs(), limits.ATTEMPTS
+        if is_for_a_gradient:
+            needs.ask(Need.DERIVATIVES)
+            needs.advance()
         while True:
             program = Program(options, Host(needed, array_types, needs, tables), domain, warp_size)
             program.definitions, left = definitions, left - 1

@@ -39,6 +39,8 @@ class Need(enum.Enum):
     """An array expression has to be computed before memory is written: its node."""
     STREAMED = enum.auto()
     """`min` or `max` has to loop, since the number of its items is not known: its node."""
+    DERIVATIVES = enum.auto()
+    """The library's functions have to bring the rules of their derivatives: nothing more."""
 
 
 Key: TypeAlias = tuple[Need, *tuple[Hashable, ...]]

@@ -28,6 +28,8 @@ ATTRIBUTES: dict[tuple[str, str], Callable[..., Value]] = {}
 """The handlers of attributes, keyed by the kind of value and the attribute's name."""
 LAZY_METHODS: set[tuple[str, str]] = set()
 """The methods that can be called on an array expression that is not yet computed."""
+WITH_RULES: dict[Any, Callable[..., Value]] = {}
+"""For each function of the library that has a derivative of its own, the handler of its calls."""
 SPECIALS: dict[str, dict[type[Value], Callable[..., Any]]] = {
     "settle": {},  # (value): the value that `Tracer.settle` returns
     "truth": {},  # (value): `bool(value)`

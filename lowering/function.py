@@ -13,9 +13,8 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from ..core.errors import CompileError
 from ..dialects.attributes import KernelArrayType
 from ..dialects.call_graph import CallGraph
-from ..dialects.ops.assembly import AsmOp
 from ..dialects.ops.atomics import FenceOp
-from ..dialects.ops.externs import ExternCallOp
+from ..dialects.ops.foreign import AsmOp, ExternCallOp
 from ..dialects.ops.functions import ArgumentOp, FuncOp
 from ..dialects.reporting import diagnose
 from ..passes.analysis.aliasing import ArrayOrigins

@@ -8,6 +8,7 @@ from .analysis.integers.relations import Relations
 from .analysis.launch import LaunchFacts
 from .analysis.uniformity import Uniformity, UniformityAnalysis
 from .arguments import Argument, add_argument
+from .atomics.aggregate import AggregateAtomics
 from .atomics.legalize import LegalizeAtomics
 from .checks.group_checks import GroupChecks
 from .checks.hoist_checks import HoistChecks
@@ -17,6 +18,8 @@ from .expand.exceptions import ExpandExceptions
 from .expand.grid_barrier import ExpandGridBarrier
 from .expand.mma import ExpandMma
 from .expand.polls import InsertPolls
+from .gradients.differentiate import Differentiate
+from .gradients.expand import ExpandGradients
 from .inline import Inline
 from .limit_recursion import LimitRecursion
 from .loops.batch_loads import BatchLoads
@@ -41,13 +44,16 @@ from .widen_accesses import WidenAccesses
 __all__ = [
     "AffineAnalysis",
     "AffineForm",
+    "AggregateAtomics",
     "Argument",
     "ArrayOrigins",
     "BatchLoads",
     "Coarsen",
+    "Differentiate",
     "ExpandCollectives",
     "ExpandDivision",
     "ExpandExceptions",
+    "ExpandGradients",
     "ExpandGridBarrier",
     "ExpandMma",
     "FuseMultiplyAdd",

@@ -1,6 +1,6 @@
 """`inline`: replaces calls with the callee's body, where that is required or helps later passes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -79,11 +79,24 @@ class Inline(ModulePass):
 def inline_everything(module: ModuleOp) -> FuncOp:
     """Inlines every call of the entry function, which must reach no recursion, and returns it."""
     graph = CallGraph(module)
-    pending, count = list(graph.calls[graph.entry]), 0
+    inline_calls(graph, graph.calls[graph.entry])
+    return graph.entry
+
+
+def inline_calls(graph: CallGraph, calls: Sequence[CallOp]) -> None:
+    """Inlines these calls and all that they lead to, which must include no recursion."""
+    sizes: dict[FuncOp, int] = {}
+    for function in graph.callees_first():
+        callees = (sizes.get(graph.callee(call), 0) for call in graph.calls[function])
+        sizes[function] = len(graph.ops[function]) + sum(callees)
+    if sum(sizes[graph.callee(call)] for call in calls) > limits.INLINED_OPS:
+        raise _too_large(graph, max(calls, key=lambda call: sizes[graph.callee(call)]))
+    pending, count = list(calls), 0
     while pending:
         call, count = pending.pop(), count + 1
+        if _depth(call) > limits.NESTING:
+            raise _too_large(graph, call)
         pending += _inline(call, graph.callee(call), f"{call.callee_name}.call{count}")
-    return graph.entry
 
 
 def _must_be_inlined(op: Operation) -> bool:

@@ -16,8 +16,8 @@ from ..dialects.attributes import KernelArrayType, array_type
 from ..dialects.call_graph import CallGraph
 from ..dialects.module import layout_of, rank_of, target_of, walk_of
 from ..dialects.ops.arrays import AllocOp, DynamicSharedOp
-from ..dialects.ops.assembly import AsmOp
 from ..dialects.ops.atomics import OrderedOp
+from ..dialects.ops.foreign import AsmOp
 from ..dialects.ops.over import OverOp
 from ..dialects.ops.threads import CoordinateOp, GridBarrierOp, SpinOp
 from ..dialects.ops.warps import TILE_LANES, ActiveOp, LaneOp, MmaOp

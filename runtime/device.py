@@ -185,6 +185,11 @@ def chosen_stream(device: str, given: DeviceStream | None) -> DeviceStream | Non
 _UNCHANGED = nullcontext()
 
 
+def using_stream(stream: DeviceStream | None) -> AbstractContextManager[None]:
+    """Returns a context in which a stream is this thread's current one. None changes nothing."""
+    return _using_stream(stream) if stream else _UNCHANGED
+
+
 @contextmanager
 def _using_stream(stream: DeviceStream) -> Generator[None]:
     outer = enter_stream(stream)
@@ -335,6 +340,14 @@ class Device(ABC):
     def capturing_stream(self, owners: Sequence[Any]) -> DeviceStream | None:
         """Returns the stream, if any, on which another library is capturing work on this memory."""
         return None
+
+    def is_capturing(self, stream: DeviceStream) -> bool:
+        """Whether another library is capturing a stream's work into a graph."""
+        return False
+
+    @abstractmethod
+    def is_private(self, owner: Any) -> bool:
+        """Whether memory is ours, and no other library has been given a way to write it."""
 
     def joining_capture(self, owners: Sequence[Any]) -> AbstractContextManager[None]:
         """Returns a context for an operation of several steps on this memory.

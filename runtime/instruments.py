@@ -27,8 +27,9 @@ class Instrument(ABC):
         """Loads a variant that `pipeline` compiled, for launches whose arrays are on `device`."""
 
 
-attached: list[Instrument] = []
-"""A tool is in this list while it may apply, once for each such scope in any thread.
+attached: list[Instrument | None] = []
+"""A tool is in this list while it may apply, once for each such scope in any thread. None stands
+for a thread's `Recorder`.
 
 The list is changed in place and never rebound, since the native launcher holds it. While it is
 empty, a launch pays only for testing that.
@@ -37,4 +38,4 @@ empty, a launch pays only for testing that.
 
 def current_instrument() -> Instrument | None:
     """Returns the tool that takes over the calling thread's next launch, if any."""
-    return next((each for each in dict.fromkeys(attached) if each.applies()), None)
+    return next((each for each in dict.fromkeys(attached) if each and each.applies()), None)

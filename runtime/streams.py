@@ -19,6 +19,7 @@ from .device import (
 )
 from .devices import get_device
 from .interop.foreign_streams import foreign_stream
+from .recorders import current_recorder
 
 
 class _OuterStreams(threading.local):
@@ -190,6 +191,8 @@ class Graph:
     def launch(self, stream: Any = None) -> None:
         """Runs the recorded work, on `stream` or on the current one."""
         _refuse_in_a_graph("a graph cannot be launched while one is being recorded")
+        if current_recorder():
+            raise LaunchError("a tape cannot record a graph: launch its kernels one by one")
         if not (self._graph and self._is_complete):
             raise LaunchError("the graph has no recording: write `with fp.Graph() as graph:` first")
         self._graph.launch(as_device_stream(stream))

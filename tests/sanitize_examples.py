@@ -41,13 +41,17 @@ def sanitize(name, tool):
 
 
 def main():
-    names = sorted(path.stem for path in EXAMPLES.glob("*.py"))
+    names = sorted(str(x.relative_to(EXAMPLES).with_suffix("")) for x in EXAMPLES.rglob("*.py"))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=TOOLS)
     parser.add_argument("--examples", nargs="+", choices=names, default=names)
     parser.add_argument("--jobs", type=int, default=4)
     options = parser.parse_args()
-    for name, module in [("dask_blocks", "dask"), ("torch_op", "torch")]:
+    for name, module in [
+        ("dask_blocks", "dask"),
+        ("torch_op", "torch"),
+        ("gradients/torch_layer", "torch"),
+    ]:
         if name in options.examples and not importlib.util.find_spec(module):
             print(f"{name}: skipped, since {module} is not installed")
             options.examples.remove(name)

@@ -143,7 +143,7 @@ def _plan_round(reduction: Reduction, a: ArrayInfo) -> tuple[int, Callable[[Any,
         return warps * share, lambda init, out: reduction.work.launch(
             kernel, Grid(out.size, warps * WARP_SIZE), op, dtype, init, a, out, share, is_vector
         )
-    if reduction.has_warps:
+    if reduction.has_warps or reduction.work.has_vectors:
         length = min(max(32, n * lines // _ENOUGH_THREADS // 8 * 8), 1024)
     else:
         length = 4096 if is_along and abs(a.strides[-1]) < 64 else 64  # touches few cache lines

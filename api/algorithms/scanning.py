@@ -9,7 +9,13 @@ from fencepost.algorithms import operands
 from fencepost.algorithms.calling import kernel_for
 from fencepost.algorithms.kernels.combining import VECTOR_BYTES
 from fencepost.algorithms.kernels.look_back import Board
-from fencepost.algorithms.kernels.scanning import Tiling, scan_by_threads, scan_by_warps
+from fencepost.algorithms.kernels.reducing import reduce_by_threads
+from fencepost.algorithms.kernels.scanning import (
+    Tiling,
+    scan_by_threads,
+    scan_by_warps,
+    scan_segments,
+)
 from fencepost.algorithms.mapping import compacted
 from fencepost.algorithms.replaying import Call, run
 from fencepost.algorithms.totals import Reduction, element_for
@@ -25,6 +31,7 @@ _MIN_SIZE_FOR_LARGE_TILES = 1 << 17
 """A shorter array would not keep a GPU busy with large tiles, which are slow to compile."""
 _CPU_TILE = 1 << 13
 """The tile of a CPU thread, which reads its tile twice, the second time from the cache."""
+_TAPED_SEGMENT = 32
 
 
 def scan(
@@ -71,6 +78,8 @@ def _scan_line(reduction: Reduction, a: ArrayInfo, out: ArrayInfo, exclusive: bo
     """Scans the 1-d array `a` into `out`, choosing the kernels and their tiles."""
     work, op, size = reduction.work, reduction.function, a.size
     given = reduction.op, reduction.dtype, reduction.init
+    if reduction.is_taped:
+        return _scan_in_rounds(reduction, reduction.init, a, out, exclusive)
     if not reduction.has_warps:
         tiles, kernel = -(-size // _CPU_TILE), kernel_for(scan_by_threads, op, exclusive)
         board = _new_board(reduction, tiles)
@@ -97,6 +106,21 @@ def _scan_line(reduction: Reduction, a: ArrayInfo, out: ArrayInfo, exclusive: bo
             kernel = kernel_for(scan_by_warps, op, exclusive, tiling, **bounds)
             grid = Grid(tiles, threads)
             work.launch(kernel, grid, *given, *views, board, before, exclusive, tiling)
+
+
+def _scan_in_rounds(
+    reduction: Reduction, init: Any, a: ArrayInfo, out: ArrayInfo, exclusive: bool
+) -> None:
+    """Scans the totals of short segments, and then each segment. No thread waits for another."""
+    work, op, dtype = reduction.work, reduction.function, reduction.dtype
+    segments = -(-a.size // _TAPED_SEGMENT)
+    totals = work.allocate((segments,), dtype)
+    if segments > 1:
+        parts, given = work.allocate((segments,), dtype), (reduction.op, dtype, None, a)
+        work.launch(kernel_for(reduce_by_threads, op), parts.shape, *given, parts, _TAPED_SEGMENT)
+        _scan_in_rounds(reduction, None, parts, totals, exclusive=False)
+    arguments = reduction.op, dtype, init, a, out, totals, _TAPED_SEGMENT, exclusive
+    work.launch(kernel_for(scan_segments, op, exclusive), totals.shape, *arguments)
 
 
 def _tail(line: ArrayInfo, start: int) -> ArrayInfo:

@@ -23,6 +23,7 @@ from fencepost.core.types.value_types import (
     RecordType,
     ScalarType,
 )
+from fencepost.runtime.recorders import current_recorder
 
 _OPERATORS = {
     getattr(operator, name): ufunc
@@ -109,7 +110,9 @@ class Reduction:
             arrays["out"] = work.operand(3, operands.require_output("out", out), is_written=True)
         self._arrays = arrays
         work.use_device_of(arrays)
-        self.has_warps = bool(work.has_vectors or current_check())
+        self.is_taped = current_recorder() is not None
+        """Whether a tape is recording, and so needs kernels that have a plain derivative."""
+        self.has_warps = bool(work.has_vectors or current_check()) and not self.is_taped
         """Whether to use the kernels for a GPU. The race checker gets those on any device."""
         self.element = self._result_element(wanted)
         """The element type of the result."""

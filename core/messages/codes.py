@@ -176,6 +176,12 @@ with `fp.global_idx`, `fp.thread_idx` and `fp.block_idx`.""",
 
 `fp.map` makes its result out of numbers, small arrays, dataclasses and named tuples, and one array
 for each item of a tuple. To run a function only for its effects, use `k.over(shape)`.""",
+    "E0411": """This code has no derivative.
+
+A gradient is refused where it could be wrong: where it would pass through inline assembly, an
+external function, the bits of a float, `compare_exchange` or recursion, where a thread waits in a
+loop, and where it needs a result that depends on the order in which threads run. `fp.custom_vjp`
+gives a function a derivative of your own, and `fp.stop_gradient` makes a value a constant.""",
     "E0501": """There is no such target.
 
 The targets are NVIDIA's GPUs from "sm_50" on, AMD's such as "gfx90a" and "gfx1100", "cpu" for this

@@ -327,6 +327,10 @@ class ExitOp(KernelOp):
 class TakesYield(KernelOp):
     """An op whose region is a function: it ends in `kernel.yield`, and no exit may leave it."""
 
+    def yielded_types(self) -> Sequence[Attribute]:
+        """Returns the types of the values that the region has to yield."""
+        return self.result_types
+
 
 @irdl_op_definition
 class YieldOp(ExitOp):
@@ -338,6 +342,9 @@ class YieldOp(ExitOp):
         """The op whose region it ends."""
         parent = self.parent_op()
         return parent if isinstance(parent, IfOp | TakesYield) else None
+
+    def _expected_types(self, target: Operation) -> Sequence[Attribute]:
+        return target.yielded_types() if isinstance(target, TakesYield) else target.result_types
 
 
 @irdl_op_definition

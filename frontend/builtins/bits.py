@@ -9,7 +9,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...core.types.value_types import INT
 from ...dialects.attributes import ir_type
-from ...dialects.ops.assembly import AsmOp
+from ...dialects.ops.foreign import AsmOp
 from ...language import bits
 from ..evaluate.folding import known
 from ..evaluate.operators import FALSE, refuse_operands

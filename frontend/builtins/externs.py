@@ -8,7 +8,7 @@ from ...core.messages.diagnostics import count
 from ...core.types.externs import digest_of, parse_declaration
 from ...core.types.value_types import ArrayType, ParameterType
 from ...dialects.attributes import ir_type
-from ...dialects.ops.externs import ExternCallOp
+from ...dialects.ops.foreign import ExternCallOp
 from ...language.externs import Extern
 from ..evaluate.folding import known
 from ..numeric.conversions import materialise, type_of_number

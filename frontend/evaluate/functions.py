@@ -30,7 +30,7 @@ from .. import library
 from ..library.primitives import IN_BOUNDS
 from ..needs import Need
 from ..program import Program, Specialisation
-from ..registry import builtin
+from ..registry import WITH_RULES, builtin
 from ..remarks import is_draw, note_draw
 from ..source.definitions import Definition
 from ..source.lookup import (
@@ -150,6 +150,18 @@ def _recursion_key(value: Value) -> Hashable:
 
 
 def call_function(
+    t: Tracer,
+    callee: Function | Closure,
+    arguments: Sequence[Value],
+    keywords: Mapping[str, Value],
+) -> Value:
+    """Calls a Python function, with the rule for its derivative if it has one that is needed."""
+    handler = WITH_RULES.get(callee.function) if isinstance(callee, Function) else None
+    is_needed = handler and (Need.DERIVATIVES,) in t.program.needs
+    return (handler if handler and is_needed else call_as_written)(t, callee, arguments, keywords)
+
+
+def call_as_written(
     t: Tracer,
     callee: Function | Closure,
     arguments: Sequence[Value],

@@ -11,7 +11,7 @@ from ...core.abi.layout import Layout
 from ...core.targets.geometry import Axis, Coordinate
 from ...core.types.value_types import Space
 from ...dialects.attributes import bits_of
-from ...dialects.ops.assembly import PLACEHOLDER
+from ...dialects.ops.foreign import PLACEHOLDER
 from ..backend import ThreadContext
 from ..emitter import Emitter, struct_of
 from ..llvm.export import CALLING_CONVENTION

@@ -6,8 +6,7 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ComplexType
 from xdsl.ir import SSAValue
 
-from ...dialects.ops.assembly import AsmOp
-from ...dialects.ops.externs import ExternCallOp
+from ...dialects.ops.foreign import AsmOp, ExternCallOp
 from ..emitter import BITCODE, POINTER
 from ..function import FunctionLowering, rule
 

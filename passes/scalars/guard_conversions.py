@@ -16,9 +16,8 @@ from ...dialects.attributes import KernelArrayType
 from ...dialects.builder import Builder
 from ...dialects.call_graph import ops_in
 from ...dialects.effects import effects_of, is_speculable
-from ...dialects.ops.assembly import AsmOp
 from ...dialects.ops.control import FALLBACK, UNLIKELY, ForOp, IfOp, YieldOp, ancestors
-from ...dialects.ops.externs import ExternCallOp
+from ...dialects.ops.foreign import AsmOp, ExternCallOp
 from ...dialects.ops.functions import CallOp
 from ...dialects.ops.threads import SpinOp
 from ...dialects.traits import Allocates, Cooperates

@@ -47,11 +47,12 @@ def simplify(module: ModuleOp) -> None:
     for sweep in sweeps:
         sweep.run()
     if len(functions) > 1 and any(sweep.has_dropped_calls for sweep in sweeps):
-        _remove_uncalled(CallGraph(module))
+        remove_uncalled(CallGraph(module))
     remove_unused(module.body.block)
 
 
-def _remove_uncalled(graph: CallGraph) -> None:
+def remove_uncalled(graph: CallGraph) -> None:
+    """Removes the functions that the kernel does not reach."""
     reached, pending = {graph.entry}, [graph.entry]
     while pending:
         callees = {graph.callee(call) for call in graph.calls[pending.pop()]} - reached

@@ -16,7 +16,7 @@ from ...dialects.attributes import KernelArrayType, array_type
 from ...dialects.builder import Builder
 from ...dialects.call_graph import CallGraph
 from ...dialects.ops import arrays, atomics, threads, vectors, warps
-from ...dialects.ops.externs import ExternCallOp
+from ...dialects.ops.foreign import ExternCallOp
 from ...dialects.ops.functions import ArgumentOp
 from ...dialects.ops.over import OverExtentOp, OverIndexOp
 from ...dialects.ops.tracing import TraceOp

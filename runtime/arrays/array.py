@@ -13,13 +13,15 @@ import numpy as np
 
 from ...core.messages import equivalents
 from ...core.types import dtypes
-from ...core.types.arrays import CPU, describe, info_of
+from ...core.types.arrays import CPU, describe, describe_if_supported, info_of
 from ...core.types.value_types import dense_strides
 from ..device import Device, Memory, entered, is_recording, refuse_to_wait_in_a_graph
 from ..devices import get_device
+from ..instruments import attached
 from ..interop import dlpack
 from ..interop.borrowed import require_unmoved
 from ..interop.foreign_streams import is_instance_of
+from ..recorders import current_recorder
 from .base import DeviceArray, memory_of
 from .kernels import copy_elements
 from .layouts import ArrayLayout, index_quickly, layout_of
@@ -146,7 +148,8 @@ class Array(DeviceArray):
             raise ValueError("the array is read-only")
         target, value = self[index], borrow_unless_numpy(value)
         if not (isinstance(value, Array) and value.device == self.device):
-            value = host_array(value, target.dtype)
+            copy = recorded_copy(value, self._device, target.dtype)
+            value = host_array(value, target.dtype) if copy is None else copy
         owners = [each._memory.owner for each in (target, value) if isinstance(each, Array)]
         with self._device.joining_capture(owners):
             target._assign(value)
@@ -172,7 +175,8 @@ class Array(DeviceArray):
     def _fill(self, element: bytes) -> bool:
         """Sets every element to these bytes, or returns False if that needs a kernel."""
         size = self.size * len(element)
-        return not size or (is_dense(self) and self._device.fill(self._memory, size, element))
+        is_bytewise = is_dense(self) and not current_recorder()
+        return not size or (is_bytewise and self._device.fill(self._memory, size, element))
 
     def reshape(self, *shape: Any) -> Array:
         """Returns a view with another shape. Raises `ValueError` if that would need a copy."""
@@ -332,7 +336,9 @@ def _copy_into(target: Array, source: Array) -> None:
     device, memory, size = get_device(target.device), memory_of(target), target.dtype.itemsize
     total, same_dtype = target.size * size, source.dtype == target.dtype
     is_bytewise, is_small = same_dtype and is_dense(target), total < _MIN_BYTES_FOR_A_KERNEL
-    if is_bytewise and is_dense(source):
+    if current_recorder():
+        copy_elements(info_of(target), info_of(source))
+    elif is_bytewise and is_dense(source):
         device.copy(memory, memory_of(source), total)
     elif is_bytewise and is_small and not any(source.strides):
         # Broadcasts one element by doubling the part that is filled.
@@ -397,13 +403,18 @@ def allocate(
     if size >= 2**63:
         raise MemoryError(f"an array of shape {shape} and dtype {dtype} is too large")
     memory = device.allocate_for_ipc(size) if ipc else device.allocate(size)
-    return Array(device, memory, shape, strides or dense_strides(shape, dtype.itemsize), dtype)
+    array = Array(device, memory, shape, strides or dense_strides(shape, dtype.itemsize), dtype)
+    if attached and (recorder := current_recorder()):
+        recorder.allocated(info_of(array))
+    return array
 
 
 def allocate_like(device: Device, layout: ArrayLayout) -> Array:
     """Returns an uninitialised array with the layout of an earlier result of `allocate`."""
     array = _new(Array)
     array._place = device.new_place(layout)  # pyright: ignore[reportPrivateUsage]
+    if attached and (recorder := current_recorder()):
+        recorder.allocated(info_of(array))
     return array
 
 
@@ -416,11 +427,26 @@ def duplicate(array: Array, dtype: np.dtype[Any] | None = None) -> Array:
     return copy
 
 
-def upload(device: Device, host: np.ndarray[Any, Any]) -> Array:
-    """Returns a copy of a NumPy array on `device`, in C order."""
+def upload(device: Device, host: np.ndarray[Any, Any], source: Array | None = None) -> Array:
+    """Returns a copy of a NumPy array on `device`, in C order. It may have come from `source`."""
     array = allocate(device, host.shape, host.dtype)
-    device.write(memory_of(array), np.ascontiguousarray(host).reshape(-1).view(np.uint8))
+    device.write(memory_of(array), data := np.ascontiguousarray(host).reshape(-1).view(np.uint8))
+    if recorder := current_recorder():
+        recorder.filled(info_of(array), data, None if source is None else info_of(source))
     return array
+
+
+def recorded_copy(value: Any, device: Device, dtype: np.dtype[Any] | None) -> Array | None:
+    """Copies an array to `device` in steps that this thread's recorder can follow.
+
+    Returns None if there is no recorder, or if `value` is not an array that holds floats.
+    """
+    info = describe_if_supported(value) if current_recorder() else None
+    source = borrow(value) if info and getattr(info.type.element, "kind", "f") in "fc" else None
+    if source is None:
+        return None
+    copy = duplicate(source, dtype)
+    return copy if copy.device == device.name else upload(device, copy.numpy(), copy)
 
 
 def host_array(value: Any, dtype: np.dtype[Any] | None) -> np.ndarray[Any, Any]:

@@ -7,8 +7,10 @@ import numpy as np
 
 from ...core.types import dtypes
 from ...core.types.arrays import CPU, info_of
+from ..device import using_stream
 from ..devices import get_device
 from ..interop.borrowed import require_unmoved
+from ..recorders import current_recorder
 from ..streams import as_device_stream
 from .array import Array, borrow, is_dense
 from .base import memory_of
@@ -53,7 +55,10 @@ def copy(target: Any, source: Any, stream: Any = None) -> None:
     if abs(ends[0].address - ends[1].address) < size:
         raise ValueError("the target overlaps the source: write `target[...] = source`")
     chosen = as_device_stream(stream)
-    if size:
+    if size and current_recorder():
+        with using_stream(chosen):
+            to[...] = origin
+    elif size:
         get_device(gpus.pop() if gpus else CPU).copy(*ends, size, chosen)
 
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from ...core import limits
 from ...core.types import dtypes
-from ...core.types.arrays import CPU
+from ...core.types.arrays import CPU, info_of
 from ..device import Memory
 from ..devices import get_device
+from ..recorders import current_recorder
 from .array import (
     Array,
     allocate,
@@ -18,6 +19,7 @@ from .array import (
     borrow_unless_numpy,
     duplicate,
     host_array,
+    recorded_copy,
     upload,
 )
 from .base import place_of
@@ -54,7 +56,8 @@ def asarray(
         if copy is not False:
             return duplicate(x, wanted)
     if copy is not False:
-        return upload(place, host_array(x, wanted))
+        found = recorded_copy(x, place, wanted)
+        return upload(place, host_array(x, wanted)) if found is None else found
     if not (isinstance(x, np.ndarray) and same_type and place.name == CPU):
         raise ValueError(
             f"this cannot become an array of that dtype on {place.name} without a copy"
@@ -107,6 +110,8 @@ def zeroed(array: Array) -> Array:
     """Fills a new array with zeros, and returns it."""
     address, layout, _, owner = place_of(array)
     get_device(layout.device).fill(Memory(address, owner), layout.end, b"\0")
+    if recorder := current_recorder():
+        recorder.filled(info_of(array), None, None)
     return array
 
 

@@ -18,6 +18,12 @@ from .streams import CpuEvent, CpuGraph, submit
 _ALIGNMENT = 64
 
 
+class _Allocation(np.ndarray[Any, Any]):
+    """The `owner` of our memory on the host."""
+
+    is_shared = False
+
+
 class CpuDevice(Device):
     def __init__(self) -> None:
         self.name = CPU
@@ -32,7 +38,7 @@ class CpuDevice(Device):
         return CpuKernel(artifact)
 
     def allocate(self, size: int) -> Memory:
-        owner = np.empty(size + 2 * _ALIGNMENT, np.uint8)
+        owner = _Allocation(size + 2 * _ALIGNMENT, np.uint8)
         return Memory(owner.ctypes.data + -owner.ctypes.data % _ALIGNMENT, owner)
 
     def allocate_pinned(self, size: int) -> HostBytes:
@@ -64,6 +70,11 @@ class CpuDevice(Device):
 
     def share(self, memory: Memory, raw_stream: int | None) -> None:
         """There is no pending work to wait for."""
+        if type(memory.owner) is _Allocation:
+            memory.owner.is_shared = True
+
+    def is_private(self, owner: Any) -> bool:
+        return type(owner) is _Allocation and not owner.is_shared
 
     def synchronize(self, stream: DeviceStream | None = None) -> None:
         """A launch on the CPU has finished, or raised, when it returns."""

@@ -103,6 +103,13 @@ class CudaDevice(Device):
     def capturing_stream(self, owners: Sequence[Any]) -> DeviceStream | None:
         return self._ordering.capturing_stream(owners)
 
+    def is_capturing(self, stream: DeviceStream) -> bool:
+        with self._context.current():
+            return is_capturing(stream)
+
+    def is_private(self, owner: Any) -> bool:
+        return type(owner) is Allocation and not owner.usage.is_shared
+
     def allocate_pinned(self, size: int) -> HostBytes:
         return self._pool.allocate_pinned(size)
 

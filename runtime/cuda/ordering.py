@@ -87,7 +87,7 @@ class StreamUsage(LastUse):
 class Allocation:
     """The `owner` of our GPU memory. When dropped, it calls `release(address, size, usage)`."""
 
-    __slots__ = ("address", "release", "size", "usage")
+    __slots__ = ("__weakref__", "address", "release", "size", "usage")
 
     def __init__(
         self, usage: StreamUsage, release: Any = None, address: int = 0, size: int = 0

@@ -63,6 +63,9 @@ class CompiledKernel(Launchable):
     def __repr__(self) -> str:
         return f"<fencepost kernel {self._artifact.name}, compiled for {self.target}>"
 
+    def __fencepost_artifact__(self) -> Artifact:
+        return self._artifact
+
     def __reduce__(self) -> NoReturn:
         raise TypeError("a compiled kernel cannot be pickled; pickle the kernel itself")
 
@@ -167,6 +170,9 @@ class _ArtifactLauncher(Launcher):
 
     def for_instrument(self, instrument: Instrument) -> Launcher:
         return self._origin.for_instrument(instrument)  # the tool needs code of its own
+
+    def definition_for(self, domain: Domain | None) -> Any:
+        return self._origin.definition_for(domain)
 
     def compile(self, *_: Any, **__: Any) -> NoReturn:
         raise AttributeError("'CompiledKernel' object has no attribute 'compile'")

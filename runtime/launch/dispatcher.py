@@ -75,6 +75,9 @@ class Dispatcher(Launcher):
             found = self._by_instrument[instrument] = Dispatcher(variant)
         return found
 
+    def definition_for(self, domain: Domain | None) -> KernelDefinition:
+        return dataclasses.replace(self.definition, domain=domain)
+
     def compile(
         self,
         arguments: tuple[Any, ...],

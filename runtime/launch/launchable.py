@@ -13,6 +13,7 @@ from ..device import DeviceStream, Launch
 from ..instruments import attached, current_instrument
 from ..native.loading import native
 from ..native.sites import shape_site
+from ..recorders import BoundLaunch, current_recorder
 from ..streams import as_device_stream
 from .geometry import byte_count, parse_config, threads_in
 from .launcher import Launcher
@@ -143,8 +144,14 @@ def _slowly(
 ) -> None:
     """The slow path of a launch over a shape."""
     instrument = current_instrument() if attached else None
+    own = launcher
     launcher = (launcher.for_instrument(instrument) if instrument else launcher).for_domain(domain)
     loaded, bound = launcher.bind(arguments, keywords, shape)
+    if attached and 0 not in shape and (recorder := current_recorder()):
+        config: Any = shape, stream, 0
+        launch = BoundLaunch(own, loaded, arguments, keywords, bound, config, domain)
+        recorder.launch(launch, partial(launch_over, loaded, shape, stream, bound))
+        return
     launch_over(loaded, shape, stream, bound)
     if not (instrument or keywords or 0 in shape):
         launcher.note_slow_launch(loaded, arguments, bound[0])

@@ -16,6 +16,7 @@ from ..device import Launch, LaunchConfig, LoadedKernel
 from ..instruments import Instrument, attached, current_instrument
 from ..native.loading import native
 from ..native.sites import grid_site
+from ..recorders import BoundLaunch, current_recorder
 from .arguments import overflow_in, plain_arity
 from .variants import Sizes
 
@@ -58,6 +59,10 @@ class Launcher(ABC):
         """Returns the launcher that serves the launches which `instrument` takes over."""
 
     @abstractmethod
+    def definition_for(self, domain: Domain | None) -> Any:
+        """Returns the `KernelDefinition` behind launches with a grid, or over such a shape."""
+
+    @abstractmethod
     def compile(
         self,
         arguments: tuple[Any, ...],
@@ -98,10 +103,11 @@ class Launcher(ABC):
             return
         if config[2] or geometry[3] * geometry[4] * geometry[5] > loaded.max_plain_threads:
             loaded.check(geometry, config[2])
-        try:
-            loaded.launch(config, bound[1], bound[2])
-        except struct.error as error:
-            raise overflow_in(loaded.artifact, bound[1]) or error from None
+        if attached and (recorder := current_recorder()):
+            launch = BoundLaunch(self, loaded, arguments, keywords, bound, config, None)
+            recorder.launch(launch, partial(_start, loaded, config, bound))
+            return
+        _start(loaded, config, bound)
         if not (instrument or keywords):
             self.note_slow_launch(loaded, arguments, bound[0])
 
@@ -141,6 +147,13 @@ class Launcher(ABC):
             others = [each for each in self.plans if each.is_valid and each is not plan]
             self.plans[:] = [plan, *others[: _MAX_PLANS - 1]]
         return plan
+
+
+def _start(loaded: LoadedKernel, config: LaunchConfig, bound: Bound) -> None:
+    try:
+        loaded.launch(config, bound[1], bound[2])
+    except struct.error as error:
+        raise overflow_in(loaded.artifact, bound[1]) or error from None
 
 
 def _slowly(launcher: Launcher, config: LaunchConfig, /, *arguments: Any, **keywords: Any) -> None:

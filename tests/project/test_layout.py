@@ -16,6 +16,7 @@ SOURCES = {
     for folder in HEIGHT
     for path in sorted((ROOT / folder).rglob("*.py"))
 }
+DRIVERS = "compiler/driver.py", "compiler/deriving.py"
 COMPUTED_IMPORTS = {
     "api/__init__.py": [f"fencepost{name}" for name in (*fp._EXPORTS, *fp._MODULES.values())],
     "compiler/registry.py": [f"fencepost.{each.module}" for each in REGISTERED],
@@ -81,7 +82,7 @@ def test_a_crowded_folder_is_found():
     [
         ("cuda.bindings.driver", ("runtime/cuda/",)),
         ("llvmlite", ("lowering/", "runtime/jit.py")),
-        ("xdsl", ("dialects/", "frontend/", "passes/", "lowering/", "compiler/driver.py", "api/")),
+        ("xdsl", ("dialects/", "frontend/", "passes/", "lowering/", *DRIVERS, "api/")),
     ],
 )
 def test_a_library_is_used_only_where_it_belongs(library, allowed):

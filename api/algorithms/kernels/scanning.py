@@ -22,7 +22,7 @@ from fencepost.frontend.library.primitives import in_bounds
 from fencepost.language import block, warp
 from fencepost.language.compile_time import Const, static_range
 from fencepost.language.memory import shared, store_vector
-from fencepost.language.threads import thread_idx
+from fencepost.language.threads import index, thread_idx
 
 
 class Tiling(NamedTuple):
@@ -188,3 +188,29 @@ def scan_by_warps(
         else:
             for k in static_range(width):
                 out[places[row] + k] = results[k]
+
+
+@in_bounds
+def scan_segments(
+    op: Any,
+    dtype: Any,
+    init: Any,
+    a: Any,
+    out: Any,
+    totals: Any,
+    length: int,
+    exclusive: Const[bool],
+) -> None:
+    """Scans each segment of `length` elements with one thread, which waits for no other.
+
+    `totals` has the running total, without `init`, at the end of each segment.
+    """
+    combine, segment = Combiner(op, dtype), index()[0]
+    start, has_total = segment * length, segment > 0 or init is not None
+    total = combine.of(totals[segment - 1] if segment > 0 else a[start])
+    if init is not None:
+        total = combine(combine.of(init), total) if segment > 0 else combine.of(init)
+    for i in range(start, min(start + length, len(a))):
+        own = combine.of(a[i])
+        following = combine(total, own) if has_total or i > start else own
+        out[i], total = total if exclusive else following, following

@@ -1,4 +1,4 @@
-"""Inline assembly."""
+"""Code that the compiler cannot see into: inline assembly, and functions in users' bitcode."""
 
 from __future__ import annotations
 
@@ -6,7 +6,19 @@ import re
 from collections.abc import Sequence
 from typing import ClassVar
 
-from xdsl.dialects.builtin import StringAttr, UnitAttr, bf16, f16, f32, f64, i1, i16, i32, i64
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    StringAttr,
+    UnitAttr,
+    bf16,
+    f16,
+    f32,
+    f64,
+    i1,
+    i16,
+    i32,
+    i64,
+)
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
@@ -18,7 +30,8 @@ from xdsl.irdl import (
 )
 from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
 
-from ..attributes import KernelArrayType
+from ...core.types.externs import SYMBOL
+from ..attributes import KernelArrayType, text_attribute
 from ..io.syntax import KernelOp, require
 
 PLACEHOLDER = re.compile(r"%(%|[0-9]+)")
@@ -68,3 +81,35 @@ class AsmOp(KernelOp):
         for number in PLACEHOLDER.findall(self.text):
             known = number == "%" or (len(number) < 5 and int(number) < count)
             require(known, f"there is no %{number}: the results and arguments number {count}")
+
+
+@irdl_op_definition
+class ExternCallOp(KernelOp):
+    """Calls an external function, which is defined in the bitcode file that suits the target.
+
+    An array is passed as its address.
+    """
+
+    name = "kernel.extern_call"
+    SYNTAX: ClassVar[str] = "$symbol(%arguments) in $files"
+
+    symbol = prop_def(StringAttr)
+    files = prop_def(ArrayAttr[StringAttr])
+    arguments = var_operand_def()
+    outputs = var_result_def()
+
+    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
+
+    def __init__(
+        self,
+        symbol: str,
+        files: Sequence[str],
+        arguments: Sequence[SSAValue] = (),
+        results: Sequence[Attribute] = (),
+    ) -> None:
+        self._fill(arguments, results, symbol=symbol, files=ArrayAttr(map(text_attribute, files)))
+
+    def verify_(self) -> None:
+        require(SYMBOL.fullmatch(self.symbol.data), "the symbol must be a name in C")
+        require(self.files.data, "it needs at least one file")
+        require(len(self.results) < 2, "a function of C has at most one result")

@@ -1,0 +1,116 @@
+"""Runs a Python function of arrays, or its gradient, on memory that another library manages."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fencepost.core.host.annotations import annotations_of
+from fencepost.core.types.arrays import info_of
+from fencepost.gradients.log import Log
+from fencepost.gradients.originals import holds_floats
+from fencepost.gradients.tape import gradients, require_no_tape
+from fencepost.runtime.arrays.array import Array, borrow, duplicate
+from fencepost.runtime.arrays.base import memory_of
+from fencepost.runtime.arrays.strides import may_overlap, overlaps_itself
+from fencepost.runtime.devices import get_device
+from fencepost.runtime.recorders import recording_with
+
+_NUMBERS = {kind: kind.__name__ for kind in (int, float, bool)}
+
+Result = Callable[..., tuple[Sequence[int], Any]]
+"""Gives the shape and the dtype of one result, from the op's arguments."""
+
+
+class ArrayFunction:
+    """A function that takes arrays and numbers, launches kernels, and returns arrays."""
+
+    def __init__(self, f: Callable[..., Any], result: Result | Sequence[Result] | None) -> None:
+        if not callable(f) or hasattr(f, "__fencepost_dispatcher__"):
+            raise TypeError(f"an op is made of a Python function that launches kernels, not {f!r}")
+        self._f, self.name = f, getattr(f, "__name__", type(f).__name__)
+        hints = annotations_of(f) if inspect.isfunction(f) else {}
+        self.kinds: dict[str, str | None] = {}
+        """For each parameter, the name of its type of number, or None for an array."""
+        for name, parameter in inspect.signature(f).parameters.items():
+            if (
+                parameter.kind > parameter.POSITIONAL_OR_KEYWORD
+                or parameter.default is not parameter.empty
+            ):
+                raise TypeError(
+                    f"`{name}` of `{self.name}` must be a plain parameter, with no default"
+                )
+            hint = hints.get(name)
+            self.kinds[name] = next((x for kind, x in _NUMBERS.items() if hint in (kind, x)), None)
+        self.arrays = [at for at, kind in enumerate(self.kinds.values()) if kind is None]
+        """The positions of the parameters that take arrays."""
+        if not self.arrays:
+            raise TypeError(f"`{self.name}` has to take an array")
+        self.gives_tuple = isinstance(result, Sequence)
+        given: Any = result or self._like_first
+        self.results: list[Result] = list(given) if self.gives_tuple else [given]
+
+    def _like_first(self, *arguments: Any) -> tuple[Sequence[int], Any]:
+        return arguments[self.arrays[0]].shape, arguments[self.arrays[0]].dtype
+
+    def _call(self, arguments: Sequence[Any], like: Sequence[Array]) -> list[Array]:
+        """Calls the function, and checks that its results have the shapes and dtypes of `like`."""
+        found = self._f(*arguments)
+        is_tuple = isinstance(found, tuple | list)
+        results = [borrow(each) for each in (found if is_tuple else [found])]  # pyright: ignore
+        if (
+            is_tuple != self.gives_tuple
+            or len(results) != len(like)
+            or any(x is None for x in results)
+        ):
+            wanted = f"a tuple of {len(like)} arrays" if self.gives_tuple else "one array"
+            raise TypeError(f"`{self.name}` has to return {wanted}, as `result=` says")
+        arrays = [each for each in results if each is not None]
+        for array, model in zip(arrays, like, strict=True):
+            if (array.shape, array.dtype, array.device) != (model.shape, model.dtype, model.device):
+                own, wanted = (
+                    f"{x.dtype} of shape {x.shape} on {x.device}" for x in (array, model)
+                )
+                raise ValueError(
+                    f"`{self.name}` returned {own}, and not {wanted}\nhelp: `result=` gives a "
+                    "result's shape and dtype, and its device is that of the arguments"
+                )
+        return arrays
+
+    def forward(self, arguments: Sequence[Any], results: Sequence[Array]) -> None:
+        """Writes the function's results to `results`."""
+        require_no_tape("an op of another library")
+        given = [_read_only(x) if isinstance(x, Array) else x for x in arguments]
+        for target, array in zip(results, self._call(given, results), strict=True):
+            target[...] = array
+
+    def backward(
+        self, arguments: Sequence[Any], seeds: Sequence[Array], adjoints: dict[int, Array]
+    ) -> None:
+        """Runs the function again under a tape, and fills `adjoints`, which are by position."""
+        require_no_tape("an op of another library")
+        given = list(arguments)
+        for at in self.arrays:
+            # A tape counts by memory, but the libraries count each element of each argument apart.
+            own, others = info_of(given[at]), [info_of(given[x]) for x in self.arrays if x != at]
+            is_shared = (
+                at in adjoints
+                and own.size
+                and (overlaps_itself(own) or any(x.size and may_overlap(own, x) for x in others))
+            )
+            given[at] = _read_only(duplicate(given[at]) if is_shared else given[at])
+        with recording_with(log := Log(checkpoints=False, watches=False)):
+            results = self._call(given, seeds)
+        pairs = [
+            pair for pair in zip(results, seeds, strict=True) if holds_floats(info_of(pair[0]).type)
+        ]
+        outputs, weights = [x for x, _ in pairs], [x for _, x in pairs]
+        found = gradients(log, outputs, [given[at] for at in adjoints], weights)
+        for target, array in zip(adjoints.values(), found, strict=True):
+            target[...] = array
+
+
+def _read_only(a: Array) -> Array:
+    """Returns a view that no kernel can write, since the libraries take an op to be pure."""
+    return Array(get_device(a.device), memory_of(a), a.shape, a.strides, a.dtype, readonly=True)

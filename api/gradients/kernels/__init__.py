@@ -1,0 +1,1 @@
+"""The kernels that the tape launches for its own purposes."""

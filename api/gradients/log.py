@@ -1,0 +1,165 @@
+"""Records the work of one thread, in segments that can each be run backwards by themselves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fencepost.core.errors import LaunchError
+from fencepost.core.types.arrays import CPU, ArrayInfo, describe_if_supported
+from fencepost.gradients.buffers import Buffer, groups_of
+from fencepost.gradients.derived import Threads
+from fencepost.gradients.originals import arrays_among, sharing_of, source_of, values_of
+from fencepost.gradients.ranges import Range, Ranges
+from fencepost.gradients.saving import Saver
+from fencepost.gradients.steps import AddressSpace, Allocation, Fill, Launch, Region, Step
+from fencepost.gradients.watching import Watcher
+from fencepost.runtime.arrays.strides import byte_range
+from fencepost.runtime.device import is_recording, using_stream
+from fencepost.runtime.devices import get_device
+from fencepost.runtime.instruments import current_instrument
+from fencepost.runtime.recorders import BoundLaunch, Recorder, recording_with
+
+
+@dataclass(eq=False)
+class Segment:
+    """The steps between two checkpoints."""
+
+    steps: list[Step] = field(default_factory=list[Step])
+    made: set[Allocation] = field(default_factory=set[Allocation])
+    older: dict[Range, Buffer] = field(default_factory=dict[Range, Buffer])
+    """The memory that the steps use, and that was there before them."""
+    undo: dict[Range, Buffer] = field(default_factory=dict[Range, Buffer])
+    """A copy of each range of `older` from just before its first write, oldest first."""
+
+
+class Log(Recorder):
+    """With `checkpoints`, segment `k` has `k` launches, so `n` launches take `sqrt(2 n)` segments.
+
+    Without them there is one segment, and `saver` keeps what its gradient needs. Unless `watches`,
+    the caller promises that nothing else writes the arrays.
+    """
+
+    def __init__(self, *, checkpoints: bool, watches: bool) -> None:
+        self.addresses, self.segments = AddressSpace(), [Segment()]
+        self.saver = None if checkpoints else Saver()
+        self.watcher = Watcher() if watches else None
+        self.tables: dict[int, np.ndarray[Any, Any]] = {}
+        """The NumPy arrays that launches took by value."""
+        self._needed = Ranges[None]()
+        self._launches = 0
+        self._repeated: dict[object, Launch] = {}
+
+    def allocated(self, array: ArrayInfo) -> None:
+        if array.size:
+            self.segments[-1].made.add(self.addresses.add(array))
+
+    def filled(self, array: ArrayInfo, data: Any, source: ArrayInfo | None) -> None:
+        if array.size and (source or not self.saver):
+            named = self.addresses.name(array)
+            kept = None if data is None or self.saver else data.copy()
+            fill = Fill(
+                Region(byte_range(named), (), named), kept, source and self.addresses.name(source)
+            )
+            self.segments[-1].steps.append(fill)
+
+    def launch(self, launch: BoundLaunch, start: Callable[[], None]) -> None:
+        if is_recording() and self.watcher:
+            raise LaunchError("a tape cannot record inside a graph, where nothing runs yet")
+        with recording_with(None):
+            step, segment = self._describe(launch), self.segments[-1]
+            with using_stream(launch.config[1]):
+                self._before(step, segment)
+            start()
+            with using_stream(launch.config[1]):
+                self._after(step)
+        segment.steps.append(step)
+        self._launches += 1
+        if not self.saver and self._launches >= len(self.segments):
+            self.segments.append(Segment())
+            self._launches = 0
+
+    def _describe(self, launch: BoundLaunch) -> Launch:
+        source, values = source_of(launch), values_of(launch)
+        real = arrays_among(values)
+        passed = {array.address for array in real.values()}
+        given = (x for x in (*launch.arguments, *launch.keywords.values()) if type(x) is np.ndarray)
+        for table in (*source.tables, *(given if launch.bound[0] != CPU else ())):
+            if (info := describe_if_supported(table)) and info.address not in passed:
+                self.tables[id(table)] = table
+        arrays = {name: self.addresses.name(array) for name, array in real.items()}
+        threads = Threads.of(launch.config, launch.domain)
+        # A simulation repeats the same few launches, which then take one word each in the log.
+        key = launch.loaded, threads, repr(launch.bound[1]), *(x.address for x in arrays.values())
+        if found := self._repeated.get(key):
+            return found
+        sharing = sharing_of(real, None if launch.domain else threads.sizes)
+        step = Launch(
+            source.kernel,
+            launch.loaded,
+            threads,
+            launch.bound[0] or get_device().name,
+            launch.bound[1],
+            values | arrays,
+            arrays,
+            [Region(range, names, arrays[names[0]]) for range, names in groups_of(arrays.items())],
+            sharing,
+            source.kernel.footprint(sharing.aliased),
+        )
+        is_repeatable = step.footprint.is_repeatable and not launch.loaded.artifact.prints
+        if self.saver or (is_repeatable and not current_instrument()):
+            self._repeated[key] = step
+        else:
+            step.results = []
+        return step
+
+    def _before(self, step: Launch, segment: Segment) -> None:
+        for region in step.regions:
+            buffer = region.live()
+            if self.watcher:
+                self.watcher.compare(region.range, self._is_needed)
+                if not get_device(buffer.device).is_private(buffer.owner):
+                    self.watcher.watch(buffer)
+            owner = region.first.owner
+            if not (self.saver or (isinstance(owner, Allocation) and owner in segment.made)):
+                segment.older.setdefault(region.range, buffer)
+        needed = step.kernel.needed(step.sharing) if self.saver else frozenset(step.arrays)
+        for name in needed & step.arrays.keys() if self.watcher else ():
+            self._needed.add(byte_range(step.arrays[name]))
+        if self.saver:
+            return self.saver.before(step, needed, Region.live)
+        for region in step.written():
+            if region.range in segment.older and region.range not in segment.undo:
+                segment.undo[region.range] = region.live().copy()
+
+    def _after(self, step: Launch) -> None:
+        for region in step.written():
+            if self.watcher:
+                self.watcher.renew(region.range)
+            if step.results is not None:
+                step.results.append(region.live().copy())
+
+    def live(self) -> list[Buffer]:
+        """Returns the memory that the gradient is going to read where it is."""
+        if self.saver:
+            return self.saver.live()
+        return list(
+            {x: buffer for each in self.segments for x, buffer in each.older.items()}.values()
+        )
+
+    def finish(self) -> None:
+        """Ends the recording. Any later write to what the gradient needs is then noticed."""
+        if self.watcher:
+            self.watcher.compare(None, self._is_needed)
+            self.watcher.watch_only(self.live())
+
+    def look_for_changes(self) -> None:
+        """Has `watcher` compare the needed memory with what it was at the end of the recording."""
+        if self.watcher:
+            self.watcher.compare(None, self._is_needed)
+
+    def _is_needed(self, range: Range) -> bool:
+        return bool(self._needed.near(range))

@@ -1,0 +1,203 @@
+"""Reports the code that has no derivative, or whose derivative could come out wrong."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation
+
+from ...core.errors import CompileError
+from ...core.messages.diagnostics import Diagnostic
+from ...core.targets.memory_model import Update
+from ...core.types.value_types import ScalarType, Space
+from ...dialects.attributes import array_type, is_inexact
+from ...dialects.call_graph import CallGraph, ops_in
+from ...dialects.ops.arrays import AccessOp, DynamicSharedOp, LoadOp, StoreOp
+from ...dialects.ops.atomics import (
+    AtomicCmpxchgOp,
+    AtomicLoadOp,
+    AtomicOp,
+    AtomicRmwOp,
+    AtomicStoreOp,
+    AtomicUpdateOp,
+)
+from ...dialects.ops.collectives import CollectiveOp
+from ...dialects.ops.control import BlockOp, IfOp, TakesYield
+from ...dialects.ops.derivatives import CustomVjpOp
+from ...dialects.ops.foreign import AsmOp, ExternCallOp
+from ...dialects.ops.functions import CallOp
+from ...dialects.ops.warps import ActiveOp, MmaOp
+from ...dialects.reporting import diagnose
+from ..analysis.lifetimes import surviving_arrays
+from ..analysis.waiting import waiting_loops
+from .flows import Activity
+from .liveness import Liveness
+from .memory import Memory, Root, read_arrays, written_arrays
+from .reverse.numbers import has_derivative
+from .reverse.shadows import is_extreme
+from .variables import Loop
+
+OWN_RULE = "give it a derivative with `fp.custom_vjp`, or use `fp.stop_gradient` on what it takes"
+_OWN_KERNEL = "move this to a kernel that writes no floats, or avoid it by `fp.custom_vjp`"
+_NAMES: dict[type[Operation], str] = {
+    AsmOp: "inline assembly",
+    ExternCallOp: "an external function",
+    AtomicCmpxchgOp: "`compare_exchange`",
+    AtomicUpdateOp: "an atomic update by a function",
+    AtomicStoreOp: "an atomic store, of which any may be the last,",
+    MmaOp: "`fp.warp.mma`",
+    arith.BitcastOp: "a cast between a float and its bits",
+}
+
+Fault = tuple[Operation, str, str]
+"""An op, the message about it, and the help."""
+
+
+def refuse(faults: Iterable[Fault]) -> None:
+    """Raises a `CompileError` if there are any faults."""
+    if not (found := list(faults)):
+        return
+    module = found[0][0].get_toplevel_object()
+    assert isinstance(module, ModuleOp)
+    graph = CallGraph(module)
+    by_line: dict[object, Diagnostic] = {}
+    for op, message, help in found:
+        error = diagnose(graph, op, "E0411", message, help)
+        by_line.setdefault(error.span and (error.span.file, error.span.line), error)
+    raise CompileError(by_line.values())
+
+
+def refuse_recursion(graph: CallGraph, calls: Sequence[CallOp]) -> None:
+    cycles, pending = graph.cycles(), list(calls)
+    seen = {graph.callee(call) for call in pending}
+    for call in pending if cycles else ():
+        if graph.callee(call) in cycles:
+            refuse([(call, "a recursive function has no derivative", "write it as a loop")])
+        pending += [x for x in graph.calls[graph.callee(call)] if graph.callee(x) not in seen]
+        seen.update(map(graph.callee, graph.calls[graph.callee(call)]))
+
+
+def refuse_control_flow(graph: CallGraph, block: Block) -> None:
+    ops = ops_in(block)
+    waits = set(waiting_loops(graph))
+    faults = [
+        (op, "a loop that waits on an atomic has no derivative", _OWN_KERNEL)
+        for op in ops
+        if op in waits
+    ]
+    message = "a derivative cannot follow an array that a later iteration of its loop still uses"
+    help = "make two arrays before the loop, and swap them"
+    faults += [(op, message, help) for op in surviving_arrays(ops)]
+    for op in ops:
+        if op.regions and not isinstance(op, IfOp | Loop | BlockOp | TakesYield):
+            faults.append((op, f"`{op.name}` has no derivative", "lower it first"))
+    refuse(faults)
+
+
+def refuse_active_ops(activity: Activity, changing: Collection[Root]) -> None:
+    refuse(fault for op in activity.memory.ops for fault in _faults(op, activity, changing))
+
+
+def _faults(op: Operation, activity: Activity, changing: Collection[Root]) -> Iterator[Fault]:
+    if isinstance(op, CustomVjpOp):
+        yield from _rule_faults(op, activity, changing)
+    elif not (activity.gives(op) or activity.writes(op)) or isinstance(op, IfOp | Loop):
+        return
+    elif isinstance(op, AccessOp):
+        yield from _access_faults(op, activity)
+    elif not (has_derivative(op) or isinstance(op, CollectiveOp)):
+        name = _NAMES.get(type(op), f"`{op.name}`")
+        if op.dialect_name() in ("arith", "math") and not any(map(is_inexact, op.operand_types)):
+            name = "a number that is computed from the bits of a float"
+        yield op, f"{name} has no derivative", OWN_RULE
+
+
+def _access_faults(op: AccessOp, activity: Activity) -> Iterator[Fault]:
+    memory, element = activity.memory, op.element
+    for origin in memory.origins(op.array):
+        own = array_type(origin).element
+        if isinstance(origin.owner, DynamicSharedOp):
+            message = "a derivative cannot follow values through dynamic shared memory"
+            yield op, message, "use `fp.shared`"
+        elif isinstance(own, ScalarType) and activity.holds(memory.root(origin)):
+            parts = {x.part if x.kind == "c" else x for x in (own, element)}
+            if own.kind not in "fc" and element.kind not in "fc":
+                continue
+            if len(parts) > 1:
+                yield (
+                    op,
+                    f"a derivative cannot follow `{own}` that is viewed as `{element}`",
+                    OWN_RULE,
+                )
+    if isinstance(op, LoadOp | StoreOp) or (element.kind not in "fc" and not activity.gives(op)):
+        return
+    regions = memory.regions([op.array])
+    if activity.gives(op) and any(region in memory.writers for region in regions):
+        message = "the old value of an atomic has no derivative, since it depends on timing"
+        yield op, message, "read the array after a barrier or in a later kernel; or " + OWN_RULE
+    elif isinstance(op, AtomicRmwOp) and is_extreme(op):
+        if not all(_has_one_winner(op, region, memory) for region in regions):
+            message = (
+                "the winner of this atomic is not known, since the array is used in other ways"
+            )
+            yield op, message, "give the result an array of its own, or use `fp.block.reduce`"
+    elif isinstance(op, AtomicLoadOp) or getattr(op, "kind", None) in (Update.ADD, Update.SUB):
+        return
+    elif op.operands[-1] in activity or not isinstance(op, AtomicStoreOp | AtomicRmwOp):
+        name = _NAMES.get(type(op), "an atomic exchange, of which any may be the last,")
+        yield op, f"{name} has no derivative", OWN_RULE
+
+
+def _has_one_winner(op: AtomicRmwOp, region: Root, memory: Memory) -> bool:
+    """Returns whether the element still holds the extreme at the end, and nothing reads it earlier.
+
+    In global memory nothing else may touch it, since only a rehearsal can find the extreme.
+    """
+    others = [x for x in memory.writers[region] if getattr(x, "kind", None) is not op.kind]
+    readers = memory.plain_readers(region)
+    if array_type(op.array).space in (Space.GLOBAL, Space.GENERIC):
+        return not (others or readers)
+    at, latest = memory.position, memory.latest
+    return all(latest[x] < at[op] for x in others) and all(latest[op] < at[x] for x in readers)
+
+
+def _rule_faults(
+    op: CustomVjpOp, activity: Activity, changing: Collection[Root]
+) -> Iterator[Fault]:
+    memory = activity.memory
+    if any(
+        x in activity.varied and y in activity.useful
+        for x, y in zip(op.computed, op.results, strict=True)
+    ):
+        message = "this function depends on a value that needs a gradient, and is not its argument"
+        yield (
+            op,
+            message,
+            "pass that value as an argument, so that the rule of `fp.custom_vjp` covers it",
+        )
+    inside = set(ops_in(op.body.block)) if activity.gives(op) else set[Operation]()
+    for each in inside:
+        shared = [x for x in memory.regions(read_arrays(each)) if x in changing]
+        for region in (*shared, *memory.regions(written_arrays(each))):
+            if isinstance(region, str) or not inside.issuperset(memory.writers[region]):
+                message = "the rule of `fp.custom_vjp` uses an array that the kernel writes"
+                yield each, message, "pass it the elements that it needs as arguments"
+
+
+def refuse_chance(memory: Memory, live: Liveness) -> None:
+    """Refuses a derived kernel that needs a result which its own run might not get again."""
+    faults: list[Fault] = []
+    for op in memory.ops:
+        if any(result in live for result in op.results) and depends_on_timing(op, memory):
+            what = _NAMES[AsmOp] if isinstance(op, AsmOp) else "this operation"
+            message = f"the gradient needs the result of {what}, which may differ from run to run"
+            help = "mark it `pure`" if isinstance(op, AsmOp) else _OWN_KERNEL
+            faults.append((op, message, help))
+    refuse(faults)
+
+
+def depends_on_timing(op: Operation, memory: Memory) -> bool:
+    """Returns whether the results of `op` may differ between two launches with equal arguments."""
+    if isinstance(op, AtomicOp):
+        return any(region in memory.writers for region in memory.regions([op.array]))
+    return isinstance(op, ActiveOp) or (isinstance(op, AsmOp) and not op.pure)

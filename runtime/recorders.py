@@ -1,0 +1,72 @@
+"""How a tool above the runtime, such as `fp.Tape`, learns of all work that one thread starts."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from ..core.abi.domain import Domain
+from ..core.host.guards import Bound
+from ..core.types.arrays import ArrayInfo
+from .device import LaunchConfig, LoadedKernel
+from .instruments import attached
+
+
+class BoundLaunch(NamedTuple):
+    """A launch whose code has been chosen, and that has at least one thread."""
+
+    launcher: Any
+    """The `Launcher` that chose the code."""
+    loaded: LoadedKernel
+    arguments: tuple[Any, ...]
+    keywords: Mapping[str, Any]
+    bound: Bound
+    config: LaunchConfig
+    """For a launch over a shape, the shape takes the place of the geometry."""
+    domain: Domain | None
+
+
+class Recorder(ABC):
+    """While a thread has a recorder, its copies and fills within one device are launches too."""
+
+    @abstractmethod
+    def launch(self, launch: BoundLaunch, start: Callable[[], None]) -> None:
+        """Takes note of a launch, and calls `start` to carry it out."""
+
+    @abstractmethod
+    def allocated(self, array: ArrayInfo) -> None:
+        """Takes note of a new array, whose elements are not yet set."""
+
+    @abstractmethod
+    def filled(self, array: ArrayInfo, data: Any, source: ArrayInfo | None) -> None:
+        """Takes note that a new array got these bytes from the host, or with None zeros.
+
+        `source` is the dense array on another device that they were copied from, if there is one.
+        """
+
+
+class _Current(threading.local):
+    recorder: Recorder | None = None
+
+
+_current = _Current()
+
+
+def current_recorder() -> Recorder | None:
+    return _current.recorder if attached else None
+
+
+@contextmanager
+def recording_with(recorder: Recorder | None) -> Generator[None]:
+    """Gives this thread a recorder, or with None takes its recorder away, for a while."""
+    outer, _current.recorder = _current.recorder, recorder
+    attached.extend([None] if recorder else [])
+    try:
+        yield
+    finally:
+        _current.recorder = outer
+        if recorder:
+            attached.remove(None)

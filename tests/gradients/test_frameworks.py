@@ -1,0 +1,112 @@
+"""`fp.torch_op` and `fp.jax_op`, under those libraries' own checks."""
+
+import numpy as np
+import pytest
+from gradient_support import RNG
+
+import fencepost as fp
+
+pytestmark = pytest.mark.compiles_once
+
+
+@fp.kernel
+def scatter(x, weight, index, scale, out):
+    i, j = fp.index()
+    fp.atomic.add(out, (index[i], j), np.tanh(x[i, j] * weight[j]) * scale)
+
+
+def layer(x, weight, index, bins: int, scale: float):
+    out = fp.zeros((bins, x.shape[1]), x.dtype, device=x.device)
+    scatter.over(x.shape)(x, weight, index, scale, out)
+    return out
+
+
+def binned(x, weight, index, bins, scale):
+    return (bins, x.shape[1]), x.dtype
+
+
+def pair(a, b):
+    return fp.map(lambda p, q: p * p * q, a, b), fp.reduce(np.add, b)
+
+
+RESULTS = (lambda a, b: (a.shape, a.dtype), lambda a, b: ((), b.dtype))
+X, WEIGHT, INDEX = RNG(0).random((5, 3)), RNG(1).random(3), np.array([1, 0, 1, 3, 1])
+WAVE = RNG(2).random(3) + 1j * RNG(3).random(3)
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch", reason="PyTorch is not installed")
+
+
+def tensors(torch, device, *arrays):
+    return [torch.tensor(x, device=device, requires_grad=x.dtype.kind != "i") for x in arrays]
+
+
+def test_torch_checks_pass(torch, device):
+    op, arguments = fp.torch_op(layer, binned), (*tensors(torch, device, X, WEIGHT, INDEX), 4, 0.5)
+    assert torch.autograd.gradcheck(op, arguments, nondet_tol=1e-14)
+    assert set(torch.library.opcheck(op, arguments).values()) == {"SUCCESS"}
+    both, (wave,) = fp.torch_op(pair, RESULTS), tensors(torch, device, WAVE)
+    assert torch.autograd.gradcheck(lambda z: both(z, z) + both(z[:1].expand(3), z.conj()), wave)
+
+
+def test_torch_compiles_the_whole_graph(torch, device):
+    op, (x, weight, index) = fp.torch_op(layer, binned), tensors(torch, device, X, WEIGHT, INDEX)
+    backend = "inductor" if device == "cuda" else "aot_eager"  # on the CPU, Inductor needs g++
+    model = torch.compile(
+        lambda x, w: op(x * 2, w, index, 4, 0.5).square().sum(), fullgraph=True, backend=backend
+    )
+    plain = x.new_zeros(4, 3).index_add(0, index, torch.tanh(x * 2 * weight) * 0.5).square().sum()
+    found, expected = (torch.autograd.grad(loss, [x, weight]) for loss in (model(x, weight), plain))
+    torch.testing.assert_close(found, expected)
+
+
+def test_torch_captures_the_op_and_its_gradient_in_a_graph(torch, gpu):
+    op, (x, weight, index) = fp.torch_op(layer, binned), tensors(torch, "cuda", X, WEIGHT, INDEX)
+
+    def step():
+        return torch.autograd.grad(op(x, weight, index, 4, 0.5).square().sum(), [x, weight])
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        step()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        found = step()
+    for _ in range(2):
+        x.data.add_(0.25)
+        graph.replay()
+        torch.testing.assert_close(found, step())
+
+
+def test_an_op_cannot_write_its_arguments_or_return_another_shape(torch, device):
+    (x,) = tensors(torch, device, X)
+    with pytest.raises(ValueError, match="read-only"):
+        fp.torch_op(lambda x: fp.map(np.sin, x, out=x))(x)
+    with pytest.raises(ValueError, match="`result=`"):
+        fp.torch_op(lambda x: fp.reduce(np.add, x))(x)
+
+
+@pytest.fixture
+def jax(device, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = pytest.importorskip("jax", reason="JAX is not installed")
+    pytest.importorskip("jax.test_util")
+    with jax.enable_x64(True), jax.default_device(jax.devices(device)[0]):
+        yield jax
+
+
+def test_jax_checks_pass_inside_jit(jax):
+    op, both = fp.jax_op(layer, binned), fp.jax_op(pair, RESULTS)
+    function = jax.jit(lambda x, weight: op(2 * x, weight, INDEX, 4, 0.5))
+    expected = jax.numpy.zeros((4, 3)).at[INDEX].add(np.tanh(2 * X * WEIGHT) * 0.5)
+    np.testing.assert_allclose(function(X, WEIGHT), expected, 1e-13)
+    jax.test_util.check_grads(function, (X, WEIGHT), 1, modes=["rev"])
+    jax.test_util.check_grads(jax.jit(lambda z: both(z, z)[0]), (WAVE,), 1, modes=["rev"])
+    slopes = jax.vmap(jax.jit(jax.grad(lambda a: both(a, WEIGHT)[0].sum())))(X)
+    np.testing.assert_allclose(slopes, 2 * X * WEIGHT, 1e-13)
+
+
+def test_jax_raises_what_the_function_raises(jax):
+    with pytest.raises(Exception, match="has to return one array"):
+        fp.jax_op(lambda x: None)(X).block_until_ready()
