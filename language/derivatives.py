@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from operator import index
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from .device_only import device_only
 
 _T = TypeVar("_T")
@@ -38,8 +40,13 @@ def custom_vjp(f: _F, rule: Callable[..., Any]) -> _F:
 def stop_gradient(x: _T) -> _T:
     """Returns the values of `x`, which then count as constants in any derivative.
 
-    `x` is a number, a small array, or a tuple or a struct of those.
+    `x` is a number, a small array, or a tuple or a struct of those. Outside a kernel, the
+    constant values of a device's array are `fp.map(fp.stop_gradient, a)`.
     """
+    if isinstance(given := cast(object, x), np.ndarray):
+        return cast(Any, x).copy()
+    if hasattr(given, "__dlpack__") and not isinstance(given, np.generic):
+        raise TypeError("outside a kernel, write `fp.map(fp.stop_gradient, a)` for an array")
     return x
 
 

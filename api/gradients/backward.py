@@ -13,7 +13,7 @@ from fencepost.core.errors import Error, refusal
 from fencepost.core.types.arrays import ArrayInfo
 from fencepost.gradients.buffers import Buffer
 from fencepost.gradients.log import Log, Segment
-from fencepost.gradients.ranges import Cluster, Range, Ranges
+from fencepost.gradients.ranges import Cluster, Range, Ranges, overlap
 from fencepost.gradients.replaying import preserving, replay, rewind
 from fencepost.gradients.saving import Kept
 from fencepost.gradients.steps import Fill, Launch, Step
@@ -21,7 +21,7 @@ from fencepost.runtime.arrays.strides import byte_range
 from fencepost.runtime.devices import get_device
 
 _CHANGED = (
-    "an array that the gradient depends on was changed by something that the tape did not record\n"
+    "the gradient depends on {}, which was changed by something that the tape did not record\n"
     "help: inside the block, write arrays only by launches and by assignments to an `fp.Array`; "
     "after it, take the gradient before you change them"
 )
@@ -37,7 +37,7 @@ class Backward:
         reached = [_forward(step, varied) for step in self._steps]
         for range, is_needed in log.watcher.changes() if log.watcher else ():
             if is_needed or varied.near(range):
-                raise Error(_CHANGED)
+                raise Error(_CHANGED.format(self._name_of(range)))
         useful = Ranges[None](map(byte_range, outputs))
         self._active = [
             _backward(*pair, useful) for pair in zip(self._steps[::-1], reached[::-1], strict=True)
@@ -52,6 +52,15 @@ class Backward:
         )
         self._uses.update(self._cluster(byte_range(array)) for array in inputs)
         self._shadows: dict[Cluster[None], Buffer] = {}
+
+    def _name_of(self, range: Range) -> str:
+        launches = (step for step in self._steps if isinstance(step, Launch))
+        return next(
+            f"`{region.names[0]}` of `{step.loaded.artifact.name}`"
+            for step in launches
+            for region in step.regions
+            if overlap(region.range, range)
+        )
 
     def _ranges(self, at: int, step: Step) -> list[Range]:
         if isinstance(step, Launch):
@@ -150,9 +159,7 @@ def _may_vary(step: Launch, name: str) -> bool:
     """An array of integers with gaps lies between other fields. One without holds floats' bits."""
     array = step.arrays[name]
     low, high = byte_range(array)
-    return name in step.kernel.floats or (
-        array.size > 1 and high - low == array.size * array.type.element.size
-    )
+    return name in step.kernel.floats or high - low == array.size * array.type.element.size
 
 
 def _backward(step: Step, varied: frozenset[str], useful: Ranges[None]) -> tuple[str, ...]:

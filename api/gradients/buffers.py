@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from fencepost.core.types.arrays import ArrayInfo
 from fencepost.gradients.ranges import Range, Ranges
-from fencepost.runtime.arrays.strides import byte_range
+from fencepost.runtime.arrays.strides import byte_range, may_overlap
 from fencepost.runtime.device import Memory
 from fencepost.runtime.devices import get_device
 
@@ -69,3 +70,10 @@ def groups_of(arrays: Iterable[tuple[str, ArrayInfo]]) -> list[tuple[Range, tupl
     for name, array in arrays:
         ranges.add(byte_range(array), name)
     return [((each.low, each.high), tuple(each.items)) for each in ranges]
+
+
+def overlapping_pairs(arrays: Mapping[str, ArrayInfo]) -> Iterator[tuple[str, str]]:
+    """Yields the names of each two non-empty arrays that may share a byte."""
+    for _, names in groups_of(arrays.items()):
+        pairs = itertools.combinations(names, 2)
+        yield from ((a, b) for a, b in pairs if may_overlap(arrays[a], arrays[b]))

@@ -13,14 +13,20 @@ import numpy as np
 from fencepost.compiler.deriving import Derived
 from fencepost.core.abi.domain import Domain
 from fencepost.core.types.arrays import CPU, ArrayInfo, Described
+from fencepost.core.types.dtypes import dtype_of
 from fencepost.core.types.value_types import ArrayType, ScalarType
 from fencepost.gradients.buffers import Buffer, groups_of
+from fencepost.gradients.kernels.widening import add_rounded
 from fencepost.runtime.arrays.array import Array, allocate
+from fencepost.runtime.arrays.base import memory_of
 from fencepost.runtime.arrays.creation import zeros
-from fencepost.runtime.device import LaunchConfig, current, is_recording
+from fencepost.runtime.arrays.strides import byte_range
+from fencepost.runtime.device import LaunchConfig, Memory, current, is_recording
 from fencepost.runtime.devices import get_device
-from fencepost.runtime.launch.kernel import Kernel, dispatcher_of
+from fencepost.runtime.launch.kernel import Kernel, dispatcher_of, internal_kernel
 from fencepost.runtime.launch.saved import kernel_from_ir
+
+_add_rounded: Any = internal_kernel(add_rounded)
 
 
 class Threads(NamedTuple):
@@ -33,6 +39,26 @@ class Threads(NamedTuple):
     @classmethod
     def of(cls, config: LaunchConfig, domain: Domain | None) -> Threads:
         return cls(config[0], config[2], domain)
+
+
+class _WideShadow(NamedTuple):
+    """Zeros that stand in for an adjoint during one launch, with elements of twice the size."""
+
+    view: ArrayInfo
+    adjoints: Array
+    """All elements in the adjoint's range of memory."""
+    sums: Array
+
+    @classmethod
+    def of(cls, adjoint: ArrayInfo, type: ArrayType) -> _WideShadow:
+        (low, high), dtype = byte_range(adjoint), dtype_of(adjoint.type.element)
+        sums = zeros((high - low) // dtype.itemsize, dtype_of(type.element), device=adjoint.device)
+        address, owner = memory_of(sums)
+        strides = (2 * stride for stride in adjoint.strides)
+        words = address + 2 * (adjoint.address - low), *adjoint.shape, *strides
+        memory, device = Memory(low, adjoint.owner), get_device(adjoint.device)
+        flat = Array(device, memory, sums.shape, (dtype.itemsize,), dtype)
+        return cls(ArrayInfo(type, adjoint.device, words, owner), flat, sums)
 
 
 class DerivedKernel:
@@ -55,7 +81,7 @@ class DerivedKernel:
         self._depths: list[int] = [0] * len(self._scratch)
         """How many values a thread has saved at most, for each array of scratch."""
 
-    def arguments(
+    def _arguments(
         self, values: Mapping[str, Any], adjoints: Mapping[str, ArrayInfo], device: str
     ) -> dict[str, Any]:
         """Returns the kernel's keywords for a rehearsal."""
@@ -91,7 +117,14 @@ class DerivedKernel:
         else:
             start = self.kernel[sizes[:3], sizes[3:], None, shared_bytes]
         names, footprint = self.derived.names, self.derived.footprint
-        given = self.arguments({**values, **self._copies(values)}, adjoints, device)
+        wide = {
+            name: _WideShadow.of(adjoint, type)
+            for name, adjoint in adjoints.items()
+            if isinstance(type := self._types[names.adjoint + name], ArrayType)
+            if type.element.size != adjoint.type.element.size and adjoint.size
+        }
+        adjoints = {**adjoints, **{name: each.view for name, each in wide.items()}}
+        given = self._arguments({**values, **self._copies(values)}, adjoints, device)
         if names.rehearses in given:
             start(**given)
             if self._scratch:
@@ -101,6 +134,8 @@ class DerivedKernel:
             given |= {x: Described(a._replace(type=self._types[x])) for x, a in fresh.items()}  # pyright: ignore
             given[names.rehearses] = False
         start(**given)
+        for each in wide.values():
+            _add_rounded.over(each.sums.size)(each.adjoints, each.sums)
 
     def _copies(
         self, values: Mapping[str, Any], kept: frozenset[str] = frozenset()
@@ -112,7 +147,7 @@ class DerivedKernel:
             if not written.isdisjoint(group):
                 first = arrays[group[0]]
                 copy = Buffer(*range, first.device, range[0], first.owner).copy()
-                copies |= {name: copy.view(arrays[name]) for name in group}
+                copies |= {name: copy.view(arrays[name]) for name in group if name not in kept}
         return copies
 
     def _measured(self, depths: Array, device: str) -> list[int]:

@@ -13,14 +13,16 @@ from fencepost.core.types.arrays import CPU, ArrayInfo, describe_if_supported
 from fencepost.gradients.buffers import Buffer, groups_of
 from fencepost.gradients.derived import Threads
 from fencepost.gradients.originals import arrays_among, sharing_of, source_of, values_of
-from fencepost.gradients.ranges import Range, Ranges
+from fencepost.gradients.ranges import Range, Ranges, overlap
 from fencepost.gradients.saving import Saver
 from fencepost.gradients.steps import AddressSpace, Allocation, Fill, Launch, Region, Step
 from fencepost.gradients.watching import Watcher
+from fencepost.runtime.arrays.kernels import copy_element
 from fencepost.runtime.arrays.strides import byte_range
 from fencepost.runtime.device import is_recording, using_stream
 from fencepost.runtime.devices import get_device
 from fencepost.runtime.instruments import current_instrument
+from fencepost.runtime.launch.kernel import dispatcher_of
 from fencepost.runtime.recorders import BoundLaunch, Recorder, recording_with
 
 
@@ -49,6 +51,8 @@ class Log(Recorder):
         self.watcher = Watcher() if watches else None
         self.tables: dict[int, np.ndarray[Any, Any]] = {}
         """The NumPy arrays that launches took by value."""
+        self.has_failed = False
+        """Whether a launch has raised, perhaps after some of its writes."""
         self._needed = Ranges[None]()
         self._launches = 0
         self._repeated: dict[object, Launch] = {}
@@ -73,7 +77,9 @@ class Log(Recorder):
             step, segment = self._describe(launch), self.segments[-1]
             with using_stream(launch.config[1]):
                 self._before(step, segment)
+            self.has_failed, had_failed = True, self.has_failed
             start()
+            self.has_failed = had_failed
             with using_stream(launch.config[1]):
                 self._after(step)
         segment.steps.append(step)
@@ -96,7 +102,7 @@ class Log(Recorder):
         key = launch.loaded, threads, repr(launch.bound[1]), *(x.address for x in arrays.values())
         if found := self._repeated.get(key):
             return found
-        sharing = sharing_of(real, None if launch.domain else threads.sizes)
+        sharing = sharing_of(real, threads)
         step = Launch(
             source.kernel,
             launch.loaded,
@@ -110,7 +116,11 @@ class Log(Recorder):
             source.kernel.footprint(sharing.aliased),
         )
         is_repeatable = step.footprint.is_repeatable and not launch.loaded.artifact.prints
-        if self.saver or (is_repeatable and not current_instrument()):
+        # The user may fill an array of their own again once it has been copied.
+        is_import = launch.launcher is dispatcher_of(copy_element) and not all(
+            map(_is_private, real.values())
+        )
+        if self.saver or (is_repeatable and not is_import and not current_instrument()):
             self._repeated[key] = step
         else:
             step.results = []
@@ -126,7 +136,8 @@ class Log(Recorder):
             owner = region.first.owner
             if not (self.saver or (isinstance(owner, Allocation) and owner in segment.made)):
                 segment.older.setdefault(region.range, buffer)
-        needed = step.kernel.needed(step.sharing) if self.saver else frozenset(step.arrays)
+        is_replayed = not self.saver and step.results is None
+        needed = frozenset(step.arrays) if is_replayed else step.kernel.needed(step.sharing)
         for name in needed & step.arrays.keys() if self.watcher else ():
             self._needed.add(byte_range(step.arrays[name]))
         if self.saver:
@@ -161,5 +172,18 @@ class Log(Recorder):
         if self.watcher:
             self.watcher.compare(None, self._is_needed)
 
+    def has_seen(self, array: ArrayInfo) -> bool:
+        """Returns whether a non-empty array, with its tape address, has a part in the recording."""
+        range, steps = (
+            byte_range(array),
+            (x for each in self.segments[::-1] for x in each.steps[::-1]),
+        )
+        regions = (region for step in steps for region in step.regions)
+        return isinstance(array.owner, Allocation) or any(overlap(x.range, range) for x in regions)
+
     def _is_needed(self, range: Range) -> bool:
         return bool(self._needed.near(range))
+
+
+def _is_private(array: ArrayInfo) -> bool:
+    return get_device(array.device).is_private(array.owner)

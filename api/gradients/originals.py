@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import math
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -17,13 +18,16 @@ from fencepost.core.abi.layout import Parameter, slot_codes
 from fencepost.core.errors import CompileError, LaunchError, refusal
 from fencepost.core.types.arrays import CPU, ArrayInfo
 from fencepost.core.types.value_types import ArrayType, ScalarType
-from fencepost.gradients.derived import DerivedKernel
+from fencepost.gradients.buffers import overlapping_pairs
+from fencepost.gradients.derived import DerivedKernel, Threads
 from fencepost.passes.gradients.differentiate import Differentiate
 from fencepost.passes.gradients.footprint import Footprint
-from fencepost.runtime.arrays.strides import may_overlap
 from fencepost.runtime.device import LoadedKernel
 from fencepost.runtime.launch.saved import SavedDefinition
 from fencepost.runtime.recorders import BoundLaunch
+
+_CROWD = 1 << 14
+"""With this many threads for each element, an array's adjoints are summed in wider floats."""
 
 
 class Sharing(NamedTuple):
@@ -33,6 +37,7 @@ class Sharing(NamedTuple):
     broadcast: tuple[str, ...]
     axes: int
     block_axes: int
+    crowded: tuple[str, ...]
 
 
 def holds_floats(type: object) -> bool:
@@ -152,17 +157,26 @@ def arrays_among(values: Mapping[str, Any]) -> dict[str, ArrayInfo]:
     return {name: x for name, x in values.items() if type(x) is ArrayInfo and x.size}
 
 
-def sharing_of(arrays: Mapping[str, ArrayInfo], geometry: Sequence[int] | None) -> Sharing:
-    pairs = itertools.combinations(arrays.items(), 2)
-    aliased = {name for (a, x), (b, y) in pairs if may_overlap(x, y) for name in (a, b)}
+def sharing_of(arrays: Mapping[str, ArrayInfo], threads: Threads) -> Sharing:
+    geometry, most = None if threads.domain else threads.sizes, math.prod(threads.sizes) // _CROWD
+    crowded = (name for name, array in arrays.items() if _distinct_elements(array) <= most)
+    aliased = {name for pair in overlapping_pairs(arrays) for name in pair}
     sizes = zip(geometry[:3], geometry[3:], strict=True) if geometry else ()
     axes = max((at + 1 for at, size in enumerate(sizes) if size != (1, 1)), default=1)
     block = geometry[3:] if geometry else ()
     block_axes = max((at + 1 for at, size in enumerate(block) if size != 1), default=0)
     broadcast = (name for name, array in arrays.items() if _may_overlap_itself(array))
     return Sharing(
-        tuple(name for name in arrays if name in aliased), tuple(broadcast), axes, block_axes
+        tuple(name for name in arrays if name in aliased),
+        tuple(broadcast),
+        axes,
+        block_axes,
+        tuple(crowded),
     )
+
+
+def _distinct_elements(array: ArrayInfo) -> int:
+    return math.prod(n for n, stride in zip(array.shape, array.strides, strict=True) if stride)
 
 
 def _may_overlap_itself(array: ArrayInfo) -> bool:

@@ -96,6 +96,14 @@ def gradients(
     for at, source in enumerate(sources):
         if source.size:
             _require_traceable(log, f"`inputs[{at}]`", named[id(source)])
+    if log.has_failed:
+        raise Error("a launch raised an exception under the tape, so there is no gradient")
+    for target in (named[id(x)] for x in targets if x.size and log.watcher):
+        if not (
+            log.has_seen(target)
+            or any(may_overlap(target, named[id(x)]) for x in sources if x.size)
+        ):
+            raise ValueError("an output was not computed under the tape: move that into its block")
     log.look_for_changes()
     backward = Backward(
         log, *([named[id(x)] for x in group if x.size] for group in (sources, targets))

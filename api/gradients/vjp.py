@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from fencepost.core.errors import LaunchError
 from fencepost.core.host.guards import refuse_mixed_devices
 from fencepost.core.messages.diagnostics import listing, suggestion
 from fencepost.core.types.arrays import CPU, ArrayInfo, describe
+from fencepost.gradients.buffers import overlapping_pairs
 from fencepost.gradients.derived import DerivedKernel, Threads
 from fencepost.gradients.originals import (
     arrays_among,
@@ -23,7 +23,6 @@ from fencepost.gradients.originals import (
     values_of,
 )
 from fencepost.passes.gradients.differentiate import Differentiate
-from fencepost.runtime.arrays.strides import may_overlap
 from fencepost.runtime.device import DeviceStream, using_stream
 from fencepost.runtime.devices import get_device
 from fencepost.runtime.launch.compiled import CompiledKernel
@@ -59,12 +58,13 @@ class _Interceptor(Recorder):
             if x in self._adjoints
         }
         _require_same_overlap(arrays_among(values), arrays_among(adjoints))
-        sharing = sharing_of(arrays_among(values), None if launch.domain else launch.config[0])
+        threads = Threads.of(launch.config, launch.domain)
+        sharing = sharing_of(arrays_among(values), threads)
         derived, device = kernel.derived(tuple(adjoints), sharing), launch.bound[0] or CPU
         owners = [each.owner for each in adjoints.values()]
         stream: DeviceStream | None = launch.config[1]
         with recording_with(None), using_stream(stream), get_device(device).joining_capture(owners):
-            derived.launch(Threads.of(launch.config, launch.domain), values, adjoints, device)
+            derived.launch(threads, values, adjoints, device)
 
     def allocated(self, array: ArrayInfo) -> None:
         """A launch makes no arrays."""
@@ -110,13 +110,16 @@ def _adjoint(name: str, given: Any, array: ArrayInfo) -> ArrayInfo:
 
 
 def _require_same_overlap(arrays: dict[str, ArrayInfo], adjoints: dict[str, ArrayInfo]) -> None:
-    for (name, adjoint), (other, array) in itertools.product(adjoints.items(), arrays.items()):
-        if may_overlap(adjoint, array):
-            raise ValueError(f"the adjoint of `{name}` overlaps `{other}`")
-    for a, b in itertools.combinations(adjoints, 2):
-        is_shared = may_overlap(arrays[a], arrays[b]) or may_overlap(adjoints[a], adjoints[b])
-        distances = {each[a].address - each[b].address for each in (arrays, adjoints)}
-        if is_shared and len(distances) > 1:
+    own = {f"adjoints[{name!r}]": name for name in adjoints}
+    for pair in overlapping_pairs(arrays | {shown: adjoints[name] for shown, name in own.items()}):
+        if len(own.keys() & pair) == 1:
+            raise ValueError(f"`{pair[0]}` overlaps `{pair[1]}`")
+        a, b = (own.get(name, name) for name in pair)
+        if (
+            a in adjoints
+            and b in adjoints
+            and len({x[a].address - x[b].address for x in (arrays, adjoints)}) > 1
+        ):
             raise ValueError(
                 f"the adjoints of `{a}` and `{b}` must overlap just as those arrays do"
             )
@@ -175,7 +178,9 @@ class VjpKernel:
         original = Original(dataclasses.replace(job, readable=True))
         floats = [name for name, type in original.parameters if holds_floats(type)]
         _require_names(floats, dict.fromkeys(adjoints))
-        sharing: Any = sharing_of({}, parse_config(self._config)[0]) if self._config else ()
+        sharing: Any = (
+            sharing_of({}, Threads.of(parse_config(self._config), None)) if self._config else ()
+        )
         derived = original.derive(
             Differentiate(tuple(x for x in floats if x in adjoints), *sharing)
         )

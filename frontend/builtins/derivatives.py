@@ -154,6 +154,8 @@ def _variable(t: Tracer, argument: Value) -> Value:
 def _call_with_rule(
     t: Tracer, f: Value, rule: Value, /, *arguments: Value, **keywords: Value
 ) -> Value:
+    if keywords:
+        t.fail("E0302", "a function of `fp.custom_vjp` takes no keywords", "pass them by position")
     loaded = [_argument(t, argument) for argument in arguments]
     return _with_rule(t, functools.partial(call, t, f), rule, loaded, keywords)
 

@@ -16,8 +16,8 @@ _LARGEST_BY_MINORS = 4
 
 
 def _scaled(seed: Any, slope: Any) -> Any:
-    """Applies the derivative of a real or holomorphic function. An adjoint of zero stays zero."""
-    return seed if seed == 0 else seed * np.conj(slope)
+    """Applies the derivative of a real or holomorphic function."""
+    return seed * np.conj(slope)
 
 
 def _exp(z: Any, result: Any, seed: Any) -> Any:
@@ -37,14 +37,13 @@ def _cosh(z: Any, result: Any, seed: Any) -> Any:
 
 
 def _power(a: Any, b: Any, result: Any, seed: Any) -> Any:
-    by_base = b * result / a if a != 0 else b * (b == 1)
+    by_base = b * result / a if a != 0 else b * (b == 1) + 2 * a * (b == 2)
     return _scaled(seed, by_base), _scaled(seed, a if a == 0 else result * np.log(a))
 
 
 def _logaddexp(a: Any, b: Any, result: Any, seed: Any) -> Any:
-    if a == b:
-        return seed / 2, seed / 2
-    return _scaled(seed, 1 / (1 + np.exp(b - a))), _scaled(seed, 1 / (1 + np.exp(a - b)))
+    gap = 0 if np.isinf(a) and a == b else b - a
+    return seed / (1 + np.exp(gap)), seed / (1 + np.exp(-gap))
 
 
 def _logaddexp2(a: Any, b: Any, result: Any, seed: Any) -> Any:
@@ -75,8 +74,6 @@ def _minor(a: Any, row: int, column: int) -> Any:
 def _det(a: Any, result: Any, seed: Any) -> Any:
     """A small matrix takes its cofactors, which a singular one has too."""
     n = len(a)
-    if seed == 0:
-        return np.zeros(a.shape, result.dtype)
     if n > _LARGEST_BY_MINORS:
         return seed * np.conj(result * linear_systems.inv(a).T)
     cofactors = [[(-1) ** (i + j) * _minor(a, i, j) for j in range(n)] for i in range(n)]
@@ -85,8 +82,8 @@ def _det(a: Any, result: Any, seed: Any) -> Any:
 
 def _over_gaps(turn: Any, gaps: Any, is_wanted: Any) -> Any:
     """Divides the entries off the diagonal. Equal values give NaN, unless no vector matters."""
-    is_used = (is_wanted[:, None] | is_wanted[None, :]) & ~np.eye(len(turn), dtype=np.bool_)
-    return np.where(is_used, turn / gaps, 0)
+    is_used = is_wanted[:, None] | is_wanted[None, :] | (gaps != 0)
+    return np.where(is_used & ~np.eye(len(turn), dtype=np.bool_), turn / gaps, 0)
 
 
 def _eigh(a: Any, result: Any, seed: Any, options: Any = (), UPLO: str = "L") -> Any:

@@ -1,7 +1,7 @@
 """`differentiate`: turns a kernel into the one that computes its vector-Jacobian product."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from xdsl.context import Context
@@ -44,6 +44,7 @@ from .reverse.saving import Saved, Stack, new_stack
 from .reverse.shadows import Shadows, allocate_shadows, is_extreme
 from .reverse.sweep import ReverseSweep, synchronizes
 from .reverse.undoing import plan_undoing
+from .reverse.widening import shadow_type, wide_roots
 from .single_exits import SingleExits
 from .variables import terminator
 
@@ -79,6 +80,9 @@ class Differentiate(ModulePass):
     own elements do. Threads differ only along the first `axes` of x, y and z, and those of one
     block along the first `block_axes`.
 
+    An adjoint into which many threads add may have elements and strides of twice the size. That is
+    so for 16-bit floats, and for the arrays of float32 in `crowded`.
+
     A kernel with an atomic minimum or maximum, or with scratch memory, is launched twice. The first
     launch is a *rehearsal* of the forward sweep, which finds the extremes and the scratch's depth.
     """
@@ -90,6 +94,7 @@ class Differentiate(ModulePass):
     broadcast: tuple[str, ...] = ()
     axes: int = 3
     block_axes: int = 3
+    crowded: tuple[str, ...] = ()
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         types = dict(header.layout_of(op).parameters)
@@ -192,15 +197,18 @@ class _Derivation:
             memory = (activity := self._activity()).memory
 
         ir = Builder.before(terminator(self._body))
-        arrays = allocate_shadows(ir, activity)
-        for name in options.adjoints:
-            type = self._types[name]
-            assert isinstance(type, ArrayType)
-            shadow = self._add_parameter(self._names.adjoint + name, replace(type, readonly=False))
-            arrays.update({name: shadow} if activity.holds(name) else {})
         rank = header.rank_of(self._module)
         axes = options.axes if rank is None else rank
         owned = owned_roots(memory, axes, [*options.aliased, *options.broadcast])
+        wide = wide_roots(memory, owned, options.crowded)
+        arrays = allocate_shadows(ir, activity, wide)
+        for name in options.adjoints:
+            type = self._types[name]
+            assert isinstance(type, ArrayType)
+            shadow = self._add_parameter(
+                self._names.adjoint + name, shadow_type(type, is_wide=name in wide)
+            )
+            arrays.update({name: shadow} if activity.holds(name) else {})
         forward, saved = [op for op in memory.ops if op.parent is self._body], Saved(self._body)
         ranked = {
             x

@@ -30,6 +30,7 @@ from .reverse.saving import Saved, Stack, new_stack
 from .reverse.shadows import Shadows, allocate_shadows
 from .reverse.sweep import ReverseSweep
 from .reverse.undoing import plan_undoing
+from .reverse.widening import wide_roots
 from .single_exits import SingleExits
 from .variables import terminator, zero_of
 
@@ -90,7 +91,9 @@ def _expand(module: ModuleOp, op: GradientOp) -> None:
         activity = activity_in(body, {}, (), lambda _: (body.args, [result]))
         memory = activity.memory
     forward, saved, ir = list(body.ops)[:-1], Saved(body), Builder.before(terminator(body))
-    shadows = Shadows(ir, activity, allocate_shadows(ir, activity), set())
+    shadows = Shadows(
+        ir, activity, allocate_shadows(ir, activity, wide_roots(memory, (), ())), set()
+    )
     sweep = ReverseSweep(ir, activity, shadows, saved, changing, undoing)
     end = ir.constant(1, adjoint_type(result.type))
     sweep.run(forward, adjoints := {result: end} if result in activity else {})

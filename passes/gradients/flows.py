@@ -36,11 +36,12 @@ class Contents(NamedTuple):
 class Flows:
     """A graph with an edge wherever a derivative may pass from one value or array to another.
 
-    It also follows the bits of a float through integers, so that such code can be refused.
+    It also follows the bits of a float through integers, so that such code can be refused. For the
+    same reason, the summary of a whole call `graph` follows what bypasses a custom rule.
     """
 
     def __init__(self, memory: Memory, graph: CallGraph | None = None) -> None:
-        self.memory = memory
+        self.memory, self._is_summary = memory, graph is not None
         self._next = defaultdict[Hashable, list[Hashable]](list)
         self._previous = defaultdict[Hashable, list[Hashable]](list)
         for op in memory.ops:
@@ -62,7 +63,7 @@ class Flows:
         if isinstance(op, AccessOp):
             numbers = op.operands[1 + len(op.indices) :]
         elif isinstance(op, CustomVjpOp):
-            numbers = op.inputs
+            numbers = op.operands if self._is_summary else op.inputs
         elif isinstance(op, math.CopySignOp):
             numbers = numbers[:1]
         elif isinstance(op, MathOp) and op.function.data == "logb":

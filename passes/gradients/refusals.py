@@ -68,13 +68,12 @@ def refuse(faults: Iterable[Fault]) -> None:
 
 
 def refuse_recursion(graph: CallGraph, calls: Sequence[CallOp]) -> None:
-    cycles, pending = graph.cycles(), list(calls)
-    seen = {graph.callee(call) for call in pending}
-    for call in pending if cycles else ():
-        if graph.callee(call) in cycles:
-            refuse([(call, "a recursive function has no derivative", "write it as a loop")])
-        pending += [x for x in graph.calls[graph.callee(call)] if graph.callee(x) not in seen]
-        seen.update(map(graph.callee, graph.calls[graph.callee(call)]))
+    cycles, reached = graph.cycles(), list(dict.fromkeys(map(graph.callee, calls)))
+    for function in reached if cycles else ():
+        for call in graph.calls[function]:
+            if function in cycles and graph.callee(call) in cycles:
+                refuse([(call, "a recursive function has no derivative", "write it as a loop")])
+            reached += [graph.callee(call)] * (graph.callee(call) not in reached)
 
 
 def refuse_control_flow(graph: CallGraph, block: Block) -> None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from ...core.errors import Error
 from ...core.messages import equivalents
 from ...core.types import dtypes
 from ...core.types.arrays import CPU, describe, describe_if_supported, info_of
@@ -232,12 +233,14 @@ class Array(DeviceArray):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False:
             raise ValueError("NumPy gets a copy of an fp.Array, so `copy=False` cannot be met")
+        _refuse_under_a_recorder(self)
         return np.asarray(self.numpy(), dtype)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self.device == CPU:
             raise AttributeError("the array is on the CPU")
+        _refuse_under_a_recorder(self)
         require_unmoved([self._memory.owner])
         self._device.share(self._memory, 1)
         return {
@@ -261,6 +264,7 @@ class Array(DeviceArray):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
+        _refuse_under_a_recorder(self)
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             if copy is False or dl_device[0] != dlpack.HOST:
                 raise BufferError(f"the array is on {self.device}: move it with `fp.asarray`")
@@ -278,6 +282,11 @@ class Array(DeviceArray):
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles the values. An array from a GPU arrives on the receiver's default device."""
         return _unpickle, (self.numpy(), CPU if self.device == CPU else None)
+
+    def __deepcopy__(self, memo: Any = None) -> Array:
+        return duplicate(self)
+
+    __copy__ = __deepcopy__
 
     def __repr__(self) -> str:
         values = np.array2string(self.numpy(), separator=", ", prefix="fp.Array(")
@@ -300,6 +309,15 @@ class Array(DeviceArray):
     __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _no_arithmetic  # pyright: ignore[reportAssignmentType]
     __hash__ = object.__hash__
     __array_priority__ = 1000  # so that `ndarray + a` raises too, and makes no hidden copy
+
+
+def _refuse_under_a_recorder(array: Array) -> None:
+    """Keeps floats from passing to another library unnoticed, where a gradient would lose them."""
+    if current_recorder() and getattr(info_of(array).type.element, "kind", "f") in "fc":
+        raise Error(
+            "a tape cannot follow an array into another library, or into a list\n"
+            "help: compute with kernels and `fp.map`, or take its values as constants by `.numpy()`"
+        )
 
 
 def _with_numpy_layout(array: Array, work: Callable[[Any], Any]) -> Any:

@@ -124,7 +124,9 @@ def full(
     ipc: bool = False,
 ) -> Array:
     """Returns an array that is filled with one value, by default of that value's type."""
-    value = host_array(fill_value, None if dtype is None else dtypes.dtype(dtype))
+    wanted = None if dtype is None else dtypes.dtype(dtype)
+    value = recorded_copy(fill_value, get_device(device), wanted)
+    value = host_array(fill_value, wanted) if value is None else value
     array = empty(shape, value.dtype, device=device, ipc=ipc)
     array[...] = value
     return array

@@ -11,7 +11,7 @@ builtin.module attributes {
     // CHECK:     math.cos %at
     // CHECK-NOT: math.exp
     // CHECK:     %from_rule = math.tanh
-    // CHECK:     kernel.store %x[], %from_rule
+    // CHECK:     arith.select {{.*}}, %from_rule {guards_zero}
     %at = kernel.load %x[] : f32
     %slope = kernel.gradient(%at) : f32 with (%a) {
       %constant = kernel.stop_gradient %a : f32

@@ -1,5 +1,7 @@
 """`fp.torch_op` and `fp.jax_op`, under those libraries' own checks."""
 
+import warnings
+
 import numpy as np
 import pytest
 from gradient_support import RNG
@@ -51,6 +53,7 @@ def test_torch_checks_pass(torch, device):
     assert torch.autograd.gradcheck(lambda z: both(z, z) + both(z[:1].expand(3), z.conj()), wave)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # from within Inductor
 def test_torch_compiles_the_whole_graph(torch, device):
     op, (x, weight, index) = fp.torch_op(layer, binned), tensors(torch, device, X, WEIGHT, INDEX)
     backend = "inductor" if device == "cuda" else "aot_eager"  # on the CPU, Inductor needs g++
@@ -85,6 +88,20 @@ def test_an_op_cannot_write_its_arguments_or_return_another_shape(torch, device)
         fp.torch_op(lambda x: fp.map(np.sin, x, out=x))(x)
     with pytest.raises(ValueError, match="`result=`"):
         fp.torch_op(lambda x: fp.reduce(np.add, x))(x)
+
+
+def test_eager_torch_follows_the_call_that_ran(torch, device):
+    state, (x, hidden) = {"scale": 2.0}, tensors(torch, device, WEIGHT, WEIGHT)
+    op = fp.torch_op(lambda x: fp.map(np.multiply, x, state["scale"]))
+    y, state["scale"] = op(x), 3.0
+    assert torch.autograd.grad(op(y).sum(), x)[0].tolist() == [6] * 3
+    with pytest.raises(TypeError, match="pass it in"):
+        fp.torch_op(lambda x: fp.map(np.multiply, x, hidden))(x)
+    with (
+        pytest.raises(NotImplementedError, match="forward-mode"),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        torch.func.jvp(op, (x.detach(),), (x.detach(),))
 
 
 @pytest.fixture

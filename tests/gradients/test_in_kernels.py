@@ -105,3 +105,17 @@ def test_mistakes_are_explained():
     assert "gives a" in refused(lambda x: print(wrong(x[0], x[1])), x, code="E0303").message
     with pytest.raises(fp.Error, match="only inside a kernel"):
         fp.grad(np.sin)(1.0)
+
+
+def test_a_second_derivative_is_right_where_an_inner_adjoint_is_zero():
+    def curvature(function):
+        return fp.map(fp.grad(fp.grad(function)), fp.zeros(1)).item()
+
+    doubled = fp.custom_vjp(lambda x: 2 * x, lambda x, result, seed: 2 * seed)
+    assert curvature(lambda x: np.sin(x) ** 2 + doubled(x) ** 2) == 10
+    assert curvature(lambda x: np.logaddexp(x, 0.0)) == 0.25
+
+
+def test_a_rule_on_the_side_not_taken_adds_zero():
+    root = fp.custom_vjp(np.sqrt, lambda x, result, seed: seed / (2 * result))
+    assert fp.map(fp.grad(lambda x: np.where(x > 0, root(x), x)), fp.full(1, -1.0)).item() == 1

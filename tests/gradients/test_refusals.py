@@ -42,11 +42,11 @@ def spinning(x, out):
 
 
 def power(x, n):
-    return x * power(x, n - 1) if n else x
+    return x * power(x, n - 1) if n else x  # here
 
 
 def recursive(x, out):
-    out[0] = power(x[0], len(x))  # here
+    out[0] = power(x[0], len(x))
 
 
 def maximum_that_is_read(x, out):
@@ -120,7 +120,7 @@ def test_floats_cannot_pass_between_kernels_as_integers():
         out.view(np.int64)[...] = x.view(np.int64)
 
     with pytest.raises(fp.CompileError, match="through the integers"):
-        taped(program, [np.ones(2), np.ones(2)])
+        taped(program, [np.ones(1), np.ones(1)])
 
 
 def test_a_late_pass_of_the_user_is_refused_and_an_early_one_is_followed():
@@ -140,3 +140,21 @@ def test_a_late_pass_of_the_user_is_refused_and_an_early_one_is_followed():
     assert gradient("validate").tolist() == [2]
     with pytest.raises(fp.CompileError, match="before `expand-gradients`"):
         gradient("inline")
+
+
+def test_a_rule_does_not_hide_an_array_that_its_function_captures():
+    x, w = fp.full(1, 2.0), fp.full(1, 3.0)
+    with fp.Tape() as tape:
+        y = fp.map(fp.custom_vjp(lambda a: a * w[0], lambda a, result, seed: seed * w[0]), x)
+    assert tape.gradient(y, [x])[0].item() == 3
+    with pytest.raises(fp.CompileError, match="is not its argument"):
+        tape.gradient(y, [w])
+
+
+def test_a_launch_that_raised_leaves_no_gradient():
+    x = fp.full(1, 2.0)
+    with fp.Tape() as tape, pytest.raises(IndexError):
+        fp.kernel(exchanged)[1, 1](x, x[:0])
+        fp.synchronize()
+    with pytest.raises((fp.Error, IndexError)):
+        tape.gradient(x, [x])

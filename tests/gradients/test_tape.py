@@ -1,5 +1,6 @@
 """`fp.Tape` and `fp.vjp` over programs of launches, maps, reductions, scans and copies."""
 
+import copy
 import threading
 import weakref
 
@@ -238,9 +239,36 @@ def test_the_benchmark_measures_a_kernel_and_a_simulation(device):
 
 
 def test_vjp_reports_its_stages_and_legalizes_its_atomics():
-    half = np.zeros(4, np.float16)
-    compiled = fp.vjp(relax).over(4).compile(half, half, half, adjoints=["u", "v"], target="sm_60")
+    x = np.zeros(4)
+    compiled = fp.vjp(relax).over(4).compile(x, x, x, adjoints=["u", "v"], target="sm_50")
     assert "kernel.atomic.rmw add %d_u" in compiled.stage("differentiate").ir
     assert "kernel.atomic.rmw add %d_u" not in compiled.stage("legalize-atomics").ir
     assert "differentiate" in compiled.report().html
     assert [stage.name for stage in compiled.stages].count("capture") == 1
+
+
+@pytest.mark.parametrize(("dtype", "count"), [(fp.bfloat16, 1 << 12), (np.float32, 1 << 20)])
+def test_the_adjoint_of_a_shared_weight_does_not_saturate(dtype, count):
+    weights, x = fp.full((2, 3), 1, dtype), fp.full((count, 2), 0.1, dtype)
+    with fp.Tape() as tape:
+        loss = fp.reduce(np.add, fp.map(np.multiply, x, weights[::-1, 1]))
+    (found,) = tape.gradient(loss, [weights])
+    assert found.numpy().tolist() == [[0, float(dtype(0.1)) * count, 0]] * 2
+
+
+@BOTH
+def test_every_way_to_copy_is_followed_or_refused(checkpoints):
+    x, host = fp.asarray([2.0]), np.zeros(1)
+    with fp.Tape(checkpoints=checkpoints) as tape:
+        y = fp.full(1, copy.deepcopy(x)[0])
+        for factor in (3, 5):
+            host[:] = factor
+            y = fp.map(np.multiply, y, fp.asarray(host))
+        for escape in (np.square, np.from_dlpack, lambda x: fp.asarray([x[0]])):
+            with pytest.raises((fp.Error, TypeError), match=r"cannot follow|no arithmetic"):
+                escape(x)
+        with pytest.raises(TypeError, match=r"fp\.map"):
+            fp.stop_gradient(x)
+    assert tape.gradient(y, [x])[0].item() == 15
+    with pytest.raises(ValueError, match="not computed under the tape"):
+        tape.gradient(fp.map(square, y), [x])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from fencepost.core.host.annotations import annotations_of
 from fencepost.core.types.arrays import info_of
@@ -85,29 +85,39 @@ class ArrayFunction:
         for target, array in zip(results, self._call(given, results), strict=True):
             target[...] = array
 
-    def backward(
-        self, arguments: Sequence[Any], seeds: Sequence[Array], adjoints: dict[int, Array]
-    ) -> None:
-        """Runs the function again under a tape, and fills `adjoints`, which are by position."""
+    def record(
+        self, arguments: Sequence[Any], like: Sequence[Array], wanted: Sequence[int]
+    ) -> Recording:
+        """Runs the function under a tape, for the adjoints of the arguments at these positions."""
         require_no_tape("an op of another library")
         given = list(arguments)
         for at in self.arrays:
             # A tape counts by memory, but the libraries count each element of each argument apart.
             own, others = info_of(given[at]), [info_of(given[x]) for x in self.arrays if x != at]
             is_shared = (
-                at in adjoints
+                at in wanted
                 and own.size
                 and (overlaps_itself(own) or any(x.size and may_overlap(own, x) for x in others))
             )
             given[at] = _read_only(duplicate(given[at]) if is_shared else given[at])
         with recording_with(log := Log(checkpoints=False, watches=False)):
-            results = self._call(given, seeds)
-        pairs = [
-            pair for pair in zip(results, seeds, strict=True) if holds_floats(info_of(pair[0]).type)
-        ]
-        outputs, weights = [x for x, _ in pairs], [x for _, x in pairs]
-        found = gradients(log, outputs, [given[at] for at in adjoints], weights)
-        for target, array in zip(adjoints.values(), found, strict=True):
+            results = self._call(given, like)
+        return Recording(log, [given[at] for at in wanted], results)
+
+
+class Recording(NamedTuple):
+    """One run of a function under a tape."""
+
+    log: Log
+    inputs: list[Array]
+    results: list[Array]
+
+    def backward(self, seeds: Sequence[Array], adjoints: Sequence[Array]) -> None:
+        """Fills the adjoint of each input, given that of each result."""
+        kept = [at for at, x in enumerate(self.results) if holds_floats(info_of(x).type)]
+        outputs, weights = [self.results[at] for at in kept], [seeds[at] for at in kept]
+        found = gradients(self.log, outputs, self.inputs, weights)
+        for target, array in zip(adjoints, found, strict=True):
             target[...] = array
 
 

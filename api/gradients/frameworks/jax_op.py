@@ -40,7 +40,7 @@ def jax_op(
             if wanted is None:
                 return function.forward(arguments, list(given))
             seeds = [next(given) for _ in function.results]
-            return function.backward(arguments, seeds, dict(zip(wanted, given, strict=True)))
+            return function.record(arguments, seeds, wanted).backward(seeds, list(given))
 
         xla.calls.append(call := functools.partial(_run, work, layouts))
         return xla.calls.index(call)

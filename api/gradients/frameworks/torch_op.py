@@ -4,12 +4,13 @@ import itertools
 import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, cast
 
 from fencepost.core.forking import lazy_import
-from fencepost.gradients.frameworks.functions import ArrayFunction, Result
+from fencepost.gradients.frameworks.functions import ArrayFunction, Recording, Result
 from fencepost.runtime.arrays.array import Array, borrow
 from fencepost.runtime.device import using_stream
+from fencepost.runtime.interop.borrowed import BorrowedMemory, is_exact_tensor
 from fencepost.runtime.interop.foreign_streams import torch_stream_getters
 
 _numbers = itertools.count()
@@ -38,6 +39,8 @@ def torch_op(f: Callable[..., Any], result: Result | Sequence[Result] | None = N
         return [arguments[at].new_empty(arguments[at].shape) for at in wanted]
 
     def forward(*arguments: Any) -> Any:
+        if torch.autograd.forward_ad._current_level >= 0:  # PyTorch would give tangents of zero
+            raise NotImplementedError(f"the op `{function.name}` has no forward-mode derivative")
         results = new_results(*arguments)
         with _on_stream_of(arguments[function.arrays[0]]):
             tensors: Sequence[Any] = [results] if len(function.results) == 1 else results
@@ -47,8 +50,8 @@ def torch_op(f: Callable[..., Any], result: Result | Sequence[Result] | None = N
     def backward(seeds: list[Any], wanted: list[int], *arguments: Any) -> list[Any]:
         adjoints = new_adjoints(seeds, wanted, *arguments)
         with _on_stream_of(arguments[function.arrays[0]]):
-            targets = dict(zip(wanted, _arrays(adjoints), strict=True))
-            function.backward(_arrays(arguments), _arrays(seeds), targets)
+            recording = function.record(_arrays(arguments), _arrays(seeds), wanted)
+            recording.backward(_arrays(seeds), _arrays(adjoints))
         return adjoints
 
     returned = ", ".join(["Tensor"] * len(function.results))
@@ -72,7 +75,65 @@ def torch_op(f: Callable[..., Any], result: Result | Sequence[Result] | None = N
         return tuple(found.get(at) for at in range(len(arguments)))
 
     op.register_autograd(differentiate, setup_context=remember)
+    eager, registered = _eager_function(torch, function, new_results), type(op).__call__
+
+    def call(self: Any, *arguments: Any) -> Any:
+        if not torch.compiler.is_compiling() and _needs_a_tape(torch, function, arguments):
+            return eager.apply(*arguments)
+        return registered(self, *arguments)
+
+    op.__class__ = type("TorchOp", (op.__class__,), {"__call__": call})
     return op
+
+
+def _needs_a_tape(torch: Any, function: ArrayFunction, arguments: Sequence[Any]) -> bool:
+    """Returns whether autograd is recording a call on real tensors."""
+    if len(arguments) != len(function.kinds) or not torch.is_grad_enabled():
+        return False
+    if any(
+        kind and torch.is_tensor(x)
+        for kind, x in zip(function.kinds.values(), arguments, strict=True)
+    ):
+        raise TypeError(f"`{function.name}` takes a tensor only for a parameter that is no number")
+    tensors = [arguments[at] for at in function.arrays]
+    return all(map(is_exact_tensor, tensors)) and any(x.requires_grad for x in tensors)
+
+
+def _eager_function(torch: Any, function: ArrayFunction, new_results: Callable[..., Any]) -> Any:
+    """Returns the `autograd.Function` that keeps its tape, which a registered operator cannot."""
+
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        results = new_results(*arguments)
+        tensors: Sequence[Any] = [results] if len(function.results) == 1 else results
+        ctx.wanted = [at for at in function.arrays if ctx.needs_input_grad[at]]
+        ctx.save_for_backward(*(arguments[at] for at in function.arrays))
+        with _on_stream_of(tensors[0]):
+            recording = function.record(_arrays(arguments), targets := _arrays(tensors), ctx.wanted)
+            for target, array in zip(targets, recording.results, strict=True):
+                target[...] = array
+        if _captures_a_variable(recording):
+            raise TypeError(f"`{function.name}` uses a tensor that needs a gradient: pass it in")
+        ctx.recording = recording
+        return results
+
+    def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
+        saved = dict(zip(function.arrays, ctx.saved_tensors, strict=True))
+        adjoints = {at: saved[at].new_empty(saved[at].shape) for at in ctx.wanted}
+        with _on_stream_of(seeds[0]):
+            ctx.recording.backward(_arrays(seeds), _arrays([*adjoints.values()]))
+        return tuple(adjoints.get(at) for at in range(len(function.kinds)))
+
+    once = torch.autograd.function.once_differentiable(backward)
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(once)}
+    return type(function.name, (torch.autograd.Function,), methods)
+
+
+def _captures_a_variable(recording: Recording) -> bool:
+    """Returns whether a launch took a tensor that needs a gradient. Arguments are detached."""
+    owners = (each.first.owner for step in recording.log.segments[0].steps for each in step.regions)
+    keepers: list[Any] = [each.keeper for each in owners if type(each) is BorrowedMemory]
+    tensors: list[Any] = [each[0] for each in keepers if isinstance(cast(object, each), tuple)]
+    return any(getattr(each, "requires_grad", False) for each in tensors)
 
 
 def _arrays(values: Sequence[Any]) -> list[Any]:

@@ -6,13 +6,14 @@ its two parts' adjoints, as in PyTorch.
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from xdsl.dialects import arith
 from xdsl.dialects import complex as complex_dialect
-from xdsl.dialects.builtin import ComplexType, FloatAttr, f32
+from xdsl.dialects.builtin import ComplexType, FloatAttr, UnitAttr, f32
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ....dialects.attributes import bits_of
@@ -20,6 +21,8 @@ from ....dialects.builder import Builder
 from ....dialects.ops.derivatives import StopGradientOp
 from ....dialects.ops.numbers import MATH_OPS, MathOp, MultiplyAddOp
 from ..variables import zero_of
+
+_GUARD = "guards_zero"
 
 
 def adjoint_type(type: Attribute) -> Attribute:
@@ -55,6 +58,21 @@ def from_parts(ir: Builder, parts: list[SSAValue]) -> SSAValue:
 def added(ir: Builder, a: SSAValue, b: SSAValue) -> SSAValue:
     pairs = zip(parts_of(ir, a), parts_of(ir, b), strict=True)
     return from_parts(ir, [ir.apply(arith.AddfOp, *pair) for pair in pairs])
+
+
+def zero_if(ir: Builder, condition: SSAValue, value: SSAValue) -> SSAValue:
+    """Replaces a product by zero where one factor is, since the other may be infinite or NaN.
+
+    The product's derivative is not zero there, so the `select` is marked for the next derivative.
+    """
+    op = ir.add(arith.SelectOp(condition, zero_of(ir, value.type), value))
+    op.attributes[_GUARD] = UnitAttr()
+    return op.result
+
+
+def are_zero(ir: Builder, values: Sequence[SSAValue]) -> SSAValue:
+    tests = (ir.compare("oeq", part, 0) for value in values for part in parts_of(ir, value))
+    return functools.reduce(lambda a, b: ir.apply(arith.AndIOp, a, b), tests)
 
 
 class _Number:
@@ -111,7 +129,8 @@ class _Number:
         return self._apply(MATH_OPS["copysign"], 1, self)
 
     def unless_zero(self, other: _Number) -> _Number:
-        return self.test("oeq", 0, 0, other)
+        is_zero = self.ir.compare("oeq", self.value, 0)
+        return _Number(self.ir, zero_if(self.ir, is_zero, other.value))
 
 
 def _digamma(x: _Number) -> _Number:
@@ -218,7 +237,9 @@ def operand_adjoints(
     is_active: Callable[[SSAValue], bool],
 ) -> Iterator[tuple[SSAValue, SSAValue]]:
     """Yields each active operand of `op`, with its share of the adjoint of the op's result."""
-    if isinstance(op, arith.SelectOp):
+    if _GUARD in op.attributes:
+        yield op.operands[-1], adjoint
+    elif isinstance(op, arith.SelectOp):
         zero, condition = zero_of(ir, adjoint.type), value_of(op.cond)
         yield op.lhs, ir.select(condition, adjoint, zero)
         yield op.rhs, ir.select(condition, zero, adjoint)

@@ -6,7 +6,6 @@ thread can touch the element: threads that read one element become threads that 
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 from xdsl.dialects import arith
@@ -36,27 +35,26 @@ from ..memory import Root
 from ..variables import Variables, zero_of
 from .numbers import adjoint_type, converted, from_parts, parts_of
 from .ownership import lane_dependent
+from .widening import shadow_type
 
 EXTREMES = (Update.MIN, Update.MAX, Update.FMIN, Update.FMAX)
 
 ValueOf = Callable[[SSAValue], SSAValue]
 
 
-def writable(array: SSAValue) -> ArrayType:
-    return replace(array_type(array), readonly=False)
-
-
 def is_extreme(op: Operation) -> bool:
     return isinstance(op, AtomicRmwOp) and op.kind in EXTREMES
 
 
-def allocate_shadows(ir: Builder, activity: Activity) -> dict[Root, SSAValue]:
+def allocate_shadows(ir: Builder, activity: Activity, wide: set[Root]) -> dict[Root, SSAValue]:
     """Inserts a shadow of zeros for each active local or shared array."""
     found: dict[Root, SSAValue] = {}
     for op in activity.memory.ops:
         if isinstance(op, AllocOp) and activity.holds(op.result):
             location, ir.location = ir.location, op.location
-            found[op.result] = shadow = ir.value(AllocOp(writable(op.result)))
+            found[op.result] = shadow = ir.value(
+                AllocOp(shadow_type(array_type(op.result), is_wide=op.result in wide))
+            )
             name_value(shadow, f"d_{op.result.name_hint or 'array'}")
             clear(ir, shadow)
             ir.location = location
@@ -97,7 +95,9 @@ class _Place(NamedTuple):
     def update(self, ir: Builder, kind: Update, value: SSAValue) -> SSAValue:
         """Adds or exchanges a value, and returns the old one."""
         array, indices, is_own, is_contended = self
+        element = ir_type(scalar_element(array))
         if not is_own:
+            value = converted(ir, value, element)
             scope = Scope.BLOCK if array_type(array).space is Space.SHARED else Scope.DEVICE
             op = ir.add(AtomicRmwOp(kind, array, indices, value, Ordering.RELAXED, scope))
             op.attributes.update(
@@ -106,9 +106,9 @@ class _Place(NamedTuple):
             return op.result
         old = ir.value(LoadOp(array, indices))
         if kind is Update.ADD:
-            wide = (converted(ir, x, adjoint_type(x.type)) for x in (old, value))
-            value = converted(ir, ir.apply(arith.AddfOp, *wide), old.type)
-        ir.add(StoreOp(array, indices, value))
+            wide = (converted(ir, x, adjoint_type(element)) for x in (old, value))
+            value = ir.apply(arith.AddfOp, *wide)
+        ir.add(StoreOp(array, indices, converted(ir, value, element)))
         return old
 
 
@@ -129,12 +129,17 @@ class Shadows:
         if op in self._memory.position and isinstance(op, ViewOp | FieldOp):
             if (found := self._shadow(op.array, value_of)) is None:
                 return None
+            is_wide = array_type(found[0]).element != array_type(op.array).element
+            type = shadow_type(array_type(array), is_wide=is_wide)
             if isinstance(op, FieldOp):
-                view = FieldOp(found[0], op.offset.value.data, writable(array))
-            else:
-                layout = [value_of(x) for x in op.layout]
-                view = ViewOp(found[0], value_of(op.offset), layout, writable(array))
-            return ir.value(view), found[1]
+                return ir.value(FieldOp(found[0], op.offset.value.data, type)), found[1]
+            offset, *layout = map(value_of, op.operands[1:])
+            if is_wide:
+                offset, *strides = (
+                    ir.apply(arith.AddiOp, x, x) for x in (offset, *layout[type.ndim :])
+                )
+                layout[type.ndim :] = strides
+            return ir.value(ViewOp(found[0], offset, layout, type)), found[1]
         if op in self._memory.position and isinstance(op, arith.SelectOp):
             a, b = (self._shadow(x, value_of) for x in (op.lhs, op.rhs))
             if (either := a or b) is None:
@@ -187,7 +192,7 @@ class Shadows:
 
     def reverse_load(self, op: AccessOp, adjoint: SSAValue, value_of: ValueOf) -> None:
         ir = self._ir
-        parts = parts_of(ir, converted(ir, adjoint, op.results[0].type))
+        parts = parts_of(ir, adjoint)
 
         def add(at: int, place: _Place) -> None:
             place.update(ir, Update.ADD, parts[at])
@@ -197,7 +202,7 @@ class Shadows:
     def reverse_write(self, op: AccessOp, value_of: ValueOf) -> SSAValue | None:
         """Returns the adjoint of the value that a store or an atomic update has written."""
         ir, value = self._ir, op.operands[-1]
-        zeros, wins = parts_of(ir, zero_of(ir, value.type)), None
+        wins = None
         kind = op.kind if isinstance(op, AtomicRmwOp) else Update.EXCHANGE
         if kind in EXTREMES:  # of the threads that offered the final value, the first takes all
             where = value_of(op.array), [value_of(x) for x in op.indices]
@@ -209,7 +214,9 @@ class Shadows:
             if kind in (Update.ADD, Update.SUB):
                 found = ir.value(LoadOp(place.array, place.indices))
             else:
-                found = place.update(ir, Update.EXCHANGE, zeros[at])
+                found = place.update(
+                    ir, Update.EXCHANGE, ir.constant(0, ir_type(scalar_element(place.array)))
+                )
             found = converted(ir, found, adjoint_type(found.type))
             return ir.apply(arith.NegfOp, found) if kind is Update.SUB else found
 

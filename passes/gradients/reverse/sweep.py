@@ -51,7 +51,7 @@ from ..variables import (
     zero_of,
 )
 from .checkpoints import Checkpoints
-from .numbers import added, adjoint_type, converted, operand_adjoints
+from .numbers import added, adjoint_type, are_zero, converted, operand_adjoints, zero_if
 from .saving import Saved
 from .shadows import Shadows
 from .undoing import Undoing
@@ -149,12 +149,16 @@ class ReverseSweep:
             elif isinstance(op, Loop):
                 shares += self._loop(op, values, adjoints)
             elif isinstance(op, CustomVjpOp):
-                seeds = [converted(ir, self._take(adjoints, x), x.type) for x in op.results]
+                seeds = [self._take(adjoints, x) for x in op.results]
+                is_unused = are_zero(ir, seeds)
+                seeds = [converted(ir, *pair) for pair in zip(seeds, op.result_types, strict=True)]
                 # A second derivative has to see the results, since `computed` counts as constant.
                 results = dict(zip(op.computed, map(value_of, op.results), strict=True))
                 outer: Any = ChainMap({}, results, values)
                 found = inline_copy(ir, op.body.block, seeds, outer)
-                wide = (converted(ir, x, adjoint_type(x.type)) for x in found)
+                wide = (
+                    zero_if(ir, is_unused, converted(ir, x, adjoint_type(x.type))) for x in found
+                )
                 shares += zip(op.inputs, wide, strict=True)
             elif synchronizes(op):
                 shares += self._synchronize(op, value_of, adjoints)
