@@ -46,6 +46,7 @@ def everything(a, cells, source):
     a[1] = fp.warp.scan(max, fp.warp.reduce(min, last), init=0)
     halves = fp.shared((16, 16), np.float16)
     a[0] = fp.warp.mma(halves, halves[:, :8])[0]
+    a[3] = fp.grad(fp.custom_vjp(np.sin, lambda x, result, seed: seed))(a[3])
     a[2] = np.arange(40)[cells[0]]
     a[: cells[0]] += source[: cells[0]]
     if len(a) > 5:
