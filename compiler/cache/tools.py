@@ -18,12 +18,15 @@ _SKIPPED_FOLDERS = ("__pycache__", "cli", "report")
 def _own_source() -> str:
     """Hashes fencepost's source, since its version number stays the same while it is edited."""
     package = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-    hashed = hashlib.sha256()
-    for parent, folders, files in os.walk(package):
-        folders[:] = sorted(name for name in folders if name not in _SKIPPED_FOLDERS)
-        for name in sorted(name for name in files if name.endswith(".py")):
-            with open(os.path.join(parent, name), "rb") as file:
-                hashed.update(file.read())
+    hashed, folders = hashlib.sha256(), [package]
+    # Every warm start pays for this, and `os.walk` with buffered files takes twice as long.
+    for folder in folders:
+        for name in sorted(os.listdir(folder)):
+            if name.endswith(".py"):
+                with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                    hashed.update(file.readall())
+            elif name not in _SKIPPED_FOLDERS and os.path.isdir(path := f"{folder}/{name}"):
+                folders.append(path)
     return hashed.hexdigest()[:16]
 
 

@@ -223,13 +223,15 @@ def diagonal(t: Tracer, a: Value, offset: Value = ZERO) -> Value:
         if array.origin:
             origin.add_parent(array.origin)
         return replace(found, origin=origin)
-    if array.type.ndim != 2:
-        t.fail("E0303", f"a `{array}` is not a matrix", "index the array first, or copy it")
+    if array.type.ndim < 2:
+        t.throw(ValueError, "diag requires an array of at least two dimensions")
     starts = [Slice((Constant(n), NONE, NONE)) if n > 0 else FULL_SLICE for n in (-k, k)]
     corner = get_item(t, array, Tuple(tuple(starts)))
     assert isinstance(corner, ArrayValue)
     step = t.ir.apply(arith.AddiOp, stride(t, corner, 0), stride(t, corner, 1))
-    line = view(t, corner, (), [(call(t, Constant(min), shape_of(t, corner)), step)], None)
+    shape = shape_of(t, corner)
+    others = [(shape[axis], stride(t, corner, axis)) for axis in range(2, len(shape))]
+    line = view(t, corner, (), [*others, (call(t, Constant(min), shape[:2]), step)], None)
     assert isinstance(line, ArrayValue)
     return replace(reinterpret(t, line, replace(line.type, readonly=True)), origin="a diagonal")
 

@@ -427,6 +427,12 @@ def test_more_functions_and_their_outputs():
     same_as_python(functions, whole(2, 2), whole(3))
 
 
+def test_the_diagonal_of_an_array_in_memory_with_more_axes_comes_last():
+    same_as_python(
+        lambda m: (np.trace(m)[1], m.diagonal(1)[2, 0], m.diagonal().shape), whole(2, 3, 4)
+    )
+
+
 def test_a_diagonal_is_read_only():
     def of_a_copy(m):
         d = np.diag(m.copy())
