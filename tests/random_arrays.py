@@ -282,6 +282,8 @@ class Program:
         uses_complex = {"complex64", *complexes} & {*re.findall(r"\w+", text)}
         if uses_complex and re.search(r"[<>]|min|max|sort|clip|ptp|median|sign", text):
             raise Rejected
+        if self.leaves_uint8(text):
+            raise Rejected
         has_bools = any(v.dtype == bool for k, v in self.variables.items() if k in text)
         if has_bools and re.search(r"\] = .*:", text):  # a slice of one bool passes for a bool
             raise Rejected
@@ -291,6 +293,18 @@ class Program:
             both_ran = isinstance(found, dict) and isinstance(copied, dict)
             if both_ran and not all(np.array_equal(found[k], copied[k]) for k in found):
                 raise Rejected
+
+    def leaves_uint8(self, text):
+        """Whether `text` may convert a negative float, which saturates in a kernel, or may give
+        `np.where` an int that does not fit, which NumPy wrapped before version 2.5."""
+        if (
+            re.search(r"np\.where\(.*(300|-1\b)", text)
+            and np.lib.NumpyVersion(np.__version__) < "2.5.0"
+        ):
+            return True
+        used = {*re.findall(r"\w+", text)}
+        floats = [k for k, v in self.variables.items() if v.dtype.kind in "fc"]
+        return "uint8" in used and not used.isdisjoint(["x", "y", *floats])
 
     def trial(self, text, arguments, is_last):
         """Runs the program so far and then `text`. Returns the variables, or the exception."""
