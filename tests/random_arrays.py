@@ -303,6 +303,9 @@ class Program:
         ):
             return True
         used = {*re.findall(r"\w+", text)}
+        unsigned = ["w", *(k for k, v in self.variables.items() if v.dtype == np.uint8)]
+        if re.search(rf"\b({'|'.join(unsigned)})\[.*\] [-+*]= (-1\.5|[xy]\[)", text):
+            return True
         floats = [k for k, v in self.variables.items() if v.dtype.kind in "fc"]
         return "uint8" in used and not used.isdisjoint(["x", "y", *floats])
 
