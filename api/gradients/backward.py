@@ -44,12 +44,11 @@ class Backward:
         ][::-1]
         """For each step, the names of the arrays that get an adjoint."""
         self._shadowed = Ranges[None](map(byte_range, (*inputs, *outputs)))
-        for range in (x for at in enumerate(self._steps) for x in self._ranges(*at)):
+        used = [x for at, step in enumerate(self._steps) for x in self._ranges(at, step)]
+        for range in used:
             self._shadowed.add(range)
         # A shadow is freed once no earlier step uses it.
-        self._uses = Counter(
-            self._cluster(x) for at in enumerate(self._steps) for x in self._ranges(*at)
-        )
+        self._uses = Counter(map(self._cluster, used))
         self._uses.update(self._cluster(byte_range(array)) for array in inputs)
         self._shadows: dict[Cluster[None], Buffer] = {}
 

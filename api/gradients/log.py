@@ -39,8 +39,9 @@ class Segment:
 
 
 class Log(Recorder):
-    """With `checkpoints`, segment `k` has `k` launches, so `n` launches take `sqrt(2 n)` segments.
+    """The launches and fills that a tape has recorded, with the memory that their gradient needs.
 
+    With `checkpoints`, segment `k` has `k` launches, so `n` launches take `sqrt(2 n)` segments.
     Without them there is one segment, and `saver` keeps what its gradient needs. Unless `watches`,
     the caller promises that nothing else writes the arrays.
     """
@@ -131,7 +132,7 @@ class Log(Recorder):
             buffer = region.live()
             if self.watcher:
                 self.watcher.compare(region.range, self._is_needed)
-                if not get_device(buffer.device).is_private(buffer.owner):
+                if not _is_private(buffer):
                     self.watcher.watch(buffer)
             owner = region.first.owner
             if not (self.saver or (isinstance(owner, Allocation) and owner in segment.made)):
@@ -185,5 +186,5 @@ class Log(Recorder):
         return bool(self._needed.near(range))
 
 
-def _is_private(array: ArrayInfo) -> bool:
-    return get_device(array.device).is_private(array.owner)
+def _is_private(memory: ArrayInfo | Buffer) -> bool:
+    return get_device(memory.device).is_private(memory.owner)

@@ -17,7 +17,7 @@ from fencepost.compiler.job import Artifact, Job
 from fencepost.core.abi.layout import Parameter, slot_codes
 from fencepost.core.errors import CompileError, LaunchError, refusal
 from fencepost.core.types.arrays import CPU, ArrayInfo
-from fencepost.core.types.value_types import ArrayType, ScalarType
+from fencepost.core.types.value_types import ArrayType, ScalarType, holds_floats
 from fencepost.gradients.buffers import overlapping_pairs
 from fencepost.gradients.derived import DerivedKernel, Threads
 from fencepost.passes.gradients.differentiate import Differentiate
@@ -38,11 +38,6 @@ class Sharing(NamedTuple):
     axes: int
     block_axes: int
     crowded: tuple[str, ...]
-
-
-def holds_floats(type: object) -> bool:
-    """Returns whether `type` is that of an array which can have an adjoint. Records may."""
-    return isinstance(type, ArrayType) and getattr(type.element, "kind", "f") in "fc"
 
 
 class Differentiable:

@@ -22,7 +22,7 @@ class Kept:
 
 
 class Saver:
-    """Is shown launches in order, each just before it runs."""
+    """Keeps the memory that gradients need. Call `before` for each launch, just before it runs."""
 
     def __init__(self) -> None:
         self._pending = Ranges[Kept]()
@@ -48,14 +48,14 @@ class Saver:
                 kept.update(dict.fromkeys(names, found))
         for region in launch.written():
             written = launch.footprint.written.intersection(region.names)
-            self.overwrite(region.range, [find(region).view(launch.arrays[x]) for x in written])
+            self._overwrite(region.range, [find(region).view(launch.arrays[x]) for x in written])
 
-    def overwrite(self, range: Range, arrays: list[ArrayInfo] | None = None) -> None:
-        """Copies the needed memory that these arrays, or any in this range, would change."""
+    def _overwrite(self, range: Range, arrays: list[ArrayInfo]) -> None:
+        """Copies the needed memory that writing these arrays, in `range`, would change."""
         for each in self._pending.items_near(range):
             own = each.buffer[:2]
-            pairs = ((a, b) for a in arrays or () for b in each.arrays.values())
-            if overlap(own, range) and (arrays is None or any(may_overlap(*x) for x in pairs)):
+            pairs = ((a, b) for a in arrays for b in each.arrays.values())
+            if overlap(own, range) and any(may_overlap(*x) for x in pairs):
                 each.buffer = each.buffer.copy()
                 self._pending.remove(own, each)
                 del self._by_range[own]

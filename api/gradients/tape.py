@@ -12,9 +12,9 @@ import numpy as np
 from fencepost.algorithms.mapping import map as map_elements
 from fencepost.core.errors import Error
 from fencepost.core.types.arrays import ArrayInfo, describe, info_of
+from fencepost.core.types.value_types import holds_floats
 from fencepost.gradients.backward import Backward
 from fencepost.gradients.log import Log
-from fencepost.gradients.originals import holds_floats
 from fencepost.gradients.steps import Allocation
 from fencepost.runtime.arrays.array import Array, borrow, duplicate
 from fencepost.runtime.arrays.creation import asarray, zeros

@@ -12,11 +12,11 @@ from fencepost.core.errors import LaunchError
 from fencepost.core.host.guards import refuse_mixed_devices
 from fencepost.core.messages.diagnostics import listing, suggestion
 from fencepost.core.types.arrays import CPU, ArrayInfo, describe
+from fencepost.core.types.value_types import holds_floats
 from fencepost.gradients.buffers import overlapping_pairs
 from fencepost.gradients.derived import DerivedKernel, Threads
 from fencepost.gradients.originals import (
     arrays_among,
-    holds_floats,
     job_for,
     sharing_of,
     source_of,

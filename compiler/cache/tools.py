@@ -19,7 +19,7 @@ def _own_source() -> str:
     """Hashes fencepost's source, since its version number stays the same while it is edited."""
     package = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     hashed, folders = hashlib.sha256(), [package]
-    # Every warm start pays for this, and `os.walk` with buffered files takes twice as long.
+    # Every warm start pays for this, and `os.walk` with buffered files is measurably slower.
     for folder in folders:
         for name in sorted(os.listdir(folder)):
             if name.endswith(".py"):

@@ -213,6 +213,11 @@ class ArrayType:
         return " ".join(words)
 
 
+def holds_floats(type: object) -> bool:
+    """Returns whether `type` is that of an array of floats, complex numbers or records."""
+    return isinstance(type, ArrayType) and getattr(type.element, "kind", "f") in "fc"
+
+
 def _axis_text(extent: int | None, is_unit: bool, is_last: bool) -> str:
     """A plain number means a unit stride on the last axis, and any stride on another."""
     if extent is None:

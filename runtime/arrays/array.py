@@ -15,7 +15,7 @@ from ...core.errors import Error
 from ...core.messages import equivalents
 from ...core.types import dtypes
 from ...core.types.arrays import CPU, describe, describe_if_supported, info_of
-from ...core.types.value_types import dense_strides
+from ...core.types.value_types import dense_strides, holds_floats
 from ..device import Device, Memory, entered, is_recording, refuse_to_wait_in_a_graph
 from ..devices import get_device
 from ..instruments import attached
@@ -313,7 +313,7 @@ class Array(DeviceArray):
 
 def _refuse_under_a_recorder(array: Array) -> None:
     """Keeps floats from passing to another library unnoticed, where a gradient would lose them."""
-    if current_recorder() and getattr(info_of(array).type.element, "kind", "f") in "fc":
+    if current_recorder() and holds_floats(info_of(array).type):
         raise Error(
             "a tape cannot follow an array into another library, or into a list\n"
             "help: compute with kernels and `fp.map`, or take its values as constants by `.numpy()`"
@@ -460,7 +460,7 @@ def recorded_copy(value: Any, device: Device, dtype: np.dtype[Any] | None) -> Ar
     Returns None if there is no recorder, or if `value` is not an array that holds floats.
     """
     info = describe_if_supported(value) if current_recorder() else None
-    source = borrow(value) if info and getattr(info.type.element, "kind", "f") in "fc" else None
+    source = borrow(value) if info and holds_floats(info.type) else None
     if source is None:
         return None
     copy = duplicate(source, dtype)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from fencepost.core.host.annotations import annotations_of
 from fencepost.core.types.arrays import info_of
+from fencepost.core.types.value_types import holds_floats
 from fencepost.gradients.log import Log
-from fencepost.gradients.originals import holds_floats
 from fencepost.gradients.tape import gradients, require_no_tape
 from fencepost.runtime.arrays.array import Array, borrow, duplicate
 from fencepost.runtime.arrays.base import memory_of
