@@ -284,10 +284,11 @@ class Program:
             raise Rejected
         if self.leaves_uint8(text):
             raise Rejected
-        has_bools = any(v.dtype == bool for k, v in self.variables.items() if k in text)
-        if has_bools and re.search(r"\] = .*:", text):  # a slice of one bool passes for a bool
-            raise Rejected
-        copying = re.sub(r"^((?:(?!\], ).)*\]) = (.*)", r"\1 = np.copy(\2)", text, flags=re.M)
+        store = re.compile(r"^((?:(?!\], ).)*\]) = (.*)", re.MULTILINE)
+        if any(v.dtype == bool for k, v in self.variables.items() if k in text):
+            for arguments in self.inputs:
+                self.trial(store.sub(r"\1 = not_single(\2)", text), arguments, False)
+        copying = store.sub(r"\1 = np.copy(\2)", text)
         for arguments, found in zip(self.inputs, outcomes * (copying != text), strict=False):
             copied = self.trial(copying, arguments, False)
             both_ran = isinstance(found, dict) and isinstance(copied, dict)
@@ -304,7 +305,7 @@ class Program:
             return True
         used = {*re.findall(r"\w+", text)}
         unsigned = ["w", *(k for k, v in self.variables.items() if v.dtype == np.uint8)]
-        if re.search(rf"\b({'|'.join(unsigned)})\[.*\] [-+*]= (-1\.5|[xy]\[)", text):
+        if re.search(rf"\b({'|'.join(unsigned)})\[.*\] [-+*/%]+= (-1\.5|[xy]\[)", text):
             return True
         floats = [k for k, v in self.variables.items() if v.dtype.kind in "fc"]
         return "uint8" in used and not used.isdisjoint(["x", "y", *floats])
@@ -318,9 +319,15 @@ class Program:
             require_exact(new)
             return new
 
+        def not_single(value):
+            if np.ndim(value) and np.size(value) == 1:
+                raise Rejected  # NumPy stores such an array in an element, if that is a bool
+            return value
+
         names = ["log", "x", "y", "z", "w", "i", "j", "n", "flag"]
         given = dict(zip(names, on_view(stored(arguments, self.layout), self.layout), strict=True))
-        scope = {**self.namespace, **given, "alike": alike, "note": lambda *_: None}
+        scope = {**self.namespace, **given, "note": lambda *_: None}
+        scope |= {"alike": alike, "not_single": not_single}
         with warnings.catch_warnings(action="error"), np.errstate(all="raise"):
             exec("\n".join(self.lines), scope)
             try:
