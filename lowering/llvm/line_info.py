@@ -49,6 +49,7 @@ class LineInfo:
         self._function_starts = _function_starts(module, self._sources)
         self._unit: Any = None
         self._inlined: dict[tuple[str, str], Any] = {}
+        self._locations: dict[tuple[int, int, int, int], Any] = {}
 
     def _file(self, path: str) -> Any:
         name = path_in_assembly(path)
@@ -89,11 +90,14 @@ class LineInfo:
         return self._exported.add_debug_info("DISubprogram", fields, True)
 
     def _location(self, scope: Any, line: int, column: int, caller: Any = None) -> Any:
-        fits = 0 <= line < 2**31 and 0 <= column < 2**16
-        fields = {"line": line * fits, "column": column * fits, "scope": scope}
-        return self._exported.add_debug_info(
-            "DILocation", fields | ({"inlinedAt": caller} if caller else {})
-        )
+        # llvmlite's own cache would hash the whole chain of callers for each link of it.
+        if (key := (id(scope), line, column, id(caller))) not in self._locations:
+            fits = 0 <= line < 2**31 and 0 <= column < 2**16
+            fields = {"line": line * fits, "column": column * fits, "scope": scope}
+            self._locations[key] = self._exported.add_debug_info(
+                "DILocation", fields | ({"inlinedAt": caller} if caller else {})
+            )
+        return self._locations[key]
 
     def add_function(self, op: llvm.FuncOp, function: Any) -> "FunctionLines | None":
         """Attaches a `DISubprogram` to the exported `function`, and returns its locations.
