@@ -20,21 +20,21 @@ from harness.suite import BENCHMARKS
 import fencepost as fp
 from fencepost.runtime.devices import get_device
 
-ROUNDS, LAUNCHES = 5, 4
+ROUNDS, LAUNCHES = 5, 8
 
 
-def seconds_for(launch):
-    """Returns the median time of a launch, among several that are queued without waiting."""
-    launch(), launch()
+def seconds_for(launch, prepare=lambda: None):
+    """Returns the median time of `launch(at)`, among several that are queued without waiting."""
     times = []
-    for _ in range(ROUNDS):
+    for _ in range(1 + ROUNDS):
+        prepare()
         fp.synchronize()
         start = time.perf_counter()
-        for _ in range(LAUNCHES):
-            launch()
+        for at in range(LAUNCHES):
+            launch(at)
         fp.synchronize()
         times.append((time.perf_counter() - start) / LAUNCHES)
-    return statistics.median(times)
+    return statistics.median(times[1:])
 
 
 def compare(benchmark, size):
@@ -45,14 +45,20 @@ def compare(benchmark, size):
     if problem.expected.keys().isdisjoint(floats):
         return None
     kernel = contenders.Fencepost().kernel(benchmark.field, benchmark.name)
-    adjoints = {name: fp.full(given[name].shape, 1, given[name].dtype) for name in floats}
+    # A gradient clears the adjoints of its outputs, so each launch of a round has its own.
+    adjoints = [{name: fp.zeros_like(given[name]) for name in floats} for _ in range(LAUNCHES)]
+
+    def seed():
+        for array in (array for each in adjoints for array in each.values()):
+            array[...] = 1
+
     forward, derived = (
         each.over(problem.over) if problem.over else each[problem.grid, problem.block]
         for each in (kernel, fp.vjp(kernel))
     )
     return (
-        seconds_for(lambda: forward(*given.values())),
-        seconds_for(lambda: derived(*given.values(), adjoints=adjoints)),
+        seconds_for(lambda _: forward(*given.values())),
+        seconds_for(lambda at: derived(*given.values(), adjoints=adjoints[at]), seed),
     )
 
 

@@ -19,6 +19,7 @@ from .pass_lookup import entry_of, instance_of, is_registered
 from .pipeline import Pipeline, entries_of
 
 _FIRST_STEPS = ("validate", "lower-builtins")
+_ADDED_STEPS = ("hoist-loads", "aggregate-atomics")
 
 
 class Derived(NamedTuple):
@@ -83,8 +84,8 @@ def _split(pipeline: Pipeline) -> tuple[Pipeline, Pipeline]:
             message = f"a gradient would not follow what the pass `{entry.name}` does to the kernel"
             raise refusal("E0411", message, "insert the pass before `expand-gradients`")
     rest = Pipeline(entries[at:])
-    if "legalize-atomics" in rest.names:
-        rest = rest.insert_before("legalize-atomics", "aggregate-atomics", occurrence=0)
+    for name in _ADDED_STEPS if "legalize-atomics" in rest.names else ():
+        rest = rest.insert_before("legalize-atomics", name, occurrence=0)
     return Pipeline(entries[:at]), rest
 
 

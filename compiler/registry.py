@@ -55,7 +55,10 @@ REGISTERED = (
     Registered("group-checks", "passes.checks.group_checks", "GroupChecks", moves_accesses=True),
     # After `batch-loads`, which would otherwise make copies of its short loop.
     Registered("expand-mma", "passes.expand.mma", "ExpandMma"),
-    # A derived kernel gets this one. It follows `coarsen`, which decides what a lane is.
+    # A derived kernel gets these two. They follow `coarsen`, which decides what a lane is.
+    Registered(
+        "hoist-loads", "passes.hoist_loads", "HoistLoads", is_default=False, moves_accesses=True
+    ),
     Registered(
         "aggregate-atomics",
         "passes.atomics.aggregate",

@@ -20,6 +20,7 @@ from .expand.mma import ExpandMma
 from .expand.polls import InsertPolls
 from .gradients.differentiate import Differentiate
 from .gradients.expand import ExpandGradients
+from .hoist_loads import HoistLoads
 from .inline import Inline
 from .limit_recursion import LimitRecursion
 from .loops.batch_loads import BatchLoads
@@ -60,6 +61,7 @@ __all__ = [
     "GroupChecks",
     "GuardConversions",
     "HoistChecks",
+    "HoistLoads",
     "Inline",
     "InsertPolls",
     "Interval",

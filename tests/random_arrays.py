@@ -266,6 +266,8 @@ class Program:
             for e in errors
         ):
             return  # a compile error, or NumPy's rules for arrays with no axes
+        if "][" in text and len(errors) == len(outcomes):
+            return  # no input gets as far as the second index, which may be one of a number
         self.lines.append(re.sub(r"alike\(\w+, ", "(", text))
         self.raises = bool(errors)
         if not errors and not is_last:

@@ -154,12 +154,28 @@ class Generator:
                     "SYNC(block.sync)",
                 ],
                 lambda: [f"{name} = math.sin(0.2 * SYNC({group}.reduce, operator.add, {e()}))"],
+                self.tiled,
                 lambda: [f"{name} = SYNC({group}.reduce, max, {e()} + 0.01 * me)"],
                 lambda: [f"{name} = math.sin(0.2 * SYNC({group}.scan, operator.add, {e()}))"],
                 lambda: [f"a, b = SYNC({group}.scan, affine, (0.9 * {e()}, 0.1 * {e()}))"],
                 lambda: [f"{name} = SYNC(warp.shuffle, {e()}, (me * {r.randrange(4)} + 1) % 35)"],
             ]
         )()
+
+    def tiled(self):
+        """Returns a loop that fills a tile, and then reads it, as a matrix product does."""
+        r, (name, other) = self.random, self.random.sample(FLOATS, 2)
+        value = r.choice([self.bounded(), "w[(me + j) % 5] * w[j]"])
+        fill = r.choice(
+            [
+                ["for q in range(2):", f"    tile[me, q] = {value} + q"],
+                ["for q in range(2):", "    if j == 0 or q:", f"        tile[me, q] = {value}"],
+            ]
+        )
+        term = f"math.sin(tile[q % {self.block}, 0] * {other}) * tile[{r.choice(['0', 'me'])}, 1]"
+        update = f"    {name} {r.choice(['+= 0.1 *', f'= 0.5 * {name} +'])} {term}"
+        body = [*fill, "SYNC(block.sync)", "for q in range(6):", update, "SYNC(block.sync)"]
+        return ["for j in range(n):", *indented(body)]
 
     def statements(self, depth, *, is_uniform, in_loop, count=None):
         """`is_uniform` means that every thread that has not returned gets here."""
@@ -215,7 +231,7 @@ class Generator:
         if self.is_cooperative:
             start += [
                 f"me, s = fp.thread_idx.x, fp.shared({self.block}, np.float64)",
-                "s[me] = a",
+                f"tile, s[me] = fp.shared(({self.block}, 2), np.float64), a",
                 "SYNC(block.sync)",
             ]
         body = self.statements(3, is_uniform=True, in_loop=False, count=self.random.randint(3, 6))
@@ -275,8 +291,8 @@ def in_python(generator, source, arrays, n):
     scope = {"fp": stand_in, "np": numpy, "math": duals.MATH, "operator": operator}
     exec(for_python(source), scope)
     for block in range(generator.blocks):
-        shared, threads, requests = np.empty(generator.block, object), {}, {}
-        stand_in.shared, stand_in.index = lambda *_, s=shared: s, lambda block=block: block
+        threads, requests = {}, {}
+        stand_in.shared, stand_in.index = functools.cache(stand_in.local), lambda at=block: at
         for me in range(generator.block):
             stand_in.thread_idx = SimpleNamespace(x=me)
             stand_in.global_idx = SimpleNamespace(x=block * generator.block + me)

@@ -27,6 +27,15 @@ _CHANGED = (
 )
 
 
+def exposure(name: str) -> Error:
+    """Returns the error for memory in which a derivative could be lost or changed unseen."""
+    return Error(
+        f"a derivative would pass through {name}, which NumPy or another library can also read "
+        "and write, unseen by the tape\nhelp: before the block, give it memory of its own with "
+        "`fp.asarray(a, copy=True)`; or see `fp.torch_op` and `fp.jax_op`"
+    )
+
+
 class Backward:
     """One gradient. `inputs` and `outputs` are non-empty arrays with their tape addresses."""
 
@@ -35,9 +44,6 @@ class Backward:
         self._steps = [step for segment in log.segments for step in segment.steps]
         varied = Ranges[None](map(byte_range, inputs))
         reached = [_forward(step, varied) for step in self._steps]
-        for range, is_needed in log.watcher.changes() if log.watcher else ():
-            if is_needed or varied.near(range):
-                raise Error(_CHANGED.format(self._name_of(range)))
         useful = Ranges[None](map(byte_range, outputs))
         self._active = [
             _backward(*pair, useful) for pair in zip(self._steps[::-1], reached[::-1], strict=True)
@@ -46,7 +52,11 @@ class Backward:
         self._shadowed = Ranges[None](map(byte_range, (*inputs, *outputs)))
         used = [x for at, step in enumerate(self._steps) for x in self._ranges(at, step)]
         for range in used:
+            if log.exposed.near(range):
+                raise exposure(self._name_of(range))
             self._shadowed.add(range)
+        for range in log.watcher.changes() if log.watcher else ():
+            raise Error(_CHANGED.format(self._name_of(range)))
         # A shadow is freed once no earlier step uses it.
         self._uses = Counter(map(self._cluster, used))
         self._uses.update(self._cluster(byte_range(array)) for array in inputs)

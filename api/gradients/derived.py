@@ -12,21 +12,21 @@ import numpy as np
 
 from fencepost.compiler.deriving import Derived
 from fencepost.core.abi.domain import Domain
+from fencepost.core.host.guards import Bound
 from fencepost.core.types.arrays import CPU, ArrayInfo, Described
-from fencepost.core.types.dtypes import dtype_of
 from fencepost.core.types.value_types import ArrayType, ScalarType
 from fencepost.gradients.buffers import Buffer, groups_of
-from fencepost.gradients.kernels.widening import add_rounded
+from fencepost.gradients.wide_shadows import WideShadows
 from fencepost.runtime.arrays.array import Array, allocate
-from fencepost.runtime.arrays.base import memory_of
 from fencepost.runtime.arrays.creation import zeros
-from fencepost.runtime.arrays.strides import byte_range
-from fencepost.runtime.device import LaunchConfig, Memory, current, is_recording
+from fencepost.runtime.device import LaunchConfig, LoadedKernel, current, is_recording
 from fencepost.runtime.devices import get_device
-from fencepost.runtime.launch.kernel import Kernel, dispatcher_of, internal_kernel
+from fencepost.runtime.instruments import current_instrument
+from fencepost.runtime.launch.kernel import Kernel, dispatcher_of
 from fencepost.runtime.launch.saved import kernel_from_ir
+from fencepost.runtime.launch.shapes import launch_over
 
-_add_rounded: Any = internal_kernel(add_rounded)
+_MOST_REPEATS = 256
 
 
 class Threads(NamedTuple):
@@ -40,25 +40,20 @@ class Threads(NamedTuple):
     def of(cls, config: LaunchConfig, domain: Domain | None) -> Threads:
         return cls(config[0], config[2], domain)
 
+    def start(self, loaded: LoadedKernel, bound: Bound) -> None:
+        """Launches code that has been launched with these threads before."""
+        sizes: Any = self.sizes
+        if self.domain:
+            launch_over(loaded, sizes, None, bound)
+        else:
+            loaded.launch((sizes, None, self.shared_bytes), bound[1], bound[2])
 
-class _WideShadow(NamedTuple):
-    """Zeros that stand in for an adjoint during one launch, with elements of twice the size."""
 
-    view: ArrayInfo
-    adjoints: Array
-    """All elements in the adjoint's range of memory."""
-    sums: Array
-
-    @classmethod
-    def of(cls, adjoint: ArrayInfo, type: ArrayType) -> _WideShadow:
-        (low, high), dtype = byte_range(adjoint), dtype_of(adjoint.type.element)
-        sums = zeros((high - low) // dtype.itemsize, dtype_of(type.element), device=adjoint.device)
-        address, owner = memory_of(sums)
-        strides = (2 * stride for stride in adjoint.strides)
-        words = address + 2 * (adjoint.address - low), *adjoint.shape, *strides
-        memory, device = Memory(low, adjoint.owner), get_device(adjoint.device)
-        flat = Array(device, memory, sums.shape, (dtype.itemsize,), dtype)
-        return cls(ArrayInfo(type, adjoint.device, words, owner), flat, sums)
+def _configured(kernel: Any, threads: Threads) -> Callable[..., None]:
+    sizes, shared_bytes, domain = threads
+    if domain:
+        return kernel.over(sizes if domain.is_tuple else sizes[0])
+    return kernel[sizes[:3], sizes[3:], None, shared_bytes]
 
 
 class DerivedKernel:
@@ -80,21 +75,36 @@ class DerivedKernel:
         }
         self._depths: list[int] = [0] * len(self._scratch)
         """How many values a thread has saved at most, for each array of scratch."""
+        self._arrays = [name for name, type in types.items() if isinstance(type, ArrayType)]
+        self._wide = {
+            name: wide
+            for name in self._arrays
+            if isinstance(wide := types.get(derived.names.adjoint + name), ArrayType)
+            if isinstance(own := types[name], ArrayType) and own.element.size != wide.element.size
+        }
+        """The type of each adjoint that is summed in a wider shadow."""
+        is_copied = not derived.footprint.written.isdisjoint(
+            name for name in types if not name.startswith(derived.names.adjoint)
+        )
+        self._is_one_launch = not (self._wide or is_copied or derived.names.rehearses in types)
+        self._repeats: dict[tuple[object, ...], tuple[LoadedKernel, tuple[Any, ...]] | None] = {}
+        """The code and the slots for launches that have been seen twice, or None after one."""
+
+    def _by_parameter(
+        self, values: Mapping[str, Any], adjoints: Mapping[str, ArrayInfo]
+    ) -> dict[str, Any]:
+        found = {name: value for name, value in values.items() if name in self._types}
+        return found | {self.derived.names.adjoint + name: x for name, x in adjoints.items()}
 
     def _arguments(
         self, values: Mapping[str, Any], adjoints: Mapping[str, ArrayInfo], device: str
     ) -> dict[str, Any]:
         """Returns the kernel's keywords for a rehearsal."""
-        names, found = self.derived.names, dict[str, Any]()
-        for name, value in {
-            **values,
-            **{names.adjoint + x: a for x, a in adjoints.items()},
-        }.items():
-            if name in self._types:
-                is_array = type(value) is ArrayInfo
-                found[name] = (
-                    Described(value._replace(type=self._types[name])) if is_array else value
-                )
+        names = self.derived.names
+        found: dict[str, Any] = {
+            name: Described(x._replace(type=self._types[name])) if type(x) is ArrayInfo else x
+            for name, x in self._by_parameter(values, adjoints).items()
+        }
         if names.rehearses in self._types:
             found[names.rehearses] = True
         if self._scratch:
@@ -110,32 +120,48 @@ class DerivedKernel:
         device: str,
     ) -> None:
         """Updates the adjoints. `values` are the original launch's, and are left as they are."""
-        sizes, shared_bytes, domain = threads
-        start: Callable[..., None]
-        if domain:
-            start = self.kernel.over(sizes if domain.is_tuple else sizes[0])
-        else:
-            start = self.kernel[sizes[:3], sizes[3:], None, shared_bytes]
+        if not self._is_one_launch or current_instrument():
+            return self._launch(threads, values, adjoints, device)
+        # A launch on the same memory as an earlier one needs none of the launcher's checks.
+        given = self._by_parameter(values, adjoints)
+        words = (x.words if type(x) is ArrayInfo else repr(x) for x in given.values())
+        if known := self._repeats.get(key := (threads, device, *words)):
+            return threads.start(
+                known[0], (device, known[1], tuple([given[x].owner for x in self._arrays]))
+            )
+        self._launch(threads, values, adjoints, device)
+        if key in self._repeats:
+            launcher = dispatcher_of(self.kernel)
+            launcher = launcher.for_domain(threads.domain) if threads.domain else launcher
+            keywords = self._arguments(values, adjoints, device)
+            loaded, bound = launcher.bind((), keywords, threads.sizes)
+            known = loaded, bound[1]
+        elif len(self._repeats) >= _MOST_REPEATS:
+            self._repeats.clear()
+        self._repeats[key] = known
+
+    def _launch(
+        self,
+        threads: Threads,
+        values: Mapping[str, Any],
+        adjoints: Mapping[str, ArrayInfo],
+        device: str,
+    ) -> None:
+        start = _configured(self.kernel, threads)
         names, footprint = self.derived.names, self.derived.footprint
-        wide = {
-            name: _WideShadow.of(adjoint, type)
-            for name, adjoint in adjoints.items()
-            if isinstance(type := self._types[names.adjoint + name], ArrayType)
-            if type.element.size != adjoint.type.element.size and adjoint.size
-        }
-        adjoints = {**adjoints, **{name: each.view for name, each in wide.items()}}
+        wide = WideShadows(adjoints, self._wide)
+        adjoints = {**adjoints, **wide.views}
         given = self._arguments({**values, **self._copies(values)}, adjoints, device)
         if names.rehearses in given:
             start(**given)
             if self._scratch:
                 depths = self._measured(given[names.depths], device)
-                given |= self._new_scratch(depths, math.prod(sizes), device)
+                given |= self._new_scratch(depths, math.prod(threads.sizes), device)
             fresh = self._copies(values, footprint.ranked)
             given |= {x: Described(a._replace(type=self._types[x])) for x, a in fresh.items()}  # pyright: ignore
             given[names.rehearses] = False
         start(**given)
-        for each in wide.values():
-            _add_rounded.over(each.sums.size)(each.adjoints, each.sums)
+        wide.finish()
 
     def _copies(
         self, values: Mapping[str, Any], kept: frozenset[str] = frozenset()

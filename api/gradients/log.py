@@ -6,13 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from fencepost.core.errors import LaunchError
-from fencepost.core.types.arrays import CPU, ArrayInfo, describe_if_supported
+from fencepost.core.types.arrays import ArrayInfo
 from fencepost.gradients.buffers import Buffer, groups_of
 from fencepost.gradients.derived import Threads
-from fencepost.gradients.originals import arrays_among, sharing_of, source_of, values_of
+from fencepost.gradients.originals import arrays_among, differentiable_of, sharing_of, values_of
 from fencepost.gradients.ranges import Range, Ranges, overlap
 from fencepost.gradients.saving import Saver
 from fencepost.gradients.steps import AddressSpace, Allocation, Fill, Launch, Region, Step
@@ -50,8 +48,8 @@ class Log(Recorder):
         self.addresses, self.segments = AddressSpace(), [Segment()]
         self.saver = None if checkpoints else Saver()
         self.watcher = Watcher() if watches else None
-        self.tables: dict[int, np.ndarray[Any, Any]] = {}
-        """The NumPy arrays that launches took by value."""
+        self.exposed = Ranges[None]()
+        """The memory that another library could reach while a launch used it, if it `watches`."""
         self.has_failed = False
         """Whether a launch has raised, perhaps after some of its writes."""
         self._needed = Ranges[None]()
@@ -90,13 +88,8 @@ class Log(Recorder):
             self._launches = 0
 
     def _describe(self, launch: BoundLaunch) -> Launch:
-        source, values = source_of(launch), values_of(launch)
+        kernel, values = differentiable_of(launch), values_of(launch)
         real = arrays_among(values)
-        passed = {array.address for array in real.values()}
-        given = (x for x in (*launch.arguments, *launch.keywords.values()) if type(x) is np.ndarray)
-        for table in (*source.tables, *(given if launch.bound[0] != CPU else ())):
-            if (info := describe_if_supported(table)) and info.address not in passed:
-                self.tables[id(table)] = table
         arrays = {name: self.addresses.name(array) for name, array in real.items()}
         threads = Threads.of(launch.config, launch.domain)
         # A simulation repeats the same few launches, which then take one word each in the log.
@@ -105,7 +98,7 @@ class Log(Recorder):
             return found
         sharing = sharing_of(real, threads)
         step = Launch(
-            source.kernel,
+            kernel,
             launch.loaded,
             threads,
             launch.bound[0] or get_device().name,
@@ -114,12 +107,12 @@ class Log(Recorder):
             arrays,
             [Region(range, names, arrays[names[0]]) for range, names in groups_of(arrays.items())],
             sharing,
-            source.kernel.footprint(sharing.aliased),
+            kernel.footprint(sharing.aliased),
         )
         is_repeatable = step.footprint.is_repeatable and not launch.loaded.artifact.prints
         # The user may fill an array of their own again once it has been copied.
         is_import = launch.launcher is dispatcher_of(copy_element) and not all(
-            map(_is_private, real.values())
+            map(is_private, real.values())
         )
         if self.saver or (is_repeatable and not is_import and not current_instrument()):
             self._repeated[key] = step
@@ -132,7 +125,8 @@ class Log(Recorder):
             buffer = region.live()
             if self.watcher:
                 self.watcher.compare(region.range, self._is_needed)
-                if not _is_private(buffer):
+                if not is_private(buffer):
+                    self.exposed.add(region.range)
                     self.watcher.watch(buffer)
             owner = region.first.owner
             if not (self.saver or (isinstance(owner, Allocation) and owner in segment.made)):
@@ -186,5 +180,5 @@ class Log(Recorder):
         return bool(self._needed.near(range))
 
 
-def _is_private(memory: ArrayInfo | Buffer) -> bool:
+def is_private(memory: ArrayInfo | Buffer) -> bool:
     return get_device(memory.device).is_private(memory.owner)

@@ -10,8 +10,6 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fencepost.compiler.deriving import Original
 from fencepost.compiler.job import Artifact, Job
 from fencepost.core.abi.layout import Parameter, slot_codes
@@ -72,17 +70,11 @@ class Differentiable:
             return footprint.read | footprint.written
 
 
-class Source(NamedTuple):
-    kernel: Differentiable
-    tables: tuple[np.ndarray[Any, Any], ...]
-    """The NumPy arrays that the kernel takes by value, of which there is no gradient."""
-
-
-_sources = weakref.WeakKeyDictionary[LoadedKernel, Source]()
+_sources = weakref.WeakKeyDictionary[LoadedKernel, Differentiable]()
 _by_text = weakref.WeakValueDictionary[str, Differentiable]()
 
 
-def source_of(launch: BoundLaunch) -> Source:
+def differentiable_of(launch: BoundLaunch) -> Differentiable:
     """Returns the IR of the code that a launch runs. It must be called before anything changes."""
     if (found := _sources.get(launch.loaded)) is None:
         artifact, definition = launch.loaded.artifact, launch.launcher.definition_for(launch.domain)
@@ -98,11 +90,9 @@ def source_of(launch: BoundLaunch) -> Source:
                 f"the gradient of `{artifact.name}` cannot follow this compiled kernel\n"
                 "help: launch the kernel itself"
             )
-        passed = {id(job.found.get(at)) for at in artifact.interface.parameters.values()}
-        given = {id(each) for each in job.arguments.values()} | passed
-        tables = (x for x in job.found.values() if type(x) is np.ndarray and id(x) not in given)
-        kernel = _by_text.setdefault(original.text, Differentiable(original))
-        found = _sources[launch.loaded] = Source(kernel, tuple(tables))
+        found = _sources[launch.loaded] = _by_text.setdefault(
+            original.text, Differentiable(original)
+        )
     return found
 
 

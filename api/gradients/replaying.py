@@ -11,7 +11,6 @@ from fencepost.gradients.log import Log, Segment
 from fencepost.gradients.saving import Kept, Saver
 from fencepost.gradients.steps import Allocation, Fill, Launch, Region
 from fencepost.runtime.devices import get_device
-from fencepost.runtime.launch.shapes import launch_over
 
 
 @contextmanager
@@ -74,8 +73,4 @@ def _launch(step: Launch, buffers: Mapping[str, Buffer]) -> None:
             slots[at] = array.address
             owners.append(array.owner)
         at += len(slot_codes(type))
-    sizes: Any = step.threads.sizes
-    if step.threads.domain:
-        launch_over(step.loaded, sizes, None, (step.device, tuple(slots), tuple(owners)))
-    else:
-        step.loaded.launch((sizes, None, step.threads.shared_bytes), slots, owners)
+    step.threads.start(step.loaded, (step.device, tuple(slots), tuple(owners)))

@@ -11,10 +11,10 @@ import numpy as np
 
 from fencepost.algorithms.mapping import map as map_elements
 from fencepost.core.errors import Error
-from fencepost.core.types.arrays import ArrayInfo, describe, info_of
+from fencepost.core.types.arrays import ArrayInfo, info_of
 from fencepost.core.types.value_types import holds_floats
-from fencepost.gradients.backward import Backward
-from fencepost.gradients.log import Log
+from fencepost.gradients.backward import Backward, exposure
+from fencepost.gradients.log import Log, is_private
 from fencepost.gradients.steps import Allocation
 from fencepost.runtime.arrays.array import Array, borrow, duplicate
 from fencepost.runtime.arrays.creation import asarray, zeros
@@ -165,11 +165,5 @@ def _require_traceable(log: Log, name: str, array: ArrayInfo) -> None:
     """Refuses an input whose gradient would come out too small."""
     if isinstance(array.owner, Allocation):
         raise ValueError(f"{name} was made inside the tape's block: make it before")
-    if any(
-        (table := describe(x)) and table.size and may_overlap(table, array)
-        for x in log.tables.values()
-    ):
-        raise ValueError(
-            f"a kernel took the values of {name} as a table of constants\n"
-            "help: make it an `fp.Array` with `fp.asarray`, before the block"
-        )
+    if log.watcher and not is_private(array):
+        raise exposure(name)

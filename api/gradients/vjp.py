@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,10 +17,11 @@ from fencepost.core.types.value_types import holds_floats
 from fencepost.gradients.buffers import overlapping_pairs
 from fencepost.gradients.derived import DerivedKernel, Threads
 from fencepost.gradients.originals import (
+    Sharing,
     arrays_among,
+    differentiable_of,
     job_for,
     sharing_of,
-    source_of,
     values_of,
 )
 from fencepost.passes.gradients.differentiate import Differentiate
@@ -50,16 +52,15 @@ class _Interceptor(Recorder):
         self._adjoints = adjoints
 
     def launch(self, launch: BoundLaunch, start: Callable[[], None]) -> None:
-        kernel, values = source_of(launch).kernel, values_of(launch)
+        kernel, values = differentiable_of(launch), values_of(launch)
         _require_names(kernel.floats, self._adjoints)
         adjoints = {
             x: _adjoint(x, self._adjoints[x], values[x])
             for x in kernel.floats
             if x in self._adjoints
         }
-        _require_same_overlap(arrays_among(values), arrays_among(adjoints))
         threads = Threads.of(launch.config, launch.domain)
-        sharing = sharing_of(arrays_among(values), threads)
+        sharing = _checked_sharing(threads, _layouts(values), _layouts(adjoints))
         derived, device = kernel.derived(tuple(adjoints), sharing), launch.bound[0] or CPU
         owners = [each.owner for each in adjoints.values()]
         stream: DeviceStream | None = launch.config[1]
@@ -109,6 +110,22 @@ def _adjoint(name: str, given: Any, array: ArrayInfo) -> ArrayInfo:
     return found._replace(words=(found.address, *array.words[1:]))
 
 
+_Layouts = tuple[tuple[str, ArrayInfo], ...]
+
+
+def _layouts(values: Mapping[str, Any]) -> _Layouts:
+    """Returns the arrays in a form that can be a key, and that keeps no memory alive."""
+    pairs = ((name, x) for name, x in values.items() if type(x) is ArrayInfo)
+    return tuple([(name, ArrayInfo(x.type, x.device, x.words, None)) for name, x in pairs])
+
+
+@functools.lru_cache(maxsize=256)
+def _checked_sharing(threads: Threads, values: _Layouts, adjoints: _Layouts) -> Sharing:
+    arrays = arrays_among(dict(values))
+    _require_same_overlap(arrays, arrays_among(dict(adjoints)))
+    return sharing_of(arrays, threads)
+
+
 def _require_same_overlap(arrays: dict[str, ArrayInfo], adjoints: dict[str, ArrayInfo]) -> None:
     own = {f"adjoints[{name!r}]": name for name in adjoints}
     for pair in overlapping_pairs(arrays | {shown: adjoints[name] for shown, name in own.items()}):
@@ -134,13 +151,13 @@ class VjpKernel:
         self, kernel: Kernel[...], config: tuple[Any, ...] | None = None, over: Over | None = None
     ) -> None:
         self._kernel, self._config, self._over = kernel, config, over
+        self._launch: Any = over or (kernel if config is None else kernel[config])
 
     def __repr__(self) -> str:
         return f"fp.vjp({self._kernel!r})"
 
     def __getitem__(self, config: tuple[Any, ...]) -> VjpKernel:
         """`k[grid, block]` or `k[grid, block, stream, shared_bytes]`, as for the kernel."""
-        parse_config(config)
         return VjpKernel(self._kernel, config)
 
     def over(self, shape: int | Sequence[int], stream: Any = None) -> VjpKernel:
@@ -153,9 +170,8 @@ class VjpKernel:
                 "a tape cannot record a derived kernel\nhelp: for a second derivative, take the "
                 "first with `fp.grad`"
             )
-        launch = self._kernel[self._config] if self._config else self._over or self._kernel
         with recording_with(_Interceptor(adjoints)):
-            launch(*arguments, **keywords)
+            self._launch(*arguments, **keywords)
 
     def compile(
         self, /, *arguments: Any, adjoints: Sequence[str] | Mapping[str, Any], **keywords: Any

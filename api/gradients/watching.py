@@ -1,6 +1,6 @@
 """Notices writes that a tape did not record, by comparing checksums of memory.
 
-NumPy, another library or a later launch may change an array that the gradient depends on. The
+NumPy, another library or a later launch may change an array whose values the gradient needs. The
 checksums are computed on the device, and are compared only when a gradient is asked for.
 """
 
@@ -25,13 +25,25 @@ _CPU_WORDS, _GPU_THREADS, _GPU_WORDS = 1 << 14, 1 << 16, 64
 _Slot = tuple[Array, int]
 
 
+def add_checksum_of(buffer: Buffer, total: Array, salt: int = 0) -> None:
+    """Adds a hash of some memory to one `uint64` on its device."""
+    dtype = np.dtype(np.uint8 if (buffer.address | buffer.size) % 4 else np.uint32)
+    count, device = buffer.size // dtype.itemsize, get_device(buffer.device)
+    words = Array(device, buffer.memory, (count,), (dtype.itemsize,), dtype, True)
+    if buffer.device == CPU:
+        _checksum.over(-(-count // _CPU_WORDS))(words, _CPU_WORDS, _CPU_WORDS, 1, salt, total)
+    else:
+        threads = min(-(-count // _GPU_WORDS), _GPU_THREADS)
+        _checksum.over(threads)(words, 1, -(-count // threads), threads, salt, total)
+
+
 class Watcher:
     """The memory that is being watched, with its checksum after the last write that is known."""
 
     def __init__(self) -> None:
         self._ranges = Ranges[Range]()
         self._known: dict[Range, tuple[Buffer, _Slot]] = {}
-        self._pairs: list[tuple[Range, _Slot, _Slot, bool]] = []
+        self._pairs: list[tuple[Range, _Slot, _Slot]] = []
         self._free: dict[str, _Slot] = {}
 
     def _sum(self, buffer: Buffer) -> _Slot:
@@ -40,14 +52,7 @@ class Watcher:
         if totals is None or at == _SLOTS:
             totals, at = zeros(_SLOTS, np.uint64, device=device), 0
         self._free[device] = totals, at + 1
-        dtype = np.dtype(np.uint8 if (buffer.address | buffer.size) % 4 else np.uint32)
-        count = buffer.size // dtype.itemsize
-        words = Array(get_device(device), buffer.memory, (count,), (dtype.itemsize,), dtype, True)
-        if device == CPU:
-            _checksum.over(-(-count // _CPU_WORDS))(words, _CPU_WORDS, _CPU_WORDS, 1, totals[at])
-        else:
-            threads = min(-(-count // _GPU_WORDS), _GPU_THREADS)
-            _checksum.over(threads)(words, 1, -(-count // threads), threads, totals[at])
+        add_checksum_of(buffer, totals[at])
         return totals, at
 
     def _near(self, range: Range) -> list[Range]:
@@ -71,7 +76,8 @@ class Watcher:
         for each in self._near(range) if range else list(self._known):
             buffer, before = self._known[each]
             self._known[each] = buffer, (now := self._sum(buffer))
-            self._pairs.append((each, before, now, is_needed(each)))
+            if is_needed(each):
+                self._pairs.append((each, before, now))
 
     def renew(self, range: Range) -> None:
         """Accepts a recorded write to a range."""
@@ -79,11 +85,11 @@ class Watcher:
             buffer = self._known[each][0]
             self._known[each] = buffer, self._sum(buffer)
 
-    def changes(self) -> Iterator[tuple[Range, bool]]:
-        """Waits, and yields each range that was changed, with whether its values were needed."""
+    def changes(self) -> Iterator[Range]:
+        """Waits, and yields each range that was changed while its values were needed."""
         read: dict[int, Any] = {}
-        for range, *slots, is_needed in self._pairs:
+        for range, *slots in self._pairs:
             for totals, _ in slots:
                 read[id(totals)] = read[id(totals)] if id(totals) in read else totals.numpy()
             if len({read[id(totals)][at] for totals, at in slots}) > 1:
-                yield range, is_needed
+                yield range

@@ -13,7 +13,7 @@ from ...dialects.attributes import KernelArrayType, array_type
 from ...dialects.builder import Builder
 from ...dialects.call_graph import CallGraph
 from ...dialects.effects import effects_of
-from ...dialects.ops.arrays import SHORT_MARGIN, ExtentOp, FieldOp, StrideOp, ViewOp
+from ...dialects.ops.arrays import SHORT_MARGIN, AllocOp, ExtentOp, FieldOp, StrideOp, ViewOp
 from ...dialects.ops.atomics import AtomicOp, OrderedOp
 from ...dialects.ops.functions import ArgumentOp, CallOp, ReturnOp, function_of
 from ...dialects.ops.threads import SpinOp
@@ -108,6 +108,14 @@ class ArrayOrigins:
         """Returns whether two arrays are assumed to share no memory."""
         first, second = (self._launch.name_of(root_of(array)) for array in (a, b))
         return bool(first and second and self._launch.is_assumed(_disjoint(first, second)))
+
+    def never_overlap(self, a: SSAValue, b: SSAValue) -> bool:
+        """As `are_disjoint`, but it also knows that each allocation is a memory of its own."""
+        first, second = root_of(a), root_of(b)
+        if isinstance(first.owner, AllocOp) and isinstance(second.owner, AllocOp):
+            return first is not second
+        spaces = {array_type(a).space, array_type(b).space}
+        return (len(spaces) > 1 and Space.GENERIC not in spaces) or self.are_disjoint(a, b)
 
     def exclusive(self) -> set[str]:
         """Returns the arguments whose elements change only by this thread's stores through them.

@@ -1,13 +1,15 @@
 """Follows values through structured control flow."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects.ops.control import BlockOp, ContinueOp, ExitOp, ForOp, IfOp, LoopOp
 
 Edge = tuple[SSAValue, SSAValue]
+_Node = TypeVar("_Node", bound=Hashable)
 
 
 def carried_values(loop: ForOp | LoopOp) -> Sequence[SSAValue]:
@@ -29,14 +31,19 @@ def control_edges(op: Operation) -> Iterator[Edge]:
         yield from zip(op.operands, target.results, strict=True)
 
 
-def reached(starts: Iterable[SSAValue], edges: Iterable[Edge]) -> set[SSAValue]:
-    """Returns `starts`, and every value that a path along the edges leads to from one of them."""
-    following = defaultdict[SSAValue, list[SSAValue]](list)
+def reached(starts: Iterable[_Node], edges: Iterable[tuple[_Node, _Node]]) -> set[_Node]:
+    """Returns `starts`, and every node that a path along the edges leads to from one of them."""
+    following = defaultdict[_Node, list[_Node]](list)
     for source, target in edges:
         following[source].append(target)
+    return reached_along(starts, following)
+
+
+def reached_along(starts: Iterable[_Node], following: Mapping[_Node, list[_Node]]) -> set[_Node]:
+    """As `reached`, given the nodes that follow each one."""
     pending = list(found := set(starts))
     while pending:
-        new = set(following[pending.pop()]) - found
+        new = set(following.get(pending.pop(), ())) - found
         found |= new
         pending += new
     return found

@@ -1,11 +1,13 @@
 """`aggregate-atomics`: lets a warp whose lanes all add to one element do so with one atomic."""
 
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import ModuleOp, f32, f64, i32, i64
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
@@ -13,23 +15,42 @@ from ...core.targets.memory_model import Ordering, Update
 from ...core.types.value_types import Space
 from ...dialects import module as header
 from ...dialects.attributes import array_type
-from ...dialects.builder import Builder
+from ...dialects.builder import Builder, constant_value
 from ...dialects.call_graph import CallGraph
-from ...dialects.ops.arrays import StrideOp
+from ...dialects.effects import effects_of
+from ...dialects.ops.arrays import (
+    AccessOp,
+    AllocOp,
+    ExtentOp,
+    FieldOp,
+    StrideOp,
+    ViewOp,
+)
 from ...dialects.ops.atomics import AtomicRmwOp
-from ...dialects.ops.control import IfOp, YieldOp
+from ...dialects.ops.control import ContinueOp, ForOp, IfOp, YieldOp
+from ...dialects.ops.functions import ArgumentOp, FuncOp
 from ...dialects.ops.vectors import AddressOp
 from ...dialects.ops.warps import ActiveOp, BallotOp, LaneOp, ShuffleOp
+from ...dialects.traits import Atomic, MayRaise, Reads, Writes
+from ..analysis.aliasing import ArrayOrigins
+from ..analysis.launch import LaunchFacts
+from ..loops.unroll import trip_count
 
 CONTENDED = "contended"
 """An attribute of an atomic add whose element is likely to be the same in all lanes of a warp."""
+
+_MOST_ADDS = 16
+"""The most adds that share their shuffles. Each holds a register until the last is reached."""
+_MOST_COPIES, _MOST_OPS = 8, 600
+"""The most iterations that a loop runs at once to gather adds, and the most ops that they have."""
 
 
 @dataclass(frozen=True)
 class AggregateAtomics(ModulePass):
     """Sums the values of each `contended` relaxed add of floats over the warp, by shuffles.
 
-    The code tests that all lanes are there and have the same address, so the attribute is only a
+    Several adds to one array share the shuffles, after which one lane has the sum of each. The
+    code tests that all lanes are there and have the same addresses, so the attribute is only a
     hint. `differentiate` sets it where all lanes read one element. The CPU's code is left alone.
     """
 
@@ -37,14 +58,69 @@ class AggregateAtomics(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         graph, target = CallGraph(op), header.target_of(op)
-        for each in graph.ops[graph.entry]:
-            if not (isinstance(each, AtomicRmwOp) and each.attributes.pop(CONTENDED, None)):
-                continue
-            is_plain = (each.kind, each.order) == (Update.ADD, Ordering.RELAXED)
-            is_plain &= each.value.type in (f32, f64) and not each.result.first_use
-            if is_plain and target.vector_bytes:
-                header.set_warp_size(op, target.warp_size)
-                _aggregate(each, target.warp_size)
+        marked = [each for each in graph.ops[graph.entry] if CONTENDED in each.attributes]
+        for each in marked:
+            if not (target.vector_bytes and _is_plain_add(each)):
+                del each.attributes[CONTENDED]
+        origins = ArrayOrigins(op, LaunchFacts(op))
+        for block in {each.parent: None for each in marked if CONTENDED in each.attributes}:
+            assert block is not None
+            header.set_warp_size(op, target.warp_size)
+            if isinstance(loop := block.parent_op(), ForOp):
+                _unroll_partly(loop)
+            for group in list(_groups(block, origins)):
+                _aggregate(group, target.warp_size)
+
+
+def _is_plain_add(op: Operation) -> bool:
+    """Returns whether `op` can change places with any other such add."""
+    return (
+        isinstance(op, AtomicRmwOp)
+        and (op.kind, op.order) == (Update.ADD, Ordering.RELAXED)
+        and op.value.type in (f32, f64)
+        and not op.result.first_use
+    )
+
+
+def _unroll_partly(loop: ForOp) -> None:
+    """Makes a loop of constant length run several iterations at once, so that their adds meet."""
+    (index, *carried), (*ops, last) = loop.body.block.args, loop.body.ops
+    trips, step = trip_count(loop), constant_value(loop.step)
+    if not (trips and step and isinstance(last, ContinueOp)) or any(op.regions for op in ops):
+        return
+    adds = Counter(op.operands[0] for op in ops if CONTENDED in op.attributes)
+    most = min(_MOST_ADDS // max(adds.values()), _MOST_COPIES, _MOST_OPS // len(ops))
+    copies = next((count for count in range(most, 1, -1) if trips % count == 0), 1)
+    ir, passed = Builder.before(last), list(last.operands)
+    for copy in range(1, copies):
+        values: dict[SSAValue, SSAValue] = dict(zip(carried, last.operands, strict=True))
+        values[index] = ir.apply(arith.AddiOp, index, ir.constant(copy * step, index.type))
+        ir.block.insert_ops_before([op.clone(values) for op in ops], last)
+        last.operands = [values.get(value, value) for value in passed]
+    loop.operands[2] = Builder.before(loop).constant(copies * step, index.type)
+
+
+def _groups(block: Block, origins: ArrayOrigins) -> Iterator[list[AtomicRmwOp]]:
+    """Yields the contended adds of a block, in groups that can all wait until the last."""
+    waiting: dict[tuple[SSAValue, object], list[AtomicRmwOp]] = {}
+    for op in block.ops:
+        if isinstance(op, AtomicRmwOp) and CONTENDED in op.attributes:
+            waiting.setdefault(key := (op.array, op.scope), []).append(op)
+            if len(waiting[key]) == _MOST_ADDS:
+                yield waiting.pop(key)
+            if len(waiting) > _MOST_ADDS:
+                yield waiting.pop(next(iter(waiting)))
+        elif not _is_plain_add(op):
+            for key in [key for key in waiting if _may_see(op, key[0], origins)]:
+                yield waiting.pop(key)
+    yield from waiting.values()
+
+
+def _may_see(op: Operation, array: SSAValue, origins: ArrayOrigins) -> bool:
+    """Returns whether `op` may depend on an earlier add to `array`. A failed check does not."""
+    if isinstance(op, AccessOp) and effects_of(op) <= {Reads, Writes, Atomic}:
+        return not origins.never_overlap(op.array, array)
+    return bool(op.regions) or not effects_of(op) <= {MayRaise}
 
 
 def _shuffled(ir: Builder, mask: SSAValue, value: SSAValue, lane: SSAValue) -> SSAValue:
@@ -56,31 +132,88 @@ def _shuffled(ir: Builder, mask: SSAValue, value: SSAValue, lane: SSAValue) -> S
     return ir.bitcast(ir.apply(arith.OrIOp, low, ir.apply(arith.ShLIOp, high, half)), value.type)
 
 
-def _aggregate(op: AtomicRmwOp, lanes: int) -> None:
-    ir = Builder.before(op)
-    address = ir.value(AddressOp(op.array))
-    for axis, index in enumerate(op.indices):
-        offset = ir.apply(arith.MuliOp, ir.resize(index, i64), ir.value(StrideOp(op.array, axis)))
-        address = ir.apply(arith.AddiOp, address, offset)
-    if array_type(op.array).space is Space.SHARED:
-        address = ir.resize(address, i32)
-    everyone, present = ir.constant(2**lanes - 1), ir.value(ActiveOp())
+def _is_whole(array: SSAValue) -> bool:
+    """Returns whether `array` is an argument of the kernel or an allocation, and so no view."""
+    owner = array.owner
+    if isinstance(owner, Block):
+        return isinstance(owner.parent_op(), FuncOp)
+    return isinstance(owner, AllocOp | ArgumentOp)
+
+
+def _placing(ir: Builder, array: SSAValue) -> Iterator[SSAValue]:
+    """Yields integers that decide where the elements of `array` lie."""
+    if isinstance(op := array.owner, ViewOp):
+        yield from (op.offset, *op.layout[len(op.layout) // 2 :])
+    if isinstance(op, ViewOp | FieldOp):
+        yield from _placing(ir, op.array)
+    elif not _is_whole(array):
+        yield ir.value(AddressOp(array))
+        yield from (ir.value(StrideOp(array, axis)) for axis in range(array_type(array).ndim))
+
+
+def _varying_part(value: SSAValue) -> SSAValue | None:
+    """Returns an integer without its constant terms, or None if it is the same in all threads."""
+    while isinstance(op := value.owner, arith.AddiOp) and constant_value(op.rhs) is not None:
+        value = op.lhs
+    is_layout = isinstance(op, StrideOp | ExtentOp) and _is_whole(op.array)
+    return None if is_layout or constant_value(value) is not None else value
+
+
+def _lanes_agree(ir: Builder, group: Sequence[AtomicRmwOp], everyone: SSAValue) -> SSAValue:
+    """Inserts the test that all lanes are there, and that each add has one address in them all."""
+    array, present = group[0].array, ir.value(ActiveOp())
+    is_whole = ir.compare("eq", present, everyone)
+    numbers = (*_placing(ir, array), *(index for op in group for index in op.indices))
+    if not (varying := [x for x in dict.fromkeys(map(_varying_part, numbers)) if x]):
+        return is_whole
     with ir.inside(test := Block()):
-        is_same = ir.compare("eq", address, _shuffled(ir, everyone, address, ir.constant(0)))
+        is_same = is_whole
+        for value in varying:
+            is_short = array_type(array).space is Space.SHARED or value.type != i64
+            own = ir.resize(value, i32) if is_short else value
+            first = _shuffled(ir, everyone, own, ir.constant(0))
+            is_same = ir.apply(arith.AndIOp, is_same, ir.compare("eq", own, first))
         ir.add(YieldOp([ir.value(BallotOp(everyone, is_same))]))
     with ir.inside(no_test := Block()):
         ir.add(YieldOp([present]))
-    agreeing = ir.value(IfOp(ir.compare("eq", present, everyone), test, no_test, [i64]))
+    return ir.compare("eq", ir.value(IfOp(is_whole, test, no_test, [i64])), everyone)
+
+
+def _add_together(ir: Builder, group: Sequence[AtomicRmwOp], lanes: int) -> None:
+    """Inserts code after which lane `k` has the sum of the `k`-th add, and carries that out.
+
+    In each step two lanes trade halves of their values, so `n` values take about `n` shuffles.
+    """
+    lane, everyone = ir.value(LaneOp()), ir.constant(2**lanes - 1)
+    rows = [[op.value, *(ir.resize(x, i64, signed=True) for x in op.indices)] for op in group]
+    for bit in (1 << at for at in range(lanes.bit_length() - 1)):
+        other = ir.apply(arith.XOrIOp, lane, ir.constant(bit))
+        is_upper = ir.compare("ne", ir.apply(arith.AndIOp, lane, ir.constant(bit)), 0)
+
+        def either(lower: SSAValue, upper: SSAValue, is_upper: SSAValue = is_upper) -> SSAValue:
+            return lower if lower is upper else ir.select(is_upper, upper, lower)
+
+        pairs, rows = zip(rows[::2], [*rows[1::2], rows[-1]], strict=False), list[list[SSAValue]]()
+        for lower, upper in pairs:
+            kept, *indices = map(either, lower, upper)
+            taken = _shuffled(ir, everyone, either(upper[0], lower[0]), other)
+            rows.append([ir.apply(arith.AddfOp, kept, taken), *indices])
+    with ir.when(ir.compare("slt", lane, len(group))):
+        (total, *indices), first = rows[0], group[0]
+        ir.add(AtomicRmwOp(Update.ADD, first.array, indices, total, first.order, first.scope))
+
+
+def _aggregate(group: Sequence[AtomicRmwOp], lanes: int) -> None:
+    for op in group:
+        del op.attributes[CONTENDED]
+    ir = Builder.before(group[-1])
+    agree = _lanes_agree(ir, group, ir.constant(2**lanes - 1))
     with ir.inside(together := Block()):
-        lane, total = ir.value(LaneOp()), op.value
-        for bit in range(lanes.bit_length() - 1):
-            other = ir.apply(arith.XOrIOp, lane, ir.constant(1 << bit))
-            total = ir.apply(arith.AddfOp, total, _shuffled(ir, everyone, total, other))
-        with ir.when(ir.compare("eq", lane, 0)):
-            ir.add(op.clone()).set_operand("value", total)
+        _add_together(ir, group, lanes)
         ir.add(YieldOp())
     with ir.inside(apart := Block()):
-        ir.add(op.clone())
+        apart.add_ops([op.clone() for op in group])
         ir.add(YieldOp())
-    ir.add(IfOp(ir.compare("eq", agreeing, everyone), together, apart))
-    Rewriter.erase_op(op)
+    ir.add(IfOp(agree, together, apart))
+    for op in group:
+        Rewriter.erase_op(op)

@@ -13,8 +13,9 @@ these steps:
    *adjoint* of each active value: the derivative of the output with respect to it. The rules are in
    `reverse/numbers` for arithmetic, and in `reverse/shadows` for memory.
 4. The reverse sweep computes again each value that it needs, where it can. `reverse/checkpoints`
-   does that for loop-carried values. `reverse/saving` makes the forward sweep keep the others,
-   and `reverse/undoing` keeps fewer for local and shared arrays.
+   does that for loop-carried values. `reverse/saving` makes the forward sweep keep the others.
+   `reverse/reloading` keeps none of a shared tile that each iteration fills, and `reverse/undoing`
+   keeps fewer for other local and shared arrays.
 5. `liveness` removes all that the adjoints do not need, which is often the whole forward sweep.
 
 `footprint` tells the host which arrays a kernel reads and writes.

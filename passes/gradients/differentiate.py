@@ -7,7 +7,7 @@ from typing import NamedTuple
 from xdsl.context import Context
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import ModuleOp, i1
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
@@ -16,12 +16,20 @@ from ...core.errors import refusal
 from ...core.messages.diagnostics import listing
 from ...core.targets.geometry import Coordinate
 from ...core.targets.memory_model import Ordering, Scope, Update
-from ...core.types.value_types import BOOL, INT64, ArrayType, ParameterType, ScalarType, Space
+from ...core.types.value_types import (
+    BOOL,
+    INT64,
+    ArrayType,
+    ParameterType,
+    ScalarType,
+    Space,
+    holds_floats,
+)
 from ...dialects import module as header
-from ...dialects.attributes import ir_type, number_type_for
+from ...dialects.attributes import array_type, ir_type, number_type_for
 from ...dialects.builder import Builder, name_value
 from ...dialects.call_graph import CallGraph, ops_in
-from ...dialects.ops.arrays import ExtentOp, LoadOp
+from ...dialects.ops.arrays import AllocOp, ExtentOp, LoadOp
 from ...dialects.ops.atomics import AtomicRmwOp
 from ...dialects.ops.collectives import CollectiveOp
 from ...dialects.ops.functions import ArgumentOp, FuncOp, ReturnOp
@@ -34,12 +42,14 @@ from ..validate import Validate
 from .convergence import Convergence
 from .exchanges import Exchanges, flat_position, new_array, stays_an_op
 from .expand import expand_gradients
+from .faults import refuse
 from .flows import Activity, Flows
 from .forward import activity_in, flatten, remove_rules, tidy
 from .liveness import Liveness, is_in_a_rule, prune
 from .memory import Memory, Root, parameters_in
-from .refusals import refuse, refuse_active_ops, refuse_chance
+from .refusals import refuse_active_ops, refuse_chance
 from .reverse.ownership import owned_roots
+from .reverse.reloading import plan_reloading
 from .reverse.saving import Saved, Stack, new_stack
 from .reverse.shadows import Shadows, allocate_shadows, is_extreme
 from .reverse.sweep import ReverseSweep, synchronizes
@@ -192,7 +202,8 @@ class _Derivation:
         changing = memory.changing()
         refuse_active_ops(activity, changing)
         self._require_adjoints(activity)
-        undoing = plan_undoing(self._body, memory, options.block_axes)
+        reloads = plan_reloading(self._body, memory)
+        undoing = plan_undoing(self._body, memory, options.block_axes, [x.tile for x in reloads])
         if undoing.old_values:
             memory = (activity := self._activity()).memory
 
@@ -200,7 +211,7 @@ class _Derivation:
         rank = header.rank_of(self._module)
         axes = options.axes if rank is None else rank
         owned = owned_roots(memory, axes, [*options.aliased, *options.broadcast])
-        wide = wide_roots(memory, owned, options.crowded)
+        wide = wide_roots(activity, owned, options.crowded)
         arrays = allocate_shadows(ir, activity, wide)
         for name in options.adjoints:
             type = self._types[name]
@@ -216,10 +227,12 @@ class _Derivation:
             if any(is_extreme(op) and activity.writes(op) for op in ops)
         }
         sweep = ReverseSweep(
-            ir, activity, Shadows(ir, activity, arrays, owned), saved, changing, undoing
+            ir, activity, Shadows(ir, activity, arrays, owned), saved, changing, undoing, reloads
         )
+        # The tiles get twins for now, so that reading one does not keep the forward sweep alive.
+        twins = {x.tile: ir.value(AllocOp(array_type(x.tile))) for x in reloads}
         with ir.when(pending := ir.constant(1, i1)):
-            sweep.run(forward, {})
+            sweep.run(forward, {}, twins)
         reverse = terminator(self._body).prev_op
         assert reverse is not None
 
@@ -236,16 +249,17 @@ class _Derivation:
         if scratch or any(isinstance(region, str) for region in ranked):
             pending.replace_all_uses_with(self._rehearse(Builder.before(reverse), scratch))
         remove_rules(ops_in(self._body))
-        prune(self._body, self._liveness(None).__contains__)
+        prune(self._body, (live := self._liveness(None)).__contains__)
+        for tile, twin in twins.items():
+            if tile in live and twin in live:
+                assert isinstance(twin.owner, Operation)
+                Rewriter.replace_op(twin.owner, [], [tile])
 
     def _require_adjoints(self, activity: Activity) -> None:
         """Refuses a derivative that passes through memory which has no shadow."""
         memory = activity.memory
         for name, type in self._types.items():
-            holds_floats = (
-                isinstance(type, ArrayType) and getattr(type.element, "kind", "f") in "fc"
-            )
-            if holds_floats and activity.holds(name) and name not in self._options.adjoints:
+            if holds_floats(type) and activity.holds(name) and name not in self._options.adjoints:
                 message = f"a derivative passes through `{name}`, which has no adjoint"
                 writers = memory.writers.get(memory.region(name), [self._entry])
                 refuse([(writers[0], message, "give it an adjoint of zeros")])

@@ -20,11 +20,12 @@ from ...dialects.ops.messages import CheckOp
 from ...dialects.traits import Cooperates
 from ..scalars.simplify import remove_uncalled
 from .exchanges import new_array
+from .faults import Fault, refuse
 from .flows import Activity
 from .forward import activity_in, flatten, has_effects, remove_rules, tidy
 from .liveness import Liveness, prune
 from .memory import Memory, Root
-from .refusals import Fault, refuse, refuse_active_ops
+from .refusals import refuse_active_ops
 from .reverse.numbers import adjoint_type, converted
 from .reverse.saving import Saved, Stack, new_stack
 from .reverse.shadows import Shadows, allocate_shadows
@@ -92,7 +93,7 @@ def _expand(module: ModuleOp, op: GradientOp) -> None:
         memory = activity.memory
     forward, saved, ir = list(body.ops)[:-1], Saved(body), Builder.before(terminator(body))
     shadows = Shadows(
-        ir, activity, allocate_shadows(ir, activity, wide_roots(memory, (), ())), set()
+        ir, activity, allocate_shadows(ir, activity, wide_roots(activity, (), ())), set()
     )
     sweep = ReverseSweep(ir, activity, shadows, saved, changing, undoing)
     end = ir.constant(1, adjoint_type(result.type))

@@ -16,7 +16,7 @@ from ...dialects.ops.control import ExitOp, ForOp, IfOp, LoopOp
 from ...dialects.ops.derivatives import CustomVjpOp, StopGradientOp
 from ...dialects.ops.functions import CallOp, ReturnOp
 from ...dialects.ops.numbers import MathOp
-from ..analysis.flow import Edge
+from ..analysis.flow import Edge, reached_along
 from .memory import Memory, Root, is_array, passing_edges, read_arrays, written_arrays
 from .variables import terminator
 
@@ -82,10 +82,10 @@ class Flows:
         return all(isinstance(array_type(x).element, RecordType) for x in origins)
 
     def downstream(self, starts: Iterable[Hashable]) -> set[Hashable]:
-        return _reached(starts, self._next)
+        return reached_along(starts, self._next)
 
     def upstream(self, ends: Iterable[Hashable]) -> set[Hashable]:
-        return _reached(ends, self._previous)
+        return reached_along(ends, self._previous)
 
 
 def _through_collective(op: CollectiveOp) -> Iterator[Edge]:
@@ -96,15 +96,6 @@ def _through_collective(op: CollectiveOp) -> Iterator[Edge]:
     sources = [op.values, *([op.initial] if isinstance(op, CollectiveScanOp) else ())]
     sources += [terminator(region.block).operands for region in op.regions]
     yield from (pair for a in sources for b in groups for pair in zip(a, b, strict=False))
-
-
-def _reached(starts: Iterable[Hashable], edges: dict[Hashable, list[Hashable]]) -> set[Hashable]:
-    pending = list(found := set(starts))
-    while pending:
-        fresh = set(edges.get(pending.pop(), ())) - found
-        found |= fresh
-        pending += fresh
-    return found
 
 
 class Activity:

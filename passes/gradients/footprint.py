@@ -32,12 +32,12 @@ def footprint_of(module: ModuleOp, aliased: Collection[str]) -> Footprint:
     ops, names = graph.all_ops(), parameters_in(graph)
     apart, together = Memory(ops, names, (), graph), Memory(ops, names, aliased, graph)
     flows, arrays = Flows(together, graph), set(names.values())
-    read = {x for x in apart.roots(a for op in ops for a in read_arrays(op)) if x in arrays}
-    written = {x for x in apart.roots(a for op in ops for a in written_arrays(op)) if x in arrays}
+    read = arrays.intersection(apart.roots(a for op in ops for a in read_arrays(op)))
+    written = arrays.intersection(apart.roots(a for op in ops for a in written_arrays(op)))
 
     def reached(name: str) -> frozenset[str]:
         found = flows.downstream(flows.contents([name]))
-        return frozenset(x for x in arrays & written if Contents(together.region(x)) in found)
+        return frozenset(x for x in written if Contents(together.region(x)) in found)
 
     def is_ranked(name: str) -> bool:
         readers = apart.plain_readers(name)
@@ -47,9 +47,9 @@ def footprint_of(module: ModuleOp, aliased: Collection[str]) -> Footprint:
 
     is_timed = (op for op in ops if depends_on_timing(op, together))
     return Footprint(
-        frozenset(arrays & read),
-        frozenset(arrays & written),
-        frozenset(filter(is_ranked, arrays & written)),
-        {name: reached(name) for name in arrays & read},
+        frozenset(read),
+        frozenset(written),
+        frozenset(filter(is_ranked, written)),
+        {name: reached(name) for name in read},
         not any(result.first_use for op in is_timed for result in op.results),
     )

@@ -1,13 +1,10 @@
 """Reports the code that has no derivative, or whose derivative could come out wrong."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 
-from ...core.errors import CompileError
-from ...core.messages.diagnostics import Diagnostic
 from ...core.targets.memory_model import Update
 from ...core.types.value_types import ScalarType, Space
 from ...dialects.attributes import array_type, is_inexact
@@ -27,9 +24,9 @@ from ...dialects.ops.derivatives import CustomVjpOp
 from ...dialects.ops.foreign import AsmOp, ExternCallOp
 from ...dialects.ops.functions import CallOp
 from ...dialects.ops.warps import ActiveOp, MmaOp
-from ...dialects.reporting import diagnose
 from ..analysis.lifetimes import surviving_arrays
 from ..analysis.waiting import waiting_loops
+from .faults import Fault, refuse
 from .flows import Activity
 from .liveness import Liveness
 from .memory import Memory, Root, read_arrays, written_arrays
@@ -48,23 +45,6 @@ _NAMES: dict[type[Operation], str] = {
     MmaOp: "`fp.warp.mma`",
     arith.BitcastOp: "a cast between a float and its bits",
 }
-
-Fault = tuple[Operation, str, str]
-"""An op, the message about it, and the help."""
-
-
-def refuse(faults: Iterable[Fault]) -> None:
-    """Raises a `CompileError` if there are any faults."""
-    if not (found := list(faults)):
-        return
-    module = found[0][0].get_toplevel_object()
-    assert isinstance(module, ModuleOp)
-    graph = CallGraph(module)
-    by_line: dict[object, Diagnostic] = {}
-    for op, message, help in found:
-        error = diagnose(graph, op, "E0411", message, help)
-        by_line.setdefault(error.span and (error.span.file, error.span.line), error)
-    raise CompileError(by_line.values())
 
 
 def refuse_recursion(graph: CallGraph, calls: Sequence[CallOp]) -> None:

@@ -24,7 +24,7 @@ def tiled_product(a, b, c):
     c[fp.global_idx.y, fp.global_idx.x] = total
 
 
-def test_a_tiled_product_saves_its_tiles_in_scratch_of_any_size(device):
+def test_a_tiled_product_of_any_size(each_kind_of_code):
     for inner in (4, 400):
         a, b, seed = (RNG(0).random(shape) for shape in ((8, inner), (inner, 12), (8, 12)))
         by_a, by_b, _ = taped(tiled_product[(3, 2), (TILE, TILE)], [a, b, seed], seed=seed)

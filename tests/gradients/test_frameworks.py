@@ -104,6 +104,49 @@ def test_eager_torch_follows_the_call_that_ran(torch, device):
         torch.func.jvp(op, (x.detach(),), (x.detach(),))
 
 
+def changeable(kind, device):
+    """Returns a function that triples its argument, and one that makes it do something else."""
+    state = {
+        "number": 3.0,
+        "steps": 1,
+        "host": np.full(3, 3.0),
+        "array": fp.full(3, 3.0, device=device),
+    }
+
+    def tripled(x):
+        for _ in range(state["steps"]):
+            factor = fp.asarray(state[kind], device=x.device) if kind in ("host", "array") else None
+            x = fp.map(np.multiply, x, state["number"] if factor is None else factor)
+        return x
+
+    def change():
+        if kind == "array":
+            state[kind][1] = 4
+        else:
+            state[kind] += 1
+
+    return tripled, change
+
+
+KINDS = pytest.mark.parametrize("kind", ["number", "steps", "host", "array"])
+
+
+@KINDS
+def test_compiled_torch_raises_if_the_function_changed_before_the_backward_pass(
+    torch, device, kind
+):
+    (tripled, change), (x,) = changeable(kind, device), tensors(torch, device, WEIGHT)
+    op = fp.torch_op(tripled)
+    model = torch.compile(lambda x: op(x).sum(), fullgraph=True, backend="aot_eager")
+    assert torch.autograd.grad(model(x), x)[0].tolist() == [3] * 3
+    loss = model(x)
+    change()
+    with pytest.raises(RuntimeError, match="did other work in the backward pass"):
+        assert torch.autograd.grad(loss, x)[0].isnan().all()
+        fp.synchronize()
+    assert torch.autograd.grad(model(x), x)[0][1] == (9 if kind == "steps" else 4)
+
+
 @pytest.fixture
 def jax(device, monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -122,6 +165,17 @@ def test_jax_checks_pass_inside_jit(jax):
     jax.test_util.check_grads(jax.jit(lambda z: both(z, z)[0]), (WAVE,), 1, modes=["rev"])
     slopes = jax.vmap(jax.jit(jax.grad(lambda a: both(a, WEIGHT)[0].sum())))(X)
     np.testing.assert_allclose(slopes, 2 * X * WEIGHT, 1e-13)
+
+
+@KINDS
+def test_jax_raises_if_the_function_changed_before_the_backward_pass(jax, device, kind):
+    tripled, change = changeable(kind, device)
+    _, pull_back = jax.vjp(fp.jax_op(tripled), WEIGHT)
+    assert pull_back(np.ones(3))[0].tolist() == [3] * 3
+    change()
+    with pytest.raises(Exception, match="did other work in the backward pass"):
+        assert np.isnan(pull_back(np.ones(3))[0]).all()
+        fp.synchronize()
 
 
 def test_jax_raises_what_the_function_raises(jax):

@@ -114,13 +114,33 @@ def test_a_write_that_the_tape_missed_is_an_error():
     x[1] = -2
     with pytest.raises(fp.Error, match="did not record"):
         tape.gradient(loss, [x])
-    x, y = np.ones(3), np.ones(3)
+    x, factors = fp.full(3, 2.0, device="cpu"), np.ones(3)
     with fp.Tape() as tape:
-        fp.map(square, x, out=y)
-        y *= -1
-        loss = fp.reduce(np.add, y)
+        y = fp.map(np.multiply, x, factors)
+        factors *= -1
     with pytest.raises(fp.Error, match="did not record"):
+        tape.gradient(y[0], [x])
+
+
+def test_no_derivative_passes_through_memory_that_numpy_can_reach():
+    x, y = fp.zeros(3, device="cpu"), np.zeros(3)
+    with fp.Tape() as tape:
+        fp.map(np.sin, x, out=y)
+        y[:] = 0  # changes no value, but cuts the derivative
+        loss = fp.reduce(np.add, y)
+    with pytest.raises(fp.Error, match=r"through `.*` of `.*`, which NumPy"):
         tape.gradient(loss, [x])
+    for given, view in ((y, y), (x, np.from_dlpack(x))):
+        with fp.Tape() as tape:
+            doubled = view * 2
+            loss = fp.reduce(np.add, doubled)
+        with pytest.raises(fp.Error, match=r"through `inputs\[0\]`, which NumPy"):
+            tape.gradient(loss, [given])
+    x = fp.asarray(x, copy=True)
+    with fp.Tape() as tape:
+        result = fp.map(np.multiply, x, y + 3)
+    np.from_dlpack(result)
+    assert tape.gradient(result[1], [x])[0].numpy().tolist() == [0, 3, 0]
 
 
 def peak_arrays(monkeypatch, work, size):
@@ -254,6 +274,58 @@ def test_the_adjoint_of_a_shared_weight_does_not_saturate(dtype, count):
         loss = fp.reduce(np.add, fp.map(np.multiply, x, weights[::-1, 1]))
     (found,) = tape.gradient(loss, [weights])
     assert found.numpy().tolist() == [[0, float(dtype(0.1)) * count, 0]] * 2
+
+
+@pytest.mark.parametrize("kind", ["written too", "two views", "either of two"])
+def test_nor_does_that_of_any_other_16_bit_array(kind):
+    count = 1 << 12
+
+    @fp.kernel
+    def spread(a, b, out):
+        i = fp.index()
+        if kind == "either of two":
+            out[i] = (a if i % 2 else b)[0]
+        elif kind == "two views":
+            b[i] = a[0]
+        else:
+            a[i + 1] = a[0]
+
+    a, b, out = (fp.full(count + 1, 1, fp.bfloat16) for _ in range(3))
+    with fp.Tape() as tape:
+        spread.over(count)(a, a[1:] if kind == "two views" else b, out)
+    last = out if kind == "either of two" else a
+    (found,) = tape.gradient(last[1:], [a], np.ones(count))
+    assert found.numpy().tolist() == [count // (1 + (last is out))] + [0] * count
+
+
+def test_a_16_bit_field_that_many_threads_read_is_refused():
+    @fp.kernel
+    def weigh(bodies, out, is_shared: fp.Const[bool]):
+        out[fp.index()] = 3 * bodies[0 if is_shared else fp.index()].mass
+
+    bodies, out = fp.zeros(2, np.dtype([("mass", "f2"), ("charge", "f2")])), fp.zeros(2)
+
+    def gradient(is_shared):
+        with fp.Tape() as tape:
+            weigh.over(2)(bodies, out, is_shared)
+        return tape.gradient(out, [bodies], [1, 2])[0].numpy().tolist()
+
+    assert gradient(False) == [(3, 0), (6, 0)]
+    with pytest.raises(fp.CompileError, match="cannot be summed in float32"):
+        gradient(True)
+
+
+def test_a_launch_that_repeats_follows_its_numbers_and_its_memory():
+    @fp.kernel
+    def scale(x, factor, out):
+        out[fp.index()] = x[fp.index()] / factor
+
+    x, out, adjoints = fp.zeros(2), fp.zeros(2), [fp.zeros(2) for _ in range(3)]
+    for factor, at in [(2.0, 0)] * 4 + [(4.0, 0), (2.0, 1)] + [(0.0, 1)] * 3 + [(-0.0, 1)]:
+        adjoints[2][...], adjoints[at][...] = 1, 0
+        fp.vjp(scale).over(2)(x, factor, out, adjoints={"x": adjoints[at], "out": adjoints[2]})
+        with np.errstate(divide="ignore"):
+            assert adjoints[at].numpy().tolist() == [1 / np.float64(factor)] * 2
 
 
 @BOTH

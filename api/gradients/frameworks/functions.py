@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fencepost.core.host.annotations import annotations_of
 from fencepost.core.types.arrays import info_of
 from fencepost.core.types.value_types import holds_floats
+from fencepost.gradients.frameworks.signing import Signer, require_same_run
 from fencepost.gradients.log import Log
 from fencepost.gradients.tape import gradients, require_no_tape
-from fencepost.runtime.arrays.array import Array, borrow, duplicate
+from fencepost.runtime.arrays.array import Array, allocate, borrow, duplicate
 from fencepost.runtime.arrays.base import memory_of
 from fencepost.runtime.arrays.strides import may_overlap, overlaps_itself
 from fencepost.runtime.devices import get_device
@@ -78,31 +79,71 @@ class ArrayFunction:
                 )
         return arrays
 
-    def forward(self, arguments: Sequence[Any], results: Sequence[Array]) -> None:
-        """Writes the function's results to `results`."""
+    def forward(
+        self, arguments: Sequence[Any], results: Sequence[Array], digest: Array | None
+    ) -> None:
+        """Writes the function's results to `results`. A later `backward` needs the `digest`."""
         require_no_tape("an op of another library")
-        given = [_read_only(x) if isinstance(x, Array) else x for x in arguments]
-        for target, array in zip(results, self._call(given, results), strict=True):
+        if digest is None:
+            found = self._call(
+                [_read_only(x) if isinstance(x, Array) else x for x in arguments], results
+            )
+        else:
+            found = self._signed_call(self._apart(arguments, self.arrays), results, digest, None)
+        for target, array in zip(results, found, strict=True):
             target[...] = array
+
+    def backward(
+        self,
+        arguments: Sequence[Any],
+        digest: Array,
+        seeds: Sequence[Array],
+        adjoints: Mapping[int, Array],
+    ) -> None:
+        """Runs the function again, and fills the adjoints of the arguments at these positions."""
+        require_no_tape("an op of another library")
+        given, log = self._apart(arguments, self.arrays), Log(checkpoints=False, watches=False)
+        again = allocate(get_device(digest.device), digest.shape, digest.dtype)
+        results = self._signed_call(given, seeds, again, log)
+        Recording(log, [given[at] for at in adjoints], results).backward(
+            seeds, [*adjoints.values()]
+        )
+        require_same_run(digest, again, [*adjoints.values()])
 
     def record(
         self, arguments: Sequence[Any], like: Sequence[Array], wanted: Sequence[int]
     ) -> Recording:
         """Runs the function under a tape, for the adjoints of the arguments at these positions."""
         require_no_tape("an op of another library")
+        given = self._apart(arguments, wanted)
+        with recording_with(log := Log(checkpoints=False, watches=False)):
+            results = self._call(given, like)
+        return Recording(log, [given[at] for at in wanted], results)
+
+    def _signed_call(
+        self, given: Sequence[Any], like: Sequence[Array], digest: Array, log: Log | None
+    ) -> list[Array]:
+        with recording_with(signer := Signer([given[at] for at in self.arrays], digest, log)):
+            results = self._call(given, like)
+        signer.finish()
+        return results
+
+    def _apart(self, arguments: Sequence[Any], wanted: Sequence[int]) -> list[Any]:
+        """Returns the arguments as read-only arrays, with no shared floats in those `wanted`.
+
+        A tape counts by memory, but the libraries count each element of each argument apart.
+        """
         given = list(arguments)
         for at in self.arrays:
-            # A tape counts by memory, but the libraries count each element of each argument apart.
             own, others = info_of(given[at]), [info_of(given[x]) for x in self.arrays if x != at]
             is_shared = (
                 at in wanted
+                and holds_floats(own.type)
                 and own.size
                 and (overlaps_itself(own) or any(x.size and may_overlap(own, x) for x in others))
             )
             given[at] = _read_only(duplicate(given[at]) if is_shared else given[at])
-        with recording_with(log := Log(checkpoints=False, watches=False)):
-            results = self._call(given, like)
-        return Recording(log, [given[at] for at in wanted], results)
+        return given
 
 
 class Recording(NamedTuple):

@@ -11,6 +11,7 @@ from fencepost.core.types.arrays import CPU
 from fencepost.core.types.value_types import dense_strides
 from fencepost.gradients.frameworks import xla
 from fencepost.gradients.frameworks.functions import ArrayFunction, Result
+from fencepost.gradients.frameworks.signing import DIGEST_SHAPE
 from fencepost.runtime.arrays.array import Array
 from fencepost.runtime.device import Memory, using_stream
 from fencepost.runtime.devices import get_device
@@ -38,17 +39,20 @@ def jax_op(
             given, rest = iter(arrays), iter(numbers)
             arguments = [next(rest)[1] if kind else next(given) for kind in function.kinds.values()]
             if wanted is None:
-                return function.forward(arguments, list(given))
-            seeds = [next(given) for _ in function.results]
-            return function.record(arguments, seeds, wanted).backward(seeds, list(given))
+                results = [next(given) for _ in function.results]
+                return function.forward(arguments, results, next(given, None))
+            digest, seeds = next(given), [next(given) for _ in function.results]
+            return function.backward(
+                arguments, digest, seeds, dict(zip(wanted, given, strict=True))
+            )
 
         xla.calls.append(call := functools.partial(_run, work, layouts))
         return xla.calls.index(call)
 
     def custom_call(
-        arguments: Sequence[Any], seeds: Sequence[Any], made: Sequence[Any], wanted: Any
+        arguments: Sequence[Any], more: Sequence[Any], made: Sequence[Any], wanted: Any
     ) -> Any:
-        operands = [*(arguments[at] for at in function.arrays), *seeds]
+        operands = [*(arguments[at] for at in function.arrays), *more]
         layouts = tuple((tuple(x.shape), np.dtype(x.dtype)) for x in (*operands, *made))
         numbers = tuple((repr(arguments[at]), arguments[at]) for at in static)
         call = jax.ffi.ffi_call(_TARGET, made, vmap_method="sequential")
@@ -58,18 +62,22 @@ def jax_op(
         found = (each(*arguments) for each in function.results)
         return [jax.ShapeDtypeStruct(tuple(shape), dtype) for shape, dtype in found]
 
-    def compute(*arguments: Any) -> Any:
-        results = custom_call(arguments, [], described(arguments), None)
+    def packed(results: Sequence[Any]) -> Any:
         return tuple(results) if function.gives_tuple else results[0]
+
+    def compute(*arguments: Any) -> Any:
+        return packed(custom_call(arguments, [], described(arguments), None))
 
     def remember(*given: Any) -> tuple[Any, Any]:
         arguments = [x if at in static else x.value for at, x in enumerate(given)]
         # The keys of a dict are not traced, so they can say which adjoints are wanted.
         wanted = {at: None for at in function.arrays if given[at].perturbed}
-        return compute(*arguments), ([arguments[at] for at in function.arrays], wanted)
+        made = [*described(arguments), jax.ShapeDtypeStruct(DIGEST_SHAPE, np.int32)]
+        *results, digest = custom_call(arguments, [], made, None)
+        return packed(results), ([arguments[at] for at in function.arrays], wanted, digest)
 
     def differentiate(*given: Any) -> tuple[Any, ...]:
-        *numbers, (arrays, wanted), cotangents = given
+        *numbers, (arrays, wanted, digest), cotangents = given
         pairs = *zip(static, numbers, strict=True), *zip(function.arrays, arrays, strict=True)
         arguments = [value for _, value in sorted(pairs, key=lambda pair: pair[0])]
         results = zip(
@@ -83,7 +91,8 @@ def jax_op(
             for x, like in results
         ]
         made = [jax.ShapeDtypeStruct(arguments[at].shape, arguments[at].dtype) for at in wanted]
-        found = dict(zip(wanted, custom_call(arguments, seeds, made, tuple(wanted)), strict=True))
+        adjoints = custom_call(arguments, [digest, *seeds], made, tuple(wanted))
+        found = dict(zip(wanted, adjoints, strict=True))
         return tuple(found[at].conj() if at in found else None for at in function.arrays)
 
     op = jax.custom_vjp(compute, nondiff_argnums=static)

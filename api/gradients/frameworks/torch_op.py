@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from fencepost.core.forking import lazy_import
 from fencepost.gradients.frameworks.functions import ArrayFunction, Recording, Result
+from fencepost.gradients.frameworks.signing import DIGEST_SHAPE
 from fencepost.runtime.arrays.array import Array, borrow
 from fencepost.runtime.device import using_stream
 from fencepost.runtime.interop.borrowed import BorrowedMemory, is_exact_tensor
@@ -29,74 +30,83 @@ def torch_op(f: Callable[..., Any], result: Result | Sequence[Result] | None = N
     types = [_SCHEMA_TYPES[kind] for kind in function.kinds.values()]
     parameters = ", ".join(f"{type} a{at}" for at, type in enumerate(types))
 
-    def new_results(*arguments: Any) -> Any:
+    def new_results(*arguments: Any) -> tuple[Any, ...]:
         first = arguments[function.arrays[0]]
         described = (each(*arguments) for each in function.results)
-        made = tuple(first.new_empty(tuple(shape), dtype=dtype) for shape, dtype in described)
-        return made if len(made) != 1 else made[0]
+        return tuple(first.new_empty(tuple(shape), dtype=dtype) for shape, dtype in described)
 
-    def new_adjoints(seeds: list[Any], wanted: list[int], *arguments: Any) -> list[Any]:
+    def new_outputs(*given: Any) -> tuple[Any, ...]:
+        """The operator takes `signs` after the arguments, and gives a digest after the results."""
+        digest = given[function.arrays[0]].new_zeros(DIGEST_SHAPE, dtype=torch.int32)
+        return *new_results(*given[: len(types)]), digest
+
+    def new_adjoints(digest: Any, seeds: list[Any], wanted: list[int], *arguments: Any) -> Any:
         return [arguments[at].new_empty(arguments[at].shape) for at in wanted]
 
-    def forward(*arguments: Any) -> Any:
+    def forward(*given: Any) -> Any:
         if torch.autograd.forward_ad._current_level >= 0:  # PyTorch would give tangents of zero
             raise NotImplementedError(f"the op `{function.name}` has no forward-mode derivative")
-        results = new_results(*arguments)
-        with _on_stream_of(arguments[function.arrays[0]]):
-            tensors: Sequence[Any] = [results] if len(function.results) == 1 else results
-            function.forward(_arrays(arguments), _arrays(tensors))
-        return results
+        arguments, signs = given[: len(types)], all(given[len(types) :])
+        outputs = new_outputs(*arguments)
+        with _on_stream_of(outputs[0]):
+            *results, digest = _arrays(outputs)
+            function.forward(_arrays(arguments), results, digest if signs else None)
+        return outputs
 
-    def backward(seeds: list[Any], wanted: list[int], *arguments: Any) -> list[Any]:
-        adjoints = new_adjoints(seeds, wanted, *arguments)
-        with _on_stream_of(arguments[function.arrays[0]]):
-            recording = function.record(_arrays(arguments), _arrays(seeds), wanted)
-            recording.backward(_arrays(seeds), _arrays(adjoints))
+    def backward(digest: Any, seeds: list[Any], wanted: list[int], *arguments: Any) -> list[Any]:
+        adjoints = new_adjoints(digest, seeds, wanted, *arguments)
+        with _on_stream_of(digest):
+            targets = dict(zip(wanted, _arrays(adjoints), strict=True))
+            function.backward(_arrays(arguments), _arrays([digest])[0], _arrays(seeds), targets)
         return adjoints
 
-    returned = ", ".join(["Tensor"] * len(function.results))
-    returned = returned if len(function.results) == 1 else f"({returned})"
-    define = torch.library.custom_op
-    op = define(name, forward, mutates_args=(), schema=f"({parameters}) -> {returned}")
-    schema = f"(Tensor[] seeds, int[] wanted, {parameters}) -> Tensor[]"
+    define, returned = torch.library.custom_op, "Tensor, " * len(function.results)
+    schema = f"({parameters}, bool signs=True) -> ({returned}Tensor)"
+    op = define(name, forward, mutates_args=(), schema=schema)
+    schema = f"(Tensor digest, Tensor[] seeds, int[] wanted, {parameters}) -> Tensor[]"
     vjp = define(f"{name}_vjp", backward, mutates_args=(), schema=schema)
-    op.register_fake(new_results)
+    op.register_fake(new_outputs)
     vjp.register_fake(new_adjoints)
 
     def remember(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        ctx.save_for_backward(*(inputs[at] for at in function.arrays))
-        ctx.numbers = [None if at in function.arrays else x for at, x in enumerate(inputs)]
+        ctx.save_for_backward(output[-1], *(inputs[at] for at in function.arrays))
+        ctx.numbers = [None if at in function.arrays else inputs[at] for at in range(len(types))]
 
     def differentiate(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
-        saved = dict(zip(function.arrays, ctx.saved_tensors, strict=True))
+        digest, *tensors = ctx.saved_tensors
+        saved = dict(zip(function.arrays, tensors, strict=True))
         arguments = [saved.get(at, x) for at, x in enumerate(ctx.numbers)]
         wanted = [at for at in function.arrays if ctx.needs_input_grad[at]]
-        found = dict(zip(wanted, vjp(list(seeds), wanted, *arguments), strict=True))
-        return tuple(found.get(at) for at in range(len(arguments)))
+        found = dict(zip(wanted, vjp(digest, list(seeds[:-1]), wanted, *arguments), strict=True))
+        return tuple(found.get(at) for at in range(len(ctx.needs_input_grad)))
 
     op.register_autograd(differentiate, setup_context=remember)
     eager, registered = _eager_function(torch, function, new_results), type(op).__call__
 
     def call(self: Any, *arguments: Any) -> Any:
-        if not torch.compiler.is_compiling() and _needs_a_tape(torch, function, arguments):
-            return eager.apply(*arguments)
-        return registered(self, *arguments)
+        if len(arguments) != len(types):
+            raise TypeError(f"`{function.name}` takes {len(types)} arguments, not {len(arguments)}")
+        signs = torch.is_grad_enabled() and any(
+            [getattr(arguments[at], "requires_grad", False) for at in function.arrays]  # noqa: C419
+        )
+        if not torch.compiler.is_compiling() and _are_real(torch, function, arguments) and signs:
+            results = eager.apply(*arguments)
+        else:
+            results = registered(self, *arguments, signs)[:-1]
+        return tuple(results) if function.gives_tuple else results[0]
 
     op.__class__ = type("TorchOp", (op.__class__,), {"__call__": call})
     return op
 
 
-def _needs_a_tape(torch: Any, function: ArrayFunction, arguments: Sequence[Any]) -> bool:
-    """Returns whether autograd is recording a call on real tensors."""
-    if len(arguments) != len(function.kinds) or not torch.is_grad_enabled():
-        return False
+def _are_real(torch: Any, function: ArrayFunction, arguments: Sequence[Any]) -> bool:
+    """Returns whether a call's tensors have memory, unlike those that a compiler traces."""
     if any(
         kind and torch.is_tensor(x)
         for kind, x in zip(function.kinds.values(), arguments, strict=True)
     ):
         raise TypeError(f"`{function.name}` takes a tensor only for a parameter that is no number")
-    tensors = [arguments[at] for at in function.arrays]
-    return all(map(is_exact_tensor, tensors)) and any(x.requires_grad for x in tensors)
+    return all(is_exact_tensor(arguments[at]) for at in function.arrays)
 
 
 def _eager_function(torch: Any, function: ArrayFunction, new_results: Callable[..., Any]) -> Any:
@@ -104,11 +114,10 @@ def _eager_function(torch: Any, function: ArrayFunction, new_results: Callable[.
 
     def forward(ctx: Any, *arguments: Any) -> Any:
         results = new_results(*arguments)
-        tensors: Sequence[Any] = [results] if len(function.results) == 1 else results
         ctx.wanted = [at for at in function.arrays if ctx.needs_input_grad[at]]
         ctx.save_for_backward(*(arguments[at] for at in function.arrays))
-        with _on_stream_of(tensors[0]):
-            recording = function.record(_arrays(arguments), targets := _arrays(tensors), ctx.wanted)
+        with _on_stream_of(results[0]):
+            recording = function.record(_arrays(arguments), targets := _arrays(results), ctx.wanted)
             for target, array in zip(targets, recording.results, strict=True):
                 target[...] = array
         if _captures_a_variable(recording):

@@ -1,14 +1,15 @@
 """Finds the arrays of which each thread touches only elements that no other thread does.
 
 That holds if all accesses have, along the same axes, the thread's own position plus the same
-constants. An array that may overlap itself or another does not qualify.
+constants. The index of a grid-stride loop counts as that position. An array that may overlap
+itself or another does not qualify.
 """
 
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from itertools import product
 
 from xdsl.dialects import arith
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ....core.targets.geometry import Axis, Coordinate
 from ....dialects.builder import constant_value
@@ -104,6 +105,9 @@ def _position(index: SSAValue, own: Coordinate) -> tuple[int, int] | None:
         return _position(op.index, own)
     if isinstance(op, OverIndexOp):
         return op.axis.value.data, 0
+    if isinstance(op, Block) and isinstance(loop := op.parent_op(), ForOp) and index is op.args[0]:
+        start = _position(loop.start, own)
+        return start if start and _is_count(loop.step, _AXES[start[0]], own) else None
     if isinstance(op, CoordinateOp) and op.coordinate is own:
         return _AXES.index(op.axis), 0
     for a, b in (op.operands, op.operands[::-1]) if isinstance(op, arith.AddiOp) else ():
@@ -116,6 +120,15 @@ def _position(index: SSAValue, own: Coordinate) -> tuple[int, int] | None:
             if _key(b) == (Coordinate.THREAD_IDX, axis) and {*map(_key, _operands(a))} == factors:
                 return _AXES.index(axis), 0
     return None
+
+
+def _is_count(step: SSAValue, axis: Axis, own: Coordinate) -> bool:
+    """Returns whether `step` is the number of positions along an axis, as in a grid-stride loop."""
+    if own is Coordinate.THREAD_IDX:
+        return _key(step) == (Coordinate.BLOCK_DIM, axis)
+    factors = {(Coordinate.GRID_DIM, axis), (Coordinate.BLOCK_DIM, axis)}
+    is_product = isinstance(step.owner, arith.MuliOp) and {*map(_key, _operands(step))} == factors
+    return is_product or _key(step) == (Coordinate.GLOBAL_DIM, axis)
 
 
 def _operands(value: SSAValue) -> Sequence[SSAValue]:

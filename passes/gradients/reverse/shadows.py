@@ -108,6 +108,11 @@ class _Place(NamedTuple):
         if kind is Update.ADD:
             wide = (converted(ir, x, adjoint_type(element)) for x in (old, value))
             value = ir.apply(arith.AddfOp, *wide)
+        elif array_type(array).space is not Space.LOCAL:
+            # A GPU is several times slower if a store overtakes the load of its element. So the
+            # zero is made to depend on the old value, which it replaces unless that is zero too.
+            is_zero = ir.compare("oeq", converted(ir, old, adjoint_type(element)), 0)
+            value = ir.select(is_zero, old, value)
         ir.add(StoreOp(array, indices, converted(ir, value, element)))
         return old
 

@@ -4,8 +4,8 @@ On entering a block it *replays* it: it copies each op that gives the same resul
 again, and asks `saving` for the results of the others. It then visits the ops from last to first.
 """
 
-from collections import ChainMap
-from collections.abc import Callable, Iterable, MutableMapping, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Collection, Iterable, MutableMapping, Sequence
 from typing import Any, TypeAlias
 
 from xdsl.dialects import arith
@@ -52,6 +52,7 @@ from ..variables import (
 )
 from .checkpoints import Checkpoints
 from .numbers import added, adjoint_type, are_zero, converted, operand_adjoints, zero_if
+from .reloading import Reload
 from .saving import Saved
 from .shadows import Shadows
 from .undoing import Undoing
@@ -78,9 +79,17 @@ class ReverseSweep:
         saved: Saved,
         changing: set[Root],
         undoing: Undoing,
+        reloads: Sequence[Reload] = (),
     ) -> None:
         self._ir, self._activity, self._shadows, self._saved = ir, activity, shadows, saved
         memory, self._old_values = activity.memory, undoing.old_values
+        changing = changing - {each.tile for each in reloads}
+        self._reloads = defaultdict[Operation, list[Reload]](list)
+        for each in reloads:
+            self._reloads[each.fill].append(each)
+        self._tile_readers = with_ancestors(
+            op for each in reloads for op in memory.readers.get(each.tile, ())
+        )
         unrepeatable = [
             *map(_maker, undoing.old_values.values()),
             *(
@@ -108,21 +117,42 @@ class ReverseSweep:
             if op in self._relevant and isinstance(op, Loop) and exit_test(op)
         }
 
-    def run(self, ops: Sequence[Operation], adjoints: Adjoints) -> None:
-        """Reverses the outermost ops, whose own results are still there to be used."""
+    def run(
+        self, ops: Sequence[Operation], adjoints: Adjoints, tiles: Values | None = None
+    ) -> None:
+        """Reverses the outermost ops, whose own results are still there to be used.
+
+        `tiles` has the array to fill again in place of each tile of the `reloads`.
+        """
         location = self._ir.location
-        self._reverse(ops, {}, adjoints)
+        self._reverse(ops, tiles or {}, adjoints)
         self._ir.location = location
 
     def _replay(self, block: Block, values: Values) -> None:
-        ir, mapper = self._ir, values
+        ir, mapper, is_filling = self._ir, values, False
         for op in ops_of(block):
             ir.location = op.location
+            # Barriers part the stores to tiles from all reads, both earlier and later.
+            if op in (self._tile_readers if is_filling else self._reloads):
+                ir.add(BarrierOp())
+                is_filling = not is_filling
+            if op in self._reloads:
+                self._reload(op, values)
             if op in self._unrepeatable:
                 values.update((x, self._saved.ask_for(ir, x)) for x in op.results)
             elif op.results and not written_arrays(op):
                 copy = ir.add(op.clone(mapper))  # pyright: ignore[reportArgumentType]
                 _remove_effects(copy)
+        if is_filling:
+            ir.add(BarrierOp())
+
+    def _reload(self, fill: Operation, values: Values) -> None:
+        """Inserts a copy of `fill` whose only effects are its stores to tiles."""
+        stores = {op for each in self._reloads[fill] for op in each.stores}
+        mapper: Any = ChainMap({}, values)
+        copy = self._ir.add(fill.clone(mapper))
+        pairs = zip(fill.walk(), copy.walk(), strict=True)
+        _remove_effects(copy, with_ancestors(new for old, new in pairs if old in stores))
 
     def _give(self, adjoints: Adjoints, value: SSAValue, share: SSAValue) -> None:
         if value in self._activity:
@@ -334,14 +364,15 @@ def _count_iterations(loop: Loop) -> SSAValue:
     return add_result(loop, [ir.apply(arith.AddiOp, count, ir.constant(1))] * len(ends_of(loop)))
 
 
-def _remove_effects(op: Operation) -> None:
-    """Removes the writes, checks and output from a replayed branch or loop."""
+def _remove_effects(op: Operation, kept: Collection[Operation] = ()) -> None:
+    """Removes the writes, checks and output from a replayed branch or loop, except those `kept`."""
     for region in op.regions if isinstance(op, IfOp | Loop) else ():
         for inner in ops_of(region.block):
-            if written_arrays(inner) or not (inner.results or isinstance(inner, ExitOp)):
+            is_effect = written_arrays(inner) or not (inner.results or isinstance(inner, ExitOp))
+            if is_effect and inner not in kept:
                 Rewriter.erase_op(inner)
             else:
-                _remove_effects(inner)
+                _remove_effects(inner, kept)
 
 
 def _needed_state(loop: Loop, reversed_body: Block, copies: Values) -> list[int]:

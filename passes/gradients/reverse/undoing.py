@@ -4,6 +4,7 @@ A tile that is stored once and then read in a loop would otherwise be saved once
 an undo log each store saves the one value that it overwrites.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -28,9 +29,11 @@ class Undoing(NamedTuple):
     """For each load that can be run again, the outermost loop in which its array stays the same."""
 
 
-def plan_undoing(block: Block, memory: Memory, block_axes: int) -> Undoing:
+def plan_undoing(
+    block: Block, memory: Memory, block_axes: int, reloaded: Collection[SSAValue] = ()
+) -> Undoing:
     """Makes the forward sweep load each old value. Threads differ along the first `block_axes`."""
-    found, changing = Undoing({}, {}), memory.changing()
+    found, changing = Undoing({}, {}), memory.changing() - set(reloaded)
     cooperating = with_ancestors(op for op in memory.ops if op.has_trait(Cooperates))
     for alloc in (op for op in block.ops if isinstance(op, AllocOp) and op.result in changing):
         root, is_shared = alloc.result, array_type(alloc.result).space is Space.SHARED

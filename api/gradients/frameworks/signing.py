@@ -1,0 +1,95 @@
+"""Tells whether a function did the same work in the backward pass as in the forward pass.
+
+A compiled graph of PyTorch or JAX carries only arrays from one pass to the other, so the backward
+pass runs the function again. Each run gets a *digest* of its launches, and of the memory that they
+read apart from the arguments. The digests stay on the device, and are compared there.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fencepost.algorithms.mapping import map as map_elements
+from fencepost.core.types.arrays import ArrayInfo, info_of
+from fencepost.gradients.buffers import Buffer
+from fencepost.gradients.kernels.checksums import add_number, require_equal, spoilt_unless_equal
+from fencepost.gradients.log import Log
+from fencepost.gradients.originals import arrays_among, differentiable_of, values_of
+from fencepost.gradients.ranges import Range, Ranges
+from fencepost.gradients.steps import AddressSpace, Allocation
+from fencepost.gradients.watching import add_checksum_of
+from fencepost.runtime.arrays.array import Array
+from fencepost.runtime.arrays.strides import byte_range
+from fencepost.runtime.device import using_stream
+from fencepost.runtime.launch.kernel import internal_kernel
+from fencepost.runtime.recorders import BoundLaunch, Recorder, recording_with
+
+DIGEST_SHAPE = (2,)
+"""The libraries hold a digest as two `int32`, since JAX has no wider integers by default."""
+
+_add_number: Any = internal_kernel(add_number)
+_require_equal: Any = internal_kernel(require_equal)
+
+
+class Signer(Recorder):
+    """Makes the digest of one run, and passes all that it sees on to `log`."""
+
+    def __init__(self, arguments: Sequence[Array], digest: Array, log: Log | None) -> None:
+        self._log, self._addresses, self._hash = log, AddressSpace(), hashlib.blake2b(digest_size=8)
+        self._arguments = Ranges[None](byte_range(info_of(x)) for x in arguments if x.size)
+        self._others: set[Range] = set()
+        self._total = _as_one_number(digest)
+        digest[...] = 0
+
+    def allocated(self, array: ArrayInfo) -> None:
+        if array.size:
+            self._addresses.add(array)
+        if self._log:
+            self._log.allocated(array)
+
+    def filled(self, array: ArrayInfo, data: Any, source: ArrayInfo | None) -> None:
+        self._hash.update(b"" if data is None else data)
+        if self._log:
+            self._log.filled(array, data, source)
+
+    def launch(self, launch: BoundLaunch, start: Callable[[], None]) -> None:
+        with recording_with(None), using_stream(launch.config[1]):
+            kernel, values = differentiable_of(launch), values_of(launch)
+            plain = [x.words[1:] if type(x) is ArrayInfo else x for x in values.values()]
+            self._hash.update(f"{kernel.original.text}{launch.config[0]}{plain!r}".encode())
+            for name, array in arrays_among(values).items():
+                self._note(array, is_read=name in kernel.footprint(()).read)
+        if self._log:
+            self._log.launch(launch, start)
+        else:
+            start()
+
+    def _note(self, array: ArrayInfo, *, is_read: bool) -> None:
+        """Adds the contents of memory from elsewhere, if its first use is a read."""
+        range = byte_range(array)
+        is_own = isinstance(self._addresses.name(array).owner, Allocation)
+        if is_own or self._arguments.near(range) or range in self._others:
+            return
+        self._others.add(range)
+        buffer = Buffer(*range, array.device, range[0], array.owner)
+        if is_read and array.device == self._total.device:
+            add_checksum_of(buffer, self._total, salt=len(self._others))
+
+    def finish(self) -> None:
+        _add_number[1, 1](self._total, np.frombuffer(self._hash.digest(), np.uint64)[0])
+
+
+def require_same_run(forward: Array, backward: Array, adjoints: Sequence[Array]) -> None:
+    """Raises if two digests differ. A GPU raises later, so it also turns the adjoints to NaN."""
+    a, b = _as_one_number(forward), _as_one_number(backward)
+    for adjoint in adjoints:
+        map_elements(spoilt_unless_equal, adjoint, a, b, out=adjoint)
+    _require_equal[1, 1](a, b)
+
+
+def _as_one_number(digest: Array) -> Array:
+    return digest.view(np.uint64)[0]
