@@ -20,7 +20,7 @@ from harness.suite import BENCHMARKS
 import fencepost as fp
 from fencepost.runtime.devices import get_device
 
-ROUNDS, LAUNCHES = 5, 8
+ROUNDS, LAUNCHES = 5, 4
 
 
 def seconds_for(launch, prepare=lambda: None):

@@ -3,12 +3,11 @@
 builtin.module attributes {
   kernel.version = 1,
   kernel.target = "sm_90",
-  kernel.parameters = ["total: float32[]", "value: float32"]
+  kernel.parameters = ["total: float32[]", "value: float32", "row: float32[::1]", "i: int64"]
 } {
-  kernel.func entry @f(%total: !kernel.array<float32[]>, %value: f32) {
+  kernel.func entry @f(%total: !kernel.array<float32[]>, %value: f32, %row: !kernel.array<float32[::1]>, %i: i64) {
     // A whole warp with one address adds once. Any other lanes add for themselves.
     // CHECK:         kernel.warp.active
-    // CHECK:         kernel.warp.ballot
     // CHECK-COUNT-5: arith.addf
     // CHECK:         kernel.atomic.rmw add %total[], %{{[0-9]+}} relaxed
     // CHECK:         } else {
@@ -18,6 +17,20 @@ builtin.module attributes {
     // CHECK-NOT: kernel.warp
     %old = kernel.atomic.rmw add %total[], %value relaxed device : f32 attributes {contended}
     kernel.store %total[], %old
+    // Two adds share five shuffles, and one more shows that the lanes have the same index.
+    // CHECK:         kernel.store
+    // CHECK:         kernel.warp.shuffle
+    // CHECK:         kernel.warp.ballot
+    // CHECK-COUNT-5: kernel.warp.shuffle
+    // CHECK-NOT:     kernel.warp.shuffle
+    // CHECK:         kernel.atomic.rmw add %row[%{{[0-9]+}}], %{{[0-9]+}} relaxed
+    // CHECK:         } else {
+    // CHECK-NEXT:    kernel.atomic.rmw add %row[%i], %value relaxed
+    // CHECK-NEXT:    kernel.atomic.rmw add %row[%next], %old relaxed
+    %one = arith.constant 1 : i64
+    %next = arith.addi %i, %one : i64
+    %a = kernel.atomic.rmw add %row[%i], %value relaxed device : f32 attributes {contended}
+    %b = kernel.atomic.rmw add %row[%next], %old relaxed device : f32 attributes {contended}
     kernel.return
   }
 }

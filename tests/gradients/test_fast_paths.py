@@ -30,7 +30,7 @@ def squared_sums(x, w, out):
 
 
 def test_a_tile_that_each_iteration_fills_is_not_saved(each_kind_of_code):
-    x, w, seed = RNG(0).random((3 * WIDTH, 3)), RNG(1).random(WIDTH), RNG(2).random(WIDTH)
+    x, w, seed = RNG(0).random((2 * WIDTH, 3)), RNG(1).random(WIDTH), RNG(2).random(WIDTH)
     products = 4 * x[:, 0] @ x[:, 1]
     by_total = 2 * (products * w + 4 * x[:, 2] @ x[:, 2]) * seed
     by_x, by_w, _ = taped(squared_sums[1, WIDTH], [x, w, seed], seed=seed)

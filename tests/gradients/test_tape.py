@@ -136,7 +136,7 @@ def test_no_derivative_passes_through_memory_that_numpy_can_reach():
             loss = fp.reduce(np.add, doubled)
         with pytest.raises(fp.Error, match=r"through `inputs\[0\]`, which NumPy"):
             tape.gradient(loss, [given])
-    x = fp.asarray(x, copy=True)
+    x = fp.asarray(x, device="cpu", copy=True)
     with fp.Tape() as tape:
         result = fp.map(np.multiply, x, y + 3)
     np.from_dlpack(result)
