@@ -57,7 +57,7 @@ class Generator:
         self.is_cooperative = r.random() < 0.5
         self.block = r.choice([3, 8, 37]) if self.is_cooperative else 1
         self.blocks = r.choice([1, 2]) if self.is_cooperative else 5
-        self.counters = []
+        self.counters, self.has_returns, self.clears_tile = [], False, False
 
     def index(self, length):
         r = self.random
@@ -165,6 +165,7 @@ class Generator:
     def tiled(self):
         """Returns a loop that fills a tile, and then reads it, as a matrix product does."""
         r, (name, other) = self.random, self.random.sample(FLOATS, 2)
+        self.clears_tile |= self.has_returns  # a thread that has returned fills nothing
         value = r.choice([self.bounded(), "w[(me + j) % 5] * w[j]"])
         fill = r.choice(
             [
@@ -200,6 +201,7 @@ class Generator:
                     f" and {self.index(3)} == 1" if leaves == "return" else ""
                 )
                 lines += [f"if {condition}:", f"    {leaves}"]
+                self.has_returns |= leaves == "return"
             elif kind < 0.7 and is_uniform and self.is_cooperative:
                 lines += self.cooperative()
             else:
@@ -235,6 +237,7 @@ class Generator:
                 "SYNC(block.sync)",
             ]
         body = self.statements(3, is_uniform=True, in_loop=False, count=self.random.randint(3, 6))
+        start += ["tile[me, :] = a", "SYNC(block.sync)"] if self.clears_tile else []
         end = ["y[i, 0] += a * b + c * v[1] + t[i % 4]"]
         return HELPERS + "\n".join(
             [f"\ndef kernel({', '.join(NAMES)}, n):", *indented(start + body + end)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,16 +40,19 @@ class Log(Recorder):
     """The launches and fills that a tape has recorded, with the memory that their gradient needs.
 
     With `checkpoints`, segment `k` has `k` launches, so `n` launches take `sqrt(2 n)` segments.
-    Without them there is one segment, and `saver` keeps what its gradient needs. Unless `watches`,
-    the caller promises that nothing else writes the arrays.
+    Without them there is one segment, and `saver` keeps what its gradient needs.
+
+    The log of another library's op has `arguments`, which that library keeps unchanged. It cannot
+    wait for checksums, so it copies what it needs of any other memory, which a later call may reuse.
     """
 
-    def __init__(self, *, checkpoints: bool, watches: bool) -> None:
+    def __init__(self, *, checkpoints: bool, arguments: Sequence[ArrayInfo] | None = None) -> None:
         self.addresses, self.segments = AddressSpace(), [Segment()]
         self.saver = None if checkpoints else Saver()
-        self.watcher = Watcher() if watches else None
+        self.watcher = Watcher() if arguments is None else None
+        self._lent = [each.owner for each in arguments or ()]
         self.exposed = Ranges[None]()
-        """The memory that another library could reach while a launch used it, if it `watches`."""
+        """The memory that another library could reach while a launch used it."""
         self.has_failed = False
         """Whether a launch has raised, perhaps after some of its writes."""
         self._needed = Ranges[None]()
@@ -123,10 +126,11 @@ class Log(Recorder):
     def _before(self, step: Launch, segment: Segment) -> None:
         for region in step.regions:
             buffer = region.live()
+            if is_exposed := not (is_private(buffer) or self._is_lent(buffer)):
+                self.exposed.add(region.range)
             if self.watcher:
                 self.watcher.compare(region.range, self._is_needed)
-                if not is_private(buffer):
-                    self.exposed.add(region.range)
+                if is_exposed:
                     self.watcher.watch(buffer)
             owner = region.first.owner
             if not (self.saver or (isinstance(owner, Allocation) and owner in segment.made)):
@@ -136,7 +140,11 @@ class Log(Recorder):
         for name in needed & step.arrays.keys() if self.watcher else ():
             self._needed.add(byte_range(step.arrays[name]))
         if self.saver:
-            return self.saver.before(step, needed, Region.live)
+            self.saver.before(step, needed, Region.live)
+            for region in () if self.watcher else step.regions:
+                if self.exposed.near(region.range):
+                    self.saver.copy_now(region.range)
+            return
         for region in step.written():
             if region.range in segment.older and region.range not in segment.undo:
                 segment.undo[region.range] = region.live().copy()
@@ -157,10 +165,17 @@ class Log(Recorder):
         )
 
     def finish(self) -> None:
-        """Ends the recording. Any later write to what the gradient needs is then noticed."""
+        """Ends the recording. Any later write to what the gradient needs is then noticed, or harmless."""
         if self.watcher:
             self.watcher.compare(None, self._is_needed)
             self.watcher.watch_only(self.live())
+        elif self.saver:
+            for buffer in self.saver.live():
+                if not self._is_lent(buffer):
+                    self.saver.copy_now(buffer[:2])
+
+    def _is_lent(self, buffer: Buffer) -> bool:
+        return any(buffer.owner is owner for owner in self._lent)
 
     def look_for_changes(self) -> None:
         """Has `watcher` compare the needed memory with what it was at the end of the recording."""

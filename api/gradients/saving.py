@@ -56,6 +56,10 @@ class Saver:
             own = each.buffer[:2]
             pairs = ((a, b) for a in arrays for b in each.arrays.values())
             if overlap(own, range) and any(may_overlap(*x) for x in pairs):
-                each.buffer = each.buffer.copy()
-                self._pending.remove(own, each)
-                del self._by_range[own]
+                self.copy_now(own)
+
+    def copy_now(self, range: Range) -> None:
+        """Copies the memory of a region, if it is needed and has not been copied."""
+        if kept := self._by_range.pop(range, None):
+            kept.buffer = kept.buffer.copy()
+            self._pending.remove(range, kept)

@@ -34,7 +34,7 @@ class Tape:
     __module__ = "fencepost"
 
     def __init__(self, *, checkpoints: bool = False) -> None:
-        self._log = Log(checkpoints=bool(checkpoints), watches=True)
+        self._log = Log(checkpoints=bool(checkpoints))
         self._block: ExitStack | None = None
         self._is_complete = False
 

@@ -281,6 +281,7 @@ class Array(DeviceArray):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles the values. An array from a GPU arrives on the receiver's default device."""
+        _refuse_under_a_recorder(self)
         return _unpickle, (self.numpy(), CPU if self.device == CPU else None)
 
     def __deepcopy__(self, memo: Any = None) -> Array:

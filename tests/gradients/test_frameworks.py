@@ -1,5 +1,6 @@
 """`fp.torch_op` and `fp.jax_op`, under those libraries' own checks."""
 
+import functools
 import warnings
 
 import numpy as np
@@ -104,31 +105,84 @@ def test_eager_torch_follows_the_call_that_ran(torch, device):
         torch.func.jvp(op, (x.detach(),), (x.detach(),))
 
 
+@fp.kernel
+def masked_copy(x, out):
+    if x[fp.index()] < 0:
+        out[fp.index()] = x[fp.index()]
+
+
 def changeable(kind, device):
     """Returns a function that triples its argument, and one that makes it do something else."""
-    state = {
-        "number": 3.0,
-        "steps": 1,
-        "host": np.full(3, 3.0),
-        "array": fp.full(3, 3.0, device=device),
-    }
+    host, array, now = np.full(3, 3.0), fp.full(3, 3.0, device=device), [0]
+
+    def times(x, factor):
+        return fp.map(np.multiply, x, factor)
 
     def tripled(x):
-        for _ in range(state["steps"]):
-            factor = fp.asarray(state[kind], device=x.device) if kind in ("host", "array") else None
-            x = fp.map(np.multiply, x, state["number"] if factor is None else factor)
-        return x
+        if kind == "a partly written array":
+            masked_copy.over(3)(fp.map(fp.stop_gradient, x), array)
+        elif kind == "a counter":
+            fp.map(np.add, array, now[0], out=array)
+        return {
+            "a number": lambda: times(x, 3.0 + now[0]),
+            "a launch": lambda: times(times(x, 3.0), 3.0) if now[0] else times(x, 3.0),
+            "an upload": lambda: times(x, fp.asarray(host, device=x.device)),
+            "the result": lambda: [times(x, 3.0), times(x, 4.0)][now[0]],
+            "a slice": lambda: times(x, times(fp.asarray([3.0, 4.0], device=x.device), 1)[now[0]]),
+        }.get(kind, lambda: times(x, array))()
 
     def change():
-        if kind == "array":
-            state[kind][1] = 4
-        else:
-            state[kind] += 1
+        now[0] = 1
+        host[1] = array[1] = 3 if kind == "a counter" else 4
 
     return tripled, change
 
 
-KINDS = pytest.mark.parametrize("kind", ["number", "steps", "host", "array"])
+KINDS = pytest.mark.parametrize(
+    "kind",
+    [
+        *("a number", "a launch", "an upload", "the result", "a slice"),
+        *("an array", "a partly written array", "a counter"),
+    ],
+)
+
+
+@KINDS
+def test_eager_torch_is_right_though_the_function_changed(torch, device, kind):
+    (tripled, change), (x,) = changeable(kind, device), tensors(torch, device, WEIGHT)
+    op = fp.torch_op(tripled)
+    loss = op(x).sum()
+    change()
+    op(x)
+    assert torch.autograd.grad(loss, x)[0].tolist() == [3] * 3
+
+
+def test_the_calls_of_an_op_may_share_a_workspace(torch, device):
+    space = functools.cache(lambda: fp.zeros(3, device=device))
+
+    def cube(x):
+        return fp.map(np.multiply, fp.map(np.square, x, out=space()), x)
+
+    op, (x,) = fp.torch_op(cube), tensors(torch, device, WEIGHT)
+    for model in (lambda x: op(op(x)), torch.compile(lambda x: op(op(x)), backend="aot_eager")):
+        torch.testing.assert_close(torch.autograd.grad(model(x).sum(), x)[0], 9 * x.detach() ** 8)
+
+
+def test_numpy_may_change_an_ops_constants_but_not_its_variables(torch):
+    def scaled(x):
+        factor = np.full(3, 2.0)
+        doubled = fp.map(np.multiply, x, factor)
+        factor[:] = 3
+        return fp.map(np.multiply, doubled, factor)
+
+    def through_numpy(x):
+        fp.map(np.square, x, out=(squares := np.zeros(3)))
+        return fp.map(np.multiply, squares.__imul__(2), x)
+
+    (x,) = tensors(torch, "cpu", WEIGHT)
+    assert torch.autograd.grad(fp.torch_op(scaled)(x).sum(), x)[0].tolist() == [6] * 3
+    with pytest.raises(fp.Error, match="NumPy or another library"):
+        fp.torch_op(through_numpy)(x).sum().backward()
 
 
 @KINDS
@@ -144,7 +198,6 @@ def test_compiled_torch_raises_if_the_function_changed_before_the_backward_pass(
     with pytest.raises(RuntimeError, match="did other work in the backward pass"):
         assert torch.autograd.grad(loss, x)[0].isnan().all()
         fp.synchronize()
-    assert torch.autograd.grad(model(x), x)[0][1] == (9 if kind == "steps" else 4)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """`fp.Tape` and `fp.vjp` over programs of launches, maps, reductions, scans and copies."""
 
 import copy
+import pickle
 import threading
 import weakref
 
@@ -336,7 +337,7 @@ def test_every_way_to_copy_is_followed_or_refused(checkpoints):
         for factor in (3, 5):
             host[:] = factor
             y = fp.map(np.multiply, y, fp.asarray(host))
-        for escape in (np.square, np.from_dlpack, lambda x: fp.asarray([x[0]])):
+        for escape in (np.square, np.from_dlpack, pickle.dumps, lambda x: fp.asarray([x[0]])):
             with pytest.raises((fp.Error, TypeError), match=r"cannot follow|no arithmetic"):
                 escape(x)
         with pytest.raises(TypeError, match=r"fp\.map"):

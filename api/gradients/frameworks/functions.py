@@ -102,7 +102,7 @@ class ArrayFunction:
     ) -> None:
         """Runs the function again, and fills the adjoints of the arguments at these positions."""
         require_no_tape("an op of another library")
-        given, log = self._apart(arguments, self.arrays), Log(checkpoints=False, watches=False)
+        log = self._new_log(given := self._apart(arguments, self.arrays))
         again = allocate(get_device(digest.device), digest.shape, digest.dtype)
         results = self._signed_call(given, seeds, again, log)
         Recording(log, [given[at] for at in adjoints], results).backward(
@@ -116,16 +116,20 @@ class ArrayFunction:
         """Runs the function under a tape, for the adjoints of the arguments at these positions."""
         require_no_tape("an op of another library")
         given = self._apart(arguments, wanted)
-        with recording_with(log := Log(checkpoints=False, watches=False)):
+        with recording_with(log := self._new_log(given)):
             results = self._call(given, like)
+        log.finish()
         return Recording(log, [given[at] for at in wanted], results)
+
+    def _new_log(self, given: Sequence[Any]) -> Log:
+        return Log(checkpoints=False, arguments=[info_of(given[at]) for at in self.arrays])
 
     def _signed_call(
         self, given: Sequence[Any], like: Sequence[Array], digest: Array, log: Log | None
     ) -> list[Array]:
         with recording_with(signer := Signer([given[at] for at in self.arrays], digest, log)):
             results = self._call(given, like)
-        signer.finish()
+        signer.finish(results)
         return results
 
     def _apart(self, arguments: Sequence[Any], wanted: Sequence[int]) -> list[Any]:

@@ -17,9 +17,9 @@ from fencepost.algorithms.mapping import map as map_elements
 from fencepost.core.types.arrays import ArrayInfo, info_of
 from fencepost.gradients.buffers import Buffer
 from fencepost.gradients.kernels.checksums import add_number, require_equal, spoilt_unless_equal
-from fencepost.gradients.log import Log
-from fencepost.gradients.originals import arrays_among, differentiable_of, values_of
-from fencepost.gradients.ranges import Range, Ranges
+from fencepost.gradients.log import Log, is_private
+from fencepost.gradients.originals import differentiable_of, values_of
+from fencepost.gradients.ranges import Range
 from fencepost.gradients.steps import AddressSpace, Allocation
 from fencepost.gradients.watching import add_checksum_of
 from fencepost.runtime.arrays.array import Array
@@ -40,9 +40,12 @@ class Signer(Recorder):
 
     def __init__(self, arguments: Sequence[Array], digest: Array, log: Log | None) -> None:
         self._log, self._addresses, self._hash = log, AddressSpace(), hashlib.blake2b(digest_size=8)
-        self._arguments = Ranges[None](byte_range(info_of(x)) for x in arguments if x.size)
-        self._others: set[Range] = set()
-        self._total = _as_one_number(digest)
+        self._arguments = [info_of(x) for x in arguments]
+        self._numbers: dict[Allocation, int] = {}
+        self._others: dict[int, tuple[int, object]] = {}
+        """A number for each address from outside, and the owner, which keeps that address taken."""
+        self._summed: set[Range] = set()
+        self._total, self._sums = _as_one_number(digest), 0
         digest[...] = 0
 
     def allocated(self, array: ArrayInfo) -> None:
@@ -58,28 +61,44 @@ class Signer(Recorder):
 
     def launch(self, launch: BoundLaunch, start: Callable[[], None]) -> None:
         with recording_with(None), using_stream(launch.config[1]):
-            kernel, values = differentiable_of(launch), values_of(launch)
-            plain = [x.words[1:] if type(x) is ArrayInfo else x for x in values.values()]
+            kernel = differentiable_of(launch)
+            read = kernel.footprint(()).read
+            plain = [
+                self._place(x, is_read=name in read) if type(x) is ArrayInfo else x
+                for name, x in values_of(launch).items()
+            ]
             self._hash.update(f"{kernel.original.text}{launch.config[0]}{plain!r}".encode())
-            for name, array in arrays_among(values).items():
-                self._note(array, is_read=name in kernel.footprint(()).read)
         if self._log:
             self._log.launch(launch, start)
         else:
             start()
 
-    def _note(self, array: ArrayInfo, *, is_read: bool) -> None:
-        """Adds the contents of memory from elsewhere, if its first use is a read."""
-        range = byte_range(array)
-        is_own = isinstance(self._addresses.name(array).owner, Allocation)
-        if is_own or self._arguments.near(range) or range in self._others:
-            return
-        self._others.add(range)
-        buffer = Buffer(*range, array.device, range[0], array.owner)
-        if is_read and array.device == self._total.device:
-            add_checksum_of(buffer, self._total, salt=len(self._others))
+    def _place(self, array: ArrayInfo, *, is_read: bool) -> tuple[object, ...]:
+        """Says which array this is, in terms that another run on other memory would repeat.
 
-    def finish(self) -> None:
+        Memory from outside the run counts by its contents when it is read.
+        """
+        layout = array.words[1:]
+        if not array.size:
+            return layout
+        for at, argument in enumerate(self._arguments):
+            if array.owner is argument.owner:
+                return "argument", at, array.address - argument.address, layout
+        if isinstance(made := self._addresses.name(array).owner, Allocation):
+            number = self._numbers.setdefault(made, len(self._numbers))
+            return "made", number, array.address - made.range[0], layout
+        range = byte_range(array)
+        is_known = range in self._summed and is_private(array)
+        if is_read and not is_known and array.device == self._total.device:
+            self._summed.add(range)
+            self._sums += 1
+            buffer = Buffer(*range, array.device, range[0], array.owner)
+            add_checksum_of(buffer, self._total, salt=self._sums)
+        number, _ = self._others.setdefault(array.address, (len(self._others), array.owner))
+        return "outside", number, layout
+
+    def finish(self, results: Sequence[Array]) -> None:
+        self._hash.update(repr([self._place(info_of(x), is_read=True) for x in results]).encode())
         _add_number[1, 1](self._total, np.frombuffer(self._hash.digest(), np.uint64)[0])
 
 

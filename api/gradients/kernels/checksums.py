@@ -33,5 +33,6 @@ def require_equal(a: Any, b: Any) -> None:
     if a[()] != b[()]:
         raise RuntimeError(
             "the function of an op did other work in the backward pass than in the forward pass, "
-            "so there is no gradient: make whatever changed in between one of its arguments"
+            "so there is no gradient\nhelp: pass whatever changes as an argument, make workspaces "
+            "inside the function and constants before it, and keep the sums of atomics in arrays"
         )
