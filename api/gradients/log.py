@@ -43,7 +43,7 @@ class Log(Recorder):
     Without them there is one segment, and `saver` keeps what its gradient needs.
 
     The log of another library's op has `arguments`, which that library keeps unchanged. It cannot
-    wait for checksums, so it copies what it needs of any other memory, which a later call may reuse.
+    wait for checksums, so it copies what it needs of other memory, which a later call may reuse.
     """
 
     def __init__(self, *, checkpoints: bool, arguments: Sequence[ArrayInfo] | None = None) -> None:
@@ -165,7 +165,7 @@ class Log(Recorder):
         )
 
     def finish(self) -> None:
-        """Ends the recording. Any later write to what the gradient needs is then noticed, or harmless."""
+        """Ends the recording. A later write to what the gradient needs is noticed, or harmless."""
         if self.watcher:
             self.watcher.compare(None, self._is_needed)
             self.watcher.watch_only(self.live())
