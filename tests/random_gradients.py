@@ -308,6 +308,10 @@ def in_python(generator, source, arrays, n):
                     requests[me] = threads[me].send(results.get(me))
 
 
+class IllConditioned(Exception):
+    """CPython's own gradient moves by more than the tolerance if the last bits of the input do."""
+
+
 def check(seed, *, races=False):
     """Returns the largest error, relative to the largest derivative. Raises if it is too large."""
     generator, rng = Generator(seed), np.random.default_rng(seed)
@@ -330,6 +334,14 @@ def check(seed, *, races=False):
     with fp.check(seed) if races else contextlib.nullcontext():
         found = tape.gradient(arrays, arrays, seeds)
     scale, worst = max(1, *(abs(each).max() for each in expected)), 0
+    if not all(
+        abs(a.numpy() - b).max() <= TOLERANCE * scale for a, b in zip(found, expected, strict=True)
+    ):
+        nearby = [array * (1 + 4e-16 * rng.uniform(-1, 1, array.shape)) for array in given]
+        in_python(generator, source, moved := duals.as_inputs(nearby), n)
+        pairs = zip(duals.gradient(moved, seeds, nearby), expected, strict=True)
+        if not all(abs(a - b).max() <= TOLERANCE * scale for a, b in pairs):
+            raise IllConditioned
     for name, array, output, own, wanted in zip(
         NAMES, arrays, outputs, found, expected, strict=True
     ):
@@ -341,9 +353,11 @@ def check(seed, *, races=False):
 
 def report(seed, races):
     try:
-        return check(seed, races=races), ""
+        return "agreed", check(seed, races=races), ""
+    except IllConditioned:
+        return "ill-conditioned", 0, f"seed {seed} is ill-conditioned, and shows nothing"
     except Exception:
-        return 0, f"seed {seed}:\n{traceback.format_exc(limit=-3)[-1500:]}"
+        return "failed", 0, f"seed {seed}:\n{traceback.format_exc(limit=-3)[-1500:]}"
 
 
 def main():
@@ -362,13 +376,15 @@ def main():
     start, counts, worst = time.time(), collections.Counter(), 0
     seeds = range(options.first, options.first + options.count)
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        for error, failure in pool.map(functools.partial(report, races=options.check), seeds):
-            counts["failed" if failure else "agreed"] += 1
+        for outcome, error, failure in pool.map(
+            functools.partial(report, races=options.check), seeds
+        ):
+            counts[outcome] += 1
             worst = max(worst, error)
             print(failure, end="\n" * bool(failure), flush=True)
     seconds = time.time() - start
-    outcome = f"{dict(counts)}, largest error {worst:.1e}"
-    print(f"{options.count} programs on {options.device} in {seconds:.0f} s: {outcome}")
+    summary = f"{dict(counts)}, largest error {worst:.1e}"
+    print(f"{options.count} programs on {options.device} in {seconds:.0f} s: {summary}")
     sys.exit(bool(counts["failed"]))
 
 
