@@ -286,11 +286,11 @@ class Program:
             raise Rejected
         if self.leaves_uint8(text):
             raise Rejected
-        store = re.compile(r"^((?:(?!\], ).)*\]) = (.*)", re.MULTILINE)
         if any(v.dtype == bool for k, v in self.variables.items() if k in text):
+            guarded = re.sub(r"\] = (.*)", r"] = not_single(\1)", text)
             for arguments in self.inputs:
-                self.trial(store.sub(r"\1 = not_single(\2)", text), arguments, False)
-        copying = store.sub(r"\1 = np.copy(\2)", text)
+                self.trial(guarded, arguments, False)
+        copying = re.sub(r"^((?:(?!\], ).)*\]) = (.*)", r"\1 = np.copy(\2)", text, flags=re.M)
         for arguments, found in zip(self.inputs, outcomes * (copying != text), strict=False):
             copied = self.trial(copying, arguments, False)
             both_ran = isinstance(found, dict) and isinstance(copied, dict)
@@ -321,10 +321,10 @@ class Program:
             require_exact(new)
             return new
 
-        def not_single(value):
-            if np.ndim(value) and np.size(value) == 1:
+        def not_single(*values):
+            if any(np.ndim(value) and np.size(value) == 1 for value in values):
                 raise Rejected  # NumPy stores such an array in an element, if that is a bool
-            return value
+            return values if values[1:] else values[0]
 
         names = ["log", "x", "y", "z", "w", "i", "j", "n", "flag"]
         given = dict(zip(names, on_view(stored(arguments, self.layout), self.layout), strict=True))
