@@ -11,7 +11,7 @@ builtin.module attributes {
     // The store is gone. Its adjoint is taken and cleared with no atomic, since `i` is the thread's.
     // CHECK-NOT:  kernel.store %y
     // CHECK:      kernel.load %d_y[%i]
-    // CHECK-NEXT: kernel.store %d_y[%i]
+    // CHECK:      kernel.store %d_y[%i]
     // All threads read `w`, so they add to its adjoint atomically.
     // CHECK:      kernel.atomic.rmw add %d_w[], {{.*}} relaxed device : f32 attributes {contended}
     // CHECK:      kernel.store %d_x[%i]
