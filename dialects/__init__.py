@@ -84,6 +84,7 @@ from .ops.threads import (
 from .ops.tracing import TraceOp
 from .ops.vectors import (
     AddressOp,
+    AddVectorOp,
     CommitCopiesOp,
     CopyAsyncOp,
     LoadVectorOp,
@@ -97,6 +98,7 @@ __all__ = [
     "AbandonOp",
     "AccessOp",
     "ActiveOp",
+    "AddVectorOp",
     "AddressOp",
     "AllocOp",
     "ArgumentOp",

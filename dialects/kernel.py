@@ -77,6 +77,7 @@ Kernel = Dialect(
         vectors.AddressOp,
         vectors.LoadVectorOp,
         vectors.StoreVectorOp,
+        vectors.AddVectorOp,
         vectors.CopyAsyncOp,
         vectors.CommitCopiesOp,
         vectors.WaitCopiesOp,

@@ -318,6 +318,10 @@ class Backend(ABC):
         """As `atomic_rmw`, where neither the old value nor a later fence depends on the read."""
         self.atomic_rmw(e, access, kind, value)
 
+    def atomic_add_vector(self, e: Emitter, address: SSAValue, values: Sequence[SSAValue]) -> None:
+        """Emits a `kernel.atomic.add_vector`, on a target that `has_vector_atomics`."""
+        raise NotImplementedError
+
     @abstractmethod
     def atomic_cmpxchg(
         self, e: Emitter, access: Access, expected: SSAValue, desired: SSAValue, failure: Ordering

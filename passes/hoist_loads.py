@@ -38,12 +38,14 @@ class HoistLoads(ModulePass):
         if not header.target_of(op).vector_bytes:
             return
         graph, origins = CallGraph(op), ArrayOrigins(op, LaunchFacts(op))
-        for block in {each.parent: None for each in graph.ops[graph.entry] if _is_far_load(each)}:
+        for block in {
+            each.parent: None for each in graph.ops[graph.entry] if _loads_from_an_argument(each)
+        }:
             assert block is not None
             _hoist_in(block, origins)
 
 
-def _is_far_load(op: Operation) -> bool:
+def _loads_from_an_argument(op: Operation) -> bool:
     return isinstance(op, LoadOp) and array_type(op.array).space not in (Space.SHARED, Space.LOCAL)
 
 
@@ -78,7 +80,9 @@ class _Run:
             return
         if effects_of(op) - {Reads}:
             self._writes.append(op)
-        elif _is_far_load(op) and all(self._are_apart(op, each) for each in self._writes):
+        elif _loads_from_an_argument(op) and all(
+            self._are_apart(op, each) for each in self._writes
+        ):
             self._loads += 1
             moving = self._with_address(op)
             first = next((each for each in self._staying if each not in moving), None)

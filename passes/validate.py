@@ -19,7 +19,7 @@ from ..dialects.ops.arrays import AllocOp, DynamicSharedOp
 from ..dialects.ops.atomics import OrderedOp
 from ..dialects.ops.foreign import AsmOp
 from ..dialects.ops.over import OverOp
-from ..dialects.ops.threads import CoordinateOp, GridBarrierOp, SpinOp
+from ..dialects.ops.threads import ANY_VALUE, CoordinateOp, GridBarrierOp, SpinOp
 from ..dialects.ops.warps import TILE_LANES, ActiveOp, LaneOp, MmaOp
 from ..dialects.reporting import diagnose
 from ..dialects.traits import Cooperates
@@ -124,7 +124,7 @@ def _over(graph: CallGraph, target: Target) -> Iterator[Diagnostic]:
         return
     found: list[tuple[str, str, Operation]] = []
     for op in graph.all_ops():
-        if isinstance(op, CoordinateOp | LaneOp | ActiveOp):
+        if isinstance(op, CoordinateOp | LaneOp | ActiveOp) and ANY_VALUE not in op.attributes:
             found.append(("no thread ids", "`fp.index()`", op))
         elif op.has_trait(Cooperates) and not isinstance(op, SpinOp):
             found.append(("no block, warp or grid to work with", "atomics", op))

@@ -27,7 +27,7 @@ _CHANGED = (
 )
 
 
-def exposure(name: str) -> Error:
+def exposed_array_error(name: str) -> Error:
     """Returns the error for memory in which a derivative could be lost or changed unseen."""
     return Error(
         f"a derivative would pass through {name}, which NumPy or another library can also read "
@@ -53,7 +53,7 @@ class Backward:
         used = [x for at, step in enumerate(self._steps) for x in self._ranges(at, step)]
         for range in used:
             if log.exposed.near(range):
-                raise exposure(self._name_of(range))
+                raise exposed_array_error(self._name_of(range))
             self._shadowed.add(range)
         for range in log.watcher.changes() if log.watcher else ():
             raise Error(_CHANGED.format(self._name_of(range)))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from fencepost.core.types.arrays import ArrayInfo
-from fencepost.gradients.ranges import Range
+from fencepost.gradients.ranges import Range, Ranges
 from fencepost.runtime.arrays.strides import byte_range, may_overlap
 from fencepost.runtime.device import Memory
 from fencepost.runtime.devices import get_device
@@ -66,14 +66,10 @@ class Buffer(NamedTuple):
 
 def groups_of(arrays: Iterable[tuple[str, ArrayInfo]]) -> list[tuple[Range, tuple[str, ...]]]:
     """Returns the names of non-empty arrays in groups whose ranges overlap, each with its range."""
-    groups: list[tuple[Range, tuple[str, ...]]] = []
-    for (low, high), name in sorted([(byte_range(array), name) for name, array in arrays]):
-        if groups and low < groups[-1][0][1]:
-            (start, reach), names = groups[-1]
-            groups[-1] = (start, max(reach, high)), (*names, name)
-        else:
-            groups.append(((low, high), (name,)))
-    return groups
+    ranges = Ranges[str]()
+    for name, array in arrays:
+        ranges.add(byte_range(array), name)
+    return [((each.low, each.high), tuple(each.items)) for each in ranges]
 
 
 def overlapping_pairs(arrays: Mapping[str, ArrayInfo]) -> Iterator[tuple[str, str]]:

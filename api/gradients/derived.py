@@ -16,7 +16,7 @@ from fencepost.core.host.guards import Bound
 from fencepost.core.types.arrays import CPU, ArrayInfo, Described
 from fencepost.core.types.value_types import ArrayType, ScalarType
 from fencepost.gradients.buffers import Buffer, groups_of
-from fencepost.gradients.wide_shadows import WideShadows
+from fencepost.gradients.stand_ins import StandIns
 from fencepost.runtime.arrays.array import Array, allocate
 from fencepost.runtime.arrays.creation import zeros
 from fencepost.runtime.device import LaunchConfig, LoadedKernel, current, is_recording
@@ -65,6 +65,7 @@ class DerivedKernel:
         """The arrays that must hold what the original launch found in them."""
         definition = dispatcher_of(kernel_from_ir(derived.saved, derived.pipeline)).definition
         self.kernel: Any = Kernel(dataclasses.replace(definition, warns_on_cpu=False))
+        self._configured = functools.lru_cache(8)(functools.partial(_configured, self.kernel))
         types, prefix = dict(derived.parameters), derived.names.scratch
         self._types = types
         self._scratch = {
@@ -76,17 +77,18 @@ class DerivedKernel:
         self._depths: list[int] = [0] * len(self._scratch)
         """How many values a thread has saved at most, for each array of scratch."""
         self._arrays = [name for name, type in types.items() if isinstance(type, ArrayType)]
-        self._wide = {
-            name: wide
+        self._stand_ins = {
+            name: shadow
             for name in self._arrays
-            if isinstance(wide := types.get(derived.names.adjoint + name), ArrayType)
-            if isinstance(own := types[name], ArrayType) and own.element.size != wide.element.size
+            if isinstance(shadow := types.get(derived.names.adjoint + name), ArrayType)
+            if isinstance(own := types[name], ArrayType)
+            if (own.element.size, own.ndim) != (shadow.element.size, shadow.ndim)
         }
-        """The type of each adjoint that is summed in a wider shadow."""
+        """The type of each shadow that is wider than its array, or that has stripes."""
         is_copied = not derived.footprint.written.isdisjoint(
             name for name in types if not name.startswith(derived.names.adjoint)
         )
-        self._is_one_launch = not (self._wide or is_copied or derived.names.rehearses in types)
+        self._is_one_launch = not (self._stand_ins or is_copied or derived.names.rehearses in types)
         self._repeats: dict[tuple[object, ...], tuple[LoadedKernel, tuple[Any, ...]] | None] = {}
         """The code and the slots for launches that have been seen twice, or None after one."""
 
@@ -147,10 +149,10 @@ class DerivedKernel:
         adjoints: Mapping[str, ArrayInfo],
         device: str,
     ) -> None:
-        start = _configured(self.kernel, threads)
+        start = self._configured(threads)
         names, footprint = self.derived.names, self.derived.footprint
-        wide = WideShadows(adjoints, self._wide)
-        adjoints = {**adjoints, **wide.views}
+        stand_ins = StandIns(adjoints, self._stand_ins, math.prod(threads.sizes))
+        adjoints = {**adjoints, **stand_ins.views}
         given = self._arguments({**values, **self._copies(values)}, adjoints, device)
         if names.rehearses in given:
             start(**given)
@@ -161,7 +163,7 @@ class DerivedKernel:
             given |= {x: Described(a._replace(type=self._types[x])) for x, a in fresh.items()}  # pyright: ignore
             given[names.rehearses] = False
         start(**given)
-        wide.finish()
+        stand_ins.finish()
 
     def _copies(
         self, values: Mapping[str, Any], kept: frozenset[str] = frozenset()

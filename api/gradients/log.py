@@ -50,7 +50,7 @@ class Log(Recorder):
         self.addresses, self.segments = AddressSpace(), [Segment()]
         self.saver = None if checkpoints else Saver()
         self.watcher = Watcher() if arguments is None else None
-        self._lent = [each.owner for each in arguments or ()]
+        self._arguments = [each.owner for each in arguments or ()]
         self.exposed = Ranges[None]()
         """The memory that another library could reach while a launch used it."""
         self.has_failed = False
@@ -126,7 +126,7 @@ class Log(Recorder):
     def _before(self, step: Launch, segment: Segment) -> None:
         for region in step.regions:
             buffer = region.live()
-            if is_exposed := not (is_private(buffer) or self._is_lent(buffer)):
+            if is_exposed := not (is_private(buffer) or self._is_an_argument(buffer)):
                 self.exposed.add(region.range)
             if self.watcher:
                 self.watcher.compare(region.range, self._is_needed)
@@ -171,11 +171,11 @@ class Log(Recorder):
             self.watcher.watch_only(self.live())
         elif self.saver:
             for buffer in self.saver.live():
-                if not self._is_lent(buffer):
+                if not self._is_an_argument(buffer):
                     self.saver.copy_now(buffer[:2])
 
-    def _is_lent(self, buffer: Buffer) -> bool:
-        return any(buffer.owner is owner for owner in self._lent)
+    def _is_an_argument(self, buffer: Buffer) -> bool:
+        return any(buffer.owner is owner for owner in self._arguments)
 
     def look_for_changes(self) -> None:
         """Has `watcher` compare the needed memory with what it was at the end of the recording."""

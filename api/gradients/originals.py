@@ -18,14 +18,18 @@ from fencepost.core.types.arrays import CPU, ArrayInfo
 from fencepost.core.types.value_types import ArrayType, ScalarType, holds_floats
 from fencepost.gradients.buffers import overlapping_pairs
 from fencepost.gradients.derived import DerivedKernel, Threads
+from fencepost.gradients.stand_ins import count_stripes
 from fencepost.passes.gradients.differentiate import Differentiate
 from fencepost.passes.gradients.footprint import Footprint
+from fencepost.runtime.arrays.strides import byte_range
 from fencepost.runtime.device import LoadedKernel
 from fencepost.runtime.launch.saved import SavedDefinition
 from fencepost.runtime.recorders import BoundLaunch
 
 _CROWD = 1 << 14
 """With this many threads for each element, an array's adjoints are summed in wider floats."""
+_MANY_THREADS, _FEW_STRIPES = 1 << 16, 8
+"""With fewer threads or stripes than this, summing the stripes would cost more than they save."""
 
 
 class Sharing(NamedTuple):
@@ -36,6 +40,7 @@ class Sharing(NamedTuple):
     axes: int
     block_axes: int
     crowded: tuple[str, ...]
+    small: tuple[str, ...]
 
 
 class Differentiable:
@@ -143,8 +148,9 @@ def arrays_among(values: Mapping[str, Any]) -> dict[str, ArrayInfo]:
 
 
 def sharing_of(arrays: Mapping[str, ArrayInfo], threads: Threads) -> Sharing:
-    geometry, most = None if threads.domain else threads.sizes, math.prod(threads.sizes) // _CROWD
-    crowded = (name for name, array in arrays.items() if _distinct_elements(array) <= most)
+    geometry, count = None if threads.domain else threads.sizes, math.prod(threads.sizes)
+    crowded = (x for x, array in arrays.items() if _distinct_elements(array) <= count // _CROWD)
+    small = (x for x, array in arrays.items() if count >= _MANY_THREADS and _is_small(array, count))
     aliased = {name for pair in overlapping_pairs(arrays) for name in pair}
     sizes = zip(geometry[:3], geometry[3:], strict=True) if geometry else ()
     axes = max((at + 1 for at, size in enumerate(sizes) if size != (1, 1)), default=1)
@@ -157,7 +163,13 @@ def sharing_of(arrays: Mapping[str, ArrayInfo], threads: Threads) -> Sharing:
         axes,
         block_axes,
         tuple(crowded),
+        tuple(small),
     )
+
+
+def _is_small(array: ArrayInfo, threads: int) -> bool:
+    low, high = byte_range(array)
+    return count_stripes(high - low, threads) >= _FEW_STRIPES
 
 
 def _distinct_elements(array: ArrayInfo) -> int:

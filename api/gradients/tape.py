@@ -13,7 +13,7 @@ from fencepost.algorithms.mapping import map as map_elements
 from fencepost.core.errors import Error
 from fencepost.core.types.arrays import ArrayInfo, info_of
 from fencepost.core.types.value_types import holds_floats
-from fencepost.gradients.backward import Backward, exposure
+from fencepost.gradients.backward import Backward, exposed_array_error
 from fencepost.gradients.log import Log, is_private
 from fencepost.gradients.steps import Allocation
 from fencepost.runtime.arrays.array import Array, borrow, duplicate
@@ -166,4 +166,4 @@ def _require_traceable(log: Log, name: str, array: ArrayInfo) -> None:
     if isinstance(array.owner, Allocation):
         raise ValueError(f"{name} was made inside the tape's block: make it before")
     if log.watcher and not is_private(array):
-        raise exposure(name)
+        raise exposed_array_error(name)

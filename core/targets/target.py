@@ -31,6 +31,7 @@ class Target:
     """Whether the race checker can run its code."""
     has_tensor_cores: bool = False
     has_async_copies: bool = False
+    has_vector_atomics: bool = False
     has_grid_barrier: bool = True
     max_shared_bytes: int = 48 * 1024
     max_local_bytes: int = 256 * 1024
@@ -96,6 +97,7 @@ _NVIDIA = [
         vector_bytes=16,
         has_tensor_cores=capability >= 80,
         has_async_copies=capability >= 80,
+        has_vector_atomics=capability >= 90,
         has_grid_barrier=capability >= 60,
     )
     for capability, version in sorted(_FIRST_PTX_VERSION.items())

@@ -33,7 +33,8 @@ LIKELY = "likely"
 may make assumptions about the launch, as it does for a bounds check."""
 FALLBACK = "fallback"
 """An attribute of a loop that runs only the iterations which a faster copy of it could not, or
-of a `kernel.if` that has such slow code first and the faster copy in its `else`."""
+of a `kernel.if` that has such slow code first and the faster copy in its `else`, or of an atomic
+add that stands in for a misaligned vector."""
 SHORT = "short"
 """An attribute of a loop of a few iterations at most, which unrolling in part would only slow."""
 _LOOP_FLAGS = ("ascending", "no_overflow", "settled", "unrolled")

@@ -18,6 +18,9 @@ from ..traits import Cooperates, OrdersMemory, ReadsState, Synchronizes
 GRID_BARRIER_PART = "grid_barrier"
 """An attribute of the allocations and the waits that `expand-grid-barrier` adds to a kernel."""
 
+ANY_VALUE = "any_value"
+"""An attribute of a coordinate on which no result depends, so that it is valid in `k.over` too."""
+
 _GRID_WORD = ir_type(ArrayType.dense(UINT64, (), Space.GLOBAL))
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar
 
-from xdsl.dialects.builtin import I64, IntegerAttr, i64
+from xdsl.dialects.builtin import I64, IntegerAttr, f32, i64
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
@@ -25,7 +25,7 @@ from xdsl.traits import Pure
 from ...core.types.value_types import VECTOR_BYTES, ScalarType, Space
 from ..attributes import KernelArrayType, array_type, ir_type, scalar_element
 from ..io.syntax import KernelOp, require
-from ..traits import OrdersMemory, Reads, Writes, WritesState
+from ..traits import Atomic, OrdersMemory, Reads, Writes, WritesState
 
 
 def _verify_vector(first: SSAValue, types: Sequence[Attribute]) -> None:
@@ -91,6 +91,31 @@ class StoreVectorOp(KernelOp):
     def verify_(self) -> None:
         _verify_vector(self.first, self.values.types)
         require(not array_type(self.first).readonly, "the array is read-only")
+
+
+@irdl_op_definition
+class AddVectorOp(KernelOp):
+    """Adds to 2 or 4 aligned float32 in global memory, starting at the 0-d view `first`.
+
+    Each element is updated by a relaxed atomic of device scope, and no old value is read.
+    """
+
+    name = "kernel.atomic.add_vector"
+    SYNTAX: ClassVar[str] = "%first(%values)"
+
+    first = operand_def(KernelArrayType)
+    values = var_operand_def(f32)
+
+    traits = traits_def(Reads("first"), Writes("first"), Atomic())
+
+    def __init__(self, first: SSAValue, values: Sequence[SSAValue]) -> None:
+        self._fill([first, *values])
+
+    def verify_(self) -> None:
+        type = array_type(self.first)
+        _verify_vector(self.first, self.values.types)
+        require(len(self.values) > 1, "it adds 2 or 4 values")
+        require(type.space is Space.GLOBAL and not type.readonly, "it writes to global memory")
 
 
 @irdl_op_definition

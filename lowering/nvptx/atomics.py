@@ -1,6 +1,7 @@
 """Lowers atomics to inline PTX, since LLVM drops ordering and scope from a native `atomicrmw`."""
 
 from abc import ABC
+from collections.abc import Sequence
 
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import IntegerType, i16, i64
@@ -115,6 +116,12 @@ class PtxAtomics(Backend, ABC):
         reads = not is_plain or kind is Update.EXCHANGE
         opcode = f"{'atom' if reads else 'red'}{self._update(access, kind)}"
         self._instruction(e, opcode, access, value, reads=reads)
+
+    def atomic_add_vector(self, e: Emitter, address: SSAValue, values: Sequence[SSAValue]) -> None:
+        self.need_ptx(81)
+        operands = ", ".join(f"${1 + at}" for at in range(len(values)))
+        text = f"red.relaxed.gpu.global.add.v{len(values)}.f32 [$0], {{{operands}}};"
+        e.assembly(text, "l" + ",f" * len(values), None, address, *values)
 
     def _update(self, access: Access, kind: Update) -> str:
         """Returns what follows `atom` or `red` in the opcode."""

@@ -34,6 +34,13 @@ def _store(f: FunctionLowering, op: vectors.StoreVectorOp) -> None:
     e.store(f[op.first], whole)
 
 
+@rule(vectors.AddVectorOp)
+def _add(f: FunctionLowering, op: vectors.AddVectorOp) -> None:
+    if not (target := f.backend.target).has_vector_atomics:
+        f.unit.refuse(op, f"{target.name} has no atomics on vectors", "add each element alone")
+    f.backend.atomic_add_vector(f.e, f[op.first], f.flat(op.values))
+
+
 @rule(vectors.CopyAsyncOp)
 def _copy(f: FunctionLowering, op: vectors.CopyAsyncOp) -> None:
     size = op.size.value.data

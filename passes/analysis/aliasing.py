@@ -9,6 +9,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.traits import MemoryWriteEffect
 
 from ...core.types.value_types import Space
+from ...dialects import module as header
 from ...dialects.attributes import KernelArrayType, array_type
 from ...dialects.builder import Builder
 from ...dialects.call_graph import CallGraph
@@ -96,7 +97,9 @@ class ArrayOrigins:
         return [*itertools.combinations(writers, 2), *itertools.product(writers, readers)]
 
     def _is_tractable(self) -> bool:
-        return sum(self.is_written.values()) * len(self.is_written) <= _MOST_PAIRS
+        # A derived kernel has an adjoint beside each array, and so four times the pairs.
+        most = _MOST_PAIRS * (4 if header.ADDED in self._module.attributes else 1)
+        return sum(self.is_written.values()) * len(self.is_written) <= most
 
     def assume_disjoint(self) -> None:
         """Assumes that a written argument overlaps no other, wherever that holds for the launch."""
@@ -126,10 +129,7 @@ class ArrayOrigins:
         ops = self._graph.all_ops()
         if not self._is_tractable() or _may_receive_data(ops):
             return set()
-        is_shared = any(
-            isinstance(op, AtomicOp) or not effects_of(op).isdisjoint((Synchronizes, OrdersMemory))
-            for op in ops
-        )
+        is_shared = any(effects_of(op) & {Atomic, Synchronizes, OrdersMemory} for op in ops)
         names = {name for name, written in self.is_written.items() if not (written and is_shared)}
         for a, b in self._conflicts():
             if not (a and b and self._launch.is_assumed(_disjoint(a, b))):

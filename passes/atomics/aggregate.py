@@ -1,4 +1,4 @@
-"""`aggregate-atomics`: lets a warp whose lanes all add to one element do so with one atomic."""
+"""`aggregate-atomics`: replaces several atomic adds, of a warp or of a thread, with one."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -6,20 +6,18 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import ModuleOp, f32, f64, i32, i64
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.dialects.builtin import ModuleOp, f32, i32, i64
+from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ...core.targets.memory_model import Ordering, Update
+from ...core.targets.memory_model import Scope, Update
 from ...core.types.value_types import Space
 from ...dialects import module as header
 from ...dialects.attributes import array_type
 from ...dialects.builder import Builder, constant_value
 from ...dialects.call_graph import CallGraph
-from ...dialects.effects import effects_of
 from ...dialects.ops.arrays import (
-    AccessOp,
     AllocOp,
     ExtentOp,
     FieldOp,
@@ -31,16 +29,20 @@ from ...dialects.ops.control import ContinueOp, ForOp, IfOp, YieldOp
 from ...dialects.ops.functions import ArgumentOp, FuncOp
 from ...dialects.ops.vectors import AddressOp
 from ...dialects.ops.warps import ActiveOp, BallotOp, LaneOp, ShuffleOp
-from ...dialects.traits import Atomic, MayRaise, Reads, Writes
 from ..analysis.aliasing import ArrayOrigins
 from ..analysis.launch import LaunchFacts
-from ..loops.unroll import trip_count
+from ..loops.unroll import copy_iteration, trip_count
+from ..scalars.simplify import simplify
+from .loop_adds import sink_adds
+from .relaxed_adds import MOST_ADDS, groups_of_adds, is_plain_add, split_constant
+from .vector_adds import join_adds
 
 CONTENDED = "contended"
 """An attribute of an atomic add whose element is likely to be the same in all lanes of a warp."""
 
-_MOST_ADDS = 16
-"""The most adds that share their shuffles. Each holds a register until the last is reached."""
+STRIPE = "stripe"
+"""An attribute of a view that is the same in all threads of a block."""
+
 _MOST_COPIES, _MOST_OPS = 8, 600
 """The most iterations that a loop runs at once to gather adds, and the most ops that they have."""
 
@@ -51,76 +53,56 @@ class AggregateAtomics(ModulePass):
 
     Several adds to one array share the shuffles, after which one lane has the sum of each. The
     code tests that all lanes are there and have the same addresses, so the attribute is only a
-    hint. `differentiate` sets it where all lanes read one element. The CPU's code is left alone.
+    hint. `differentiate` sets it where all lanes read one element.
+
+    Before that, a loop's adds to one element become one add after the loop, which is all that
+    happens on the CPU. Where the target can, a thread's adds to adjacent float32 become one too.
     """
 
     name = "aggregate-atomics"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        graph, target = CallGraph(op), header.target_of(op)
+        if (target := header.target_of(op)).vector_bytes and header.walk_of(op):
+            simplify(op)  # `coarsen` has left each of a thread's indices with views of its own
+        origins, graph = ArrayOrigins(op, LaunchFacts(op)), CallGraph(op)
+        for loop in (each for each in graph.ops[graph.entry] if isinstance(each, ForOp)):
+            sink_adds(loop, origins)
+        graph = CallGraph(op)
         marked = [each for each in graph.ops[graph.entry] if CONTENDED in each.attributes]
         for each in marked:
-            if not (target.vector_bytes and _is_plain_add(each)):
+            if not (target.vector_bytes and is_plain_add(each)):
                 del each.attributes[CONTENDED]
-        origins = ArrayOrigins(op, LaunchFacts(op))
+        blocks = {each.parent: None for each in graph.ops[graph.entry] if is_plain_add(each)}
+        for block in filter(None, blocks) if target.has_vector_atomics else ():
+            if join_adds(block, origins):
+                header.fix_target(op)
         for block in {each.parent: None for each in marked if CONTENDED in each.attributes}:
             assert block is not None
             header.set_warp_size(op, target.warp_size)
             if isinstance(loop := block.parent_op(), ForOp):
                 _unroll_partly(loop)
-            for group in list(_groups(block, origins)):
+            for group in list(groups_of_adds(block, origins, _scope_if_contended)):
                 _aggregate(group, target.warp_size)
-
-
-def _is_plain_add(op: Operation) -> bool:
-    """Returns whether `op` can change places with any other such add."""
-    return (
-        isinstance(op, AtomicRmwOp)
-        and (op.kind, op.order) == (Update.ADD, Ordering.RELAXED)
-        and op.value.type in (f32, f64)
-        and not op.result.first_use
-    )
 
 
 def _unroll_partly(loop: ForOp) -> None:
     """Makes a loop of constant length run several iterations at once, so that their adds meet."""
-    (index, *carried), (*ops, last) = loop.body.block.args, loop.body.ops
+    (index, *_), (*ops, last) = loop.body.block.args, loop.body.ops
     trips, step = trip_count(loop), constant_value(loop.step)
     if not (trips and step and isinstance(last, ContinueOp)) or any(op.regions for op in ops):
         return
     adds = Counter(op.operands[0] for op in ops if CONTENDED in op.attributes)
-    most = min(_MOST_ADDS // max(adds.values()), _MOST_COPIES, _MOST_OPS // len(ops))
+    most = min(MOST_ADDS // max(adds.values()), _MOST_COPIES, _MOST_OPS // len(ops))
     copies = next((count for count in range(most, 1, -1) if trips % count == 0), 1)
     ir, passed = Builder.before(last), list(last.operands)
     for copy in range(1, copies):
-        values: dict[SSAValue, SSAValue] = dict(zip(carried, last.operands, strict=True))
-        values[index] = ir.apply(arith.AddiOp, index, ir.constant(copy * step, index.type))
-        ir.block.insert_ops_before([op.clone(values) for op in ops], last)
-        last.operands = [values.get(value, value) for value in passed]
+        later = ir.apply(arith.AddiOp, index, ir.constant(copy * step, index.type))
+        last.operands = copy_iteration(loop.body.block, ops, passed, [later, *last.operands], last)
     loop.operands[2] = Builder.before(loop).constant(copies * step, index.type)
 
 
-def _groups(block: Block, origins: ArrayOrigins) -> Iterator[list[AtomicRmwOp]]:
-    """Yields the contended adds of a block, in groups that can all wait until the last."""
-    waiting: dict[tuple[SSAValue, object], list[AtomicRmwOp]] = {}
-    for op in block.ops:
-        if isinstance(op, AtomicRmwOp) and CONTENDED in op.attributes:
-            waiting.setdefault(key := (op.array, op.scope), []).append(op)
-            if len(waiting[key]) == _MOST_ADDS:
-                yield waiting.pop(key)
-            if len(waiting) > _MOST_ADDS:
-                yield waiting.pop(next(iter(waiting)))
-        elif not _is_plain_add(op):
-            for key in [key for key in waiting if _may_see(op, key[0], origins)]:
-                yield waiting.pop(key)
-    yield from waiting.values()
-
-
-def _may_see(op: Operation, array: SSAValue, origins: ArrayOrigins) -> bool:
-    """Returns whether `op` may depend on an earlier add to `array`. A failed check does not."""
-    if isinstance(op, AccessOp) and effects_of(op) <= {Reads, Writes, Atomic}:
-        return not origins.never_overlap(op.array, array)
-    return bool(op.regions) or not effects_of(op) <= {MayRaise}
+def _scope_if_contended(op: AtomicRmwOp) -> Scope | None:
+    return op.scope if CONTENDED in op.attributes else None
 
 
 def _shuffled(ir: Builder, mask: SSAValue, value: SSAValue, lane: SSAValue) -> SSAValue:
@@ -142,7 +124,7 @@ def _is_whole(array: SSAValue) -> bool:
 
 def _placing(ir: Builder, array: SSAValue) -> Iterator[SSAValue]:
     """Yields integers that decide where the elements of `array` lie."""
-    if isinstance(op := array.owner, ViewOp):
+    if isinstance(op := array.owner, ViewOp) and STRIPE not in op.attributes:
         yield from (op.offset, *op.layout[len(op.layout) // 2 :])
     if isinstance(op, ViewOp | FieldOp):
         yield from _placing(ir, op.array)
@@ -153,10 +135,9 @@ def _placing(ir: Builder, array: SSAValue) -> Iterator[SSAValue]:
 
 def _varying_part(value: SSAValue) -> SSAValue | None:
     """Returns an integer without its constant terms, or None if it is the same in all threads."""
-    while isinstance(op := value.owner, arith.AddiOp) and constant_value(op.rhs) is not None:
-        value = op.lhs
-    is_layout = isinstance(op, StrideOp | ExtentOp) and _is_whole(op.array)
-    return None if is_layout or constant_value(value) is not None else value
+    part, _ = split_constant(value)
+    op = part and part.owner
+    return None if isinstance(op, StrideOp | ExtentOp) and _is_whole(op.array) else part
 
 
 def _lanes_agree(ir: Builder, group: Sequence[AtomicRmwOp], everyone: SSAValue) -> SSAValue:

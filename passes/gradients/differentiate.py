@@ -52,9 +52,9 @@ from .reverse.ownership import owned_roots
 from .reverse.reloading import plan_reloading
 from .reverse.saving import Saved, Stack, new_stack
 from .reverse.shadows import Shadows, allocate_shadows, is_extreme
+from .reverse.stand_ins import choose_stand_ins, own_stripe, shadow_type, with_stripes
 from .reverse.sweep import ReverseSweep, synchronizes
 from .reverse.undoing import plan_undoing
-from .reverse.widening import shadow_type, wide_roots
 from .single_exits import SingleExits
 from .variables import terminator
 
@@ -91,7 +91,8 @@ class Differentiate(ModulePass):
     block along the first `block_axes`.
 
     An adjoint into which many threads add may have elements and strides of twice the size. That is
-    so for 16-bit floats, and for the arrays of float32 in `crowded`.
+    so for 16-bit floats, and for the arrays of float32 in `crowded`. Those of `crowded` and `small`
+    may also have a further axis in front, whose length is a power of two. The caller sums along it.
 
     A kernel with an atomic minimum or maximum, or with scratch memory, is launched twice. The first
     launch is a *rehearsal* of the forward sweep, which finds the extremes and the scratch's depth.
@@ -105,6 +106,7 @@ class Differentiate(ModulePass):
     axes: int = 3
     block_axes: int = 3
     crowded: tuple[str, ...] = ()
+    small: tuple[str, ...] = ()
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         types = dict(header.layout_of(op).parameters)
@@ -211,14 +213,15 @@ class _Derivation:
         rank = header.rank_of(self._module)
         axes = options.axes if rank is None else rank
         owned = owned_roots(memory, axes, [*options.aliased, *options.broadcast])
-        wide = wide_roots(activity, owned, options.crowded)
+        wide, striped = choose_stand_ins(activity, owned, options.crowded, options.small)
         arrays = allocate_shadows(ir, activity, wide)
         for name in options.adjoints:
             type = self._types[name]
             assert isinstance(type, ArrayType)
-            shadow = self._add_parameter(
-                self._names.adjoint + name, shadow_type(type, is_wide=name in wide)
-            )
+            type = shadow_type(type, is_wide=name in wide)
+            whole = with_stripes(type) if name in striped else type
+            shadow = self._add_parameter(self._names.adjoint + name, whole)
+            shadow = own_stripe(ir, shadow, type) if name in striped else shadow
             arrays.update({name: shadow} if activity.holds(name) else {})
         forward, saved = [op for op in memory.ops if op.parent is self._body], Saved(self._body)
         ranked = {

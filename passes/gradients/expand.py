@@ -29,9 +29,9 @@ from .refusals import refuse_active_ops
 from .reverse.numbers import adjoint_type, converted
 from .reverse.saving import Saved, Stack, new_stack
 from .reverse.shadows import Shadows, allocate_shadows
+from .reverse.stand_ins import choose_stand_ins
 from .reverse.sweep import ReverseSweep
 from .reverse.undoing import plan_undoing
-from .reverse.widening import wide_roots
 from .single_exits import SingleExits
 from .variables import terminator, zero_of
 
@@ -93,7 +93,10 @@ def _expand(module: ModuleOp, op: GradientOp) -> None:
         memory = activity.memory
     forward, saved, ir = list(body.ops)[:-1], Saved(body), Builder.before(terminator(body))
     shadows = Shadows(
-        ir, activity, allocate_shadows(ir, activity, wide_roots(activity, (), ())), set()
+        ir,
+        activity,
+        allocate_shadows(ir, activity, choose_stand_ins(activity, (), (), ()).wide),
+        set(),
     )
     sweep = ReverseSweep(ir, activity, shadows, saved, changing, undoing)
     end = ir.constant(1, adjoint_type(result.type))

@@ -21,6 +21,7 @@ from ...dialects.effects import is_pure
 from ...dialects.ops.arrays import AllocOp, ExtentOp, FieldOp, StrideOp, ViewOp
 from ...dialects.ops.control import (
     BlockOp,
+    BreakOp,
     ContinueOp,
     ExitOp,
     ForOp,
@@ -68,7 +69,23 @@ def _receivers(target: Target) -> Sequence[SSAValue]:
     op = target.op
     if isinstance(op, Loop) and (target.is_inside or isinstance(op, ForOp)):
         return carried_values(op)
+    if isinstance(op, Loop):
+        return _shared_results(op)
     return op.results if op and not target.is_inside else ()
+
+
+def _shared_results(loop: Loop) -> list[SSAValue]:
+    """Returns the results of a `while` loop, or for each the carried value that its test passes on.
+
+    With one variable for both, a loop that only sums can be seen to do so.
+    """
+    ends = (x.block.last_op for op in loop.body.ops if isinstance(op, IfOp) for x in op.regions)
+    passed = next((end.operands for end in ends if isinstance(end, BreakOp)), loop.results)
+    free, found = {x for x in carried_values(loop) if not is_array(x)}, list[SSAValue]()
+    for result, value in zip(loop.results, passed, strict=True):
+        found.append(value if value in free else result)
+        free.discard(value)
+    return found
 
 
 class SingleExits:

@@ -1,6 +1,7 @@
 """`unroll-loops`: removes short loops of constant length."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -8,7 +9,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import module as header
 from ...dialects.builder import Builder, constant_value
@@ -192,12 +193,23 @@ def runs_every_iteration(loop: ForOp, ops: list[Operation]) -> bool:
 
 
 def _copy_iterations(loop: ForOp, trips: int) -> None:
-    ir, (index, *carried), (*ops, last) = Builder.before(loop), loop.body.block.args, loop.body.ops
+    ir, body, (*ops, last) = Builder.before(loop), loop.body.block, loop.body.ops
     start, step = constant_value(loop.start) or 0, constant_value(loop.step) or 0
     state: list[SSAValue] = list(loop.initial)
     for trip in range(trips):
-        values: dict[SSAValue, SSAValue] = dict(zip(carried, state, strict=True))
-        values[index] = ir.constant(start + trip * step, index.type)
-        ir.block.insert_ops_before([op.clone(values) for op in ops], loop)
-        state = [values.get(value, value) for value in last.operands]
+        index = ir.constant(start + trip * step, body.args[0].type)
+        state = copy_iteration(body, ops, last.operands, [index, *state], loop)
     Rewriter.replace_op(loop, [], state)
+
+
+def copy_iteration(
+    body: Block,
+    ops: Sequence[Operation],
+    passed: Sequence[SSAValue],
+    arguments: Sequence[SSAValue],
+    before: Operation,
+) -> list[SSAValue]:
+    """Inserts copies of a body's `ops` for these `arguments`, and returns those of `passed`."""
+    values = dict[SSAValue, SSAValue](zip(body.args, arguments, strict=True))
+    Rewriter.insert_op([op.clone(values) for op in ops], InsertPoint.before(before))
+    return [values.get(value, value) for value in passed]

@@ -76,6 +76,7 @@ def test_the_sample_has_every_op(stages, stages_over_a_shape):
     stages = [*stages, *stages_over_a_shape]
     seen = {name for stage in stages for name in re.findall(r"kernel\.[\w.]+", stage.ir)}
     tested_below = {"kernel.asm", "kernel.extern_call", "kernel.trace"}
+    tested_below.add("kernel.atomic.add_vector")  # in tests/filecheck/aggregate-atomics.mlir
     assert {op.name for op in Kernel.operations} - seen == tested_below
 
 

@@ -31,6 +31,33 @@ builtin.module attributes {
     %next = arith.addi %i, %one : i64
     %a = kernel.atomic.rmw add %row[%i], %value relaxed device : f32 attributes {contended}
     %b = kernel.atomic.rmw add %row[%next], %old relaxed device : f32 attributes {contended}
+    // Adjacent adds become one if they are aligned.
+    // CHECK:         kernel.address
+    // CHECK:         kernel.atomic.add_vector %{{[0-9]+}}(%old, %value)
+    // CHECK:         } else {
+    // CHECK-NEXT:    kernel.atomic.rmw add %row[%zero], %old relaxed
+    // CHECK-NEXT:    kernel.atomic.rmw add %row[%one], %value relaxed
+    kernel.barrier
+    %zero = arith.constant 0 : i64
+    %c = kernel.atomic.rmw add %row[%one], %value relaxed device : f32
+    %d = kernel.atomic.rmw add %row[%zero], %old relaxed device : f32
+    // A loop adds to a fixed element once, and to one that it also reads in each iteration.
+    // CHECK:      %[[SUM:.*]] = kernel.for
+    // CHECK-NEXT:   arith.addf
+    // CHECK-NEXT:   kernel.continue
+    // CHECK:      kernel.atomic.rmw add %row[%i], %[[SUM]] relaxed
+    // CHECK:      kernel.for
+    // CHECK-NEXT:   kernel.load
+    // CHECK-NEXT:   kernel.atomic.rmw add %row[%i], %seen relaxed
+    kernel.for %j = %zero to %i step %one {
+      %e = kernel.atomic.rmw add %row[%i], %value relaxed device : f32
+      kernel.continue
+    }
+    kernel.for %k = %zero to %i step %one {
+      %seen = kernel.load %row[%k] : f32
+      %f = kernel.atomic.rmw add %row[%i], %seen relaxed device : f32
+      kernel.continue
+    }
     kernel.return
   }
 }

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from fencepost.core.host.annotations import annotations_of
 from fencepost.core.types.arrays import info_of
 from fencepost.core.types.value_types import holds_floats
-from fencepost.gradients.frameworks.signing import Signer, require_same_run
+from fencepost.gradients.frameworks.digests import Digester, require_same_run
 from fencepost.gradients.log import Log
 from fencepost.gradients.tape import gradients, require_no_tape
 from fencepost.runtime.arrays.array import Array, allocate, borrow, duplicate
@@ -127,9 +127,9 @@ class ArrayFunction:
     def _signed_call(
         self, given: Sequence[Any], like: Sequence[Array], digest: Array, log: Log | None
     ) -> list[Array]:
-        with recording_with(signer := Signer([given[at] for at in self.arrays], digest, log)):
+        with recording_with(digester := Digester([given[at] for at in self.arrays], digest, log)):
             results = self._call(given, like)
-        signer.finish(results)
+        digester.finish(results)
         return results
 
     def _apart(self, arguments: Sequence[Any], wanted: Sequence[int]) -> list[Any]:

@@ -10,8 +10,8 @@ from fencepost.core.forking import lazy_import
 from fencepost.core.types.arrays import CPU
 from fencepost.core.types.value_types import dense_strides
 from fencepost.gradients.frameworks import xla
+from fencepost.gradients.frameworks.digests import DIGEST_SHAPE
 from fencepost.gradients.frameworks.functions import ArrayFunction, Result
-from fencepost.gradients.frameworks.signing import DIGEST_SHAPE
 from fencepost.runtime.arrays.array import Array
 from fencepost.runtime.device import Memory, using_stream
 from fencepost.runtime.devices import get_device

@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager
 from typing import Any, cast
 
 from fencepost.core.forking import lazy_import
+from fencepost.gradients.frameworks.digests import DIGEST_SHAPE
 from fencepost.gradients.frameworks.functions import ArrayFunction, Recording, Result
-from fencepost.gradients.frameworks.signing import DIGEST_SHAPE
 from fencepost.runtime.arrays.array import Array, borrow
 from fencepost.runtime.device import using_stream
 from fencepost.runtime.interop.borrowed import BorrowedMemory, is_exact_tensor
@@ -36,7 +36,7 @@ def torch_op(f: Callable[..., Any], result: Result | Sequence[Result] | None = N
         return tuple(first.new_empty(tuple(shape), dtype=dtype) for shape, dtype in described)
 
     def new_outputs(*given: Any) -> tuple[Any, ...]:
-        """The operator takes `signs` after the arguments, and gives a digest after the results."""
+        """The operator takes `makes_digest` last, and gives a digest after the results."""
         digest = given[function.arrays[0]].new_zeros(DIGEST_SHAPE, dtype=torch.int32)
         return *new_results(*given[: len(types)]), digest
 
@@ -46,11 +46,11 @@ def torch_op(f: Callable[..., Any], result: Result | Sequence[Result] | None = N
     def forward(*given: Any) -> Any:
         if torch.autograd.forward_ad._current_level >= 0:  # PyTorch would give tangents of zero
             raise NotImplementedError(f"the op `{function.name}` has no forward-mode derivative")
-        arguments, signs = given[: len(types)], all(given[len(types) :])
+        arguments, makes_digest = given[: len(types)], all(given[len(types) :])
         outputs = new_outputs(*arguments)
         with _on_stream_of(outputs[0]):
             *results, digest = _arrays(outputs)
-            function.forward(_arrays(arguments), results, digest if signs else None)
+            function.forward(_arrays(arguments), results, digest if makes_digest else None)
         return outputs
 
     def backward(digest: Any, seeds: list[Any], wanted: list[int], *arguments: Any) -> list[Any]:
@@ -61,7 +61,7 @@ def torch_op(f: Callable[..., Any], result: Result | Sequence[Result] | None = N
         return adjoints
 
     define, returned = torch.library.custom_op, "Tensor, " * len(function.results)
-    schema = f"({parameters}, bool signs=True) -> ({returned}Tensor)"
+    schema = f"({parameters}, bool makes_digest=True) -> ({returned}Tensor)"
     op = define(name, forward, mutates_args=(), schema=schema)
     schema = f"(Tensor digest, Tensor[] seeds, int[] wanted, {parameters}) -> Tensor[]"
     vjp = define(f"{name}_vjp", backward, mutates_args=(), schema=schema)
@@ -86,27 +86,27 @@ def torch_op(f: Callable[..., Any], result: Result | Sequence[Result] | None = N
     def call(self: Any, *arguments: Any) -> Any:
         if len(arguments) != len(types):
             raise TypeError(f"`{function.name}` takes {len(types)} arguments, not {len(arguments)}")
-        signs = torch.is_grad_enabled() and any(
+        makes_digest = torch.is_grad_enabled() and any(
             [getattr(arguments[at], "requires_grad", False) for at in function.arrays]  # noqa: C419
         )
-        if not torch.compiler.is_compiling() and _are_real(torch, function, arguments) and signs:
+        if is_eager := not torch.compiler.is_compiling():
+            _refuse_tensors_for_numbers(torch, function, arguments)
+            # The tensors that a compiler traces have no memory.
+            is_eager = all(is_exact_tensor(arguments[at]) for at in function.arrays)
+        if is_eager and makes_digest:
             results = eager.apply(*arguments)
         else:
-            results = registered(self, *arguments, signs)[:-1]
+            results = registered(self, *arguments, makes_digest)[:-1]
         return tuple(results) if function.gives_tuple else results[0]
 
     op.__class__ = type("TorchOp", (op.__class__,), {"__call__": call})
     return op
 
 
-def _are_real(torch: Any, function: ArrayFunction, arguments: Sequence[Any]) -> bool:
-    """Returns whether a call's tensors have memory, unlike those that a compiler traces."""
-    if any(
-        kind and torch.is_tensor(x)
-        for kind, x in zip(function.kinds.values(), arguments, strict=True)
-    ):
+def _refuse_tensors_for_numbers(torch: Any, function: ArrayFunction, given: Sequence[Any]) -> None:
+    pairs = zip(function.kinds.values(), given, strict=True)
+    if any(kind and torch.is_tensor(x) for kind, x in pairs):
         raise TypeError(f"`{function.name}` takes a tensor only for a parameter that is no number")
-    return all(is_exact_tensor(arguments[at]) for at in function.arrays)
 
 
 def _eager_function(torch: Any, function: ArrayFunction, new_results: Callable[..., Any]) -> Any:

@@ -35,7 +35,7 @@ from ..memory import Root
 from ..variables import Variables, zero_of
 from .numbers import adjoint_type, converted, from_parts, parts_of
 from .ownership import lane_dependent
-from .widening import shadow_type
+from .stand_ins import shadow_type
 
 EXTREMES = (Update.MIN, Update.MAX, Update.FMIN, Update.FMAX)
 

@@ -244,13 +244,15 @@ class ReverseSweep:
         for region, block in zip(op.regions, blocks, strict=True):
             with ir.inside(block):
                 sides.append(self._block(region.block, ChainMap({}, values), seeds))
-        outer = list(sides[0] | sides[1])
+        # An adjoint that both sides pass on stays one value, which can show that a loop only sums.
+        passed = {value: x for value, x in sides[0].items() if sides[1].get(value) is x}
+        outer = [value for value in sides[0] | sides[1] if value not in passed]
         for side, block in zip(sides, blocks, strict=True):
             with ir.inside(block):
                 ir.add(YieldOp([self._take(side, value) for value in outer]))
         types = [adjoint_type(value.type) for value in outer]
         made = ir.add(IfOp(values.get(op.condition, op.condition), *blocks, types))
-        return list(zip(outer, made.results, strict=True))
+        return [*zip(outer, made.results, strict=True), *passed.items()]
 
     def _loop(
         self, op: Loop, values: Values, adjoints: Adjoints
@@ -273,7 +275,7 @@ class ReverseSweep:
                 inner[x] = self._saved.ask_for(ir, x) if is_saved else ir.value(UndefinedOp(x.type))
             outer = self._block(op.body.block, inner, zip(slots, body.args[1:], strict=True))
             following = [self._take(outer, carried[at]) for at in slots]
-            is_accumulation = following == list(body.args[1:])
+            is_kept = [a is b for a, b in zip(following, body.args[1:], strict=True)]
             for share in outer.values():
                 total = body.insert_arg(share.type, len(body.args))
                 following.append(added(ir, total, share))
@@ -281,13 +283,33 @@ class ReverseSweep:
         initial += [self._take({}, value) for value in outer]
         self._saved.reversed_bodies[op] = body
         needed = _needed_state(op, body, inner) if is_repeatable else []
-        is_any_order = is_accumulation and not (needed or op in self._ordered or op in self._counts)
-        if is_repeatable and is_any_order:
-            Rewriter.replace_op(_maker(inner[op.body.block.args[0]]), [], [body.args[0]])
+        if is_repeatable and all(is_kept) and op not in self._ordered:
+            bounds = self._count_up(op, bounds, body, values, inner)
+            _carry_along(op, body, inner, needed)
+            initial += [values.get(op.initial[at], op.initial[at]) for at in needed]
         else:
             bounds = self._count_down(op, bounds, body, values, inner, needed)
         made = ir.add(ForOp(bounds[0], bounds[1], bounds[2], initial, body))
-        return list(zip([*(op.initial[at] for at in slots), *outer], made.results, strict=True))
+        shares = [initial[at] if kept else made.results[at] for at, kept in enumerate(is_kept)]
+        shares += made.results[len(slots) :]
+        return list(zip([*(op.initial[at] for at in slots), *outer], shares, strict=False))
+
+    def _count_up(
+        self, op: Loop, bounds: list[SSAValue], body: Block, values: Values, inner: Values
+    ) -> list[SSAValue]:
+        """Makes `body` visit the iterations of `op` in their own order, and returns its bounds.
+
+        That serves a loop which only sums, since then every iteration has the same adjoints.
+        """
+        index, counted = body.args[0], self._counts.get(op)
+        if bounds:
+            placeholder = _maker(inner[op.body.block.args[0]])
+            index = _index_of(Builder.before(placeholder), bounds, index) if counted else index
+            Rewriter.replace_op(placeholder, [], [index])
+            inner[op.body.block.args[0]] = index
+        if counted:
+            return [self._ir.constant(0), values.get(counted, counted), self._ir.constant(1)]
+        return bounds
 
     def _count_down(
         self,
@@ -305,24 +327,23 @@ class ReverseSweep:
         start = Builder.before(_maker(inner[op.body.block.args[0]]))
         start.location = op.location
 
-        def index_of(ir: Builder, number: SSAValue) -> SSAValue:
-            if constant_value(bounds[2]) != 1:
-                number = ir.apply(arith.MuliOp, number, bounds[2])
-            return ir.apply(arith.AddiOp, bounds[0], number)
-
         def step(number: SSAValue, state: list[SSAValue]) -> list[SSAValue]:
             copies: Values = ChainMap(
                 {x: start.value(UndefinedOp(x.type)) for x in carried}, values
             )
             copies.update(zip((carried[at] for at in needed), state, strict=True))
-            copies.update({op.body.block.args[0]: index_of(start, number)} if bounds else {})
+            copies.update(
+                {op.body.block.args[0]: _index_of(start, bounds, number)} if bounds else {}
+            )
             self._ir = start
             self._replay(op.body.block, copies)
             self._ir, start.location = ir, op.location
             following = terminator(op.body.block).operands
             return [copies.get(following[at], following[at]) for at in needed]
 
-        known: Values = {op.body.block.args[0]: index_of(start, body.args[0])} if bounds else {}
+        known: Values = (
+            {op.body.block.args[0]: _index_of(start, bounds, body.args[0])} if bounds else {}
+        )
         if needed:
             first = [values.get(op.initial[at], op.initial[at]) for at in needed]
             state = Checkpoints(ir, first, count).state_before(start, body.args[0], step)
@@ -330,6 +351,26 @@ class ReverseSweep:
         for original, value in known.items():
             Rewriter.replace_op(_maker(inner[original]), [], [value])
         return [ir.apply(arith.AddiOp, count, last), last, last]
+
+
+def _index_of(ir: Builder, bounds: Sequence[SSAValue], number: SSAValue) -> SSAValue:
+    """Inserts code for the index that a range has in the iteration of this number."""
+    if constant_value(bounds[2]) != 1:
+        number = ir.apply(arith.MuliOp, number, bounds[2])
+    return ir.apply(arith.AddiOp, bounds[0], number)
+
+
+def _carry_along(loop: Loop, body: Block, inner: Values, needed: Sequence[int]) -> None:
+    """Makes a reversed `body` that runs forward also carry the `needed` values of `loop`."""
+    carried, passed, end = (
+        carried_values(loop),
+        terminator(loop.body.block).operands,
+        terminator(body),
+    )
+    end.operands = [*end.operands, *(inner.get(passed[at], passed[at]) for at in needed)]
+    for at in needed:
+        state = body.insert_arg(carried[at].type, len(body.args))
+        Rewriter.replace_op(_maker(inner[carried[at]]), [], [state])
 
 
 def _is_fleeting(op: Operation, memory: Memory, changing: set[Root]) -> bool:

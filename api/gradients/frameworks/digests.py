@@ -35,7 +35,7 @@ _add_number: Any = internal_kernel(add_number)
 _require_equal: Any = internal_kernel(require_equal)
 
 
-class Signer(Recorder):
+class Digester(Recorder):
     """Makes the digest of one run, and passes all that it sees on to `log`."""
 
     def __init__(self, arguments: Sequence[Array], digest: Array, log: Log | None) -> None:
