@@ -10,7 +10,7 @@ from fencepost.core import settings as _settings
 from fencepost.core.messages import equivalents as _equivalents
 
 if TYPE_CHECKING:
-    from ml_dtypes import bfloat16
+    from ml_dtypes import bfloat16, float8_e4m3fn, float8_e5m2
 
     from fencepost.algorithms.mapping import map
     from fencepost.algorithms.precompiling import precompile
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from fencepost.gradients.frameworks.torch_op import torch_op
     from fencepost.gradients.tape import Tape
     from fencepost.gradients.vjp import VjpKernel, vjp
-    from fencepost.language import atomic, block, grid, random, warp
+    from fencepost.language import atomic, block, grid, random, tile, warp
     from fencepost.language.bits import asm, bitcast, leading_zeros, trailing_zeros
     from fencepost.language.compile_time import Const, static_range
     from fencepost.language.defining import define
@@ -118,6 +118,8 @@ __all__ = [
     "empty",
     "empty_like",
     "extern",
+    "float8_e4m3fn",
+    "float8_e5m2",
     "full",
     "global_dim",
     "global_idx",
@@ -144,6 +146,7 @@ __all__ = [
     "store_vector",
     "synchronize",
     "thread_idx",
+    "tile",
     "torch_op",
     "trailing_zeros",
     "vjp",
@@ -155,7 +158,7 @@ __all__ = [
 
 # Each name is imported on first use, so that a program loads only the parts that it needs.
 _EXPORTS = {
-    "ml_dtypes": "bfloat16",
+    "ml_dtypes": "bfloat16 float8_e4m3fn float8_e5m2",
     ".algorithms.mapping": "map",
     ".algorithms.reducing": "reduce",
     ".algorithms.scanning": "scan",
@@ -192,7 +195,7 @@ _EXPORTS = {
     ".runtime.streams": "Event Graph Stream",
 }
 _MODULES = {
-    **{name: f".language.{name}" for name in ("atomic", "block", "grid", "random", "warp")},
+    **{name: f".language.{name}" for name in ("atomic", "block", "grid", "random", "tile", "warp")},
     **{name: f".{name}" for name in ("dialects", "passes")},
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

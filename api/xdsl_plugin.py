@@ -20,6 +20,7 @@ def _pass(name: str) -> Any:
 UNIVERSE = Universe(
     all_dialects={
         "kernel": functools.partial(_dialect, "Kernel"),
+        "tile": functools.partial(_dialect, "Tile"),
         "llvm_ext": functools.partial(_dialect, "LLVMExt"),
     },
     all_passes={name: functools.partial(_pass, name) for name in DEFAULT_NAMES},

@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..core import settings
 from ..core.abi.assumptions import Symbols
+from ..core.abi.tiling import Tiling
 from ..core.errors import CompileError, Error, refusal
 from ..core.forking import COMPILING
 from ..core.host.reads import Interface, ReadLog
@@ -22,10 +23,13 @@ from ..core.targets.geometry import WARP_SIZE
 from ..core.targets.target import CPU_TARGET, Target
 from ..core.types.results import ResultType
 from ..dialects import module as header
+from ..dialects.call_graph import ops_in
 from ..dialects.io.parsing import parse_module
 from ..dialects.io.text import new_context, print_module
 from ..dialects.io.verification import find_fault, is_kernel
+from ..dialects.ops.foreign import AsmOp
 from ..dialects.ops.functions import FuncOp
+from ..dialects.tiles.ops import DotOp, TileOp
 from ..frontend.capture import Captured, capture
 from ..lowering.facts import facts_of
 from ..lowering.families import FAMILIES
@@ -137,6 +141,7 @@ def _lower(job: Job, observers: list[_Observer]) -> _Input:
     job.found.clear()
     job.found.update(enumerate(() if saved else given.log.objects))
     _retarget(module, job.target if isinstance(job.target, Target) else job.target(given.interface))
+    _fit_the_device(job, given)
     if isinstance(job.source, SavedIr) and job.source.forgets_launch:
         module.attributes.pop(header.LAUNCH, None)
     if job.launch:
@@ -158,6 +163,20 @@ def _lower(job: Job, observers: list[_Observer]) -> _Input:
     names = [p.name for p in added]
     given.parameters.update(read_parameters(given.log, added, header.signature_of(module), names))
     return given._replace(remarks=(*given.remarks, *costs))
+
+
+def _fit_the_device(job: Job, given: _Input) -> None:
+    """Gives tiles the size of the launch's blocks, and a launch all the instructions of its GPU."""
+    module = given.module
+    if _is_target_fixed(module):
+        return
+    classes = set(map(type, ops_in(module.body.block)))
+    if job.threads and any(issubclass(cls, TileOp) for cls in classes):
+        header.set_tiling(module, Tiling(job.threads))
+    # The assembly of `k.compile` keeps running on later GPUs, as released programs may expect.
+    has_assembly = AsmOp in classes and (job.launch or not job.readable)
+    if (DotOp in classes or has_assembly) and job.specific_target and callable(job.target):
+        header.set_target(module, job.specific_target(given.interface) or header.target_of(module))
 
 
 def _describe_launch(given: _Input, launch: LaunchExample, found: dict[int, Any]) -> None:

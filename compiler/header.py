@@ -6,6 +6,7 @@ from collections import Counter
 
 from ..core.abi import status
 from ..core.abi.status import Site
+from ..core.abi.tiling import TENSOR_MAP_BYTES
 from ..core.types.value_types import ArrayType
 from .job import Artifact
 
@@ -34,7 +35,7 @@ def header_for(artifact: Artifact) -> str:
     arrays = {p.name for p in layout.parameters if isinstance(p.type, ArrayType)}
     fields, taken = list[str](), Counter[str]()
     conditions, computed, _ = artifact.assumptions
-    for position, (path, offset, code) in enumerate(layout.slots()):
+    for position, (path, offset, code) in enumerate(layout.slots()[: len(layout.codes)]):
         integer = f"{'u' * code.isupper()}int{8 * struct.calcsize(code)}_t"
         is_pointer = position == 0 or (position > 1 and path in arrays and code == "Q")
         # The prefix keeps a parameter apart from C's keywords and macros.
@@ -44,17 +45,25 @@ def header_for(artifact: Artifact) -> str:
         type = "void *" if is_pointer else _C_TYPES.get(code, integer) + " "
         value = f", the value of {path}" * (path in computed)
         fields.append(f"    {type}{field}; /* at {offset}{value} */")
-    walk = artifact.walk
+    for at, each in enumerate(layout.tiling.tensor_maps):
+        field = f"uint8_t tensor_map_{at}[{TENSOR_MAP_BYTES}] __attribute__((aligned(64)))"
+        what = _c_string(str(each)).replace("*", r"\052")
+        fields.append(f"    {field}; /* at {layout.map_offsets[at]}, a CUtensorMap of {what} */")
+    walk, (threads, tile_bytes, maps) = artifact.walk, layout.tiling
     facts = {
-        "arguments_size": layout.size,
+        "arguments_size": layout.map_offsets.stop,
         "is_cooperative": artifact.cooperative,
         "is_recursive": artifact.recursive,
         "prints": artifact.prints,
         **({"walk_axis": walk.axis, "walk_width": walk.width} if walk else {}),
+        **({"block_threads": threads, "dynamic_shared_bytes": tile_bytes} if threads else {}),
     }
     lines = [
         f"/* The kernel `{name}`, compiled by fencepost for {artifact.target.name}. */",
         *(f"/* It is correct only for a launch with {condition} */" for condition in conditions),
+        *["/* Give the launch the address of each field, and not the struct as one buffer. */"][
+            : len(maps)
+        ],
         "#pragma once",
         "#include <stdbool.h>",
         "#include <stdint.h>",

@@ -72,6 +72,10 @@ class Job:
     """Types to compile for in place of the examples' more specific ones, by each array's path."""
     launch: LaunchExample | None = None
     """None for general code, which takes any launch whose arguments have the right types."""
+    threads: int | None = None
+    """The size of the launch's blocks. Even general code with tiles is only for one size."""
+    specific_target: Callable[[Interface], Target | None] | None = None
+    """With a function as `target`, this gives the target that has all features of that device."""
     found: dict[int, Any] = field(default_factory=dict[int, Any])
     """An output: the host object that each read found, by the read's index.
 

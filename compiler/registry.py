@@ -37,6 +37,8 @@ REGISTERED = (
     # After `inline`, so that a pass can see every collective as one op of the kernel, and before
     # the passes that remove the checks in the expansions.
     Registered("expand-collectives", "passes.expand.collectives", "ExpandCollectives"),
+    # Before `fuse-multiply-add`, which has to see a product and a sum in one body.
+    Registered("fuse-tiles", "passes.tiles.fuse", "FuseTiles"),
     # Before the analyses, which then walk fewer ops.
     Registered("simplify", "passes.scalars.simplify", "Simplify"),
     # Before `specialise`, so that all variants of a kernel round alike.
@@ -55,6 +57,11 @@ REGISTERED = (
     Registered("group-checks", "passes.checks.group_checks", "GroupChecks", moves_accesses=True),
     # After `batch-loads`, which would otherwise make copies of its short loop.
     Registered("expand-mma", "passes.expand.mma", "ExpandMma"),
+    # After the passes that remove checks, since a loop that has one is not pipelined. The code that
+    # they make needs none of those passes.
+    Registered("assign-layouts", "passes.tiles.assign", "AssignLayouts"),
+    Registered("pipeline-tiles", "passes.tiles.pipeline", "PipelineTiles", moves_accesses=True),
+    Registered("expand-tiles", "passes.tiles.expand.expand", "ExpandTiles"),
     # A derived kernel gets these two. They follow `coarsen`, which decides what a lane is.
     Registered(
         "hoist-loads", "passes.hoist_loads", "HoistLoads", is_default=False, moves_accesses=True

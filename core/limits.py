@@ -91,3 +91,7 @@ ATTEMPTS = 48
 
 SORTED = 32
 """Items of one call of `sorted`, whose code grows with the square of their number."""
+
+TILE_RANK = 8
+TILE_BYTES = 1 << 20
+"""The size of one tile, with each extent padded to a power of two."""

@@ -21,6 +21,8 @@ from ..core.types.value_types import ArrayType, ParameterType, RecordType, Scala
 
 _PRINTABLE = "".join(map(chr, range(32, 127))).replace("%", "")
 _FLOATS = {
+    value_types.FLOAT8_E4M3FN: builtin.f8E4M3FN,
+    value_types.FLOAT8_E5M2: builtin.f8E5M2,
     value_types.FLOAT16: builtin.f16,
     value_types.BFLOAT16: builtin.bf16,
     value_types.FLOAT32: builtin.f32,

@@ -20,6 +20,7 @@ from .ops import (
     vectors,
     warps,
 )
+from .tiles import copy_engine, tensor_cores
 
 Kernel = Dialect(
     "kernel",
@@ -77,6 +78,7 @@ Kernel = Dialect(
         vectors.AddressOp,
         vectors.LoadVectorOp,
         vectors.StoreVectorOp,
+        vectors.PackOp,
         vectors.AddVectorOp,
         vectors.CopyAsyncOp,
         vectors.CommitCopiesOp,
@@ -94,6 +96,13 @@ Kernel = Dialect(
         derivatives.GradientOp,
         derivatives.CustomVjpOp,
         derivatives.StopGradientOp,
+        tensor_cores.LoadFragmentsOp,
+        tensor_cores.WarpProductOp,
+        tensor_cores.GroupProductOp,
+        tensor_cores.WaitProductsOp,
+        tensor_cores.AsyncFenceOp,
+        copy_engine.PhaseBarrierOp,
+        copy_engine.CopyBoxOp,
         tracing.TraceOp,
         threads.GridStateOp,
         failure.LaunchFailedOp,

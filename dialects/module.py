@@ -22,6 +22,7 @@ from ..core.abi.assumptions import Assumptions
 from ..core.abi.call_signature import parse_signature, spell_signature
 from ..core.abi.domain import Walk
 from ..core.abi.layout import Layout, Parameter
+from ..core.abi.tiling import TensorMap, Tiling
 from ..core.errors import refusal
 from ..core.settings import Options
 from ..core.targets.target import Target, find_target
@@ -49,6 +50,8 @@ LAUNCH = "kernel.launch"
 ASSUMED = "kernel.assumed"
 COMPUTED = "kernel.computed"
 OBSERVED = "kernel.observed"
+TILES = "kernel.tiles"
+TENSOR_MAPS = "kernel.tensor_maps"
 LOWERED = "kernel.lowered"
 
 MAY_FIX_CONSTANTS = "may_fix_constants()"
@@ -76,6 +79,9 @@ MEANINGS = {
     ASSUMED: "The conditions on a launch under which the code is correct. Each launch tests them.",
     COMPUTED: "The expressions on a launch whose values `kernel.computed` gives.",
     OBSERVED: "The other conditions that passes found true of the launch, for the disk cache.",
+    TILES: "The threads that a block must have for the kernel's tiles, and after `expand-tiles` "
+    "the dynamic shared memory that those take.",
+    TENSOR_MAPS: "The arrays that the copy engine reads. The launch passes a description of each.",
     LOWERED: "After `lower-to-llvm`: the symbol to launch, and each place that raises or prints.",
 }
 
@@ -205,7 +211,19 @@ def layout_of(module: ModuleOp) -> Layout:
     """The kernel's parameters."""
     pairs = (entry.partition(":") for entry in texts_of(module, PARAMETERS))
     parameters = tuple(Parameter(name.strip(), parse_type(type)) for name, _, type in pairs)
-    return Layout(parameters, rank_of(module), tuple(texts_of(module, COMPUTED)))
+    return Layout(parameters, rank_of(module), tuple(texts_of(module, COMPUTED)), tiling_of(module))
+
+
+def tiling_of(module: ModuleOp) -> Tiling:
+    """What the kernel's tiles need of a launch."""
+    maps = tuple(map(TensorMap.parse, texts_of(module, TENSOR_MAPS)))
+    return Tiling(**_numbers(module, TILES, "{threads = 256}"), tensor_maps=maps)
+
+
+def set_tiling(module: ModuleOp, tiling: Tiling) -> None:
+    _set_numbers(module, TILES, {"threads": tiling.threads, "shared_bytes": tiling.shared_bytes})
+    if tiling.tensor_maps:
+        set_texts(module, TENSOR_MAPS, map(str, tiling.tensor_maps))
 
 
 def launch_of(module: ModuleOp) -> dict[str, int]:

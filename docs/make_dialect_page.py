@@ -28,8 +28,8 @@ INTRODUCTION = """\
 
 Arithmetic is in xDSL's `arith`, `math` and `complex` dialects. Integers are signless, a bool is
 `i1`, and a Python int is `i64`. Structs and tuples do not appear: the IR has their numbers and
-arrays, one by one. `Kernel` is the dialect itself, and `LLVMExt` holds the LLVM instructions that
-xDSL lacks.
+arrays, one by one. `Kernel` is the dialect itself, `Tile` that of [tiles](#tiles), and
+`LLVMExt` holds the LLVM instructions that xDSL lacks.
 
 Each op is written as its syntax, then `: result types`, then `loc(...)`. In the syntax, `%x` is an
 operand or a list of them, `<x>` a property, and `[x]` a flag. Each is an attribute of the op in
@@ -55,6 +55,9 @@ TOPICS = {
     "numbers": "Numbers",
     "foreign": "Assembly and bitcode",
     "tracing": "The race checker",
+    "tiles.ops": "Tiles",
+    "tensor_cores": "Tensor cores",
+    "copy_engine": "The copy engine",
 }
 XDSL_EFFECTS = {
     traits.MemoryReadEffect: "may read any memory",
@@ -118,7 +121,7 @@ def table(head, rows):
 
 
 def render():
-    ops = list(dialects.Kernel.operations)
+    ops = [*dialects.Kernel.operations, *dialects.Tile.operations]
     parts = [INTRODUCTION, "## The module's attributes\n"]
     parts.append(
         table(("attribute", "meaning"), [(f"`{n}`", text) for n, text in MEANINGS.items()])

@@ -12,8 +12,8 @@ A kernel flows through the package like this:
 3. A `Tracer` (`tracer.py`) walks the tree. It holds the function's variables and the current IR
    block, and looks up a handler from `syntax/` for each node in `registry.py`.
 4. The handlers apply the operations of `evaluate/` (calls, operators, joins), `objects/`
-   (attributes, indexing, iteration, changes), `numeric/` (arithmetic and conversions) and
-   `arrays/` (NumPy's operations on whole arrays).
+   (attributes, indexing, iteration, changes), `numeric/` (arithmetic and conversions),
+   `arrays/` (NumPy's operations on whole arrays) and `tiles/`.
 5. A call of a builtin goes to its handler in `builtins/`. A call of any other Python function
    specialises it with a new `Tracer`, from step 2. `library/` holds the parts of the language that
    are such functions themselves.

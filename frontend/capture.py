@@ -35,7 +35,7 @@ from ..dialects.module import (
 )
 from ..dialects.ops.functions import ArgumentOp, CallOp, FuncOp, ReturnOp
 from . import arrays as numpy_arrays
-from . import builtins
+from . import builtins, tiles
 from .call_header import record_call_signature
 from .evaluate.functions import definition_of, run_body
 from .evaluate.joins import Merge
@@ -51,7 +51,7 @@ from .syntax import expressions, statements
 from .tracer import LimitReached, Tracer
 from .values import ArrayValue, Dict, Function, Scalar, Value, with_leaves
 
-_IMPORTED_FOR_THEIR_HANDLERS = (builtins, containers, expressions, numpy_arrays, statements)
+_IMPORTED_FOR_THEIR_HANDLERS = (builtins, containers, expressions, numpy_arrays, statements, tiles)
 _ENDLESS = f"the kernel's types and memory are not settled after {limits.ATTEMPTS} passes over it"
 
 

@@ -36,6 +36,7 @@ SPECIALS: dict[str, dict[type[Value], Callable[..., Any]]] = {
     "unary": {},  # (operator, value)
     "binary": {},  # (operator, left, right), also for comparisons; None if it does not apply
     "elementwise": {},  # (intrinsic, arguments, keywords): a function of numbers, on arrays
+    "function": {},  # (intrinsic, arguments, keywords): any other builtin, or None to go on
     "items": {},  # (value): its `IndexedItems`
     "all_items": {},  # (value): the list of its items, if it can give them only all at once
     "getitem": {},  # (value, index, the source text of the value)
@@ -75,7 +76,7 @@ def statement(*kinds: type[ast.stmt]) -> Callable[[_F], _F]:
 def attribute(kind: str, name: str) -> Callable[[_F], _F]:
     """Registers `handler(tracer, value)`, which returns `value.name`.
 
-    `kind` is `"number"`, `"array"`, `"list"` or `"dict"`. See also `method_of`.
+    `kind` is `"number"`, `"array"`, `"tile"`, `"list"` or `"dict"`. See also `method_of`.
     """
     return _adding_to(ATTRIBUTES, ((kind, name),))
 

@@ -24,7 +24,18 @@ from .registry import EXPRESSIONS, STATEMENTS, special_for
 from .source.definitions import Definition
 from .source.syntax_tree import assigned_names, walk_scope
 from .source.unsupported import describe_unsupported
-from .values import INVALID, ArrayValue, Binding, Function, Group, LazyArray, Opaque, Scalar, Value
+from .values import (
+    INVALID,
+    ArrayValue,
+    Binding,
+    Function,
+    Group,
+    LazyArray,
+    Opaque,
+    Scalar,
+    TileValue,
+    Value,
+)
 
 RESULT = ".result"
 """The pseudo-variable in which a path carries an expression's value or a return value to a join."""
@@ -240,7 +251,7 @@ class Tracer:
 
     def assign(self, name: str, value: Value) -> None:
         """Binds a local variable, and names the SSA value after it."""
-        if isinstance(value, Scalar | ArrayValue):
+        if isinstance(value, Scalar | ArrayValue | TileValue):
             name_value(value.ir, name)
         self.variables[name] = Binding(value, self.node)
 

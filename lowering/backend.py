@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import ArrayAttr, StringAttr, i8, i32, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ..core.abi.layout import Layout
+from ..core.abi.tiling import Tiling
 from ..core.abi.tracing import Kind
 from ..core.settings import Options
 from ..core.targets.geometry import Axis, Coordinate
@@ -22,6 +23,9 @@ from ..core.targets.target import Target
 from ..core.types.value_types import ScalarType, Space
 from .emitter import Emitter, pointer_to
 from .llvm.export import TABLE_DATA
+
+_TILE_ALIGNMENT = 1024
+"""Hardware permutes the chunks of a tile by the low bits of their addresses."""
 
 
 class ThreadContext(NamedTuple):
@@ -114,6 +118,7 @@ class Backend(ABC):
     def __init__(self, target: Target, options: Options) -> None:
         self.target = target
         self.options = options
+        self.tiling = Tiling()
         self.shared_bytes = 0
         self.symbols: dict[str, Operation] = {}
         self.isa_version = target.isa_version
@@ -187,7 +192,8 @@ class Backend(ABC):
         """Defines a global in shared memory, and returns its address. Size 0 means dynamic."""
         space, linkage = self.ADDRESS_SPACES[Space.SHARED], "internal" if size else "external"
         type = llvm.LLVMArrayType(size, i8)
-        self.symbols[name] = llvm.GlobalOp(type, name, linkage, space, alignment=16)
+        alignment = _TILE_ALIGNMENT if self.tiling.shared_bytes and not size else 16
+        self.symbols[name] = llvm.GlobalOp(type, name, linkage, space, alignment=alignment)
         return e.add(llvm.AddressOfOp(name, self.pointer(Space.SHARED))).results[0]
 
     def table(self, e: Emitter, digits: str) -> SSAValue:

@@ -24,10 +24,12 @@ from .backend import Backend, ThreadContext
 from .chains import Chains
 from .emitter import Emitter, struct_of
 from .facts import site_attribute
+from .float8 import FLOAT8_FORMATS, held_as
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 _NUMBERS = {
+    *FLOAT8_FORMATS,
     builtin.f16,
     builtin.bf16,
     builtin.f32,
@@ -120,7 +122,7 @@ class ModuleLowering:
             elif isinstance(type, ComplexType):
                 flat += self.flat_types(op, [cast(ComplexType, type).element_type] * 2)
             elif type in _NUMBERS:
-                flat.append(type)
+                flat.append(held_as(type))
             else:
                 self.refuse(op, f"the type `{type}` cannot be lowered", "use a NumPy number type")
         return flat
@@ -169,6 +171,8 @@ class FunctionLowering:
         """The extents of the shape, in a kernel that is launched with `k.over(shape)`."""
         self.computed: Sequence[SSAValue] = ()
         """The values of the module's `kernel.computed`."""
+        self.tensor_maps: Sequence[SSAValue] = ()
+        """The address of each of the module's `kernel.tensor_maps`."""
         self.short_strides: dict[tuple[SSAValue, int], SSAValue] = {}
         """The strides among the arguments as `i32`s, by the unit that they count."""
         self.angles: dict[tuple[Block | None, SSAValue], Sequence[SSAValue] | None] = {}

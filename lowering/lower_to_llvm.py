@@ -15,21 +15,41 @@ from ..core.errors import CompileError
 from ..core.types.value_types import INT, ArrayType, Space
 from ..dialects.attributes import ir_type
 from ..dialects.call_graph import CallGraph
-from ..dialects.module import layout_of, options_of, rank_of, target_of, walk_of
+from ..dialects.module import layout_of, options_of, rank_of, target_of, tiling_of, walk_of
 from ..dialects.ops.functions import FuncOp
 from ..dialects.ops.messages import PrintOp
 from ..dialects.ops.threads import GRID_BARRIER_PART, Cooperates, GridStateOp, SpinOp, StackRoomOp
 from ..dialects.reporting import diagnose
 from ..passes.analysis.memory_limits import memory_faults
 from ..passes.expand.remaining import expand_remaining
-from .emitter import Emitter
+from .emitter import POINTER, TENSOR_MAP, Emitter
 from .facts import record_facts
 from .families import FAMILIES
 from .function import FunctionLowering, ModuleLowering
 from .outlining import Outlining
-from .rules import arithmetic, control, externs, memory, reports, threads, vectors, warps
+from .rules import (
+    arithmetic,
+    control,
+    externs,
+    memory,
+    reports,
+    tensor_cores,
+    threads,
+    vectors,
+    warps,
+)
 
-_REGISTER_THEIR_RULES = (arithmetic, control, externs, memory, reports, threads, vectors, warps)
+_REGISTER_THEIR_RULES = (
+    arithmetic,
+    control,
+    externs,
+    memory,
+    reports,
+    tensor_cores,
+    threads,
+    vectors,
+    warps,
+)
 
 _SLOT_TYPES: dict[str, Attribute] = {
     "f": f32,
@@ -51,6 +71,7 @@ class LowerToLlvm(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target, graph = target_of(op), expand_remaining(op)
         backend = FAMILIES[target.family].backend(target, options_of(op))
+        backend.tiling = tiling_of(op)
         waits = [each for each in graph.ops[graph.entry] if each.has_trait(Cooperates)]
         _limit_waits(graph, waits)
         outlining = Outlining(graph, backend.HEAVIEST_FUNCTION)
@@ -134,7 +155,8 @@ def _lower_kernel(unit: ModuleLowering, source: FuncOp, layout: Layout, *, coope
         is_array = isinstance(parameter.type, ArrayType)
         slots += [backend.pointer(Space.GLOBAL), *types[1:]] if is_array else types
     slots += [i64] * (len(layout.computed) + (layout.rank or 0))
-    e = backend.begin_kernel(source.sym_name.data, slots, cooperates)
+    maps = [POINTER] * len(layout.tiling.tensor_maps)
+    e = backend.begin_kernel(source.sym_name.data, slots + maps, cooperates)
     e.location = source.location
     context, arguments = backend.context(e)
     wanted = unit.flat_types(source, declared.values())
@@ -144,6 +166,8 @@ def _lower_kernel(unit: ModuleLowering, source: FuncOp, layout: Layout, *, coope
     _describe_arrays(f, layout)
     added = arguments[len(wanted) : len(slots)]
     f.computed, f.extents = added[: len(layout.computed)], added[len(layout.computed) :]
+    f.tensor_maps = arguments[len(slots) :][: len(maps)]
+    e.argument_facts.update(dict.fromkeys(f.tensor_maps, TENSOR_MAP))
     f.lower(
         source.body.block, [x for parts in [*f.parameters.values()][: len(direct)] for x in parts]
     )

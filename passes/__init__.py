@@ -38,6 +38,10 @@ from .scalars.min_max import NativeMinMax
 from .scalars.narrow import NarrowIntegers
 from .scalars.simplify import Simplify
 from .specialise import Specialise
+from .tiles.assign import AssignLayouts
+from .tiles.expand.expand import ExpandTiles
+from .tiles.fuse import FuseTiles
+from .tiles.pipeline import PipelineTiles
 from .tracing.trace_accesses import TraceAccesses
 from .validate import Validate
 from .widen_accesses import WidenAccesses
@@ -48,6 +52,7 @@ __all__ = [
     "AggregateAtomics",
     "Argument",
     "ArrayOrigins",
+    "AssignLayouts",
     "BatchLoads",
     "Coarsen",
     "Differentiate",
@@ -57,7 +62,9 @@ __all__ = [
     "ExpandGradients",
     "ExpandGridBarrier",
     "ExpandMma",
+    "ExpandTiles",
     "FuseMultiplyAdd",
+    "FuseTiles",
     "GroupChecks",
     "GuardConversions",
     "HoistChecks",
@@ -73,6 +80,7 @@ __all__ = [
     "MergeAccesses",
     "NarrowIntegers",
     "NativeMinMax",
+    "PipelineTiles",
     "Polynomial",
     "PrefetchLoads",
     "RegroupLoops",

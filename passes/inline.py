@@ -20,6 +20,7 @@ from ..dialects.ops.functions import CallOp, FuncOp, ReturnOp
 from ..dialects.ops.messages import CheckOp
 from ..dialects.ops.over import OverOp
 from ..dialects.reporting import diagnose
+from ..dialects.tiles.types import is_tile
 from ..dialects.traits import Cooperates
 
 _SMALL = 200
@@ -100,7 +101,8 @@ def inline_calls(graph: CallGraph, calls: Sequence[CallOp]) -> None:
 
 
 def _must_be_inlined(op: Operation) -> bool:
-    return isinstance(op, AllocOp | OverOp) or op.has_trait(Cooperates)
+    gives_a_tile = isinstance(op, ReturnOp) and any(map(is_tile, op.operands))
+    return isinstance(op, AllocOp | OverOp) or op.has_trait(Cooperates) or gives_a_tile
 
 
 def _reaching(graph: CallGraph, matches: Callable[[Operation], bool]) -> set[FuncOp]:

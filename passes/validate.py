@@ -26,6 +26,7 @@ from ..dialects.traits import Cooperates
 from .analysis.memory_limits import memory_faults
 from .analysis.waiting import waiting_loops
 from .atomics.rules import atomic_faults
+from .tiles.faults import tile_faults
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def find_errors(module: ModuleOp) -> list[Diagnostic]:
         if isinstance(op, OrderedOp)
         for fault in atomic_faults(op, target)
     ]
-    for check in (_in_recursion, memory_faults, _parameters, _abilities, _over):
+    for check in (_in_recursion, memory_faults, _parameters, _abilities, _over, tile_faults):
         errors += check(graph, target)
     return list({(error.span, error.message): error for error in errors}.values())
 

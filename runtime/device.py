@@ -254,7 +254,7 @@ class LoadedKernel(ABC):
     """A kernel that is ready to run on one device."""
 
     def __init__(self, artifact: Artifact, max_shared_bytes: int) -> None:
-        self.artifact, self.walk = artifact, artifact.walk
+        self.artifact, self.walk, self.tiling = artifact, artifact.walk, artifact.layout.tiling
         self.identity = next(_identities) % (1 << 64 - status.LAUNCH_BITS)
         """Tells loaded kernels apart in a device's status block and output buffer."""
         self.tokens = itertools.count(
@@ -281,13 +281,13 @@ class LoadedKernel(ABC):
         return array_finder(self.artifact.interface)
 
     def _find_max_plain_threads(self) -> int:
-        is_special = self.artifact.cooperative or self.artifact.walk
+        is_special = self.artifact.cooperative or self.artifact.walk or self.tiling.threads
         fits = self.static_shared_bytes <= self.max_shared_bytes
         return self.max_threads if fits and not is_special else 0
 
     def check_block(self, threads: int, shared_bytes: int) -> None:
         """Raises `LaunchError` if a block has too many threads or too much shared memory."""
-        name, static = self.artifact.name, self.static_shared_bytes
+        name, static = self.artifact.name, self.static_shared_bytes + self.tiling.shared_bytes
         if threads > self.max_threads:
             raise LaunchError(
                 f"the block has {threads} threads, and the limit for `{name}` is "
@@ -307,6 +307,12 @@ class LoadedKernel(ABC):
                 "help: launch it with `.over(shape)(...)`"
             )
         threads = geometry[3] * geometry[4] * geometry[5]
+        if not self.tiling.suits(threads):
+            raise LaunchError(
+                f"the tiles of `{self.artifact.name}` were laid out for blocks of "
+                f"{self.tiling.threads} threads, and this one has {threads}\nhelp: launch the "
+                f"kernel itself, or compile it with `k.options(max_threads={threads})`"
+            )
         self.check_block(threads, shared_bytes)
         if self.artifact.cooperative:
             blocks = geometry[0] * geometry[1] * geometry[2]
@@ -320,6 +326,10 @@ class LoadedKernel(ABC):
     def direct_launch(self) -> DirectLaunch | None:
         """Returns None if every launch has to go through `launch`."""
         return None
+
+    def encode_tensor_maps(self, slots: Sequence[Any]) -> bytes:
+        """Returns the parameters that follow these slots. Only a GPU's code has any."""
+        return b""
 
     @abstractmethod
     def max_blocks(self, threads: int, shared_bytes: int) -> int:
@@ -336,6 +346,8 @@ class Device(ABC):
     name: str
     model: str
     target: Target
+    specific_target: Target | None = None
+    """The target that has all features of the device, if it has some that `target` lacks."""
 
     def capturing_stream(self, owners: Sequence[Any]) -> DeviceStream | None:
         """Returns the stream, if any, on which another library is capturing work on this memory."""

@@ -58,16 +58,16 @@ def assemblers():
     found = {}
     for program in filter(None, programs):
         usage = subprocess.run([program, "--help"], capture_output=True, text=True, check=True)
-        found |= dict.fromkeys(re.findall(r"'(sm_\d+)'", usage.stdout), program)
+        found |= dict.fromkeys(re.findall(r"'(sm_\d+[af]?)'", usage.stdout), program)
     return found or pytest.fail("ptxas is missing: install fencepost[test]")
 
 
 def assemble(ptx):
     """Fails unless ptxas accepts the PTX."""
-    target = re.search(r"^\.target (sm_\d+)", ptx, re.MULTILINE)[1]
+    target = re.search(r"^\.target (sm_\w+)", ptx, re.MULTILINE)[1]
     if target not in assemblers():
         # Only a toolkit's ptxas is here. It still checks old PTX against that PTX's own target.
-        target = "sm_110" if target == "sm_101" else "sm_90"
+        target = target.replace("101", "110") if "101" in target else "sm_90"
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "k.ptx").write_text(ptx)
         command = [assemblers()[target], f"-arch={target}", "-O0", "k.ptx"]

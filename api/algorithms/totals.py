@@ -116,7 +116,7 @@ class Reduction:
         """Whether to use the kernels for a GPU. The race checker gets those on any device."""
         self.element = self._result_element(wanted)
         """The element type of the result."""
-        is_half = isinstance(e := self.element, ScalarType) and (e.kind, e.size) == ("f", 2)
+        is_half = isinstance(e := self.element, ScalarType) and e.is_narrow_float
         self.dtype = _dtype_of(FLOAT32 if is_half else self.element)
         """The dtype in which elements are combined."""
 

@@ -81,7 +81,9 @@ class CheckedKernel(CpuKernel):
         traced = [(at, each) for at, each in enumerate(self._sites) if each]
         grid_barriers = frozenset(at for at, each in traced if each.kind is Kind.GRID_BARRIER)
         code = TracedCode(step, self.frame_size, self.artifact.shared_bytes, grid_barriers)
-        schedule = Schedule(code, geometry, dynamic_bytes, log, check.seed)
+        schedule = Schedule(
+            code, geometry, dynamic_bytes + self.tiling.shared_bytes, log, check.seed
+        )
 
         groups = ({array.name for array in members} for _, _, members in overlapping(arrays))
         constant = {name for names in groups if not names & written for name in names}

@@ -139,7 +139,7 @@ def _decoded(
 def _number(type: ScalarType, words: Sequence[Any]) -> Any:
     if type.kind == "c":
         return complex(*words) if type.python else type.dtype.type(complex(*words))
-    return words[0].view(type.dtype) if type.kind == "f" and type.size == 2 else words[0]
+    return words[0].view(type.dtype) if type.is_narrow_float else words[0]
 
 
 def arrays_among(values: Mapping[str, Any]) -> dict[str, ArrayInfo]:

@@ -10,6 +10,7 @@ from ...core.abi.assumptions import Assumptions
 from ...core.abi.domain import Walk
 from ...core.abi.layout import Layout, Parameter
 from ...core.abi.status import Site
+from ...core.abi.tiling import TensorMap, Tiling
 from ...core.host.plans import Plan, Replay
 from ...core.host.reads import Expectation
 from ...core.messages.diagnostics import Diagnostic, Frame, Label, Span
@@ -38,10 +39,15 @@ class CacheEntry(NamedTuple):
     def assumptions(self) -> Assumptions:
         return Assumptions(*map(tuple, self.fields["assumptions"]))
 
+    @property
+    def tiling(self) -> Tiling:
+        threads, shared_bytes, *maps = self.fields["tiling"]
+        return Tiling(threads, shared_bytes, tuple(map(TensorMap.parse, maps)))
+
     def layout(self, job: Job) -> Layout:
         parameters = [Parameter(name, parse_type(type)) for name, type in self.fields["parameters"]]
         rank = job.domain.rank if job.domain else None
-        return Layout(tuple(parameters), rank, self.assumptions.computed)
+        return Layout(tuple(parameters), rank, self.assumptions.computed, self.tiling)
 
 
 def layouts_of(artifact_or_replay: Artifact | Replay) -> list[list[Any]]:
@@ -84,6 +90,7 @@ def encode(artifact: Artifact, plan: Plan, replay: Replay) -> bytes:
         "parameters": [(p.name, str(p.type)) for p in artifact.layout.parameters],
         "assumptions": artifact.assumptions,
         "walk": artifact.walk,
+        "tiling": [*(tiling := artifact.layout.tiling)[:2], *map(str, tiling.tensor_maps)],
         "sites": _to_json(artifact.sites, replay.files),
         "remarks": _to_json(artifact.remarks, replay.files),
         "stages": artifact.stages,

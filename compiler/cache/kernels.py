@@ -18,7 +18,7 @@ from ...core.forking import lazy_import
 from ...core.host.fingerprints import UnportableError, digest, of_function
 from ...core.host.guards import MixedDevicesError
 from ...core.host.plans import Replay, Roots, make_plan, replay
-from ...core.targets.target import CPU_TARGET, TARGETS, Target
+from ...core.targets.target import CPU_TARGET, TARGETS, Target, nvidia_target
 from ...core.types.arrays import describe_if_supported
 from ...core.types.signatures import Known
 from ..job import Artifact, Job
@@ -96,7 +96,7 @@ def _runs_on(compiled: Target, device: Target) -> bool:
     if compiled.family != device.family:
         return False
     most = _cpu_host().level() if device is CPU_TARGET else device.capability
-    return compiled.capability <= most
+    return compiled.runs_on(most)
 
 
 class _Group:
@@ -132,19 +132,27 @@ def find(store: Store, job: Job) -> Artifact | None:
         except MixedDevicesError:  # another plan may take the host's arrays by value
             continue
         layouts = layouts_of(found)
-        exact = _entry_name(plan, found, job, target, READABLE if job.readable else LAUNCH, layouts)
-        for name in _variants(names, exact, job):
+        kind = READABLE if job.readable else LAUNCH
+        forms = layouts, _with_threads(layouts, job)
+        exact = [_entry_name(plan, found, job, target, kind, each) for each in forms]
+        for name in (name for each in exact for name in _variants(names, each, job)):
             entry = group.entry(name)
             if entry and _suits(entry, found, job):
                 store.note_use(group.name, str(name))
                 return artifact_of(entry, found, job)
         others = list[_EntryName]() if job.readable else _precompiled(names, target)
-        for name in [exact] * (exact in names and not job.launch) + [*others]:
+        for name in [*(each for each in exact if each in names and not job.launch), *others]:
             entry = group.entry(name)
-            if entry and all(map(_covers, entry.fields["layouts"], layouts)):
+            is_covered = entry and all(map(_covers, entry.fields["layouts"], layouts))
+            if entry and is_covered and entry.tiling.suits(job.threads):
                 store.note_use(group.name, str(name))
                 return artifact_of(entry, found, job)
     return None
+
+
+def _with_threads(layouts: Any, job: Job) -> Any:
+    """Returns what stands for the arrays' layouts in the name of an entry that has tiles."""
+    return layouts, job.threads
 
 
 def _variant_prefix(job: Job) -> str:
@@ -199,6 +207,10 @@ def files_for(
     except (UnportableError, RecursionError):
         return []
     label, layouts = digest(json.dumps(plan), length=12), layouts_of(artifact)
+    layouts = _with_threads(layouts, job) if artifact.layout.tiling.threads else layouts
+    target = artifact.target
+    if target.newest_capability and callable(job.target):  # a lookup knows only the device's
+        target = nvidia_target(target.capability) or target
     asm = "" if artifact.target.family == "cpu" else artifact.asm  # a driver may want the PTX
     bare = dataclasses.replace(artifact, stages=(), llvm_ir="", asm=asm)
     kinds = {LAUNCH if rank is None else f"{PRECOMPILED}{rank}": bare}
@@ -210,7 +222,7 @@ def files_for(
     return [
         (
             _group_name(job),
-            str(_entry_name(label, found, job, artifact.target, kind, layouts)),
+            str(_entry_name(label, found, job, target, kind, layouts)),
             encode(each, plan, found),
         )
         for kind, each in kinds.items()

@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from ..forking import cached_property
 from ..types.value_types import ArrayType, ParameterType
+from .tiling import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES, Tiling
 
 STATUS_SLOTS = "QQ"
 """The two slots before the user's parameters: the status block's address and the launch token."""
 
+_NO_TILES = Tiling()
 _INTEGER_CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
-_FLOAT_CODES = {2: "H", 4: "f", 8: "d"}  # 16-bit floats travel as their bits
+_FLOAT_CODES = {1: "B", 2: "H", 4: "f", 8: "d"}  # narrow floats travel as their bits
 
 
 def slot_codes(type: ParameterType) -> str:
@@ -56,10 +58,11 @@ class Layout:
     """The rank of the shape that the kernel is launched over, if any. Its extents come last."""
     computed: Sequence[str] = ()
     """The expressions whose values follow the parameters, in code for a particular launch."""
+    tiling: Tiling = _NO_TILES
 
     @cached_property
     def codes(self) -> str:
-        """The `struct` code of every slot."""
+        """The `struct` code of every slot but the tensor maps."""
         own = "".join(slot_codes(p.type) for p in self.parameters)
         return STATUS_SLOTS + own + "Q" * len(self.computed) + "q" * (self.rank or 0)
 
@@ -77,6 +80,13 @@ class Layout:
     def size(self) -> int:
         return struct.calcsize(self.codes)
 
+    @property
+    def map_offsets(self) -> range:
+        """The byte offset of each tensor map. Its `stop` is the size of all slots."""
+        count = len(self.tiling.tensor_maps)
+        first = self.size + -self.size % TENSOR_MAP_ALIGNMENT * bool(count)
+        return range(first, first + count * TENSOR_MAP_BYTES, TENSOR_MAP_BYTES)
+
     def slots(self) -> list[Slot]:
         names = ["status", "token"]
         for name, type in self.parameters:
@@ -87,4 +97,6 @@ class Layout:
                 names += [f"{name}.real", f"{name}.imag"] if type.kind == "c" else [name]
         names += self.computed
         names += [f"shape[{axis}]" for axis in range(self.rank or 0)]
-        return [Slot(*each) for each in zip(names, self.offsets, self.codes, strict=True)]
+        plain = [Slot(*each) for each in zip(names, self.offsets, self.codes, strict=True)]
+        maps = zip(self.tiling.tensor_maps, self.map_offsets, strict=True)
+        return plain + [Slot(f"tensor_map({x})", at, f"{TENSOR_MAP_BYTES}s") for x, at in maps]

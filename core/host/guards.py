@@ -113,7 +113,7 @@ def number_slots(n: int, type: ScalarType) -> str:
     """Returns the source of the slot values for the number that read `n` found."""
     if type.kind == "c":
         return f"v{n}.real, v{n}.imag"
-    return f"v{n}.view('u2')" if type.kind == "f" and type.size == 2 else f"v{n}"
+    return f"v{n}.view('u{type.size}')" if type.is_narrow_float else f"v{n}"
 
 
 def _scope_for(interface: Interface, *, exact: bool) -> dict[str, Any]:

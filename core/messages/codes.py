@@ -124,8 +124,9 @@ Ranges, tuples, arrays with at least one axis, enums, and `enumerate`, `zip` and
 can be iterated. An iterator is used where it is made; to keep its items, call `tuple` on it.""",
     "E0307": """This is not a dtype that a device can hold.
 
-The dtypes are bool, the 8 to 64-bit integers, float16, bfloat16, float32, float64, complex64,
-complex128, and structured dtypes, dataclasses and named tuples made of those.""",
+The dtypes are bool, the 8 to 64-bit integers, float8_e4m3fn, float8_e5m2, float16, bfloat16,
+float32, float64, complex64, complex128, and structured dtypes, dataclasses and named tuples made of
+those.""",
     "E0401": """An atomic operation cannot have this order or scope.
 
     load                  relaxed, acquire, seq_cst
@@ -182,11 +183,22 @@ A gradient is refused where it could be wrong: where it would pass through inlin
 external function, the bits of a float, `compare_exchange` or recursion, where a thread waits in a
 loop, and where it needs a result that depends on the order in which threads run. `fp.custom_vjp`
 gives a function a derivative of your own, and `fp.stop_gradient` makes a value a constant.""",
+    "E0412": """A tile cannot be used like this.
+
+A tile is an immutable array of a constant shape, which all threads of a block hold together. It has
+NumPy's operators, ufuncs and reductions, but no single thread can index it. Arrays become tiles by
+`fp.tile.load`, and tiles are written back by `fp.tile.store`.""",
+    "E0413": """The threads of a block may disagree at this use of a tile.
+
+Every thread has to reach each use of a tile, with the same array, position and numbers. Those may
+depend on the block's index, on arguments, and on memory that all threads read at one index. They
+may not depend on a thread's index, on an atomic or on a warp operation. To share one thread's
+value, store it in a shared array, call `fp.block.sync()`, and let every thread read it.""",
     "E0501": """There is no such target.
 
-The targets are NVIDIA's GPUs from "sm_50" on, AMD's such as "gfx90a" and "gfx1100", "cpu" for this
-machine's processor, and models of x86-64 by LLVM's names, such as "cpu:znver3" or
-"cpu:x86-64-v3".""",
+The targets are NVIDIA's GPUs from "sm_50" on, with the "a" and "f" forms such as "sm_90a", AMD's
+such as "gfx90a" and "gfx1100", "cpu" for this machine's processor, and models of x86-64 by LLVM's
+names, such as "cpu:znver3" or "cpu:x86-64-v3".""",
     "E0502": """A signature is malformed.
 
 It has one entry for each parameter, with commas between:

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, replace
 
+from ..abi.cpu_launch import MOST_SHARED_BYTES
 from ..errors import refusal
 from ..messages.diagnostics import listing, suggestion
 from .atomic_support import AMD_ATOMICS, CPU_ATOMICS, AtomicSupport, ptx_atomics
 from .geometry import WARP_SIZE
+from .tensor_cores import MatrixInstruction, ptx_matrix_instructions
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,10 +32,14 @@ class Target:
     can_trace: bool = False
     """Whether the race checker can run its code."""
     has_tensor_cores: bool = False
+    matrix_instructions: tuple[MatrixInstruction, ...] = ()
+    has_tensor_maps: bool = False
     has_async_copies: bool = False
     has_vector_atomics: bool = False
     has_grid_barrier: bool = True
     max_shared_bytes: int = 48 * 1024
+    max_block_bytes: int = MOST_SHARED_BYTES
+    """The most shared memory of a block, static and dynamic together."""
     max_local_bytes: int = 256 * 1024
     max_parameter_bytes: int = 4096
     is_interruptible: bool = False
@@ -42,6 +48,12 @@ class Target:
     """Whether `kernel.spin` yields to a scheduler of ours, which ends a failed launch's threads."""
     minimum_skips_nans: bool = True
     """Whether the native minimum and maximum of floats ignore even a signalling NaN."""
+    newest_capability: int | None = None
+    """If the code uses features that later GPUs lack, the last capability that runs it."""
+
+    def runs_on(self, capability: int) -> bool:
+        """Returns whether a processor of the same family, of this capability, runs the code."""
+        return self.capability <= capability <= (self.newest_capability or capability)
 
 
 _FIRST_PTX_VERSION = {
@@ -68,6 +80,13 @@ _FIRST_PTX_VERSION = {
     121: 88,
 }
 
+_FIRST_SPECIFIC_VERSION = {90: 80, 100: 86, 101: 86, 103: 88, 110: 90, 120: 87, 121: 88}
+"""The same for the `a` targets, which have every feature of one GPU and run on no other."""
+_FIRST_FAMILY_VERSION = {100: 88, 101: 88, 103: 88, 110: 90, 120: 88, 121: 88}
+"""The same for the `f` targets, which also run on later GPUs of the same major version."""
+_BLOCK_KIB = {50: 48, 70: 96, 75: 64, 80: 163, 86: 99, 87: 163, 88: 99, 90: 227, 120: 99}
+"""The shared memory that a block may have, from each capability on."""
+
 _AMD_MODELS = {
     64: "gfx900 gfx906 gfx908 gfx90a gfx942 gfx950",
     32: "gfx1030 gfx1031 gfx1032 gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1200 gfx1201",
@@ -86,9 +105,13 @@ _X86_MODELS = {
 CPU_TARGET = Target(
     "cpu", "cpu", CPU_ATOMICS, can_trace=True, is_interruptible=True, has_thread_scheduler=True
 )
-_NVIDIA = [
-    Target(
-        f"sm_{capability}",
+
+
+def _nvidia(capability: int, version: int, suffix: str = "") -> Target:
+    name = f"sm_{capability}{suffix}"
+    last_of_family = capability if capability == 101 else capability // 10 * 10 + 9
+    return Target(
+        name,
         "nvptx",
         ptx_atomics(capability),
         capability,
@@ -96,11 +119,20 @@ _NVIDIA = [
         "ptx",
         vector_bytes=16,
         has_tensor_cores=capability >= 80,
+        matrix_instructions=ptx_matrix_instructions(name, capability),
+        has_tensor_maps=capability >= 90,
         has_async_copies=capability >= 80,
         has_vector_atomics=capability >= 90,
         has_grid_barrier=capability >= 60,
+        max_block_bytes=1024 * _BLOCK_KIB[max(x for x in _BLOCK_KIB if x <= capability)],
+        newest_capability={"a": capability, "f": last_of_family}.get(suffix),
     )
-    for capability, version in sorted(_FIRST_PTX_VERSION.items())
+
+
+_NVIDIA = [_nvidia(*pair) for pair in sorted(_FIRST_PTX_VERSION.items())]
+_NOT_PORTABLE = [
+    *(_nvidia(*pair, "a") for pair in _FIRST_SPECIFIC_VERSION.items()),
+    *(_nvidia(*pair, "f") for pair in _FIRST_FAMILY_VERSION.items()),
 ]
 _AMD = [
     Target(
@@ -111,6 +143,7 @@ _AMD = [
         warp_size=lanes,
         can_launch=False,
         minimum_skips_nans=False,
+        max_block_bytes=64 * 1024,
         max_local_bytes=48 * 1024,  # LLVM exits if a call chain's frames pass 128 KiB
     )
     for lanes, models in _AMD_MODELS.items()
@@ -121,7 +154,9 @@ _CPU_MODELS = [
     for level, models in _X86_MODELS.items()
     for model in models.split()
 ]
-TARGETS = {target.name: target for target in (CPU_TARGET, *_NVIDIA, *_AMD, *_CPU_MODELS)}
+TARGETS = {
+    target.name: target for target in (CPU_TARGET, *_NVIDIA, *_NOT_PORTABLE, *_AMD, *_CPU_MODELS)
+}
 
 
 def find_target(name: str) -> Target:
@@ -129,7 +164,7 @@ def find_target(name: str) -> Target:
     if name in TARGETS:
         return TARGETS[name]
     is_model = str(name).startswith("cpu:") or f"cpu:{name}" in TARGETS
-    shown = _CPU_MODELS if is_model else [CPU_TARGET, *_NVIDIA, *_AMD]
+    shown = _CPU_MODELS if is_model else [CPU_TARGET, *_NVIDIA, *_NOT_PORTABLE, *_AMD]
     names = [target.name for target in shown]
     raise refusal(
         "E0501",
@@ -143,3 +178,8 @@ def find_target(name: str) -> Target:
 def nvidia_target(capability: int) -> Target | None:
     """Returns the newest target whose PTX runs on a GPU of this compute capability, if any."""
     return next((t for t in reversed(_NVIDIA) if t.capability <= capability), None)
+
+
+def specific_target(capability: int) -> Target | None:
+    """Returns the target that has every feature of a GPU, if it has some that later ones lack."""
+    return TARGETS.get(f"sm_{capability}a")

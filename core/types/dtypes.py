@@ -14,7 +14,7 @@ import numpy as np
 from .. import limits
 from ..host import received_sources
 from .value_types import (
-    BFLOAT16,
+    ML_FLOATS,
     UINT8,
     ElementType,
     Field,
@@ -104,8 +104,8 @@ def _dtype(spec: Any, bound: dict[Any, Any], depth: int) -> np.dtype[Any]:
                 "give the class its arguments, as in `Pair[np.float32]`",
             )
         return bound[spec]
-    if isinstance(spec, str) and spec == BFLOAT16.name:  # ml_dtypes may not be imported yet
-        return BFLOAT16.dtype
+    if isinstance(spec, str) and spec in ML_FLOATS:  # ml_dtypes may not be imported yet
+        return ML_FLOATS[spec].dtype
     cls: Any = typing.get_origin(spec) or spec
     if cls is not spec and cls in (tuple, np.ndarray):
         return _sequence_dtype(spec, bound, depth)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .signatures import Known, parse_signature, parse_type
-from .value_types import BFLOAT16, ArrayType, ParameterType, ScalarType
+from .value_types import ML_FLOATS, ArrayType, ParameterType, ScalarType
 
 SYMBOL = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _DECLARATION = re.compile(rf"\s*(\w+)\s+({SYMBOL.pattern})\s*\((.*)\)\s*", re.DOTALL)
@@ -40,7 +40,7 @@ def _require_c_type(type: ParameterType | Known) -> ParameterType:
         raise ValueError(
             f"`{type}` is not as wide in C as in Python: write `{type}32` or `{type}64`"
         )
-    elif type.kind == "c" or type is BFLOAT16:
+    elif type.kind == "c" or type.name in ML_FLOATS:
         raise ValueError(f"a `{type}` cannot be passed by value: pass it in an array")
     return type
 

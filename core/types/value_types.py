@@ -41,6 +41,11 @@ class ScalarType:
         return self.kind in "iu"
 
     @property
+    def is_narrow_float(self) -> bool:
+        """Whether it is a float of 8 or 16 bits, whose arithmetic is done in float32."""
+        return self.kind == "f" and self.size < 4
+
+    @property
     def strong(self) -> ScalarType:
         """The NumPy type that holds this type's values in memory, such as `int64` for `int`."""
         return _STRONG.get(self, self)
@@ -59,8 +64,8 @@ class ScalarType:
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        if self is BFLOAT16:
-            return np.dtype(lazy_import("ml_dtypes").bfloat16)  # it is slow to import
+        if self.name in ML_FLOATS:
+            return np.dtype(getattr(lazy_import("ml_dtypes"), self.name))  # it is slow to import
         return np.dtype(self.strong.name)
 
     def __repr__(self) -> str:
@@ -76,6 +81,7 @@ INT8, INT16, INT32, INT64 = (ScalarType(f"int{8 * n}", "i", n) for n in (1, 2, 4
 UINT8, UINT16, UINT32, UINT64 = (ScalarType(f"uint{8 * n}", "u", n) for n in (1, 2, 4, 8))
 FLOAT16, FLOAT32, FLOAT64 = (ScalarType(f"float{8 * n}", "f", n) for n in (2, 4, 8))
 BFLOAT16 = ScalarType("bfloat16", "f", 2)
+FLOAT8_E4M3FN, FLOAT8_E5M2 = (ScalarType(f"float8_{name}", "f", 1) for name in ("e4m3fn", "e5m2"))
 COMPLEX64, COMPLEX128 = (ScalarType(f"complex{8 * n}", "c", n) for n in (8, 16))
 
 _STRONG = {BOOL: BOOL_, INT: INT64, FLOAT: FLOAT64, COMPLEX: COMPLEX128}
@@ -86,7 +92,9 @@ _SIZED = {
         *(FLOAT16, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128),
     )
 }
-SCALAR_TYPES = {t.name: t for t in (*_STRONG, *_SIZED.values(), BFLOAT16)}
+ML_FLOATS = {t.name: t for t in (BFLOAT16, FLOAT8_E4M3FN, FLOAT8_E5M2)}
+"""The types whose dtypes come from the package ml_dtypes."""
+SCALAR_TYPES = {t.name: t for t in (*_STRONG, *_SIZED.values())} | ML_FLOATS
 VECTOR_BYTES = (4, 8, 16)
 PYTHON_TYPES: dict[type, ScalarType] = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
 
@@ -102,7 +110,7 @@ def scalar_of_dtype(dtype: np.dtype[Any]) -> ScalarType | None:
         return None
     if found := _SIZED.get((dtype.kind, dtype.itemsize)):  # pyright: ignore[reportArgumentType]
         return found
-    return BFLOAT16 if dtype.type.__name__ == "bfloat16" else None
+    return ML_FLOATS.get(dtype.type.__name__)
 
 
 def scalar_of_value(value: object) -> ScalarType | None:

@@ -61,6 +61,11 @@ class KernelOp(IRDLOperation):
 
     SYNTAX: ClassVar[str] = ""
 
+    @classmethod
+    def _template(cls) -> str:
+        """Returns the part of `SYNTAX` that comes before the result types."""
+        return cls.SYNTAX
+
     def _fill(
         self,
         operands: Sequence[SSAValue] = (),
@@ -103,7 +108,7 @@ class KernelOp(IRDLOperation):
 
     def print(self, printer: Printer) -> None:
         pending = "" if self.SYNTAX.startswith("(") else " "
-        for token in _tokens(self.SYNTAX):
+        for token in _tokens(self._template()):
             name = token[1:]
             value: Any = getattr(self, name) if token[0] == "%" else self.properties.get(name)
             if token == " " or (token[0] in "%$?" and value in (None, ())):
@@ -130,7 +135,7 @@ class KernelOp(IRDLOperation):
         operand_defs = dict(definition.operands)
         operands: dict[str, list[SSAValue]] = {}
         properties: dict[str, Attribute] = {}
-        for token in _tokens(cls.SYNTAX):
+        for token in _tokens(cls._template()):
             name = token[1:]
             if token[0] == "%":
                 many = isinstance(operand_defs[name], VariadicDef)

@@ -13,6 +13,7 @@ from ..builtin_ops import DEFINED
 from ..kernel import Kernel
 from ..llvm_ext import STORE_ORDERING, LLVMExt
 from ..module import VERSION
+from ..tiles.ops import Tile
 
 
 def new_context(dialects: Iterable[Dialect] = ()) -> Context:
@@ -23,7 +24,7 @@ def new_context(dialects: Iterable[Dialect] = ()) -> Context:
             f"`dialects` takes xDSL `Dialect`s, not {wrong[0]!r}; the op of a builtin needs none"
         )
     context = Context()
-    loaded = {dialect.name: dialect for dialect in (*dialects, Builtin, Kernel, LLVMExt)}
+    loaded = {dialect.name: dialect for dialect in (*dialects, Builtin, Kernel, Tile, LLVMExt)}
     for dialect in loaded.values():
         context.load_dialect(dialect)
     for name, factory in get_all_dialects().items():

@@ -11,8 +11,10 @@ from xdsl.traits import IsolatedFromAbove, IsTerminator, NoTerminator
 from xdsl.utils.hints import isa
 
 from ...core.abi.assumptions import Symbols
+from ...core.abi.cpu_launch import MOST_SHARED_BYTES
 from ...core.errors import CompileError
 from ...core.messages.diagnostics import suggestion
+from ...core.targets.geometry import MAX_THREADS
 from ...core.types.value_types import ArrayType, Space
 from .. import module as header
 from ..attributes import ir_type
@@ -20,6 +22,7 @@ from ..call_graph import ops_in
 from ..ops.control import ExitOp, TakesYield
 from ..ops.functions import ArgumentOp, CallOp, ComputedOp, FuncOp, ReturnOp
 from ..ops.over import OverOp
+from ..tiles.copy_engine import CopyBoxOp
 
 
 class Fault(NamedTuple):
@@ -120,7 +123,9 @@ def _header(module: ModuleOp) -> Iterator[Fault]:
         (header.OPTIONS, header.options_of),
         (header.OVER, header.rank_of),
         (header.WALK, header.walk_of),
+        (header.TILES, header.tiling_of),
         (header.PARAMETERS, _check_parameters),
+        (header.TILES, _check_tiling),
         (header.LAUNCH, header.launch_of),
         (header.ASSUMED, _check_assumptions),
         (header.SIGNATURE, header.signature_of),
@@ -148,6 +153,17 @@ def _check_parameters(module: ModuleOp) -> None:
             raise ValueError(f"`{type}` is not the type of an argument")
 
 
+def _check_tiling(module: ModuleOp) -> None:
+    layout = header.layout_of(module)
+    threads, shared_bytes, maps = layout.tiling
+    if not (0 <= threads <= MAX_THREADS and 0 <= shared_bytes <= MOST_SHARED_BYTES):
+        raise ValueError("no block has so many threads or so much memory")
+    for each in maps:
+        rank = getattr(dict(layout.parameters).get(each.array), "ndim", None)
+        if sorted(each.axes) != [*range(rank or 0)] or len(each.box) != rank:
+            raise ValueError(f"the tensor map of `{each.array}` does not fit that parameter")
+
+
 def _check_assumptions(module: ModuleOp) -> None:
     conditions, computed, _ = header.assumptions_of(module)
     if conditions or computed:
@@ -169,6 +185,7 @@ def _functions(module: ModuleOp) -> Iterator[Fault]:
         yield Fault(entries[1] if entries else module, message)
     declared = {p.name: ir_type(p.type) for p in header.layout_of(module).parameters}
     computed = len(header.texts_of(module, header.COMPUTED))
+    maps = len(header.texts_of(module, header.TENSOR_MAPS))
     direct = list(entries[0].body.block.arg_types)
     if direct != list(declared.values())[: len(direct)]:
         yield Fault(entries[0], f"the kernel's arguments differ from `{header.PARAMETERS}`")
@@ -182,6 +199,8 @@ def _functions(module: ModuleOp) -> Iterator[Fault]:
             yield Fault(op, f"`{header.OVER}` gives the shape no such axis")
         elif isinstance(op, ComputedOp) and not 0 <= op.number.value.data < computed:
             yield Fault(op, f"`{header.COMPUTED}` has no such expression")
+        elif isinstance(op, CopyBoxOp) and not 0 <= op.map.value.data < maps:
+            yield Fault(op, f"`{header.TENSOR_MAPS}` has no such entry")
         elif isinstance(op, CallOp):
             yield from _call(op, functions)
         elif isinstance(op, TakesYield):

@@ -39,6 +39,8 @@ from ..attributes import (
 from ..io.syntax import KernelOp, require
 from ..traits import Allocates, MayRaise, Reads, Writes
 
+OF_TILES = "tiles"
+"""An attribute of a `kernel.dynamic_shared` that gives the tiles' part, which comes first."""
 SHORT_MARGIN = 1024
 """A 32-bit offset may point this many bytes outside its array without overflowing."""
 

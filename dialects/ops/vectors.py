@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar
 
-from xdsl.dialects.builtin import I64, IntegerAttr, f32, i64
+from xdsl.dialects.builtin import I64, IntegerAttr, IntegerType, f32, i64
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
@@ -23,7 +23,14 @@ from xdsl.irdl import (
 from xdsl.traits import Pure
 
 from ...core.types.value_types import VECTOR_BYTES, ScalarType, Space
-from ..attributes import KernelArrayType, array_type, ir_type, scalar_element
+from ..attributes import (
+    KernelArrayType,
+    array_type,
+    bits_of,
+    ir_type,
+    number_type_for,
+    scalar_element,
+)
 from ..io.syntax import KernelOp, require
 from ..traits import Atomic, OrdersMemory, Reads, Writes, WritesState
 
@@ -91,6 +98,31 @@ class StoreVectorOp(KernelOp):
     def verify_(self) -> None:
         _verify_vector(self.first, self.values.types)
         require(not array_type(self.first).readonly, "the array is read-only")
+
+
+@irdl_op_definition
+class PackOp(KernelOp):
+    """Gives the integer whose bytes are those of 2 or 4 narrow numbers, the first one lowest.
+
+    A GPU rounds two floats and packs them with one instruction, which shifts would hide from it.
+    """
+
+    name = "kernel.pack"
+    SYNTAX: ClassVar[str] = "(%values)"
+
+    values = var_operand_def()
+    result = result_def(IntegerType)
+
+    traits = traits_def(Pure())
+
+    def __init__(self, values: Sequence[SSAValue]) -> None:
+        self._fill(values, [IntegerType(len(values) * bits_of(values[0].type))])
+
+    def verify_(self) -> None:
+        types, size = [*map(number_type_for, {*self.values.types})], bits_of(self.result.type) // 8
+        is_narrow = len(types) == 1 and types[0] and types[0].kind != "b" and len(self.values) > 1
+        fits = is_narrow and types[0] and types[0].size * len(self.values) == size
+        require(fits and size in (2, 4), "it packs numbers of one type in 16 or 32 bits")
 
 
 @irdl_op_definition

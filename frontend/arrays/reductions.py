@@ -73,7 +73,7 @@ _IDENTITIES: dict[object, Any] = {
 
 def working_type(type: ScalarType) -> ScalarType:
     """Returns the type of a running total. As in NumPy, 16-bit floats are widened."""
-    return FLOAT32 if (type.kind, type.size) == ("f", 2) else type
+    return FLOAT32 if type.is_narrow_float else type
 
 
 def combined(t: Tracer, ufunc: np.ufunc, shape: Shape, read: Reader, type: ScalarType) -> Value:

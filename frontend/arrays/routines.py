@@ -65,7 +65,7 @@ def _register_linear_algebra(name: str, function: object, *, most: int | None = 
     def apply(t: Tracer, a: Value, /, *arguments: Value, **keywords: Value) -> Value:  # pyright: ignore[reportUnusedFunction]
         matrix = small(t, a)
         shape, element = matrix.shape, matrix.element
-        if len(shape) > 2 or (element.kind, element.size) == ("f", 2):
+        if len(shape) > 2 or element.is_narrow_float:
             message = (
                 f"`np.linalg.{name}` takes one matrix of 32 or 64-bit numbers, not a `{matrix}`"
             )

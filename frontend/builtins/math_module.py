@@ -59,9 +59,9 @@ def _folded(function: Callable[..., Any], arguments: Sequence[Value]) -> Value |
 
 
 def _call_c(t: Tracer, name: str, *arguments: Value) -> Value:
-    """Emits a call of a function of C's `math.h`. 16-bit floats are computed in float32."""
+    """Emits a call of a function of C's `math.h`. Narrow floats are computed in float32."""
     type, numbers = _as_floats(t, arguments)
-    working = FLOAT32 if type.size == 2 else type
+    working = FLOAT32 if type.is_narrow_float else type
     note_float64(t, working)
     result = c_function(t.ir, name, *(materialise(t, x, working) for x in numbers))
     return convert(t, Scalar(working, result), type)

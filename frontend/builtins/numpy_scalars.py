@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.types.value_types import BFLOAT16, INT32, ScalarType, scalar_of_dtype, sized
+from ...core.types.value_types import INT32, ML_FLOATS, ScalarType, scalar_of_dtype, sized
 from ..evaluate.calls import call
 from ..evaluate.folding import at_compile_time
 from ..evaluate.functions import call_library
@@ -133,18 +133,18 @@ def _register_attribute(function: Any) -> None:
         return get_attribute(t, a, function.__name__)
 
 
-def _is_bfloat16(spec: Any) -> bool:
-    """Whether `spec` names bfloat16.
+def _is_from_ml_dtypes(spec: Any) -> bool:
+    """Whether `spec` names bfloat16 or an 8-bit float.
 
-    Until ml_dtypes is imported, only the string can. Reading `BFLOAT16.dtype` imports it, after
+    Until ml_dtypes is imported, only a string can. Reading one of those dtypes imports it, after
     which NumPy understands that string.
     """
-    is_name = isinstance(spec, str) and spec == BFLOAT16.name
-    return (is_name or "ml_dtypes" in sys.modules) and spec == BFLOAT16.dtype
+    may_be = (isinstance(spec, str) and spec in ML_FLOATS) or "ml_dtypes" in sys.modules
+    return may_be and any(spec == type.dtype for type in ML_FLOATS.values())
 
 
 def _ml_dtypes_finfo() -> Callable[..., Any]:
-    """Returns the `finfo` of ml_dtypes, which knows bfloat16 as well as NumPy's floats."""
+    """Returns the `finfo` of ml_dtypes, which knows its own floats as well as NumPy's."""
     return importlib.import_module("ml_dtypes").finfo
 
 
@@ -162,7 +162,7 @@ def _register_type_query(function: Callable[..., Any]) -> None:
         named = [x.value for x in (*given, *keywords.values()) if isinstance(x, Constant)]
         pure = (
             _ml_dtypes_finfo()
-            if any(map(_is_bfloat16, named)) and function is np.finfo
+            if any(map(_is_from_ml_dtypes, named)) and function is np.finfo
             else function
         )
         watch_dtype(t.program.host, named)
@@ -191,6 +191,7 @@ def _register_special_functions() -> None:
 
 
 @once_imported("ml_dtypes")  # importing it takes longer than most kernels take to compile
-def _register_bfloat16() -> None:
-    _register_type(BFLOAT16.dtype.type, BFLOAT16)
+def _register_ml_floats() -> None:
+    for type in ML_FLOATS.values():
+        _register_type(type.dtype.type, type)
     _register_type_query(_ml_dtypes_finfo())

@@ -105,6 +105,10 @@ def _call_builtin(
         return for_each_option(t, values, again)
     if intrinsic.is_elementwise and (handler := special_for("elementwise", *values)):
         return handler(t, intrinsic, arguments, keywords)
+    if (handler := special_for("function", *values[:1])) and (
+        found := handler(t, intrinsic, arguments, keywords)
+    ):
+        return found
     bind(t, intrinsic.name, _signature(intrinsic.handler), arguments, keywords)
     return intrinsic.handler(t, *arguments, **keywords)
 

@@ -16,6 +16,7 @@ from ...core.types.value_types import INT, INT64, UINT64, ScalarType, Space
 from ...dialects.attributes import ir_type
 from ...dialects.ops.arrays import FieldOp
 from ...dialects.ops.control import UndefinedOp
+from ...dialects.tiles.types import TileType, TileValueType
 from ..numeric.conversions import fits, materialise
 from ..numeric.promotion import common_type, wider_type
 from ..origins import Origin
@@ -35,6 +36,7 @@ from ..values import (
     Range,
     Scalar,
     SmallArray,
+    TileValue,
     Union,
     Value,
     is_array,
@@ -93,7 +95,8 @@ def renewed(value: Value) -> Value:
 
 def ir_types(template: Value) -> list[Attribute]:
     """Returns the IR type of each run-time part of `template`."""
-    return [ir_type(leaf.type) for leaf in leaves(template)]
+    types = (leaf.type for leaf in leaves(template))
+    return [TileValueType(x) if isinstance(x, TileType) else ir_type(x) for x in types]
 
 
 def unify(values: Sequence[Value], *, compromises: bool = True) -> Value:
@@ -254,6 +257,10 @@ def _require_alike(values: Sequence[Value], alike: Sequence[bool]) -> None:
 
 
 def _mismatch_help(first: Value, second: Value) -> str:
+    if isinstance(first, TileValue) or isinstance(second, TileValue):
+        return (
+            "tiles that meet need one shape and one dtype, as from `fp.tile.full(shape, x, dtype)`"
+        )
     if is_array(first) != is_array(second) and (number_type(first) or number_type(second)):
         return "start from an array and not from a number, as in `sum(items, np.zeros(3))`"
     if isinstance(first, List) and isinstance(second, List):
@@ -317,6 +324,9 @@ def _converted(t: Tracer, value: Value, template: Value) -> list[SSAValue]:
         if value.type == template.type:
             return [value.ir]
         return [t.ir.value(FieldOp(value.ir, 0, template.type))]
+    if isinstance(template, TileValue):
+        assert isinstance(value, TileValue)
+        return [value.ir]
     if isinstance(template, EnumMember) and isinstance(value, Constant):
         return [t.ir.constant(members_of(template.cls).index(value.value))]
     if isinstance(template, Group):

@@ -6,20 +6,20 @@ import numpy as np
 from xdsl.dialects import arith
 
 from ...core.types.value_types import (
-    BFLOAT16,
     BOOL,
     BOOL_,
     FLOAT,
     FLOAT32,
     INT,
     INT64,
+    ML_FLOATS,
     UINT64,
     ScalarType,
 )
 from ..remarks import note_float64
 from ..tracer import Tracer
 from ..values import Constant, Scalar, Value, known_int, number_type
-from .conversions import cast, fits, materialise, run_time, type_of_number
+from .conversions import cast, fits, materialise, neighbour, run_time, type_of_number
 from .promotion import promote, python_counterpart, resolve
 from .remainders import track
 from .ufuncs import COMPARISONS, IMPLEMENTATIONS, compare_integers
@@ -31,9 +31,10 @@ _LOGICAL = (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
 def can_fold(operands: Sequence[Value]) -> bool:
     """Whether an operation on these operands can be constant-folded on the host.
 
-    bfloat16 is excluded, since ml_dtypes promotes it by different rules.
+    The floats of ml_dtypes are excluded, since it promotes them by different rules.
     """
-    return all(isinstance(x, Constant) and number_type(x) is not BFLOAT16 for x in operands)
+    others = ML_FLOATS.values()
+    return all(isinstance(x, Constant) and number_type(x) not in others for x in operands)
 
 
 def apply_ufunc(
@@ -63,7 +64,7 @@ def apply_ufunc(
         inputs = [python_counterpart(type) for type in inputs]
     values = [materialise(t, x, type) for x, type in zip(operands, inputs, strict=True)]
     working = inputs[0].strong
-    if kind == "f" and working.size == 2:
+    if working.is_narrow_float:
         # NumPy computes in float32, and rounds the result.
         values = [
             cast(t.ir, value, type, FLOAT32) if type.kind == "f" else value
@@ -71,7 +72,9 @@ def apply_ufunc(
         ]
         working = FLOAT32
     result = implementation(t, working, *values)
-    if output.kind == "f" and output.size == 2:
+    if output.is_narrow_float and ufunc is np.nextafter:
+        result = neighbour(t.ir, values[0], result, output)
+    elif output.is_narrow_float:
         result = cast(t.ir, result, FLOAT32, output)
     note_float64(t, working)
     number = Scalar(python_counterpart(output) if python else output, result)

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 from xdsl.dialects import arith
 from xdsl.dialects import complex as complex_dialect
+from xdsl.dialects import math as math_dialect
+from xdsl.dialects.builtin import IntegerType
 from xdsl.ir import SSAValue
 
 from ...core.abi.templates import literal
 from ...core.types import value_types
-from ...core.types.value_types import BFLOAT16, FLOAT32, INT, UINT64, ScalarType
+from ...core.types.value_types import FLOAT32, INT, ML_FLOATS, UINT64, ScalarType
 from ...dialects.attributes import ir_type
 from ...dialects.builder import Builder
 from ..tracer import Tracer
@@ -121,7 +123,7 @@ def _convert_constant(t: Tracer, value: Any, source: ScalarType, to: ScalarType)
         with np.errstate(all="ignore"):
             if source is INT and not to.is_integer:
                 value = float(value)
-            if source is BFLOAT16:
+            if source.name in ML_FLOATS:
                 value = np.float32(value)
             return np.array(value).astype(to.dtype)[()]
     except OverflowError as error:
@@ -168,10 +170,9 @@ def cast(ir: Builder, value: SSAValue, source: ScalarType, to: ScalarType) -> SS
     if to.kind == "c":
         real = cast(ir, value, source, to.part)
         return make_complex(ir, real, ir.constant(0, real.type), to)
-    # As in NumPy, 16-bit floats convert through float32, but a float64 is rounded to them directly.
-    is_half = source.kind == "f" and source.size == 2
-    to_half = to.kind == "f" and to.size == 2 and source is not value_types.FLOAT64
-    if FLOAT32 not in (source, to) and (is_half or to_half):
+    # As in NumPy, narrow floats convert through float32, but a float64 is rounded to them directly.
+    narrows = to.is_narrow_float and source is not value_types.FLOAT64
+    if FLOAT32 not in (source, to) and (source.is_narrow_float or narrows):
         return cast(ir, cast(ir, value, source, FLOAT32), FLOAT32, to)
     if to.kind == "b":
         return ir.compare("une" if source.kind == "f" else "ne", value, 0)
@@ -182,3 +183,15 @@ def cast(ir: Builder, value: SSAValue, source: ScalarType, to: ScalarType) -> SS
     if to.kind == "f":
         return ir.apply(arith.SIToFPOp if source.kind == "i" else arith.UIToFPOp, value, to=target)
     return ir.resize(value, target, signed=source.kind == "i")
+
+
+def neighbour(ir: Builder, start: SSAValue, moved: SSAValue, type: ScalarType) -> SSAValue:
+    """Emits `nextafter` for a narrow float, given its first argument and its result in float32."""
+    has_moved = ir.compare("one", moved, start)
+    kept = ir.select(has_moved, ir.apply(math_dialect.CopySignOp, start, moved), moved)
+    rounded = cast(ir, kept, FLOAT32, type)
+    bits = ir.bitcast(rounded, IntegerType(type.bits))
+    sizes = (ir.apply(math_dialect.AbsFOp, x) for x in (moved, start))
+    step = ir.select(ir.compare("ogt", *sizes), *(ir.constant(x, bits.type) for x in (1, -1)))
+    stepped = ir.bitcast(ir.apply(arith.AddiOp, bits, step), rounded.type)
+    return ir.select(has_moved, stepped, rounded)

@@ -14,6 +14,7 @@ from ...core.types.value_types import ScalarType, scalar_of_dtype
 
 _WEAK = {t.INT: int, t.FLOAT: float, t.COMPLEX: complex}
 _PYTHON = {"b": t.BOOL, "i": t.INT, "u": t.INT, "f": t.FLOAT, "c": t.COMPLEX}
+_PRECISIONS = {t.FLOAT8_E5M2: 3, t.FLOAT8_E4M3FN: 4, t.BFLOAT16: 8}
 _WIDE = (t.INT16, t.INT32, t.INT64, t.FLOAT32, t.FLOAT64, t.COMPLEX128)
 
 
@@ -25,11 +26,12 @@ def python_counterpart(type: ScalarType) -> ScalarType:
 @functools.cache
 def resolve(ufunc: np.ufunc, *types: ScalarType) -> tuple[ScalarType, ...] | None:
     """Returns a ufunc's input types and then its output types, or None if it refuses `types`."""
-    # bfloat16 promotes like float16, except that the two together need float32.
-    stand_in = t.FLOAT32 if t.FLOAT16 in types else t.FLOAT16
+    # Each narrow float promotes like float16, but two different ones together need float32.
+    narrow = {type for type in types if type.is_narrow_float}
+    stand_in = t.FLOAT32 if len(narrow) > 1 else t.FLOAT16
     if all(type.python for type in types):
         types = tuple(type.strong for type in types)
-    given: list[Any] = [_WEAK.get(x) or (stand_in if x is t.BFLOAT16 else x).dtype for x in types]
+    given: list[Any] = [_WEAK.get(x) or (stand_in if x in narrow else x).dtype for x in types]
     try:
         dtypes = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))
     except TypeError:
@@ -37,8 +39,8 @@ def resolve(ufunc: np.ufunc, *types: ScalarType) -> tuple[ScalarType, ...] | Non
     found = [scalar_of_dtype(dtype) for dtype in dtypes]
     if None in found:
         return None
-    has_bfloat16 = t.BFLOAT16 in types
-    return tuple(t.BFLOAT16 if has_bfloat16 and x is t.FLOAT16 else x for x in found if x)
+    own = next(iter(narrow), t.FLOAT16)
+    return tuple(own if x is t.FLOAT16 else x for x in found if x)
 
 
 def promote(a: ScalarType, b: ScalarType) -> ScalarType:
@@ -51,7 +53,7 @@ def promote(a: ScalarType, b: ScalarType) -> ScalarType:
 def precision(type: ScalarType) -> int:
     """Returns the significand's width in bits. The type holds integers of that width exactly."""
     size = type.part.size if type.kind == "c" else type.size
-    return 8 if type is t.BFLOAT16 else {2: 11, 4: 24, 8: 53}[size]
+    return _PRECISIONS.get(type) or {2: 11, 4: 24, 8: 53}[size]
 
 
 def holds(wide: ScalarType, narrow: ScalarType) -> bool:

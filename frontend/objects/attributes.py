@@ -44,6 +44,7 @@ from ..values import (
     Slice,
     Struct,
     Super,
+    TileValue,
     Tuple,
     Union,
     Value,
@@ -106,6 +107,8 @@ def _registry_kind(value: Value) -> str:
     """Returns the kind under which `@attribute` registers handlers for `value`, or `""`."""
     if isinstance(value, List | Dict):
         return value.python_type.__name__
+    if isinstance(value, TileValue):
+        return "tile"
     return "array" if is_array(value) else "number" if number_type(value) else ""
 
 

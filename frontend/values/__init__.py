@@ -3,7 +3,7 @@
 A value is one of three kinds:
 
 - A compile-time value, such as a `Constant` or a `Function`, is fully known and has no IR.
-- A run-time value, a `Scalar` or an `ArrayValue`, is an SSA value with a type.
+- A run-time value, a `Scalar`, an `ArrayValue` or a `TileValue`, is an SSA value with a type.
 - A `Group`, such as a tuple, a struct or a closure, holds other values of any kind.
 
 Groups exist only in the front end. The IR sees only their run-time members, the *leaves*, one by
@@ -67,6 +67,7 @@ from .single import (
     LazyArray,
     Opaque,
     Scalar,
+    TileValue,
     Unusable,
     Value,
 )
@@ -104,6 +105,7 @@ __all__ = [
     "Struct",
     "Super",
     "Text",
+    "TileValue",
     "Tuple",
     "Union",
     "Unusable",

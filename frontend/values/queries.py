@@ -25,13 +25,14 @@ from .single import (
     Constant,
     Opaque,
     Scalar,
+    TileValue,
     Value,
 )
 
 
-def leaves(value: Value) -> Iterator[Scalar | ArrayValue]:
+def leaves(value: Value) -> Iterator[Scalar | ArrayValue | TileValue]:
     """Yields the run-time parts of `value`, depth first."""
-    if isinstance(value, Scalar | ArrayValue):
+    if isinstance(value, Scalar | ArrayValue | TileValue):
         yield value
     elif isinstance(value, Group):
         for item in value.items:
@@ -74,6 +75,8 @@ def with_leaves(template: Value, fresh: Iterator[SSAValue]) -> Value:
         return Scalar(template.type, next(fresh))
     if isinstance(template, ArrayValue):
         return ArrayValue(template.type, next(fresh), template.origin)
+    if isinstance(template, TileValue):
+        return TileValue(template.type, next(fresh))
     if isinstance(template, Group):
         return template.map(lambda item: with_leaves(item, fresh))
     return template

@@ -14,6 +14,8 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...core.host.reads import PythonFunction, Read, value_key
 from ...core.messages.diagnostics import Label
 from ...core.types.value_types import PYTHON_TYPES, ArrayType, ScalarType, scalar_of_value
+from ...dialects.tiles.types import TileType
+from ...language.tile import Tile
 
 _PYTHON_CLASSES = {type: cls for cls, type in PYTHON_TYPES.items()}
 
@@ -125,6 +127,25 @@ class ArrayValue(Value):
 
     def __str__(self) -> str:
         return str(self.type)
+
+
+@dataclass(frozen=True, eq=False)
+class TileValue(Value):
+    """A tile, which all threads of the block hold together."""
+
+    type: TileType
+    ir: SSAValue
+
+    @property
+    def key(self) -> Hashable:
+        return self.type
+
+    @property
+    def python_type(self) -> type:
+        return Tile  # pyright: ignore[reportReturnType]
+
+    def __str__(self) -> str:
+        return f"tile {self.type}"
 
 
 @dataclass(frozen=True, eq=False)

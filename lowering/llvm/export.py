@@ -11,9 +11,9 @@ from typing import Any, cast
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr, i8
 
-from ..emitter import ARGUMENT_FACTS
+from ..emitter import ARGUMENT_FACTS, TENSOR_MAP
 from .api import ir
-from .extensions import FunctionAttributes
+from .extensions import FunctionAttributes, RawAttributes
 from .function_exporter import FunctionExporter
 from .instructions import export_body
 from .line_info import LineInfo
@@ -64,6 +64,9 @@ def _declare_function(exported: Any, op: llvm.FuncOp, policy: ExportPolicy) -> N
     function.attributes = FunctionAttributes(attributes, policy.function_attributes)
     facts = cast(ArrayAttr[StringAttr], op.attributes.get(ARGUMENT_FACTS, ()))
     for argument, text in zip(function.args, facts, strict=False):
+        if text.data == TENSOR_MAP and policy.tensor_map_attributes:
+            argument.attributes = RawAttributes(policy.tensor_map_attributes)
+            continue
         if not (match := _FACTS.fullmatch(text.data)):
             refuse(f"the argument attributes {text}")
         if match[1]:

@@ -80,3 +80,14 @@ class FunctionAttributes(ir.FunctionAttributes):
             set.add(self, name)  # pyright: ignore
         else:
             ir.FunctionAttributes.add(self, name)
+
+
+class RawAttributes(ir.values.ArgumentAttributes):
+    """The attributes of an argument, which are printed as they are."""
+
+    def __init__(self, text: str) -> None:
+        ir.values.ArgumentAttributes.__init__(self)
+        self.text = text
+
+    def _to_list(self, _: Any) -> list[str]:
+        return [self.text]

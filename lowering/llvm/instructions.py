@@ -128,6 +128,11 @@ def _insert(x: FunctionExporter, op: llvm.InsertValueOp) -> Any:
     return x.builder.insert_value(x[op.container], x[op.value], list(op.position.get_values()))
 
 
+@_handles(llvm.InsertElementOp)
+def _insert_element(x: FunctionExporter, op: Operation) -> Any:
+    return x.builder.insert_element(*(x[operand] for operand in op.operands))
+
+
 @_handles(llvm.GEPOp, properties="elem_type rawConstantIndices noWrapFlags inbounds")
 def _element_pointer(x: FunctionExporter, op: llvm.GEPOp) -> Any:
     given = iter(op.ssa_indices)
@@ -241,6 +246,9 @@ def _is_valid_assembly(x: FunctionExporter, op: llvm.InlineAsmOp) -> bool:
         results = list(op.res.type.types)
     expected = [f"={constraint_for(t)}" for t in results] + [*map(constraint_for, op.operand_types)]
     constraints = [c for c in op.constraints.data.split(",") if c not in ("", "~{memory}")]
+    # A number ties an operand to the register of that result.
+    tied = {str(at): constraint_for(type) for at, type in enumerate(results)}
+    constraints = [tied.pop(c, c) for c in constraints]
     placeholders = re.findall(r"\$(\$|[0-9]{1,4}|\{[0-9]{1,4}\}|)", op.asm_string.data)
     return constraints == expected and all(
         p == "$" or (p and int(p.strip("{}")) < len(expected)) for p in placeholders

@@ -25,3 +25,5 @@ class ExportPolicy(NamedTuple):
     """If set, all of LLVM's atomic instructions are refused. It is a clause that tells why."""
     register_constraint: Callable[[Attribute], str] | None = None
     """Maps an operand's type to its inline assembly constraint. If None, assembly is refused."""
+    tensor_map_attributes: str = ""
+    """The attributes of an argument that is a tensor map. If empty, such an argument is refused."""

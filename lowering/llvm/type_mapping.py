@@ -5,6 +5,7 @@ from typing import Any
 from xdsl.dialects import builtin, llvm
 from xdsl.dialects.builtin import IntAttr, IntegerType
 from xdsl.ir import Attribute
+from xdsl.utils.hints import isa
 
 from ...dialects import llvm_ext
 from .api import ir
@@ -32,4 +33,6 @@ def export_type(type: Attribute) -> Any:
         return ir.LiteralStructType([export_type(field) for field in type.types])
     if isinstance(type, llvm.LLVMArrayType):
         return ir.ArrayType(export_type(type.type), type.size.data)
+    if isa(type, builtin.VectorType) and len(type.get_shape()) == 1:
+        return ir.VectorType(export_type(type.element_type), type.get_shape()[0])
     return _SIMPLE_TYPES.get(type) or refuse(f"the type `{type}`")

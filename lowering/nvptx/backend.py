@@ -17,8 +17,8 @@ from ..emitter import Emitter, struct_of
 from ..llvm.export import CALLING_CONVENTION
 from .export_policy import REGISTER_CLASSES
 from .libdevice import LIBDEVICE
+from .tensor_cores import PtxTensorCores
 from .text import without_markers
-from .warps import PtxWarps
 
 _REGISTERS = {
     Coordinate.THREAD_IDX: "tid",
@@ -27,9 +27,10 @@ _REGISTERS = {
     Coordinate.GRID_DIM: "nctaid",
 }
 _RESERVED_IN_PTX = ("WARP_SZ", "function_name", "inlined_at", "A7")
+_THREADS_WITH_ALL_REGISTERS = 256
 
 
-class NvptxBackend(PtxWarps):
+class NvptxBackend(PtxTensorCores):
     """Emits NVVM intrinsics, and inline PTX where those do not suffice."""
 
     ADDRESS_SPACES: ClassVar[Mapping[Space, int]] = {
@@ -51,7 +52,10 @@ class NvptxBackend(PtxWarps):
         e.ret()
 
     def finish_kernel(self, e: Emitter, layout: Layout, slots: Sequence[Attribute]) -> str:
-        bounds = {"maxntid": self.options.max_threads, "minctasm": self.options.min_blocks}
+        # With a bound, ptxas takes more registers. Any number of them fits a small block.
+        is_large = self.tiling.threads > _THREADS_WITH_ALL_REGISTERS
+        threads = self.tiling.threads if is_large else self.options.max_threads
+        bounds = {"maxntid": threads, "minctasm": self.options.min_blocks}
         attributes = [f'"nvvm.{name}"="{value}"' for name, value in bounds.items() if value]
         function = self.define(e, *attributes, exported=True)
         function.attributes[CALLING_CONVENTION] = StringAttr("ptx_kernel")

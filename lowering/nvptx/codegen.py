@@ -1,6 +1,7 @@
 """Compiles a lowered module to PTX, and assembles the PTX into a cubin."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -9,6 +10,7 @@ from ...core.errors import CompileError
 from ...core.targets.ptx_versions import OLDEST_RELEASE, version_of, with_version
 from ...core.targets.resources import resources_in
 from ...core.targets.target import Target
+from ...dialects.module import tiling_of
 from ..backend import LibraryCache, Machine
 from ..bitcode.linking import Linkage, link
 from ..bitcode.trial import Processor
@@ -23,7 +25,7 @@ from .ptxas_faults import avoid_ptxas_faults, spare_a_predicate
 from .signed_zeros import keep_signed_zeros
 from .text import with_target
 
-_REGISTERS_FOR_TWO_BLOCKS, _MAX_SPILLED_BYTES = 32, 16
+_LIMITS, _LIMITS_WITH_TILES, _MAX_SPILLED_BYTES = (32,), (32, 64), 16
 _OUT_OF_PREDICATES = "Register allocation failed with register count of '7'"
 _COPY_CALLEES, _COPIES_CALLEES = "-Xptxas=--enable-func-clone-sc=true", (13, 3)
 _OTHERS_FUNCTIONS = re.compile(r"\.func +(\([^)]*\) *)?__internal_")
@@ -50,8 +52,9 @@ def generate(
         llvm_ir = str(loaded.module) if readable else ""
         ptx = keep_signed_zeros(machine.emit_assembly(loaded.module), binding.llvm_version_info[0])
     ptx = with_target(with_version(ptx, facts.isa_version), target.name)
+    limits = _LIMITS_WITH_TILES if tiling_of(module).threads else _LIMITS
     try:
-        ptx, cubin, log = _assemble_until_accepted(ptx, target)
+        ptx, cubin, log = _assemble_until_accepted(ptx, target, limits)
         reason = ""
     except NoAssemblerError as error:
         cubin, log, reason = None, "", str(error)
@@ -59,7 +62,9 @@ def generate(
     return Machine(llvm_ir, avoid_ptxas_faults(ptx, OLDEST_RELEASE), cubin, reason, log)
 
 
-def _assemble_until_accepted(ptx: str, target: Target) -> tuple[str, bytes, str]:
+def _assemble_until_accepted(
+    ptx: str, target: Target, limits: Sequence[int]
+) -> tuple[str, bytes, str]:
     """Assembles the PTX, and retries after the errors that an edit can fix.
 
     Returns the edited PTX, the cubin and the assembler's log.
@@ -67,7 +72,7 @@ def _assemble_until_accepted(ptx: str, target: Target) -> tuple[str, bytes, str]
     release, has_spared = assembler().version, False
     while True:
         try:
-            return ptx, *_assemble_for_occupancy(avoid_ptxas_faults(ptx, release), target)
+            return ptx, *_assemble_for_occupancy(avoid_ptxas_faults(ptx, release), target, limits)
         except CompileError as error:
             # Only the assembler knows which PTX version a user's inline assembly needs.
             needed = max((int(a + b) for a, b in _LATER_VERSION.findall(str(error))), default=0)
@@ -79,18 +84,19 @@ def _assemble_until_accepted(ptx: str, target: Target) -> tuple[str, bytes, str]
                 raise
 
 
-def _assemble_for_occupancy(ptx: str, target: Target) -> tuple[bytes, str]:
-    """Assembles the PTX, with a limit of 32 registers if that raises occupancy and hardly spills.
+def _assemble_for_occupancy(ptx: str, target: Target, limits: Sequence[int]) -> tuple[bytes, str]:
+    """Assembles the PTX, with a limit on registers if that raises occupancy and hardly spills.
 
     With more than 32 registers, a multiprocessor holds one block of 1,024 threads instead of two,
     and idles at every barrier. So a kernel that has a barrier and no launch bounds, and that needs
-    up to 40 registers, is assembled again under the limit.
+    up to eight registers more than a limit, is assembled again under it. A kernel with tiles has
+    few blocks that each load much, so one more block matters at 64 registers too.
     """
     cubin, log = _assemble(ptx, target)
     used = resources_in(log)
     may_limit = "barrier.sync" in ptx and ".maxntid" not in ptx
-    if may_limit and used and 0 < used.registers - _REGISTERS_FOR_TWO_BLOCKS <= 8:
-        smaller, smaller_log = _assemble(ptx, target, f"-maxrregcount={_REGISTERS_FOR_TWO_BLOCKS}")
+    for limit in (x for x in limits if may_limit and used and 0 < used.registers - x <= 8):
+        smaller, smaller_log = _assemble(ptx, target, f"-maxrregcount={limit}")
         limited = resources_in(smaller_log)
         if limited and limited.spill_store_bytes <= _MAX_SPILLED_BYTES:
             return smaller, smaller_log

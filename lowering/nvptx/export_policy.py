@@ -32,4 +32,5 @@ EXPORT_POLICY = ExportPolicy(
     # `atomics.py` writes every atomic as inline PTX instead.
     atomics_hazard="whose ordering the NVPTX back end may drop",
     register_constraint=_register_constraint,
+    tensor_map_attributes='byval([128 x i8]) align 64 "nvvm.grid_constant"',
 )

@@ -31,4 +31,4 @@ def processor_for(target: Target, ptx_version: int) -> Processor:
     if target.capability not in _LLVM_CAPABILITIES:
         older = [TARGETS[f"sm_{each}"] for each in _LLVM_CAPABILITIES if each < target.capability]
         target = [each for each in older if each.isa_version <= version][-1]
-    return Processor(target.name, f"+ptx{version}")
+    return Processor(f"sm_{target.capability}", f"+ptx{version}")

@@ -1,18 +1,18 @@
 """Warp operations, tensor cores and asynchronous copies in PTX."""
 
-from abc import ABC
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import IntegerAttr, f32, i32, i64
+from xdsl.dialects.builtin import IntegerAttr, i32, i64
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.hints import isa
 
 from ...core.targets.geometry import WARP_SIZE
-from ...core.types.value_types import BFLOAT16, ScalarType
+from ...core.types.value_types import ScalarType
 from ...dialects.attributes import bits_of
 from ..backend import ThreadContext, WarpOpKind, match_by_ballots
-from ..emitter import Emitter, struct_of
+from ..emitter import Emitter
 from .atomics import PtxAtomics
 
 _LANE = "llvm.nvvm.read.ptx.sreg.laneid"
@@ -95,16 +95,12 @@ class PtxWarps(PtxAtomics, ABC):
         halves = [e.resize(e.as_integer(half), i32) for half in (*a, *b)]
         pairs = zip(halves[::2], halves[1::2], strict=True)
         words = [e.binary(llvm.OrOp, low, e.binary(llvm.ShlOp, high, 16)) for low, high in pairs]
-        kind = "bf16" if element is BFLOAT16 else "f16"
-        text = (
-            f"mma.sync.aligned.m16n8k16.row.col.f32.{kind}.{kind}.f32 "
-            "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13};"
-        )
-        constraints = ",".join(["=f"] * 4 + ["r"] * 6 + ["f"] * 4)
-        result = struct_of([f32] * 4)
-        return e.unpack(
-            e.assembly(text, constraints, result, *words, *tile, pure=True, convergent=True)
-        )
+        return self.multiply_fragments(e, element, [*words, *tile])
+
+    @abstractmethod
+    def multiply_fragments(
+        self, e: Emitter, element: ScalarType, values: Sequence[SSAValue]
+    ) -> Sequence[SSAValue]: ...
 
     def copy_async(self, e: Emitter, target: SSAValue, source: SSAValue, size: int) -> None:
         cache = "cg" if size == 16 else "ca"  # only a 16-byte copy can bypass the L1 cache

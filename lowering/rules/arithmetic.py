@@ -10,9 +10,11 @@ from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ...dialects import llvm_ext
+from ...dialects.attributes import bits_of
 from ...dialects.effects import is_exact
 from ...dialects.module import FUSED
 from ...dialects.ops.numbers import MATH_OPS, OTHER_FUNCTIONS, MathOp, MultiplyAddOp
+from ..float8 import FLOAT8_FORMATS, narrowed, widened
 from ..function import FunctionLowering, rule
 
 _SINE_AND_COSINE: tuple[type[Operation], ...] = (math.SinOp, math.CosOp)
@@ -33,11 +35,8 @@ _INSTRUCTIONS: dict[type[Operation], type[Operation]] = {
     arith.ExtSIOp: llvm.SExtOp,
     arith.ExtUIOp: llvm.ZExtOp,
     arith.TruncIOp: llvm.TruncOp,
-    arith.ExtFOp: llvm.FPExtOp,
-    arith.TruncFOp: llvm.FPTruncOp,
     arith.SIToFPOp: llvm.SIToFPOp,
     arith.UIToFPOp: llvm_ext.UIToFPOp,
-    arith.BitcastOp: llvm.BitcastOp,
     arith.NegfOp: llvm.FNegOp,
 }
 _FLOAT_INSTRUCTIONS: dict[type[Operation], type[Operation]] = {
@@ -95,7 +94,30 @@ def _with_flags(
 def _constant(f: FunctionLowering, op: arith.ConstantOp) -> SSAValue:
     type = _result_type(f, op)
     assert isinstance(op.value, IntegerAttr | FloatAttr)
+    if op.result.type in FLOAT8_FORMATS:
+        return f.e.constant(op.value.type.pack([op.value.value.data])[0], type)  # pyright: ignore
     return f.e.attribute(op.properties["value"], type)
+
+
+@rule(arith.BitcastOp)
+def _bitcast(f: FunctionLowering, op: arith.BitcastOp) -> SSAValue:
+    return f.e.bitcast(f[op.input], _result_type(f, op))
+
+
+@rule(arith.ExtFOp)
+def _extend(f: FunctionLowering, op: arith.ExtFOp) -> SSAValue:
+    value, to = f[op.input], _result_type(f, op)
+    if op.input.type in FLOAT8_FORMATS:
+        value = widened(f.e, value, op.input.type)
+    cls = llvm.FPExtOp if bits_of(to) > bits_of(value.type) else llvm.FPTruncOp
+    return value if value.type == to else f.e.make(cls, to, value)
+
+
+@rule(arith.TruncFOp)
+def _truncate(f: FunctionLowering, op: arith.TruncFOp) -> SSAValue:
+    if op.result.type in FLOAT8_FORMATS:
+        return narrowed(f.e, f[op.input], op.result.type)
+    return f.e.make(llvm.FPTruncOp, _result_type(f, op), f[op.input])
 
 
 @rule(*_INSTRUCTIONS)

@@ -19,6 +19,7 @@ from ...dialects.ops import arrays, atomics
 from ...dialects.reporting import diagnose
 from ...passes.analysis.native_atomics import is_native
 from ..backend import Access
+from ..float8 import held_as
 from ..function import FunctionLowering, rule
 from .threads import require_inlined
 
@@ -80,6 +81,8 @@ def _disjoint(f: FunctionLowering, op: arrays.DisjointOp) -> SSAValue:
 @rule(arrays.DynamicSharedOp)
 def _dynamic_shared(f: FunctionLowering, op: arrays.DynamicSharedOp) -> Sequence[SSAValue]:
     address, size = f.backend.dynamic_shared_memory(f.e, f.context)
+    if (taken := f.backend.tiling.shared_bytes) and arrays.OF_TILES not in op.attributes:
+        address, size = f.e.offset(address, taken), f.e.binary(llvm.SubOp, size, taken)
     each = array_type(op.result).element.size
     return [address, f.e.binary(llvm.UDivOp, size, each), f.e.constant(each)]
 
@@ -206,7 +209,7 @@ def _element_parts(
     """Returns the address, type and alignment of each number in the element."""
     element, alignment, address = op.element, array_type(op.array).alignment, _address(f, op)
     if element.kind != "c":
-        return [(address, i8 if element.kind == "b" else ir_type(element), alignment)]
+        return [(address, i8 if element.kind == "b" else held_as(ir_type(element)), alignment)]
     part, size = ir_type(element.part), element.part.size
     imag = f.e.offset(address, size)
     return [(address, part, alignment), (imag, part, alignment_of(size, most=alignment))]
@@ -265,7 +268,7 @@ def _to_bits(f: FunctionLowering, value: SSAValue) -> SSAValue:
 def _from_bits(f: FunctionLowering, bits: SSAValue, element: ScalarType) -> list[SSAValue]:
     e = f.e
     if element.kind != "c":
-        return [e.bitcast(bits, ir_type(element))]
+        return [e.bitcast(bits, held_as(ir_type(element)))]
     half = element.part.bits
     halves = (bits, e.binary(llvm.LShrOp, bits, half))
     return [e.bitcast(e.resize(x, IntegerType(half)), ir_type(element.part)) for x in halves]

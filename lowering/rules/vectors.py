@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import IntegerType
+from xdsl.dialects.builtin import IntegerType, VectorType, i32
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects.attributes import scalar_element
 from ...dialects.ops import vectors
+from ..float8 import held_as
 from ..function import FunctionLowering, rule
 
 
@@ -21,7 +22,8 @@ def _load(f: FunctionLowering, op: vectors.LoadVectorOp) -> Sequence[SSAValue]:
     e, bits = f.e, scalar_element(op.first).bits
     whole = e.load(f[op.first], IntegerType(bits * len(op.results)))
     parts = [e.binary(llvm.LShrOp, whole, i * bits) for i in range(len(op.results))]
-    return [e.bitcast(e.resize(part, IntegerType(bits)), op.result_types[0]) for part in parts]
+    type = held_as(op.result_types[0])
+    return [e.bitcast(e.resize(part, IntegerType(bits)), type) for part in parts]
 
 
 @rule(vectors.StoreVectorOp)
@@ -32,6 +34,15 @@ def _store(f: FunctionLowering, op: vectors.StoreVectorOp) -> None:
         part = e.binary(llvm.ShlOp, e.resize(e.as_integer(value), whole.type), i * bits)
         whole = e.binary(llvm.OrOp, whole, part)
     e.store(f[op.first], whole)
+
+
+@rule(vectors.PackOp)
+def _pack(f: FunctionLowering, op: vectors.PackOp) -> SSAValue:
+    e, values = f.e, f.flat(op.values)
+    whole = e.bitcast(e.constant(0, op.result.type), VectorType(values[0].type, [len(values)]))
+    for i, value in enumerate(values):
+        whole = e.make(llvm.InsertElementOp, whole.type, whole, value, e.constant(i, i32))
+    return e.bitcast(whole, op.result.type)
 
 
 @rule(vectors.AddVectorOp)

@@ -14,14 +14,24 @@ from ...dialects import module as header
 from ...dialects.attributes import array_type
 from ...dialects.call_graph import CallGraph
 from ...dialects.effects import is_pure
-from ...dialects.ops.arrays import AllocOp, AxisOp, DynamicSharedOp, IndexOp, StrideOp, ViewOp
+from ...dialects.ops.arrays import (
+    AllocOp,
+    AxisOp,
+    DynamicSharedOp,
+    IndexOp,
+    LoadOp,
+    StrideOp,
+    ViewOp,
+)
 from ...dialects.ops.collectives import CollectiveReduceOp, ThreadGroup
 from ...dialects.ops.control import BlockOp, ContinueOp, ExitOp, ForOp, IfOp, LoopOp, YieldOp
 from ...dialects.ops.failure import UnwindOp
 from ...dialects.ops.functions import CallOp, FuncOp, ReturnOp
 from ...dialects.ops.over import OverIndexOp
 from ...dialects.ops.threads import CoordinateOp, CountOp
+from ...dialects.ops.vectors import LoadVectorOp
 from ...dialects.ops.warps import LaneOp
+from ...dialects.tiles.ops import TileOp
 
 
 class Uniformity(IntEnum):
@@ -42,6 +52,8 @@ class UniformityAnalysis:
     results of ops that it does not know. A helper's values and ops get the narrowest answer of all
     its calls, but the results of each call depend only on that call's arguments.
 
+    With `is_race_free`, the threads of a block that load from one place get the same value.
+
     **It ignores threads that fail.** A thread that raises an exception leaves the launch without
     making any op divergent, since nearly every kernel has a bounds check. Code that relies on
     `is_convergent` still has to be safe when such a thread is missing.
@@ -51,8 +63,8 @@ class UniformityAnalysis:
     step for each region that it leaves.
     """
 
-    def __init__(self, graph: CallGraph) -> None:
-        dependences = _Dependences(graph)
+    def __init__(self, graph: CallGraph, *, is_race_free: bool = False) -> None:
+        dependences = _Dependences(graph, is_race_free=is_race_free)
         self._reach, self._levels = dependences.reach, dependences.solve()
 
     def of(self, value: SSAValue) -> Uniformity:
@@ -108,6 +120,8 @@ def _sources(op: Operation) -> Sequence[_Node]:
             return [Uniformity.THREAD]
         case CountOp() | DynamicSharedOp() | CollectiveReduceOp(group=ThreadGroup.BLOCK):
             return [Uniformity.BLOCK]
+        case TileOp():
+            return [Uniformity.BLOCK]
         case AllocOp() if array_type(op.result).space is Space.SHARED:
             return [Uniformity.BLOCK]
         case AxisOp() if isinstance(view := op.array.owner, ViewOp):  # each thread's row, say
@@ -118,10 +132,17 @@ def _sources(op: Operation) -> Sequence[_Node]:
             return op.operands if is_known or isinstance(op, IndexOp) else [Uniformity.THREAD]
 
 
+def _is_a_common_read(op: Operation) -> bool:
+    """Returns whether `op` is a plain load of memory that all threads of a block can reach."""
+    is_load = isinstance(op, LoadOp | LoadVectorOp)
+    return is_load and array_type(op.operands[0]).space is not Space.LOCAL
+
+
 class _Dependences:
     """A graph in which a node is only as uniform as each of the nodes that it depends on."""
 
-    def __init__(self, graph: CallGraph) -> None:
+    def __init__(self, graph: CallGraph, *, is_race_free: bool) -> None:
+        self._is_race_free = is_race_free
         self.reach: dict[Operation, _Node] = {}
         """What decides whether a thread of the launch runs each op."""
         self._graph = graph
@@ -214,7 +235,9 @@ class _Dependences:
                     if not isinstance(op, YieldOp | UnwindOp):
                         exits[target].append(stays)
             else:
-                self._depend(op.results, op.operands if isinstance(op, CallOp) else _sources(op))
+                is_read = self._is_race_free and _is_a_common_read(op)
+                sources = op.operands if isinstance(op, CallOp) or is_read else _sources(op)
+                self._depend(op.results, [*sources, Uniformity.BLOCK] if is_read else sources)
         return {target: self._all_of(decisions) for target, decisions in exits.items()}
 
     def _regions(self, op: Operation, function: FuncOp, reach: _Node) -> _Exits:

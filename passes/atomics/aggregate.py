@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import ModuleOp, f32, i32, i64
+from xdsl.dialects.builtin import ModuleOp, i32, i64
 from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
@@ -28,11 +28,12 @@ from ...dialects.ops.atomics import AtomicRmwOp
 from ...dialects.ops.control import ContinueOp, ForOp, IfOp, YieldOp
 from ...dialects.ops.functions import ArgumentOp, FuncOp
 from ...dialects.ops.vectors import AddressOp
-from ...dialects.ops.warps import ActiveOp, BallotOp, LaneOp, ShuffleOp
+from ...dialects.ops.warps import ActiveOp, BallotOp, LaneOp
 from ..analysis.aliasing import ArrayOrigins
 from ..analysis.launch import LaunchFacts
 from ..loops.unroll import copy_iteration, trip_count
 from ..scalars.simplify import simplify
+from ..shuffles import shuffled
 from .loop_adds import sink_adds
 from .relaxed_adds import MOST_ADDS, groups_of_adds, is_plain_add, split_constant
 from .vector_adds import join_adds
@@ -105,15 +106,6 @@ def _scope_if_contended(op: AtomicRmwOp) -> Scope | None:
     return op.scope if CONTENDED in op.attributes else None
 
 
-def _shuffled(ir: Builder, mask: SSAValue, value: SSAValue, lane: SSAValue) -> SSAValue:
-    if value.type in (i32, f32):
-        return ir.bitcast(ir.value(ShuffleOp(mask, ir.bitcast(value, i32), lane)), value.type)
-    bits, half = ir.bitcast(value, i64), ir.constant(32)
-    halves = bits, ir.apply(arith.ShRUIOp, bits, half)
-    low, high = (ir.resize(_shuffled(ir, mask, ir.resize(x, i32), lane), i64) for x in halves)
-    return ir.bitcast(ir.apply(arith.OrIOp, low, ir.apply(arith.ShLIOp, high, half)), value.type)
-
-
 def _is_whole(array: SSAValue) -> bool:
     """Returns whether `array` is an argument of the kernel or an allocation, and so no view."""
     owner = array.owner
@@ -152,7 +144,7 @@ def _lanes_agree(ir: Builder, group: Sequence[AtomicRmwOp], everyone: SSAValue) 
         for value in varying:
             is_short = array_type(array).space is Space.SHARED or value.type != i64
             own = ir.resize(value, i32) if is_short else value
-            first = _shuffled(ir, everyone, own, ir.constant(0))
+            first = shuffled(ir, everyone, own, ir.constant(0))
             is_same = ir.apply(arith.AndIOp, is_same, ir.compare("eq", own, first))
         ir.add(YieldOp([ir.value(BallotOp(everyone, is_same))]))
     with ir.inside(no_test := Block()):
@@ -177,7 +169,7 @@ def _add_together(ir: Builder, group: Sequence[AtomicRmwOp], lanes: int) -> None
         pairs, rows = zip(rows[::2], [*rows[1::2], rows[-1]], strict=False), list[list[SSAValue]]()
         for lower, upper in pairs:
             kept, *indices = map(either, lower, upper)
-            taken = _shuffled(ir, everyone, either(upper[0], lower[0]), other)
+            taken = shuffled(ir, everyone, either(upper[0], lower[0]), other)
             rows.append([ir.apply(arith.AddfOp, kept, taken), *indices])
     with ir.when(ir.compare("slt", lane, len(group))):
         (total, *indices), first = rows[0], group[0]

@@ -125,7 +125,7 @@ def _combine(
             for get in (complex_dialect.ReOp, complex_dialect.ImOp)
         )
         return ir.apply(complex_dialect.CreateOp, real, imag, to=old.type)
-    if type.kind == "f" and type.size == 2:
+    if type.is_narrow_float:
         wide = [ir.apply(arith.ExtFOp, x, to=f32) for x in (old, value)]
         return ir.apply(arith.TruncFOp, ir.apply(_ON_FLOATS[kind], *wide), to=old.type)
     if kind is Update.NAND:

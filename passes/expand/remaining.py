@@ -1,5 +1,6 @@
 """Runs whichever expansions a module still needs before it can be lowered."""
 
+import functools
 from collections.abc import Callable
 
 from xdsl.context import Context
@@ -8,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects.call_graph import CallGraph
 from ..atomics.legalize import LegalizeAtomics
 from ..scalars.division import expand_divisions
+from ..tiles.expand.expand import expand_tiles
 from .collectives import expand_collectives
 from .exceptions import expand_exceptions
 from .grid_barrier import expand_grid_barrier
@@ -15,15 +17,16 @@ from .mma import expand_mma
 from .polls import insert_polls
 
 
-def _expand_and_legalize_collectives(graph: CallGraph) -> bool:
-    """A block's collectives expand to atomics, and it is too late for `legalize-atomics`."""
-    if changed := expand_collectives(graph):
+def _and_legalize(expand: Callable[[CallGraph], bool], graph: CallGraph) -> bool:
+    """Runs an expansion that gives atomics, although it is too late for `legalize-atomics`."""
+    if changed := expand(graph):
         LegalizeAtomics().apply(Context(), graph.module)
     return changed
 
 
 _EXPANSIONS: tuple[Callable[[CallGraph], bool], ...] = (
-    _expand_and_legalize_collectives,
+    functools.partial(_and_legalize, expand_collectives),
+    functools.partial(_and_legalize, expand_tiles),
     expand_mma,
     expand_divisions,
     expand_grid_barrier,

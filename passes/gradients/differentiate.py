@@ -1,5 +1,6 @@
 """`differentiate`: turns a kernel into the one that computes its vector-Jacobian product."""
 
+import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -36,6 +37,7 @@ from ...dialects.ops.functions import ArgumentOp, FuncOp, ReturnOp
 from ...dialects.ops.messages import CheckOp
 from ...dialects.ops.over import OverExtentOp, OverIndexOp
 from ...dialects.ops.threads import GridBarrierOp
+from ...dialects.tiles.ops import TileOp
 from ...dialects.traits import Cooperates
 from ..analysis.uniformity import Uniformity, UniformityAnalysis
 from ..validate import Validate
@@ -60,6 +62,7 @@ from .variables import terminator
 
 _MOST_LOCAL_BYTES = 2048
 """A thread keeps its stacks in local memory if they are known to be no larger than this."""
+_TILES_HELP = "write the gradient as a kernel of its own, or this kernel without tiles"
 _RAN_OUT = "the gradient's scratch memory holds {int} values for each thread, and one needs {int}"
 
 
@@ -128,6 +131,10 @@ def _forward_sweep(module: ModuleOp) -> FuncOp:
     for function in graph.ops.keys() - {entry}:
         Rewriter.erase_op(function)
     graph = CallGraph(module)
+    tiles = (op for op in graph.ops[entry] if isinstance(op, TileOp))
+    refuse(
+        (op, "code with tiles has no derivative", _TILES_HELP) for op in itertools.islice(tiles, 1)
+    )
     cooperating = [op for op in graph.ops[entry] if op.has_trait(Cooperates)]
     analysis = UniformityAnalysis(graph) if cooperating else None
     levels = {op: analysis.of_control(op) for op in cooperating if analysis}

@@ -92,6 +92,11 @@ class Array(DeviceArray):
         return self._derive(np.transpose)
 
     @property
+    def mT(self) -> Array:
+        """A view with the last two axes exchanged."""
+        return self._derive(np.matrix_transpose)
+
+    @property
     def dtype(self) -> np.dtype[Any]:
         """The type of the elements."""
         return self._place[1].dtype

@@ -74,6 +74,7 @@ class CpuKernel(LoadedKernel):
         # Blocks that may wait for each other have to start one by one.
         chunk = 1 if self.frame_size else max(1, min(blocks // (16 * workers), 256))
         running.launch[cpu_launch.CHUNK] = chunk
+        shared_bytes += self.tiling.shared_bytes
         size = shared_bytes + -shared_bytes % cpu_launch.FRAME_ALIGNMENT
         size += self.frame_size * geometry[3] * geometry[4] * geometry[5]
         frames = np.empty(workers * size + cpu_launch.FRAME_ALIGNMENT, np.uint8)
@@ -96,7 +97,7 @@ class CpuLaunch:
         self._block[status.OUTPUT_ADDRESS] = self._output.ctypes.data
         self.parameters = kernel.packer.pack(ctypes.addressof(self._block), self._token, *slots)
         self.launch = _Launch(*config[0])
-        self.launch[cpu_launch.DYNAMIC_BYTES] = config[2]
+        self.launch[cpu_launch.DYNAMIC_BYTES] = config[2] + kernel.tiling.shared_bytes
 
     def stop(self) -> None:
         """Sets the failure flag, so that the threads stop at their next block, barrier or loop."""

@@ -8,7 +8,7 @@ from typing import Any
 from ...compiler.building import getting_ready
 from ...compiler.job import Artifact
 from ...core.errors import LaunchError
-from ...core.targets.target import Target, nvidia_target
+from ...core.targets.target import Target, nvidia_target, specific_target
 from ..device import (
     Device,
     DeviceEvent,
@@ -47,7 +47,8 @@ class CudaDevice(Device):
             raise LaunchError(
                 f"the {self.model} is sm_{major}{minor}, and the oldest target is sm_50"
             )
-        self.target = target
+        self.target, self.specific_target = target, specific_target(10 * major + minor)
+        self._capability = 10 * major + minor
         with getting_ready():
             self._context = PrimaryContext(handle)
         self._ordinal = ordinal
@@ -63,7 +64,7 @@ class CudaDevice(Device):
             self.synchronize()
 
     def can_run(self, target: Target) -> bool:
-        return target.family == self.target.family and target.capability <= self.target.capability
+        return target.family == self.target.family and target.runs_on(self._capability)
 
     def load(self, artifact: Artifact) -> LoadedKernel:
         return CudaKernel(artifact, self._ordinal, self._context, self._mailbox, self._ordering)

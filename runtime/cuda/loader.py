@@ -20,6 +20,7 @@ from .context import PrimaryContext
 from .mailbox import Mailbox
 from .ordering import StreamOrdering, common_proxy_event, stream_without_waits
 from .stack import RecursionStack
+from .tensor_maps import encoder_for
 
 _CUBIN_REFUSED = (
     "CUDA_ERROR_INVALID_IMAGE",
@@ -71,8 +72,12 @@ class CudaKernel(LoadedKernel):
         self._buffer = (ctypes.c_uint64 * -(-self._packer.size // 8))()
         self._bytes = memoryview(self._buffer)
         start = ctypes.addressof(self._buffer) + self._packer.size - artifact.layout.size
-        offsets = artifact.layout.offsets
-        self._pointers = (ctypes.c_void_p * len(offsets))(*(start + offset for offset in offsets))
+        maps = artifact.layout.map_offsets
+        self._maps = ctypes.create_string_buffer(maps.stop - maps.start)
+        self._encode = encoder_for(artifact.layout)
+        addresses = [start + offset for offset in artifact.layout.offsets]
+        addresses += [ctypes.addressof(self._maps) + offset - maps.start for offset in maps]
+        self._pointers = (ctypes.c_void_p * len(addresses))(*addresses)
         # The arguments are converted to ctypes once, and not at each call.
         function, nothing = map(ctypes.c_void_p.from_param, (int(self._function), 0))
         self._call_driver = functools.partial(
@@ -104,7 +109,11 @@ class CudaKernel(LoadedKernel):
                 self._context.call("cuFuncSetAttribute", self._function, name, shared_bytes)
                 self._dynamic_bytes = shared_bytes
 
+    def encode_tensor_maps(self, slots: Sequence[Any]) -> bytes:
+        return self._encode(slots)
+
     def max_blocks(self, threads: int, shared_bytes: int) -> int:
+        shared_bytes += self.tiling.shared_bytes
         if (found := self._resident.get((threads, shared_bytes))) is None:
             self._allow_shared_bytes(shared_bytes)
             query = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
@@ -127,6 +136,7 @@ class CudaKernel(LoadedKernel):
     def launch(self, config: LaunchConfig, slots: Sequence[Any], owners: Sequence[Any]) -> None:
         geometry, stream, shared_bytes = config
         require_unmoved(owners)
+        shared_bytes += self.tiling.shared_bytes
         if shared_bytes > self._dynamic_bytes:
             self._allow_shared_bytes(shared_bytes)
         if self._is_cooperative:
@@ -163,6 +173,8 @@ class CudaKernel(LoadedKernel):
             token,
             *slots,
         )
+        if self.tiling.tensor_maps:
+            self._maps.raw = self._encode(slots)
         mailbox.launched[self.identity] = self
         if self._stack:
             self._stack.reserve()

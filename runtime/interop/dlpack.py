@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.forking import lazy_import
 from ...core.types.arrays import CPU
-from ...core.types.value_types import dense_strides
+from ...core.types.value_types import BFLOAT16, FLOAT8_E4M3FN, FLOAT8_E5M2, ML_FLOATS, dense_strides
 
 HOST, CUDA, PINNED, MANAGED = 1, 2, 3, 13
 _DTYPES = {
@@ -22,7 +21,9 @@ _DTYPES = {
     )
     for size in sizes
 }
-_BFLOAT = 4
+_ML_CODES = {BFLOAT16: 4, FLOAT8_E4M3FN: 10, FLOAT8_E5M2: 12}
+"""The codes of the types that NumPy's own DLPack does not know."""
+_ML_TYPES = {(code, type.bits): type for type, code in _ML_CODES.items()}
 _READ_ONLY, _IS_COPIED = 1, 2
 
 
@@ -98,8 +99,8 @@ def import_array(array: Any) -> ImportedArray:
     except TypeError:  # a producer from before version 1
         capsule = array.__dlpack__(stream=stream)
     tensor, flags = (managed := _open(capsule)).tensor, managed.flags
-    if tensor.lanes == 1 and (tensor.code, tensor.bits) == (_BFLOAT, 16):
-        dtype = np.dtype(lazy_import("ml_dtypes").bfloat16)
+    if tensor.lanes == 1 and (tensor.code, tensor.bits) in _ML_TYPES:
+        dtype = _ML_TYPES[tensor.code, tensor.bits].dtype
     elif tensor.lanes == 1 and (tensor.code, tensor.bits) in _DTYPES:
         dtype = _DTYPES[tensor.code, tensor.bits]
     else:
@@ -135,12 +136,12 @@ def export_array(
         n > 1 and s < 0 for n, s in zip(layout.shape, layout.strides, strict=True)
     ):
         raise BufferError("other libraries cannot take negative strides; pass a copy")
-    is_bfloat = layout.dtype.name == "bfloat16"
-    capsule = (layout.view(np.uint16) if is_bfloat else layout).__dlpack__(max_version=max_version)
+    type = ML_FLOATS.get(layout.dtype.name)
+    capsule = (layout.view(f"u{type.size}") if type else layout).__dlpack__(max_version=max_version)
     tensor = (managed := _open(capsule)).tensor
     managed.flags |= _IS_COPIED * is_copy
     tensor.data *= bool(layout.size)  # an empty tensor must have a null pointer
     tensor.device_type, tensor.device_id = device_of(device)
-    if is_bfloat:
-        tensor.code = _BFLOAT
+    if type:
+        tensor.code = _ML_CODES[type]
     return capsule

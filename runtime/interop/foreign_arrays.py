@@ -9,7 +9,7 @@ import numpy as np
 from ...core.errors import LaunchError
 from ...core.forking import lazy_import
 from ...core.types.arrays import CPU, ArrayInfo, describe_memory
-from ...core.types.value_types import dense_strides
+from ...core.types.value_types import ML_FLOATS, dense_strides
 from ..arrays.strides import byte_range
 from ..backends import gpu_count, gpu_of, why_no_gpu
 from .borrowed import BorrowedMemory
@@ -62,8 +62,8 @@ def _refusal(value: object, reason: str, help: str) -> LaunchError:
 @functools.cache
 def _torch_dtype(dtype: object) -> np.dtype[Any] | None:
     name = str(dtype).removeprefix("torch.")
-    if name == "bfloat16":
-        return np.dtype(lazy_import("ml_dtypes").bfloat16)
+    if name in ML_FLOATS:
+        return ML_FLOATS[name].dtype
     is_numpy = issubclass(getattr(np, name, object), np.generic)
     return np.dtype(name) if is_numpy else None
 

@@ -1,6 +1,7 @@
 """What a kernel is made of, and how a launch's arguments turn that into a job for the compiler."""
 
 import dataclasses
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -95,10 +96,16 @@ class KernelDefinition:
         def where_the_arrays_are(interface: Interface) -> Target:
             return self._target_on(self._device_for(interface, examples, keywords, found))
 
+        def with_all_features(interface: Interface) -> Target | None:
+            return self._device_for(interface, examples, keywords, found).specific_target
+
         chosen = self.instrument.target if self.instrument else target or where_the_arrays_are
-        return Job(
-            self.function, examples, self.options, self.pipeline, chosen, self.domain, found=found
-        )
+        given = self.function, examples, self.options, self.pipeline, chosen, self.domain
+        return Job(*given, specific_target=with_all_features, found=found)
+
+    def threads_in(self, sizes: Values | None) -> int | None:
+        """Returns the size of a launch's blocks, if it has any."""
+        return (math.prod(sizes[3:]) or None) if sizes and self.domain is None else None
 
     def for_launch(
         self, job: Job, keywords: Mapping[str, Any], sizes: Values, *, may_fix_constants: bool
@@ -158,7 +165,9 @@ class KernelDefinition:
         if chosen is None and signature is not None:
             chosen = get_device().target
         job = self.job(examples, keywords, chosen)
-        job = dataclasses.replace(job, readable=True, observer=observer)
+        job = dataclasses.replace(
+            job, readable=True, observer=observer, threads=self.threads_in(sizes)
+        )
         if sizes is not None and 0 not in sizes and self.specialises:
             job = self.for_launch(job, keywords, sizes, may_fix_constants=True)
         artifact = guessing_the_shape(job, compile_job) if sizes is None else compile_job(job)

@@ -104,6 +104,8 @@ class Dispatcher(Launcher):
         known, refusal = self.specialisations, None
         for each in known:
             guard, device, loaded = each
+            if loaded.tiling.threads and not loaded.tiling.suits(self.definition.threads_in(sizes)):
+                continue
             try:
                 bound = guard(self.function, arguments, keywords)
             except MixedDevicesError:
@@ -143,6 +145,7 @@ class Dispatcher(Launcher):
         examples = definition.examples(given, keywords)
         arguments = tuple(examples.values())
         job = definition.job(examples, keywords)
+        job = dataclasses.replace(job, threads=definition.threads_in(sizes))
         if definition.specialises and sizes is not None and request is not Request.GENERAL:
             may_fix = request is Request.CONSTANTS
             job = definition.for_launch(job, keywords, sizes, may_fix_constants=may_fix)

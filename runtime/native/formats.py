@@ -131,6 +131,12 @@ class Table(_Index):
     """The offset of a copy of the last slots that were admitted, with the sizes after them."""
     HAS_ADMITTED = auto()
     MOST_THREADS = auto()
+    TILE_BYTES = auto()
+    """The dynamic shared memory that a launch needs besides the user's."""
+    ENCODE = auto()
+    """The Python function from packed slots to their tensor maps, or 0 if there are none."""
+    OFFSETS = auto()
+    """With tensor maps, the offset of a list: the number of slots, and then the offset of each."""
     ROUND = auto()
     """The turnstile's round in which the kernel was last put in `launched`."""
     # The rest is that of `DirectLaunch`. Without one, `LAUNCH` is 0.

@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from ...core.abi.assumptions import GEOMETRY
 from ...core.abi.layout import STATUS_SLOTS, slot_codes
 from ...core.host import steps
 from ...core.host.guards import as_declared_number, is_unsupported, number_slots
@@ -106,19 +107,30 @@ class _Builder:
             Table.PARAMETERS: self._append([word for row in parameters for word in row]),
             Table.PARAMETER_COUNT: len(parameters),
             Table.OWN_BYTES: layout.size - 8 * sizes,
-            Table.SLOT_BYTES: layout.size,
+            Table.SLOT_BYTES: (whole := layout.map_offsets.stop),
             Table.MOST_THREADS: loaded.max_threads,
+            Table.TILE_BYTES: layout.tiling.shared_bytes,
         }
+        if layout.tiling.tensor_maps:
+            offsets = [*layout.offsets, *layout.map_offsets]
+            head[Table.ENCODE] = self._address(_encoder(loaded))
+            head[Table.OFFSETS] = self._append([len(offsets), *offsets])
         if direct := loaded.direct_launch():
             head |= zip(range(Table.LAUNCH, Table.DEVICE), direct[:6], strict=True)
             objects = map(self._address, direct[6:])
             head |= zip(range(Table.DEVICE, len(Table)), objects, strict=True)
         # A gate may outdate the table at any time from here on, and then clears its first word.
         table = bytearray(array("q", [1]))
-        if gate := loaded.gate:
-            condition = gate.condition(functools.partial(table.__setitem__, Table.IS_VALID, 0))
+        outdate, threads = (
+            functools.partial(table.__setitem__, Table.IS_VALID, 0),
+            layout.tiling.threads,
+        )
+        conditions = [loaded.gate.condition(outdate)] if loaded.gate else []
+        conditions += [f"{' * '.join(GEOMETRY[3:])} == {threads}"] if threads else []
+        if conditions:
+            condition = " and ".join(f"({each})" for each in conditions)
             head[Table.CONDITION] = self._append(program_for(layout, condition, layout.computed))
-            head[Table.ADMITTED] = self._append([0] * (layout.size // 8 + 8 + (layout.rank or 0)))
+            head[Table.ADMITTED] = self._append([0] * (whole // 8 + 8 + (layout.rank or 0)))
         for at, word in head.items():
             self._words[at] = word
         table += array("q", self._words[1:])
@@ -190,13 +202,14 @@ class _Builder:
             where = [self._positions[index], layout.offsets[slot], struct.calcsize(codes)]
             if isinstance(type, ArrayType):
                 rows.append([Pack.ARRAY, *where, self._expected(index)])
-            elif type.kind == "c" or (type.kind, type.size) == ("f", 2):
+            elif type.kind == "c" or type.is_narrow_float:
                 rows.append([Pack.CALL, *where, self._address(_packer(type))])
             else:
                 rows.append([_PACKING[type.kind], *where, 0])
             slot += len(codes)
         # The slots of an array that is only checked go to the scratch space.
-        scratch, passed = layout.size + -layout.size % 8, artifact.interface.parameters
+        size, passed = layout.map_offsets.stop, artifact.interface.parameters
+        scratch = size + -size % 8
         unpassed = self._arrays.keys() - {passed[each.name] for each in layout.parameters}
         rows += [[Pack.ARRAY, self._positions[n], scratch, 8, self._expected(n)] for n in unpassed]
         if scratch >= 8 * PARAMETER_WORDS:
@@ -224,9 +237,14 @@ def _packer(type: ScalarType) -> Callable[[Any], bytes]:
     return eval(f"lambda v0: pack({number_slots(0, type)})", {"pack": pack})
 
 
+def _encoder(loaded: LoadedKernel) -> Callable[[bytes], bytes]:
+    unpack = struct.Struct(loaded.artifact.layout.codes).unpack_from
+    return lambda slots: loaded.encode_tensor_maps(unpack(slots)[len(STATUS_SLOTS) :])
+
+
 def _finishing(loaded: LoadedKernel) -> Callable[..., None]:
     layout = loaded.artifact.layout
-    unpack, first = struct.Struct(layout.codes).unpack, len(STATUS_SLOTS)
+    unpack, first = struct.Struct(layout.codes).unpack_from, len(STATUS_SLOTS)
 
     def finish(stream: DeviceStream | None, sizes: bytes, slots: bytes, *arrays: Any) -> None:
         _, a, b, c, x, y, z, shared_bytes = GRID_SIZES.unpack(sizes)

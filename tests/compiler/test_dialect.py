@@ -77,6 +77,11 @@ def test_the_sample_has_every_op(stages, stages_over_a_shape):
     seen = {name for stage in stages for name in re.findall(r"kernel\.[\w.]+", stage.ir)}
     tested_below = {"kernel.asm", "kernel.extern_call", "kernel.trace"}
     tested_below.add("kernel.atomic.add_vector")  # in tests/filecheck/aggregate-atomics.mlir
+    # These are in tests/filecheck/expand-tiles.mlir and pipeline-tiles.mlir.
+    tested_below |= {f"kernel.{x}" for x in ("pack", "async_fence", "phase_barrier", "copy_box")}
+    tested_below |= {
+        f"kernel.matrix.{x}" for x in ("load", "multiply", "multiply_in_group", "wait")
+    }
     assert {op.name for op in Kernel.operations} - seen == tested_below
 
 

@@ -144,10 +144,23 @@ def is_admitted(table: Word, slots: Word, sizes: Word) -> Word:
         return True
     if not admits(table + table[Table.CONDITION], slots, sizes + 8):
         return False
+    if table[Table.ENCODE] and not has_tensor_maps(table, slots):
+        return False
     c.memcpy(last, slots, slot_bytes)
     c.memcpy(last + slot_bytes, sizes + 8, size_bytes)
     table[Table.HAS_ADMITTED] = True
     return True
+
+
+def has_tensor_maps(table: Word, slots: Word) -> Word:
+    """Has Python fill in the last slots. It keeps the maps of recent arrays."""
+    given = c.PyBytes_FromStringAndSize(slots, table[Table.SLOT_BYTES])
+    maps = given and c.PyObject_CallOneArg(table[Table.ENCODE], given)
+    if maps:
+        c.memcpy(slots + table[Table.SLOT_BYTES] - size_of(maps), bytes_of(maps), size_of(maps))
+    drop(given)
+    drop(maps)
+    return maps != 0
 
 
 def needs_no_waits(table: Word, site: Word, streams: Word) -> Word:
@@ -203,8 +216,13 @@ def call_driver(table: Word, grid: Word, slots: Word, stream: Word) -> Word:
     extra[0], extra[1], extra[2], extra[3] = _BUFFER_POINTER, slots, _BUFFER_SIZE, extra + 8 * 5
     extra[4], extra[5] = _END, table[Table.SLOT_BYTES]
     function, x, y, z = table[Table.FUNCTION], grid[0], grid[1], grid[2]
+    launch, size, pointers = table[Table.LAUNCH], grid[6] + table[Table.TILE_BYTES], 0
+    if table[Table.ENCODE]:  # only the driver knows where in its own buffer a map is aligned
+        offsets, pointers, extra = table + table[Table.OFFSETS], stack(PARAMETER_WORDS), 0
+        for at in range(offsets[0]):
+            pointers[at] = slots + offsets[1 + at]
     return call_int(
-        table[Table.LAUNCH], function, x, y, z, grid[3], grid[4], grid[5], grid[6], stream, 0, extra
+        launch, function, x, y, z, grid[3], grid[4], grid[5], size, stream, pointers, extra
     )
 
 

@@ -1,0 +1,72 @@
+"""Finds the uses of tiles that have no meaning, for `validate`."""
+
+from collections.abc import Iterator
+
+from xdsl.ir import Operation, SSAValue
+from xdsl.traits import RecursiveMemoryEffect
+
+from ...core.messages.diagnostics import Diagnostic
+from ...core.targets.geometry import Coordinate
+from ...core.targets.target import Target
+from ...core.types.value_types import Space
+from ...dialects import module as header
+from ...dialects import traits
+from ...dialects.attributes import array_type
+from ...dialects.call_graph import CallGraph, ops_in
+from ...dialects.effects import effects_of
+from ...dialects.ops.arrays import StoreOp
+from ...dialects.ops.functions import CallOp
+from ...dialects.ops.threads import CoordinateOp
+from ...dialects.ops.warps import LaneOp
+from ...dialects.reporting import diagnose
+from ...dialects.tiles.ops import MapOp, TileOp
+from ..analysis.uniformity import Uniformity, UniformityAnalysis
+
+_REPEATABLE = {
+    *(traits.Reads, traits.Allocates, traits.MayRaise, traits.Calls, traits.ReadsState),
+    *(traits.LeavesRegion, traits.Loops, traits.NeverRuns, RecursiveMemoryEffect),
+}
+_OF_A_THREAD = Coordinate.THREAD_IDX, Coordinate.GLOBAL_IDX
+_UNREACHED = "some threads of the block may not reach this use of a tile"
+_UNREACHED_HELP = "let no branch, loop or `return` before it depend on the thread"
+_UNEQUAL = "this use of a tile needs the same array, position and numbers in all threads"
+_UNEQUAL_HELP = "base them on `fp.block_idx`, or share one thread's value through `fp.shared`"
+_EFFECT = "a function of a tile's elements cannot write memory, print, or depend on its thread"
+_EFFECT_HELP = "return a value for `fp.tile.store`; `fp.tile.arange` gives each element's position"
+
+
+def tile_faults(graph: CallGraph, target: Target) -> Iterator[Diagnostic]:
+    """Yields the first error of each kind, since one cause often affects every later op."""
+    ops = [op for op in graph.all_ops() if isinstance(op, TileOp)]
+    if not ops or header.rank_of(graph.module) is not None:  # `k.over` has an error of its own
+        return
+    analysis, acting = UniformityAnalysis(graph, is_race_free=True), graph.reaching(_has_an_effect)
+    errors: dict[str, Diagnostic] = {}
+    for op in ops:
+        inner = ops_in(op.body.block) if isinstance(op, MapOp) else []
+        is_acting = (
+            _has_an_effect(x) or (type(x) is CallOp and graph.callee(x) in acting) for x in inner
+        )
+        if any(is_acting):
+            error = diagnose(graph, op, "E0412", _EFFECT, _EFFECT_HELP)
+        elif not analysis.is_convergent(op):
+            error = diagnose(graph, op, "E0413", _UNREACHED, _UNREACHED_HELP)
+        elif any(analysis.of(value) < Uniformity.BLOCK for value in _inputs(op, inner)):
+            error = diagnose(graph, op, "E0413", _UNEQUAL, _UNEQUAL_HELP)
+        else:
+            continue
+        errors.setdefault(error.message, error)
+    yield from errors.values()
+
+
+def _has_an_effect(op: Operation) -> bool:
+    if isinstance(op, CoordinateOp | LaneOp):
+        return isinstance(op, LaneOp) or op.coordinate in _OF_A_THREAD
+    is_private = isinstance(op, StoreOp) and array_type(op.array).space is Space.LOCAL
+    return not (is_private or effects_of(op) <= _REPEATABLE)
+
+
+def _inputs(op: Operation, inner: list[Operation]) -> Iterator[SSAValue]:
+    """Yields the operands of `op`, and the values from outside that its body uses."""
+    yield from op.operands
+    yield from (x for each in inner for x in each.operands if not op.is_ancestor(x.owner))
