@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fencepost.core.abi.layout import Slot
     from fencepost.core.errors import CompileError, Error, LaunchError, RaceError
     from fencepost.core.messages.diagnostics import Diagnostic
+    from fencepost.core.messages.report import Report
     from fencepost.core.targets.resources import Resources
     from fencepost.core.types.dtypes import dtype
     from fencepost.gradients.frameworks.jax_op import jax_op
@@ -65,7 +66,7 @@ if TYPE_CHECKING:
         zeros_like,
     )
     from fencepost.runtime.devices import devices, release_memory, synchronize
-    from fencepost.runtime.launch.compiled import CompiledKernel, Report
+    from fencepost.runtime.launch.compiled import CompiledKernel
     from fencepost.runtime.launch.kernel import Kernel, kernel
     from fencepost.runtime.launch.launchable import Over
     from fencepost.runtime.launch.saved import load_ir
@@ -184,7 +185,8 @@ _EXPORTS = {
     ".language.threads": "block_dim block_idx global_dim global_idx grid_dim index thread_idx",
     ".runtime.arrays.array": "Array",
     ".checker.check": "Check check",
-    ".runtime.launch.compiled": "CompiledKernel Report",
+    ".runtime.launch.compiled": "CompiledKernel",
+    ".core.messages.report": "Report",
     ".runtime.arrays.copying": "copy pinned",
     ".runtime.arrays.creation": "asarray empty empty_like full zeros zeros_like",
     ".runtime.devices": "devices release_memory synchronize",

@@ -35,6 +35,11 @@ def driver() -> Any:
     return lazy_import(".driver", __package__)  # xDSL and LLVM are slow to import
 
 
+def reading() -> Any:
+    """Imports and returns the module `reading`."""
+    return lazy_import(".reading", __package__)
+
+
 def _cache() -> Any:
     return lazy_import(".cache.kernels", __package__)
 
@@ -65,7 +70,8 @@ def run_compiler(job: Job) -> Artifact:
 def build(job: Job) -> Artifact:
     """Returns the job's artifact, or raises `CompileError`. A faulty cache only causes a miss."""
     # The stages of code for one launch show that launch's values.
-    is_unique = isinstance(job.source, SavedIr) or (job.readable and job.launch)
+    is_unique = job.readable and job.launch
+    is_unique = is_unique or (isinstance(job.source, SavedIr) and not job.source.is_cacheable)
     if settings.cache_mode() == "off" or is_unique:
         return run_compiler(job)
     kernels = _cache()

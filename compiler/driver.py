@@ -5,7 +5,7 @@ import linecache
 import time
 import traceback
 from collections.abc import Callable, Generator, Iterable
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -14,8 +14,8 @@ from ..core import settings
 from ..core.abi.assumptions import Symbols
 from ..core.abi.tiling import Tiling
 from ..core.errors import CompileError, Error, refusal
-from ..core.forking import COMPILING
-from ..core.host.reads import Interface, ReadLog
+from ..core.forking import COMPILING, lazy_import
+from ..core.host.reads import Expectation, Interface, ReadLog
 from ..core.host.untraced_code import CodeWatcher
 from ..core.messages.diagnostics import Diagnostic, listing
 from ..core.stack import deep_stack
@@ -28,8 +28,8 @@ from ..dialects.io.parsing import parse_module
 from ..dialects.io.text import new_context, print_module
 from ..dialects.io.verification import find_fault, is_kernel
 from ..dialects.ops.foreign import AsmOp
-from ..dialects.ops.functions import FuncOp
 from ..dialects.tiles.ops import DotOp, TileOp
+from ..frontend import pass_helpers
 from ..frontend.capture import Captured, capture
 from ..lowering.facts import facts_of
 from ..lowering.families import FAMILIES
@@ -44,11 +44,13 @@ from .cache.files import Store
 from .cache.libraries import DiskLibraryCache
 from .declared_parameters import read_constants, read_parameters
 from .dump import Dump
-from .job import Artifact, Job, LaunchExample, SavedIr, Stage
+from .job import Artifact, Failure, Job, LaunchExample, SavedIr, Stage
 from .pass_lookup import instance_of, is_registered
 from .pipeline import Pipeline, entries_of
+from .registry import CONVERSION
 
-_Observer = Callable[[Stage], None]
+_IMPLEMENTS_BUILDER_CALL = pass_helpers
+Observer = Callable[[Stage], None]
 
 
 class _Input(NamedTuple):
@@ -93,7 +95,7 @@ def compiling(name: str, suspects: Iterable[str]) -> Generator[None]:
         raise refusal("E0599", f"the compiler failed on `{name}`", help, *notes) from None
 
 
-def _suspects(source: Any, pipeline: Pipeline) -> Iterable[str]:
+def suspects_in(source: Any, pipeline: Pipeline) -> Iterable[str]:
     """Yields the user's contributions that may explain an internal error."""
     if isinstance(source, SavedIr):
         yield "edits to the IR"
@@ -107,9 +109,9 @@ def run(job: Job) -> Artifact:
     name = name_of(job)
     dump = Dump(folder, name) if (folder := settings.dump_folder()) else None
     observers = [each for each in (job.observer, dump and dump.stage) if each]
-    with compiling(name, _suspects(job.source, job.pipeline)):
-        if isinstance(job.source, SavedIr) and job.source.file == "<ir>":  # errors will quote it
-            linecache.cache["<ir>"] = (0, None, job.source.text.splitlines(keepends=True), "<ir>")
+    with compiling(name, suspects_in(job.source, job.pipeline)):
+        if isinstance(job.source, SavedIr):
+            let_errors_quote(job.source.text, job.source.file)
         artifact = _run(dataclasses.replace(job, readable=True) if dump else job, name, observers)
     if dump:
         dump.machine_code(artifact)
@@ -118,7 +120,7 @@ def run(job: Job) -> Artifact:
 
 def check(job: Job) -> Interface:
     """Runs a job up to the LLVM dialect, past which no kernel is refused, to get its reads."""
-    with compiling(name_of(job), _suspects(job.source, job.pipeline)):
+    with compiling(name_of(job), suspects_in(job.source, job.pipeline)):
         return _lower(job, []).interface
 
 
@@ -132,32 +134,42 @@ def name_of(job: Job) -> str:
     return job.source.name if isinstance(job.source, SavedIr) else job.source.__name__
 
 
-def _lower(job: Job, observers: list[_Observer]) -> _Input:
-    """Builds the job's module and runs its pipeline, which must end in the LLVM dialect."""
+def _lower(job: Job, observers: list[Observer], modules: list[ModuleOp] | None = None) -> _Input:
+    """Builds the job's module and runs its pipeline, which must end in the LLVM dialect.
+
+    The module is added to `modules` as soon as it has a target.
+    """
     started = time.perf_counter()
     saved = job.source if isinstance(job.source, SavedIr) else None
     given = _from_text(saved) if saved else _from_python(job)
     module = given.module
     job.found.clear()
     job.found.update(enumerate(() if saved else given.log.objects))
-    _retarget(module, job.target if isinstance(job.target, Target) else job.target(given.interface))
+    retarget(module, job.target if isinstance(job.target, Target) else job.target(given.interface))
     _fit_the_device(job, given)
+    if modules is not None:
+        modules.append(module)
     if isinstance(job.source, SavedIr) and job.source.forgets_launch:
         module.attributes.pop(header.LAUNCH, None)
     if job.launch:
         _describe_launch(given, job.launch, job.found)
 
     users = [e.instance for e in entries_of(job.pipeline) if not is_registered(instance_of(e))]
+    captured = dict(header.layout_of(module).parameters)
     watch = CodeWatcher([*users, *{type(op): None for op in builtins_in(module)}])
     explains = job.readable and job.launch is not None
     dialects = saved.dialects if saved else ()
-    passes = _passes_of(job.pipeline)
+    passes = passes_of(job.pipeline)
     if ExpandGradients.name not in job.pipeline.names and has_derivatives(module):
         passes.insert(0, ExpandGradients())  # no other pass knows of these ops
-    costs = _run_passes(module, passes, dialects, observers, started, explains=explains)
+    costs = run_passes(module, passes, dialects, observers, started, explains=explains)
     if not header.is_lowered(module):
         raise refusal("E0505", "the pipeline did not lower the kernel", "end it in `lower-to-llvm`")
     watch.record(given.log)
+    for name, declared in header.layout_of(module).parameters:
+        if captured.get(name, declared) != declared:  # `set_parameter_type` has changed it
+            read = given.log.reads[given.parameters[name]]
+            read.check, read.expected = Expectation.DECLARED, declared
     job.found.update(enumerate(() if saved else given.log.objects))
     added = [p for p in header.layout_of(module).parameters if p.name not in given.parameters]
     names = [p.name for p in added]
@@ -168,7 +180,7 @@ def _lower(job: Job, observers: list[_Observer]) -> _Input:
 def _fit_the_device(job: Job, given: _Input) -> None:
     """Gives tiles the size of the launch's blocks, and a launch all the instructions of its GPU."""
     module = given.module
-    if _is_target_fixed(module):
+    if is_target_fixed(module):
         return
     classes = set(map(type, ops_in(module.body.block)))
     if job.threads and any(issubclass(cls, TileOp) for cls in classes):
@@ -187,14 +199,25 @@ def _describe_launch(given: _Input, launch: LaunchExample, found: dict[int, Any]
         header.set_launch(module, named | {header.MAY_FIX_CONSTANTS: int(launch.may_fix_constants)})
 
 
-def _run(job: Job, name: str, observers: list[_Observer]) -> Artifact:
-    stages: list[Stage] = []
-    given = _lower(job, [stages.append, *observers] if job.readable else observers)
-    module, saved = given.module, job.source if isinstance(job.source, SavedIr) else None
-    facts, target = facts_of(module), header.target_of(module)
-    machine = FAMILIES[target.family].generate(
-        module, target, facts, job.readable, DiskLibraryCache(Store())
-    )
+def _run(job: Job, name: str, observers: list[Observer]) -> Artifact:
+    stages, modules = list[Stage](), list[ModuleOp]()
+    lines_of = job.source.lines_of if isinstance(job.source, SavedIr) else linecache.getlines
+    try:
+        given = _lower(job, [stages.append, *observers] if job.readable else observers, modules)
+        module, started = given.module, time.perf_counter()
+        facts, target = facts_of(module), header.target_of(module)
+        machine = FAMILIES[target.family].generate(
+            module, target, facts, job.readable, DiskLibraryCache(Store())
+        )
+    except CompileError as error:
+        if job.readable:
+            step = ["capture", *job.pipeline.names, "LLVM"][
+                min(len(stages), len(job.pipeline.names) + 1)
+            ]
+            _offer_a_report(error, Failure(name, None, step, stages, {}, lines_of, ()), modules)
+        raise
+    times = [("LLVM", time.perf_counter() - started - machine.assembler_seconds)]
+    times += [("assembler", machine.assembler_seconds)] * bool(machine.assembler_seconds)
     return Artifact(
         name=name,
         symbol=facts.symbol,
@@ -217,14 +240,34 @@ def _run(job: Job, name: str, observers: list[_Observer]) -> Artifact:
         llvm_ir=machine.llvm_ir,
         stages=tuple(stages),
         sources=(sources := header.sources_of(module)),
-        source_lines={path: _lines_of(path, saved) for path in sources.values() if job.readable},
+        source_lines={path: lines_of(path) for path in sources.values() if job.readable},
         remarks=given.remarks,
+        back_end_times=times,
         portable=given.log.portable,
     )
 
 
-def _lines_of(path: str, saved: SavedIr | None) -> list[str]:
-    return saved.text.splitlines() if saved and path == saved.file else linecache.getlines(path)
+def _offer_a_report(error: CompileError, failure: Failure, modules: list[ModuleOp]) -> None:
+    with suppress(CompileError):  # the failing pass may have damaged the module's attributes
+        for module in modules:
+            failure = failure._replace(
+                target=header.target_of(module), sources=header.sources_of(module)
+            )
+    whole = failure._replace(errors=error.diagnostics)
+    error.__fencepost_page__ = lambda: lazy_import(".report.page", __package__).render_failure(
+        whole
+    )
+
+
+def let_errors_quote(text: str, file: str) -> None:
+    """Makes text that is in no file available to diagnostics and tracebacks."""
+    if file.startswith("<"):
+        linecache.cache[file] = (
+            0,
+            None,
+            text.removeprefix("\ufeff").splitlines(keepends=True),
+            file,
+        )
 
 
 def captured_module(job: Job) -> ModuleOp:
@@ -232,13 +275,13 @@ def captured_module(job: Job) -> ModuleOp:
     assert isinstance(job.target, Target)
     given = _from_python(job, is_for_a_gradient=True)
     job.found.update(enumerate(given.log.objects))
-    _retarget(given.module, job.target)
+    retarget(given.module, job.target)
     return given.module
 
 
-def apply_passes(module: ModuleOp, pipeline: Pipeline, observers: list[_Observer]) -> None:
+def apply_passes(module: ModuleOp, pipeline: Pipeline, observers: list[Observer]) -> None:
     """Applies just these passes, to a module that is going to be differentiated."""
-    _run_passes(module, _passes_of(pipeline), (), observers, time.perf_counter())
+    run_passes(module, passes_of(pipeline), (), observers, time.perf_counter())
 
 
 def _from_python(job: Job, *, is_for_a_gradient: bool = False) -> _Input:
@@ -274,24 +317,22 @@ def _all_errors(job: Job, captured: Captured) -> list[Diagnostic]:
 
 
 def _from_text(saved: SavedIr) -> _Input:
-    is_text, log = saved.module is None, ReadLog()
-    module = (
-        parse_module(saved.text, saved.file, saved.dialects) if is_text else saved.module.clone()
-    )
-    log.portable = False
+    text, is_text, log = saved.converted or saved.text, saved.module is None, ReadLog()
+    module = parse_module(text, saved.file, saved.dialects) if is_text else saved.module.clone()
+    log.portable = saved.is_cacheable
     named = {*header.texts_of(module, header.BY_KEYWORD), *header.texts_of(module, header.ADDED)}
     read_constants(log, header.texts_of(module, header.CONSTANTS), saved.signature)
     parameters = read_parameters(log, header.layout_of(module).parameters, saved.signature, named)
     return _Input(module, log, parameters, {})
 
 
-def _is_target_fixed(module: ModuleOp) -> bool:
+def is_target_fixed(module: ModuleOp) -> bool:
     return header.TARGET_FIXED in module.attributes or header.is_lowered(module)
 
 
-def _retarget(module: ModuleOp, target: Target) -> None:
+def retarget(module: ModuleOp, target: Target) -> None:
     """Sets the module's target, or raises `CompileError` if the IR is committed to another."""
-    if _is_target_fixed(module) and (own := header.target_of(module)) is not target:
+    if is_target_fixed(module) and (own := header.target_of(module)) is not target:
         raise refusal(
             "E0507",
             f"this IR has been legalized or lowered for {own.name}, and not for {target.name}",
@@ -307,24 +348,24 @@ def _retarget(module: ModuleOp, target: Target) -> None:
     header.set_target(module, target)
 
 
-def _run_passes(
+def run_passes(
     module: ModuleOp,
     passes: Iterable[Any],
     dialects: Iterable[Any],
-    observers: list[_Observer],
+    observers: list[Observer],
     started: float,
     *,
     explains: bool = False,
 ) -> list[Diagnostic]:
     """Applies each pass, verifies the IR after those that are not ours, and reports stages.
 
-    If it `explains`, it returns remarks on what the optimisations have left slow.
+    Returns the passes' remarks. If it `explains`, those include what has been left slow.
     """
     context, costs = new_context(dialects), list[Diagnostic]()
 
     def finish_stage(name: str, *, trusted: bool) -> str:
         seconds = time.perf_counter() - started
-        if trusted and settings.debugging() and (fault := find_fault(module)):
+        if trusted and settings.debugging() and is_kernel(module) and (fault := find_fault(module)):
             raise AssertionError(f"after {name}: {fault.message}")
         text = print_module(module) if observers else ""
         try:
@@ -336,24 +377,24 @@ def _run_passes(
 
     text = finish_stage("capture", trusted=True)
     for each in passes:
-        if is_registered(each):
-            _require_kernel_dialect(module, each.name)
+        if is_registered(each) and each.name != CONVERSION:
+            require_kernel_dialect(module, each.name)
         trusted = is_registered(each) and not (
             isinstance(each, LowerBuiltins) and builtins_in(module)
         )
         if explains and each.name in ("expand-exceptions", "lower-to-llvm"):
-            explains, costs = False, cost_remarks(module)
+            explains, costs = False, [*costs, *cost_remarks(module)]
         before = "" if trusted else text or print_module(module)
         started = time.perf_counter()
         if trusted:
             each.apply(context, module)
         else:
-            apply_checked(each, context, module, before)
+            costs += apply_checked(each, context, module, before)
         text = finish_stage(each.name, trusted=trusted)
     return costs
 
 
-def _passes_of(pipeline: Pipeline) -> list[Any]:
+def passes_of(pipeline: Pipeline) -> list[Any]:
     """Returns the passes to run. One that a foreign pass could invalidate is told to be careful."""
     passes: list[Any] = [*map(instance_of, entries_of(pipeline))]
     last_foreign = max((at for at, each in enumerate(passes) if not is_registered(each)), default=0)
@@ -365,48 +406,10 @@ def _passes_of(pipeline: Pipeline) -> list[Any]:
     ]
 
 
-def _require_kernel_dialect(module: ModuleOp, name: str) -> None:
+def require_kernel_dialect(module: ModuleOp, name: str) -> None:
     if header.is_lowered(module):
         message = f"`{name}` works on the kernel dialect, and the module is already lowered"
         raise refusal("E0505", message, "put it before `lower-to-llvm`")
     if not is_kernel(module):
         help = "start from a stage that `fencepost compile --emit capture` prints"
         raise refusal("E0507", f"`{name}` needs a kernel, and this module is not one", help)
-
-
-def read_ir(text: str, file: str, dialects: Iterable[Any]) -> SavedIr:
-    """Parses and verifies saved IR, or raises `CompileError`."""
-    dialects = tuple(dialects)
-    module = parse_module(text, file, dialects)
-    if not is_kernel(module):
-        _require_kernel_dialect(module, "fp.load_ir")
-    entries = (op.display_name for op in module.ops if isinstance(op, FuncOp) and op.entry)
-    return SavedIr(
-        text,
-        file,
-        dialects,
-        name=facts_of(module).name if header.is_lowered(module) else next(entries),
-        signature=header.signature_of(module),
-        options=header.options_of(module),
-        target=header.target_of(module),
-        target_is_fixed=_is_target_fixed(module),
-        is_lowered=header.is_lowered(module),
-        has_assumptions=any(header.assumptions_of(module)),
-    )
-
-
-def transform(
-    text: str,
-    file: str,
-    dialects: Iterable[Any],
-    pipeline: Pipeline,
-    target: Target | None,
-    observer: _Observer,
-) -> None:
-    """Runs passes on IR text, which need not be a kernel, and passes each stage to `observer`."""
-    started = time.perf_counter()
-    with compiling(file, ["edits to the IR", *_suspects(None, pipeline)]):
-        module = parse_module(text, file, dialects)
-        if target:
-            _retarget(module, target)
-        _run_passes(module, _passes_of(pipeline), dialects, [observer], started)

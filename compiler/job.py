@@ -1,6 +1,7 @@
 """The compiler's input, a `Job`, and its output, an `Artifact`."""
 
 import inspect
+import linecache
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -42,6 +43,19 @@ class SavedIr(NamedTuple):
     """Whether to drop the description of the launch that the IR was being compiled for."""
     module: Any = None
     """A module of our own making, which stands in for the text. Each compile takes a copy."""
+    converted: str = ""
+    """If the text is in MLIR's own dialects, the kernel that `conversion` made of it."""
+    conversion: Pipeline | None = None
+    shape: tuple[Layout, Sequence[str]] | None = None
+    """For a kernel that is called as a function, its parameters and the launch's shape in those."""
+
+    @property
+    def is_cacheable(self) -> bool:
+        """Whether the text alone says what the kernel does. A user's dialect might change."""
+        return self.module is None and not self.dialects
+
+    def lines_of(self, path: str) -> list[str]:
+        return self.text.splitlines() if path == self.file else linecache.getlines(path)
 
 
 class LaunchExample(NamedTuple):
@@ -114,5 +128,20 @@ class Artifact:
     source_lines: Mapping[str, Sequence[str]]
     """The text of each of those files when it was compiled, if the stages were kept."""
     remarks: tuple[Diagnostic, ...]
+    back_end_times: Sequence[tuple[str, float]] = ()
+    """The seconds that LLVM took after the last stage, and then any assembler."""
     portable: bool = True
     """Whether equal reads in another process imply the same code, so that it may be cached."""
+
+
+class Failure(NamedTuple):
+    """What a compile had done when it raised `CompileError`, for the report."""
+
+    name: str
+    target: Target | None
+    step: str
+    """The pass or other step that failed."""
+    stages: Sequence[Stage]
+    sources: Mapping[str, str]
+    lines_of: Callable[[str], Sequence[str]]
+    errors: Sequence[Diagnostic]

@@ -20,7 +20,11 @@ class Registered(NamedTuple):
         return getattr(lazy_import(f"..{self.module}", __package__), self.class_name)
 
 
+CONVERSION = "convert-to-kernel"
+
 REGISTERED = (
+    # `fp.load_ir` and `fencepost opt` add this one for IR in MLIR's own dialects.
+    Registered(CONVERSION, "passes.upstream.convert", "ConvertToKernel", is_default=False),
     # First, so that every error points at code as the user wrote it.
     Registered("validate", "passes.validate", "Validate"),
     # Early, so that a builtin may be made of anything that a kernel can hold.

@@ -1,8 +1,11 @@
 """The exceptions that fencepost raises. Saved IR names this module, so it cannot move."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from .messages.diagnostics import Diagnostic
+from .messages.report import Report, saved_report
 
 
 class Error(Exception):
@@ -24,6 +27,16 @@ class CompileError(_DiagnosedError):
     """A kernel cannot be compiled. `diagnostics` holds the message as data."""
 
     __module__ = "fencepost"
+    __fencepost_page__: Callable[[], str] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.args, vars(self) | {"__fencepost_page__": None}
+
+    def report(self, path: str | os.PathLike[str] | None = None) -> Report:
+        """As `c.report`, with the stages up to the failure. The error must be from `k.compile`."""
+        if self.__fencepost_page__ is None:
+            raise ValueError("only `k.compile` and `k.compile_launch` keep the stages for a report")
+        return saved_report(self.__fencepost_page__(), path)
 
 
 class RaceError(_DiagnosedError):

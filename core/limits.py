@@ -45,6 +45,12 @@ MESSAGE_WORDS = 32
 IR_NESTING = 1000
 """Brackets of any kind inside one another, in IR text."""
 
+ALIAS_SIZE = 1 << 16
+"""The characters that the aliases inside one alias stand for, in MLIR's text."""
+
+DENSE_ELEMENTS = 1 << 20
+"""The elements of all dense attributes in MLIR's text."""
+
 IR_SIZE = 1 << 27
 """Characters of IR text."""
 

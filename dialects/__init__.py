@@ -5,7 +5,7 @@ from ..core.targets.memory_model import Ordering, Scope, Update
 from ..core.targets.target import Target
 from ..core.types.value_types import ArrayType, ScalarType, Space
 from .attributes import KernelArrayType, array_type
-from .builder import Builder, constant_value
+from .builder import Builder, Loop, constant_value
 from .builtin_ops import BuiltinOp, emits
 from .io.parsing import parse_module
 from .io.text import print_module
@@ -202,6 +202,7 @@ __all__ = [
     "LoadFragmentsOp",
     "LoadOp",
     "LoadVectorOp",
+    "Loop",
     "LoopOp",
     "MapOp",
     "MatchOp",

@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, IntegerType, LocationAttr, f64, i1, i64
+from xdsl.dialects.builtin import (
+    FloatAttr,
+    IntegerAttr,
+    IntegerType,
+    LocationAttr,
+    ModuleOp,
+    f64,
+    i1,
+    i64,
+)
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.traits import IsTerminator
@@ -17,7 +26,7 @@ from xdsl.traits import IsTerminator
 from ..core.messages.diagnostics import listing
 from .attributes import bits_of
 from .ops.arrays import ExtentOp, IndexOp
-from .ops.control import IfOp, YieldOp
+from .ops.control import ContinueOp, ForOp, IfOp, YieldOp
 
 _Op = TypeVar("_Op", bound=Operation)
 
@@ -66,12 +75,30 @@ def name_value(value: SSAValue, name: str) -> None:
         value.name_hint = hint
 
 
+_callers: list[Callable[[Builder, ModuleOp, Any, Sequence[Any]], Any]] = []
+
+
+def set_caller(call: Callable[[Builder, ModuleOp, Any, Sequence[Any]], Any]) -> None:
+    """Lets the front end, which this folder cannot import, implement `Builder.call`."""
+    _callers[:] = [call]
+
+
+class Loop:
+    """A loop that `Builder.loop` inserts: its `op`, `index`, `carried` values and `results`."""
+
+    def __init__(self, op: ForOp) -> None:
+        self.op, self.results = op, list[SSAValue](op.results)
+        self.index: SSAValue = op.body.block.args[0]
+        self.carried = list[SSAValue](op.body.block.args[1:])
+
+
 class Builder:
     """Inserts ops beside another op or at the end of a block, and gives each a source location."""
 
     def __init__(self, block: Block, location: LocationAttr) -> None:
         self.block = block
         self.location = location
+        self._home = block
         self._anchor: Operation | None = None
         self._rewriter: PatternRewriter | None = None
 
@@ -114,6 +141,57 @@ class Builder:
         with self.inside(Block()) as otherwise:
             self.add(YieldOp())
         self.add(IfOp(condition, then, otherwise))
+
+    def choose(
+        self,
+        condition: SSAValue,
+        if_true: Callable[[], Sequence[SSAValue]],
+        if_false: Callable[[], Sequence[SSAValue]],
+    ) -> list[SSAValue]:
+        """Inserts an `if` with results, and returns those.
+
+        Each function inserts the ops of its branch, and returns a list of that branch's values.
+        """
+        blocks, types = [Block(), Block()], list[Attribute]()
+        for block, branch in zip(blocks, (if_true, if_false), strict=True):
+            with self.inside(block):
+                types = [*self.add(YieldOp(branch())).operand_types]
+        return [*self.add(IfOp(condition, blocks[0], blocks[1], types)).results]
+
+    @contextmanager
+    def loop(
+        self,
+        start: SSAValue | int,
+        stop: SSAValue | int,
+        step: SSAValue | int = 1,
+        *,
+        carry: Sequence[SSAValue] = (),
+    ) -> Generator[Loop]:
+        """`with ir.loop(0, n, carry=[total]) as loop:` inserts a loop over `range(0, n)`.
+
+        Inside, read `loop.index` and `loop.carried`, and assign the next values to `loop.carried`.
+        Afterwards the last ones are `loop.results`.
+        """
+        bounds = [self.constant(x) if isinstance(x, int) else x for x in (start, stop, step)]
+        body = Block(arg_types=[bounds[0].type, *(value.type for value in carry)])
+        loop = Loop(self.add(ForOp(bounds[0], bounds[1], bounds[2], carry, body)))
+        with self.inside(body):
+            yield loop
+            if not (body.last_op and body.last_op.has_trait(IsTerminator)):
+                self.add(ContinueOp(loop.carried))
+
+    def call(self, function: Callable[..., Any], *values: Any) -> Any:
+        """Captures a Python function, as a kernel's helper is captured, and inserts a call of it.
+
+        Each of `values` is an IR value, the result of `add_argument`, or a compile-time value. An
+        integer in the IR counts as signed. The result is one IR value, a tuple of them, or None.
+        """
+        module = self._home.get_toplevel_object()
+        if not (_callers and isinstance(module, ModuleOp)):
+            raise ValueError(
+                "`Builder.call` needs a builder inside a kernel that is being compiled"
+            )
+        return _callers[0](self, module, function, values)
 
     def add(self, op: _Op) -> _Op:
         """Inserts `op`, and returns it."""

@@ -43,6 +43,7 @@ ADDED = "kernel.added"
 CONSTANTS = "kernel.constants"
 SOURCES = "kernel.sources"
 OVER = "kernel.over"
+SHAPE = "kernel.shape"
 WALK = "kernel.walk"
 WARP_SIZE = "kernel.warp_size"
 FUSED = "kernel.fused"
@@ -70,6 +71,8 @@ MEANINGS = {
     CONSTANTS: '`"path: repr"` for each part of an argument that was compiled in.',
     SOURCES: "The path behind each short file name in a location.",
     OVER: "The number of axes of the shape, if the kernel is launched with `k.over(shape)`.",
+    SHAPE: "For a converted `func.func`, an expression on its arguments for each axis of that "
+    "shape. If there is none, a call runs one thread.",
     WALK: "After `coarsen`: the axis that threads walk along, how many indices each takes, and two "
     "hints for the shape of a block.",
     WARP_SIZE: "The lanes that a warp was taken to have, if the IR depends on that.",

@@ -6,7 +6,7 @@ import ast
 import builtins
 import os
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import NamedTuple
@@ -140,6 +140,13 @@ class Program:
         """Returns the warp size, and records that the IR depends on it."""
         self.warp_size = self._lanes
         return self._lanes
+
+    def reserve(self, symbols: Iterable[str]) -> None:
+        """Makes `unique` avoid the symbols of an existing module."""
+        for name, _, number in (symbol.partition(".") for symbol in symbols):
+            self._names[name] = max(
+                self._names.get(name, 0), int(number) if number.isdecimal() else 1
+            )
 
     def unique(self, name: str) -> str:
         """Returns an unused symbol like `name` that is valid in IR, assembly and object files."""

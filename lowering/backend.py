@@ -74,6 +74,7 @@ class Machine:
     reason: str = ""
     log: str = ""
     """The assembler's report on registers and stack frames."""
+    assembler_seconds: float = 0
 
 
 class LibraryCache(Protocol):

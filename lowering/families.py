@@ -1,7 +1,7 @@
 """The back end of each family of targets."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -12,6 +12,7 @@ from .amdgcn import codegen as amdgcn_codegen
 from .amdgcn.rocm import OCML
 from .backend import Backend, LibraryCache, Machine
 from .bitcode.libraries import DeviceLibrary
+from .bitcode.trial import Processor
 from .cpu import backend as cpu_backend
 from .cpu import codegen as cpu_codegen
 from .facts import Facts
@@ -27,6 +28,8 @@ class Family(NamedTuple):
     backend: Callable[[Target, Options], Backend]
     generate: Callable[[ModuleOp, Target, Facts, bool, LibraryCache], Machine]
     """Compiles a lowered module. The bool asks for the text of the LLVM IR and the assembly too."""
+    machine: Callable[[Target, int], tuple[Any, Processor]]
+    """Gives a new target machine of LLVM's and its processor, for a version of the assembly."""
     library: DeviceLibrary | None = None
     """The library of its math functions, or None if they come from the host process."""
     more_functions: tuple[str, ...] = ()
@@ -42,7 +45,15 @@ class Family(NamedTuple):
 
 
 FAMILIES = {
-    "cpu": Family(cpu_backend.CpuBackend, cpu_codegen.generate),
-    "nvptx": Family(nvptx_backend.NvptxBackend, nvptx_codegen.generate, LIBDEVICE, ("sincos",)),
-    "amdgcn": Family(amdgcn_backend.AmdgcnBackend, amdgcn_codegen.generate, OCML),
+    "cpu": Family(cpu_backend.CpuBackend, cpu_codegen.generate, cpu_codegen.machine_for),
+    "nvptx": Family(
+        nvptx_backend.NvptxBackend,
+        nvptx_codegen.generate,
+        nvptx_codegen.machine_for,
+        LIBDEVICE,
+        ("sincos",),
+    ),
+    "amdgcn": Family(
+        amdgcn_backend.AmdgcnBackend, amdgcn_codegen.generate, amdgcn_codegen.machine_for, OCML
+    ),
 }

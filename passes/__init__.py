@@ -7,7 +7,7 @@ from .analysis.integers.prover import Interval
 from .analysis.integers.relations import Relations
 from .analysis.launch import LaunchFacts
 from .analysis.uniformity import Uniformity, UniformityAnalysis
-from .arguments import Argument, add_argument
+from .arguments import Argument, add_argument, set_parameter_type
 from .atomics.aggregate import AggregateAtomics
 from .atomics.legalize import LegalizeAtomics
 from .checks.group_checks import GroupChecks
@@ -21,12 +21,12 @@ from .expand.polls import InsertPolls
 from .gradients.differentiate import Differentiate
 from .gradients.expand import ExpandGradients
 from .hoist_loads import HoistLoads
-from .inline import Inline
+from .inline import Inline, inline_call
 from .limit_recursion import LimitRecursion
 from .loops.batch_loads import BatchLoads
 from .loops.prefetch import PrefetchLoads
 from .loops.regroup import RegroupLoops
-from .loops.unroll import UnrollLoops
+from .loops.unroll import UnrollLoops, unroll_loop
 from .lower_builtins import LowerBuiltins
 from .mark_spins import MarkSpins
 from .merge_accesses import MergeAccesses
@@ -43,6 +43,7 @@ from .tiles.expand.expand import ExpandTiles
 from .tiles.fuse import FuseTiles
 from .tiles.pipeline import PipelineTiles
 from .tracing.trace_accesses import TraceAccesses
+from .upstream.convert import ConvertToKernel
 from .validate import Validate
 from .widen_accesses import WidenAccesses
 
@@ -55,6 +56,7 @@ __all__ = [
     "AssignLayouts",
     "BatchLoads",
     "Coarsen",
+    "ConvertToKernel",
     "Differentiate",
     "ExpandCollectives",
     "ExpandDivision",
@@ -95,4 +97,7 @@ __all__ = [
     "Validate",
     "WidenAccesses",
     "add_argument",
+    "inline_call",
+    "set_parameter_type",
+    "unroll_loop",
 ]

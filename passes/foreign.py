@@ -8,6 +8,7 @@ import shlex
 import tempfile
 import traceback
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,13 +27,21 @@ from ..dialects.call_graph import ops_in
 from ..dialects.io.verification import Fault, find_fault, is_kernel
 from ..dialects.locations import frames_of
 from .options import text_of_pass
+from .upstream.scf_loops import as_scf
 
 
-def apply_checked(instance: ModulePass, context: Context, module: ModuleOp, before: str) -> None:
-    """Applies the pass to `module`, whose text is `before`, and verifies what it leaves."""
-    parameters = header.texts_of(module, header.PARAMETERS)
+def apply_checked(
+    instance: ModulePass, context: Context, module: ModuleOp, before: str
+) -> list[Diagnostic]:
+    """Applies the pass to `module`, whose text is `before`, and verifies what it leaves.
+
+    Returns remarks on where one of xDSL's own passes could not apply.
+    """
+    parameters, remarks = _parameter_names(module), list[Diagnostic]()
+    is_ours = is_kernel(module) and not header.is_lowered(module)
     try:
-        instance.apply(context, module)
+        with as_scf(instance, module, remarks) if is_ours else nullcontext():
+            instance.apply(context, module)
     except CompileError:
         raise
     except Exception as error:
@@ -40,8 +49,8 @@ def apply_checked(instance: ModulePass, context: Context, module: ModuleOp, befo
         span = _users_line(error)
         raise _failure(instance, before, f"raised {summary}", span, "raised here") from error
     fault = find_fault(module)
-    if not fault and header.texts_of(module, header.PARAMETERS)[: len(parameters)] != parameters:
-        fault = Fault(module, "it changed the kernel's parameters; only `add_argument` may")
+    if not fault and _parameter_names(module)[: len(parameters)] != parameters:
+        fault = Fault(module, "it removed or renamed parameters of the kernel")
     if fault:
         span = _source_line(module, fault.op)
         what = f"left bad IR: {fault.message}"
@@ -50,6 +59,11 @@ def apply_checked(instance: ModulePass, context: Context, module: ModuleOp, befo
         )
     if is_kernel(module) and not header.is_lowered(module):
         _fill_in_locations(module)
+    return remarks
+
+
+def _parameter_names(module: ModuleOp) -> list[str]:
+    return [text.partition(":")[0].strip() for text in header.texts_of(module, header.PARAMETERS)]
 
 
 def _describe_op(op: Operation | None) -> list[str]:

@@ -1,5 +1,6 @@
 """`inline`: replaces calls with the callee's body, where that is required or helps later passes."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -82,6 +83,20 @@ def inline_everything(module: ModuleOp) -> FuncOp:
     graph = CallGraph(module)
     inline_calls(graph, graph.calls[graph.entry])
     return graph.entry
+
+
+def inline_call(call: CallOp) -> list[CallOp]:
+    """Replaces a call with a copy of its callee's body, and returns the calls in that copy."""
+    module = call.get_toplevel_object()
+    assert isinstance(module, ModuleOp)
+    callee = next(
+        x for x in module.ops if isinstance(x, FuncOp) and x.sym_name.data == call.callee_name
+    )
+    labels = {each.label.data for each in callee.walk() if isinstance(each, BlockOp)}
+    label = f"{call.callee_name}.call{len(labels)}"
+    return _inline(
+        call, callee, next(x for n in itertools.count() if (x := label + "'" * n) not in labels)
+    )
 
 
 def inline_calls(graph: CallGraph, calls: Sequence[CallOp]) -> None:

@@ -62,7 +62,7 @@ def assemblers():
     return found or pytest.fail("ptxas is missing: install fencepost[test]")
 
 
-def assemble(ptx):
+def assemble(ptx, *options):
     """Fails unless ptxas accepts the PTX."""
     target = re.search(r"^\.target (sm_\w+)", ptx, re.MULTILINE)[1]
     if target not in assemblers():
@@ -70,7 +70,7 @@ def assemble(ptx):
         target = target.replace("101", "110") if "101" in target else "sm_90"
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "k.ptx").write_text(ptx)
-        command = [assemblers()[target], f"-arch={target}", "-O0", "k.ptx"]
+        command = [assemblers()[target], f"-arch={target}", "-O0", *options, "k.ptx"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
 

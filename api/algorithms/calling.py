@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Hashable
 from typing import Any, NoReturn
 
-from fencepost.compiler.pipeline import Pipeline
+from fencepost.compiler.pipeline import Pipeline, entries_of
 from fencepost.core.errors import CompileError
 from fencepost.core.host.libraries import Origin, origin_of_file
 from fencepost.core.messages.diagnostics import Diagnostic, Frame, Span
@@ -41,6 +41,15 @@ def _kernel(function: Callable[..., None], *key: Hashable, **options: Any) -> Ke
     # These kernels are tuned by hand, so variants would only cost compiles.
     pipeline = Pipeline.default().without("specialise")
     return Kernel(KernelDefinition(function, Options(**options), pipeline, warns_on_cpu=False))
+
+
+def with_pipeline(kernel: Kernel[...], pipeline: Pipeline) -> Kernel[...]:
+    return kernel.options(pipeline=_without_variants(pipeline))
+
+
+@functools.lru_cache(maxsize=64)
+def _without_variants(pipeline: Pipeline) -> Pipeline:
+    return Pipeline(tuple(entry for entry in entries_of(pipeline) if entry.name != "specialise"))
 
 
 def raise_as_seen_from_the_caller(error: CompileError) -> NoReturn:

@@ -10,9 +10,10 @@ import numpy as np
 from fencepost.algorithms import operands
 from fencepost.algorithms.calling import kernel_for
 from fencepost.algorithms.kernels.mapping import itself, map_elements, type_of_map
-from fencepost.algorithms.replaying import Call, run
+from fencepost.algorithms.replaying import Call, run, using
 from fencepost.algorithms.result_types import dtypes_for
 from fencepost.algorithms.work import Given, Work
+from fencepost.compiler.pipeline import Pipeline
 from fencepost.core.errors import CompileError
 from fencepost.core.types.arrays import ArrayInfo, describe_memory
 from fencepost.core.types.dtypes import dtype_of
@@ -20,22 +21,29 @@ from fencepost.core.types.value_types import ScalarType, dense_strides
 from fencepost.runtime.arrays.strides import broadcast_shape, common_views, may_overlap
 
 
-def map(f: Callable[..., Any], *args: Any, out: Any = None) -> Any:
+def map(
+    f: Callable[..., Any], *args: Any, out: Any = None, pipeline: Pipeline | None = None
+) -> Any:
     """Calls `f` on the elements of arrays, broadcast as in NumPy, and returns an `fp.Array`.
 
     `f` is anything that a kernel could call, and an argument that is not an array is passed
     whole. If `f` returns a tuple the result is a tuple of arrays, and if it returns a dataclass, a
     structured array. A small array adds its axes at the end. `out` may overlap the inputs.
+    `pipeline` has the passes for the kernel.
     """
-    return run(*prepare_map(f, *args, out=out))
+    return run(*prepare_map(f, *args, out=out, pipeline=pipeline))
 
 
-def prepare_map(f: Callable[..., Any], *args: Any, out: Any = None) -> Call:
+def prepare_map(
+    f: Callable[..., Any], *args: Any, out: Any = None, pipeline: Pipeline | None = None
+) -> Call:
     """Turns the arguments of `fp.map` into a `Call`, which can be run or precompiled."""
     if type(out) is not tuple:
-        return _map, (len(args), out is not None), [f, *args] if out is None else [f, *args, out]
+        call = _map, (len(args), out is not None), [f, *args] if out is None else [f, *args, out]
+        return call if pipeline is None else using(pipeline, call)
     nesting = _map_leaves(out, lambda _: True)
-    return _map, (len(args), nesting), [f, *args, *(leaf for _, leaf in _leaves("out", out))]
+    values = [f, *args, *(leaf for _, leaf in _leaves("out", out))]
+    return using(pipeline, (_map, (len(args), nesting), values))
 
 
 def _map(work: Work, count: int, nesting: Any) -> Any:

@@ -155,7 +155,9 @@ class _DryRun(Work):
     def launch(self, kernel: Kernel[...], sizes: Grid | tuple[int, ...], *arguments: Any) -> None:
         if 0 not in sizes:
             self._compile(
-                kernel, None if type(sizes) is Grid else Domain(len(sizes), True), arguments
+                self.with_pipeline(kernel),
+                None if type(sizes) is Grid else Domain(len(sizes), True),
+                arguments,
             )
 
     def result_type(self, probe: Kernel[...], *arguments: Any) -> ResultType:

@@ -17,9 +17,10 @@ from fencepost.algorithms.kernels.reducing import (
     reduce_by_threads,
     reduce_by_warps,
 )
-from fencepost.algorithms.replaying import Call, run
+from fencepost.algorithms.replaying import Call, run, using
 from fencepost.algorithms.totals import Reduction, element_for
 from fencepost.algorithms.work import Grid, Work
+from fencepost.compiler.pipeline import Pipeline
 from fencepost.core.targets.geometry import WARP_SIZE
 from fencepost.core.types.arrays import ArrayInfo
 from fencepost.core.types.value_types import ElementType, dense_strides
@@ -44,24 +45,34 @@ def reduce(
     axis: int | None = None,
     dtype: Any = None,
     out: Any = None,
+    pipeline: Pipeline | None = None,
 ) -> Array:
     """Combines the elements of `a` in order, along one axis or all, with an associative function.
 
-    `init` comes first, once. Sums and products widen as `np.sum` does, and 16-bit floats are
+    `init` comes first, once. Sums and products widen as `np.sum` does, and narrow floats are
     combined in float32. The result has the same bits on every run.
     """
-    return run(*prepare_reduce(op, a, init=init, axis=axis, dtype=dtype, out=out))
+    return run(
+        *prepare_reduce(op, a, init=init, axis=axis, dtype=dtype, out=out, pipeline=pipeline)
+    )
 
 
 def prepare_reduce(
-    op: Any, a: Any, *, init: Any = None, axis: Any = None, dtype: Any = None, out: Any = None
+    op: Any,
+    a: Any,
+    *,
+    init: Any = None,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    pipeline: Pipeline | None = None,
 ) -> Call:
     """Turns the arguments of `fp.reduce` into a `Call`, which can be run or precompiled."""
     if axis is not None:
         if isinstance(axis, tuple | list):
             raise TypeError("`axis` is one axis or None: for several, reduce one after another")
         axis = operator.index(axis)
-    return _reduce, (axis, element_for(dtype)), [op, a, init, out]
+    return using(pipeline, (_reduce, (axis, element_for(dtype)), [op, a, init, out]))
 
 
 def _reduce(work: Work, axis: int | None, wanted: ElementType | None) -> ArrayInfo:

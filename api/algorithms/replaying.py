@@ -21,6 +21,7 @@ from fencepost.algorithms.work import (
     configured,
     rebuilt,
 )
+from fencepost.compiler.pipeline import Pipeline
 from fencepost.core.abi.domain import Domain
 from fencepost.core.errors import CompileError
 from fencepost.core.forking import lazy_import
@@ -62,6 +63,20 @@ _records: dict[Hashable, _Record] = {}
 
 class _NotRepeatableError(Exception):
     """A call did something that its record does not show, such as copying an operand."""
+
+
+def using(pipeline: Pipeline | None, call: Call) -> Call:
+    """Returns a call whose kernels go through the user's pipeline, if there is one."""
+    if pipeline is None:
+        return call
+    if not isinstance(pipeline, Pipeline):  # pyright: ignore[reportUnnecessaryIsInstance]
+        raise TypeError(f"`pipeline` must be an `fp.Pipeline`, not {pipeline!r}")
+    return _through, (pipeline, call[0], *call[1]), call[2]
+
+
+def _through(work: Work, pipeline: Pipeline, algorithm: Callable[..., Any], *options: Any) -> Any:
+    work.pipeline = pipeline
+    return algorithm(work, *options)
 
 
 def run(algorithm: Callable[..., Any], options: tuple[Any, ...], values: list[Any]) -> Any:

@@ -17,9 +17,10 @@ from fencepost.algorithms.kernels.scanning import (
     scan_segments,
 )
 from fencepost.algorithms.mapping import compacted
-from fencepost.algorithms.replaying import Call, run
+from fencepost.algorithms.replaying import Call, run, using
 from fencepost.algorithms.totals import Reduction, element_for
 from fencepost.algorithms.work import Grid, Work
+from fencepost.compiler.pipeline import Pipeline
 from fencepost.core.targets.geometry import WARP_SIZE
 from fencepost.core.types.arrays import ArrayInfo
 from fencepost.core.types.value_types import ElementType
@@ -42,20 +43,32 @@ def scan(
     exclusive: bool = False,
     dtype: Any = None,
     out: Any = None,
+    pipeline: Pipeline | None = None,
 ) -> Array:
     """Returns the running totals of `a` under an associative function, flat as from `np.cumsum`.
 
     `init` comes first, once. With `exclusive`, a total leaves out its own element. The types are
     those of `fp.reduce`, and the result has the same bits on every run.
     """
-    return run(*prepare_scan(op, a, init=init, exclusive=exclusive, dtype=dtype, out=out))
+    return run(
+        *prepare_scan(
+            op, a, init=init, exclusive=exclusive, dtype=dtype, out=out, pipeline=pipeline
+        )
+    )
 
 
 def prepare_scan(
-    op: Any, a: Any, *, init: Any = None, exclusive: Any = False, dtype: Any = None, out: Any = None
+    op: Any,
+    a: Any,
+    *,
+    init: Any = None,
+    exclusive: Any = False,
+    dtype: Any = None,
+    out: Any = None,
+    pipeline: Pipeline | None = None,
 ) -> Call:
     """Turns the arguments of `fp.scan` into a `Call`, which can be run or precompiled."""
-    return _scan, (bool(exclusive), element_for(dtype)), [op, a, init, out]
+    return using(pipeline, (_scan, (bool(exclusive), element_for(dtype)), [op, a, init, out]))
 
 
 def _scan(work: Work, exclusive: bool, wanted: ElementType | None) -> ArrayInfo:

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fencepost.algorithms.calling import with_pipeline
+from fencepost.compiler.pipeline import Pipeline
 from fencepost.core.host.guards import refuse_mixed_devices
 from fencepost.core.types.arrays import CPU, ArrayInfo, Described, info_of
 from fencepost.core.types.results import ResultType
@@ -61,6 +63,8 @@ class Work:
     """Carries out the steps of an algorithm at once, and records them."""
 
     device: Device
+    pipeline: Pipeline | None = None
+    """The user's own passes for the kernels."""
 
     def __init__(self, values: Sequence[Any]) -> None:
         self.values = list(values)
@@ -121,7 +125,11 @@ class Work:
             return Described(part._replace(owner=part.owner.whole.owner) if is_tagged else part)
         return rebuilt(part)([*map(self.resolve, part)]) if isinstance(part, tuple) else part  # pyright: ignore
 
+    def with_pipeline(self, kernel: Kernel[...]) -> Kernel[...]:
+        return with_pipeline(kernel, self.pipeline) if self.pipeline else kernel
+
     def launch(self, kernel: Kernel[...], sizes: Grid | tuple[int, ...], *arguments: Any) -> None:
+        kernel = self.with_pipeline(kernel)
         self.steps.append(Step(kernel, sizes, arguments))
         configured(kernel, sizes)(*self.resolve(arguments))
 

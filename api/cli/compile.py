@@ -45,6 +45,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-t", "--target", help="such as sm_90, gfx90a or cpu; by default this machine's"
     )
     add_pipeline_arguments(parser, "the kernel's own")
+    add_insert_arguments(parser)
+    add_output_arguments(parser, "asm")
+
+
+def add_insert_arguments(parser: argparse.ArgumentParser) -> None:
     for place in ("before", "after"):
         parser.add_argument(
             f"--insert-{place}",
@@ -54,7 +59,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             metavar=("NAME", "PASS"),
             help=f"run PASS {place} the pass called NAME",
         )
-    add_output_arguments(parser, "asm")
 
 
 def examples_of(text: str | None, module: ModuleType) -> tuple[Any, Any]:
@@ -91,7 +95,7 @@ def compile_kernel(
         raise UsageError(f"{error}\nhelp: {NEEDS_TYPES}") from None
 
 
-def _requested_pipeline(
+def requested_pipeline(
     options: argparse.Namespace, own: fp.Pipeline, extensions: Extensions
 ) -> fp.Pipeline:
     """Returns `--pipeline`, or else the kernel's `own`, with the `--insert-*` options applied."""
@@ -109,7 +113,7 @@ def _requested_pipeline(
 
 def run(options: argparse.Namespace) -> None:
     kernel, module = find_kernel(options.kernel)
-    pipeline = _requested_pipeline(options, kernel.pipeline, load_extensions(options, module))
+    pipeline = requested_pipeline(options, kernel.pipeline, load_extensions(options, module))
     output = Output(options, "asm")
     output.check(pipeline)
     kernel = kernel.options(pipeline=pipeline)

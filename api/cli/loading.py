@@ -139,6 +139,10 @@ def add_pipeline_arguments(parser: argparse.ArgumentParser, default: str) -> Non
         metavar="TEXT",
         help=f"passes with commas between, or @FILE that holds them; by default {default}",
     )
+    add_load_argument(group)
+
+
+def add_load_argument(group: Any) -> None:
     group.add_argument(
         "--load",
         action="append",

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from fencepost import __version__
-from fencepost.cli import cache, check, compile, explain, gui, info, opt, precompile
+from fencepost.cli import bisect, cache, check, compile, explain, gui, info, opt, precompile, reduce
 from fencepost.cli.loading import UsageError, users_traceback
 from fencepost.core import settings
 from fencepost.core.errors import Error
@@ -17,7 +17,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="fencepost", description="GPU kernels in plain Python.")
     parser.add_argument("--version", action="version", version=f"fencepost {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (compile, opt, gui, precompile, cache, check, explain, info):
+    for module in (compile, opt, bisect, reduce, gui, precompile, cache, check, explain, info):
         summary = (module.__doc__ or "").partition(": ")[2].partition("\n")[0]
         command = commands.add_parser(
             module.__name__.rpartition(".")[2], help=summary.rstrip("."), description=summary

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     """Runs the given passes, and then the remaining default ones if machine code is needed."""
-    from fencepost.compiler import driver  # noqa: PLC0415 (other commands start faster without it)
+    from fencepost.compiler import reading  # noqa: PLC0415 (other commands start faster without it)
     from fencepost.runtime.launch.kernel import dispatcher_of  # noqa: PLC0415
     from fencepost.runtime.launch.saved import kernel_from_ir, remaining_passes  # noqa: PLC0415
 
@@ -43,9 +43,11 @@ def run(options: argparse.Namespace) -> None:
     if not output.needs_machine_code:
         output.check(pipeline)
         dialects = extensions.dialects
-        output.run(lambda: driver.transform(text, file, dialects, pipeline, target, output.observe))
+        output.run(
+            lambda: reading.transform(text, file, dialects, pipeline, target, output.observe)
+        )
         return
-    saved = driver.read_ir(text, file, extensions.dialects)
+    saved, pipeline = reading.read_ir(text, file, extensions.dialects, pipeline)
     rest = remaining_passes(saved.is_lowered or "lower-to-llvm" in pipeline.names)
     pipeline = fp.Pipeline(entries_of(pipeline) + entries_of(rest))
     output.check(pipeline)

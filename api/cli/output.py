@@ -15,12 +15,12 @@ from fencepost.compiler.pipeline import position_of
 from fencepost.compiler.report.diff import changes
 from fencepost.compiler.report.listing import count_ops, ir_lines
 
-MACHINE_CODE = ("asm", "ptx", "llvm", "binary", "header")
+MACHINE_CODE = ("asm", "ptx", "llvm", "mlir", "binary", "header")
 """The values of `--emit` that need the back end to run."""
 _COLOURS = {"+": 32, "-": 31, "/": 1, "@": 36}
 """The ANSI colour of a line of output, by its first character."""
 _CONTEXT_LINES = 3
-_NO_REPORT = "note: no report was written; `--diff` shows the stages before this failure"
+_NO_REPORT = "note: no report was written, since the IR could not be read"
 
 
 def add_output_arguments(parser: argparse.ArgumentParser, default: str) -> None:
@@ -28,8 +28,8 @@ def add_output_arguments(parser: argparse.ArgumentParser, default: str) -> None:
     group.add_argument(
         "--emit",
         metavar="STAGE",
-        help="capture, a pass's name (NAME:1 for its second run), ir for the last stage, llvm, "
-        f"asm (or ptx), binary, or header; by default {default}",
+        help="capture, a pass's name (NAME:1 for its second run), ir for the last stage, mlir, "
+        f"llvm, asm (or ptx), binary, or header; by default {default}",
     )
     group.add_argument("-o", "--output", metavar="FILE", help="where that goes")
     group.add_argument("--print-after-all", action="store_true", help="print every stage")
@@ -104,23 +104,29 @@ class Output:
             return stage.ir
         return "".join(line.text + "\n" for line in ir_lines(stage.ir, {}))
 
-    def run(self, work: Callable[[], fp.CompiledKernel | None]) -> None:
-        """Calls `work`, which has to pass each stage to `observe`, and prints the results."""
+    def run(self, work: Callable[[], fp.CompiledKernel | list[fp.Diagnostic]]) -> None:
+        """Calls `work`, which has to pass each stage to `observe`, and prints the results.
+
+        If `work` makes no machine code, it returns only its remarks.
+        """
         try:
-            compiled = work()
-        except fp.CompileError:
+            made = work()
+        except fp.CompileError as error:
             # The requested stage is still written, since it may show why a later pass failed.
             if self.emit and self.emit.partition(":")[0] in (stage.name for stage in self._stages):
                 self._write(self._emitted_bytes(None))
-            if self._options.report:
+            if self._options.report and error.__fencepost_page__:
+                error.report(self._options.report)
+            elif self._options.report:
                 print(_NO_REPORT, end="\n\n", file=sys.stderr)
             raise
-        for remark in compiled.remarks if compiled else ():
+        compiled, remarks = (None, made) if isinstance(made, list) else (made, made.remarks)
+        for remark in remarks:
             print(remark, end="\n\n", file=sys.stderr)
         if self.emit:
             self._write(self._emitted_bytes(compiled))
         if self._options.timings:
-            self._show_timings()
+            self._show_timings(compiled)
         if compiled and self._options.resources:
             _show_resources(compiled)
         if compiled and self._options.report:
@@ -133,8 +139,8 @@ class Output:
         if compiled and self.emit == "ptx" and not compiled.target.startswith("sm_"):
             name = "the CPU" if compiled.target == "cpu" else compiled.target
             raise UsageError(f"the target is {name}, which has no PTX: add --target sm_90")
-        if compiled and self.emit == "header":
-            return compiled.header.encode()
+        if compiled and self.emit in ("header", "mlir"):
+            return (compiled.header if self.emit == "header" else compiled.mlir).encode()
         if compiled and self.emit in MACHINE_CODE:
             return (compiled.llvm_ir if self.emit == "llvm" else compiled.asm).encode()
         at = (
@@ -152,13 +158,16 @@ class Output:
         else:
             Path(self._options.output).write_bytes(data)
 
-    def _show_timings(self) -> None:
+    def _show_timings(self, compiled: fp.CompiledKernel | None) -> None:
+        back_end = compiled.__fencepost_artifact__().back_end_times if compiled else ()
         width = max(len(stage.name) for stage in self._stages)
         rows = [
             f"{s.name:{width}} {1000 * s.seconds:9.2f} {count_ops(ir_lines(s.ir, {})).total():7}"
             for s in self._stages
         ]
-        total = f"{'total':{width}} {1000 * sum(stage.seconds for stage in self._stages):9.2f}"
+        rows += [f"{name:{width}} {1000 * seconds:9.2f}" for name, seconds in back_end]
+        seconds = sum(stage.seconds for stage in self._stages) + sum(x for _, x in back_end)
+        total = f"{'total':{width}} {1000 * seconds:9.2f}"
         print(f"{'stage':{width}} {'ms':>9} {'ops':>7}", *rows, total, sep="\n", file=sys.stderr)
 
 

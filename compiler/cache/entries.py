@@ -16,12 +16,12 @@ from ...core.host.reads import Expectation
 from ...core.messages.diagnostics import Diagnostic, Frame, Label, Span
 from ...core.targets.target import find_target
 from ...core.types.signatures import parse_type
-from ..job import Artifact, Job, Stage
+from ..job import Artifact, Job, SavedIr, Stage
 
 _DATACLASSES: dict[str, Any] = {cls.__name__: cls for cls in (Diagnostic, Frame, Label, Site, Span)}
 _PLAIN_FIELDS = (
     *("symbol", "prints", "recursive", "cooperative", "spins", "shared_bytes"),
-    *("assembler_log", "no_binary_reason", "asm", "llvm_ir"),
+    *("assembler_log", "no_binary_reason", "asm", "llvm_ir", "back_end_times"),
 )
 
 
@@ -111,11 +111,12 @@ def decode(payload: bytes) -> CacheEntry:
 
 def artifact_of(entry: CacheEntry, replay: Replay, job: Job) -> Artifact:
     """Rebuilds an artifact from a cache entry and the objects that its plan found here."""
-    fields, function = entry.fields, job.source
+    fields, saved = entry.fields, job.source if isinstance(job.source, SavedIr) else None
+    lines_of = saved.lines_of if saved else linecache.getlines
     sources: dict[str, str] = fields["sources"]
     return Artifact(
         **{name: fields[name] for name in _PLAIN_FIELDS},
-        name=getattr(function, "__name__", ""),
+        name=saved.name if saved else getattr(job.source, "__name__", ""),
         target=find_target(fields["target"]),
         options=job.options,
         layout=entry.layout(job),
@@ -127,5 +128,5 @@ def artifact_of(entry: CacheEntry, replay: Replay, job: Job) -> Artifact:
         binary=entry.binary or None,
         stages=tuple(Stage(*stage) for stage in fields["stages"]),
         sources=sources,
-        source_lines={path: linecache.getlines(path) for path in sources.values() if job.readable},
+        source_lines={path: lines_of(path) for path in sources.values() if job.readable},
     )

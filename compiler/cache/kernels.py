@@ -21,7 +21,7 @@ from ...core.host.plans import Replay, Roots, make_plan, replay
 from ...core.targets.target import CPU_TARGET, TARGETS, Target, nvidia_target
 from ...core.types.arrays import describe_if_supported
 from ...core.types.signatures import Known
-from ..job import Artifact, Job
+from ..job import Artifact, Job, SavedIr
 from ..pipeline import entries_of
 from .entries import CacheEntry, artifact_of, decode, encode, layouts_of
 from .files import Store
@@ -71,9 +71,11 @@ def _outline(argument: Any) -> Any:
 def _group_name(job: Job) -> str:
     roots, tools = _roots(job), tool_versions("cpu")
     outlines = [_outline(argument) for argument in roots.arguments]
-    return digest(
-        of_function(roots.kernel), outlines, job.options, job.domain, str(job.pipeline), tools
-    )
+    if isinstance(saved := job.source, SavedIr):  # the file's name is in the code's locations
+        code = saved.converted or saved.text, saved.file, saved.forgets_launch
+    else:
+        code = of_function(roots.kernel)
+    return digest(code, outlines, job.options, job.domain, str(job.pipeline), tools)
 
 
 def _entry_name(

@@ -17,7 +17,7 @@ Values: TypeAlias = Sequence[int]
 
 _NAME = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*|\[\d+\])*"
 _TOKEN = re.compile(rf"({_NAME})(\(?)|\d+|[<>=]=|\*(?!\*)|[-+(), ]", re.ASCII)
-_MAX_LENGTH = 2000
+MAX_LENGTH = 2000
 GEOMETRY = tuple(f"fp.{what}_dim.{axis}" for what in ("grid", "block") for axis in "xyz")
 """The names of the sizes of a launch with a grid and a block."""
 
@@ -178,7 +178,7 @@ class Symbols:
                 return arrays.setdefault(name, f"a{len(arrays)}")
             raise ValueError(f"a launch has no `{name}`")
 
-        if len(expression) > _MAX_LENGTH or _TOKEN.sub("", expression):
+        if len(expression) > MAX_LENGTH or _TOKEN.sub("", expression):
             raise ValueError(f"`{expression[:80]}` is not an expression on a launch's values")
         return _TOKEN.sub(replace, expression)
 

@@ -339,4 +339,9 @@ The variable takes a third type that does, which may be slower: float32 and int3
 
     x = a[i] if c else counts[i]                # float64
     x = a[i] if c else np.float32(counts[i])    # float32""",
+    "R0111": """One of xDSL's own passes cannot apply here.
+
+`licm`, `control-flow-hoist` and the `scf-for-loop-` passes see a kernel's loops and branches as
+those of `scf`, which has no early exits and only counts up. xDSL's passes on `affine`, `memref`,
+`linalg` and the like find nothing in a kernel. They can run before `convert-to-kernel`.""",
 }

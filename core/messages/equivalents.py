@@ -11,9 +11,9 @@ _ADVICE = {
         "threadfence": "use `fp.atomic.fence()`",
         "grid": "`fp.global_idx.x` is the thread's index in the grid",
         "gridsize": "use `fp.global_dim.x`",
-        "program_id": "use `fp.block_idx.x`; a kernel here is the code of one thread",
+        "program_id": "use `fp.block_idx.x`",
         "num_programs": "use `fp.grid_dim.x`",
-        "load store": "index the array, under an `if` in place of a mask",
+        "load store": "index the array, or use `fp.tile.load` and `fp.tile.store`",
         "constexpr": "use `fp.Const`",
         "jit": "use `@fp.kernel`; a helper needs no decorator",
         "to_device array from_dlpack": "use `fp.asarray`",
@@ -29,6 +29,20 @@ _ADVICE = {
     "fencepost.language.atomic": {
         "cas compare_and_swap": "use `fp.atomic.compare_exchange`",
         "exch": "use `fp.atomic.exchange`",
+    },
+    "fencepost.language.block": {
+        "sum min max": "use `fp.block.reduce`, as in `fp.block.reduce(np.add, x)`",
+    },
+    "fencepost.language.tile": {
+        "dot matmul": "write `a @ b`",
+        "exp exp2 log log2 sqrt abs where maximum minimum": "use NumPy's function of that name",
+        "sum max min": "use the tile's method, as in `t.sum(axis=1)`",
+        "trans transpose": "write `t.T`",
+    },
+    "tile": {
+        "to": "use `t.astype(dtype)`",
+        "argmax argmin": "compare the tile with its maximum or minimum, and reduce the positions "
+        "from `fp.tile.arange` that `np.where` selects",
     },
     "fencepost.language.memory": {"array": "call it, as in `fp.shared(shape, dtype)`"},
     "fp.Array": {

@@ -34,6 +34,7 @@ _SINCE = {
     **dict.fromkeys((t.FLOAT8_E4M3FN, t.FLOAT8_E5M2), 89),
 }
 _WITH_GROUPS = "sm_90a"
+_REGISTERS, _SPARE_REGISTERS = 65536, 32
 
 
 def ptx_matrix_instructions(name: str, capability: int) -> tuple[MatrixInstruction, ...]:
@@ -41,3 +42,14 @@ def ptx_matrix_instructions(name: str, capability: int) -> tuple[MatrixInstructi
     elements = [element for element, since in _SINCE.items() if since <= capability]
     groups = [MatrixInstruction(element, 4, 256) for element in elements if name == _WITH_GROUPS]
     return (*groups, *(MatrixInstruction(element, 1, 8) for element in elements))
+
+
+def can_hold(instruction: MatrixInstruction, sums: int, threads: int, first: int = 0) -> bool:
+    """Returns whether the operands of one instruction fit a thread's registers.
+
+    `sums` counts those of one thread, `first` its elements of a first operand that is in registers,
+    and `threads` all that share a multiprocessor. The instructions of single warps take so few
+    registers that the assembler can always spill around them.
+    """
+    needed = min(sums, instruction.most_columns // 2) + first
+    return instruction.warps == 1 or needed + _SPARE_REGISTERS <= min(255, _REGISTERS // threads)

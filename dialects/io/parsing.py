@@ -39,13 +39,14 @@ _NOTABLE = re.compile(
     rf"|->|(?P<open>[(\[{{<])|(?P<close>[)\]}}>])"
     rf"|{re.escape(VERSION)}\s*=\s*(?P<version>[^\s,:}}]+)"
     # For these, a short text can make xDSL use a great deal of time or memory.
-    r"|(?P<costly>(?<![\w%^@.$-])(?:[su]?i[0-9]{5,}|dense(?=\s*<))|[#!][\w.$]++\s*=(?!=))"
+    r"|(?P<wide>(?<![\w%^@.$-])[su]?i[0-9]{5,})"
+    r"|(?P<costly>(?<![\w%^@.$-])dense(?=\s*<)|[#!][\w.$]++\s*=(?!=))"
 )
 _SEQ_CST = IntegerAttr(7, 64)
 _SYNTAX_HELP = "compare it with a stage that `fencepost compile --emit capture` prints"
 
 
-class _Parser(Parser):
+class LocatingParser(Parser):
     """Records where each op starts in the text, and which ops were written without a location."""
 
     def __init__(self, context: Context, text: str, name: str) -> None:
@@ -54,6 +55,8 @@ class _Parser(Parser):
         self.unlocated: list[Operation] = []
         self.early_uses: dict[str, tuple[int, int]] = {}
         """The text span of the first use of each value that was not yet defined."""
+        self.help = _SYNTAX_HELP
+        """The help for the error that ends the parse."""
         self._location_end = -1
 
     def resolve_operand(self, operand: UnresolvedOperand, type: Any) -> SSAValue[Any]:
@@ -93,7 +96,7 @@ class _Parser(Parser):
         self.raise_error(f"there is no op `{name}`: {hint}", start, start + len(name))
 
 
-class _Text:
+class IrText:
     """The text of a module, normalised for xDSL's lexer, and the errors that point into it."""
 
     def __init__(self, text: str, name: str) -> None:
@@ -108,7 +111,7 @@ class _Text:
         span = Span.within(self.text, start, end or start + 1, self.name)
         raise CompileError([Diagnostic("E0507", message, help, span)]) from None
 
-    def check_limits(self) -> None:
+    def check_limits(self, *, is_upstream: bool = False) -> None:
         """Refuses text of another format version, and text that would be too costly to parse."""
         depth = 0
         for match in _NOTABLE.finditer(self.text):
@@ -119,7 +122,7 @@ class _Text:
             if match["quote"]:
                 message = "this string does not end on its line, or has an unknown escape"
                 self.fail(match.start(), message, _SYNTAX_HELP)
-            if match["costly"]:
+            if match["wide"] or (match["costly"] and not is_upstream):
                 message = "aliases, dense attributes and integers this wide have no use in a kernel"
                 self.fail(match.start(), message, _SYNTAX_HELP, match.end())
             if match["version"] not in (None, str(FORMAT_VERSION)):
@@ -127,11 +130,13 @@ class _Text:
                 help = f"this fencepost reads version {FORMAT_VERSION}: upgrade it"
                 self.fail(match.start(), message, help, match.end())
 
-    def parse(self, context: Context) -> tuple[ModuleOp, _Parser]:
+    def parse(
+        self, context: Context, cls: type[LocatingParser] = LocatingParser
+    ) -> tuple[ModuleOp, LocatingParser]:
         """Returns the unverified module and its parser. Any failure becomes a `CompileError`."""
         parser = None
         try:
-            parser = _Parser(context, self.text, self.name)
+            parser = cls(context, self.text, self.name)
             return parser.parse_module(), parser
         except ParseError as error:
             start, end, message = error.span.start, error.span.end, error.msg
@@ -149,7 +154,7 @@ class _Text:
             message = "expected an op, or the `}` that ends this region"
         if not self.text[start:].strip():
             self.fail(start, f"the IR ends too soon: {message}", "see whether it was cut short")
-        self.fail(max(0, start), message, _SYNTAX_HELP, end)
+        self.fail(max(0, start), message, parser.help if parser else _SYNTAX_HELP, end)
 
 
 def _percent_encoded(match: re.Match[str]) -> str:
@@ -162,7 +167,7 @@ def parse_module(text: str, name: str = "<ir>", dialects: Iterable[Dialect] = ()
     An op that is written without a location gets its position in the text, with `name` as the file
     name. `dialects` are any further xDSL dialects that the text uses.
     """
-    source = _Text(text, name)
+    source = IrText(text, name)
     source.check_limits()
     with COMPILING, deep_stack():
         module, parser = source.parse(new_context(dialects))
@@ -172,7 +177,7 @@ def parse_module(text: str, name: str = "<ir>", dialects: Iterable[Dialect] = ()
         start = max(start, source.text.find(fault.attribute, start))
         source.fail(start, fault.message, _SYNTAX_HELP, len(source.text))
     if parser.unlocated and is_kernel(module):
-        _locate(module, {op: parser.starts[op] for op in parser.unlocated}, source)
+        locate(module, {op: parser.starts[op] for op in parser.unlocated}, source)
     if is_kernel(module) and target_of(module).family != "nvptx":
         _order_stores(parser.starts)
     return module
@@ -189,7 +194,7 @@ def _order_stores(ops: Iterable[Operation]) -> None:
             op.properties["ordering"] = _SEQ_CST
 
 
-def _locate(module: ModuleOp, starts: dict[Operation, int], source: _Text) -> None:
+def locate(module: ModuleOp, starts: dict[Operation, int], source: IrText) -> None:
     """Gives each of these ops its position in the text as its location."""
     if not (starts := {op: start for op, start in starts.items() if op is not module}):
         return

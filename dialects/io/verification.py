@@ -128,6 +128,7 @@ def _header(module: ModuleOp) -> Iterator[Fault]:
         (header.TILES, _check_tiling),
         (header.LAUNCH, header.launch_of),
         (header.ASSUMED, _check_assumptions),
+        (header.SHAPE, _check_shape),
         (header.SIGNATURE, header.signature_of),
         (header.SOURCES, header.sources_of),
         *((name, None) for name in (header.BY_KEYWORD, header.ADDED, header.CONSTANTS)),
@@ -166,10 +167,21 @@ def _check_tiling(module: ModuleOp) -> None:
 
 def _check_assumptions(module: ModuleOp) -> None:
     conditions, computed, _ = header.assumptions_of(module)
-    if conditions or computed:
+    _check_expressions(module, [*conditions, *computed])
+
+
+def _check_shape(module: ModuleOp) -> None:
+    if header.SHAPE in module.attributes:
+        _check_expressions(module, shape := header.texts_of(module, header.SHAPE))
+        if len(shape) != (header.rank_of(module) or 0):
+            raise ValueError(f"it needs one expression for each axis of `{header.OVER}`")
+
+
+def _check_expressions(module: ModuleOp, expressions: list[str]) -> None:
+    if expressions:
         symbols = Symbols(header.layout_of(module))
         try:
-            symbols.compile([], [*conditions, *computed])([0] * len(symbols.names))
+            symbols.compile([], expressions)([0] * len(symbols.names))
         except (TypeError, AttributeError):
             raise ValueError("an expression gives a function the wrong arguments") from None
 

@@ -16,11 +16,15 @@ from ...core.types.value_types import FLOAT32, INT, ML_FLOATS, UINT64, ScalarTyp
 from ...dialects.attributes import ir_type
 from ...dialects.builder import Builder
 from ..tracer import Tracer
-from ..values import Constant, Scalar, Value, number_type
+from ..values import Constant, Scalar, TileValue, Value, number_type
 
 _OVERFLOW_HELP = (
     "a Python int takes the type of the NumPy value that it meets; to compute in 64 bits, "
     "wrap that value in `int(...)`"
+)
+_TILE_HELP = (
+    "a tile has NumPy's ufuncs and reductions, but not `math` or NumPy's other functions; "
+    "`fp.tile.map` calls a function on its elements, and `fp.tile.store` writes it"
 )
 _MASK_HELP = "to compute modulo 2**64, make the other operand a `np.uint64(...)`, or use floats"
 
@@ -32,7 +36,9 @@ def type_of_number(t: Tracer, value: Value, role: str = "this") -> ScalarType:
         t.fail(
             "E0303",
             f"{role} must be a number, not `{value}`",
-            "index an array to get one of its numbers",
+            _TILE_HELP
+            if isinstance(value, TileValue)
+            else "index an array to get one of its numbers",
             about=[value],
         )
     return type

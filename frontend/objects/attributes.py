@@ -100,7 +100,7 @@ def _owner_for_help(value: Value) -> str:
     if isinstance(value, Constant):
         is_module = isinstance(value.value, types.ModuleType)
         return str(getattr(value.value, "__name__" if is_module else "__module__", ""))
-    return ""
+    return "tile" if isinstance(value, TileValue) else ""
 
 
 def _registry_kind(value: Value) -> str:
@@ -120,7 +120,10 @@ def _attribute_names(value: Value) -> list[str]:
     elif isinstance(value, Record):
         names = field_names(value)
     elif isinstance(value, Constant) and not names:
-        names = list("xyz") if isinstance(value.value, Dim3) else dir(value.value)
+        public: list[str] = (
+            getattr(value.value, "__all__", []) if value.python_type is types.ModuleType else []
+        )
+        names = list("xyz") if isinstance(value.value, Dim3) else public or dir(value.value)
     return [name for name in names if not name.startswith("_")]
 
 

@@ -39,6 +39,7 @@ from ..values import (
     Scalar,
     Slice,
     Struct,
+    TileValue,
     Tuple,
     Union,
     Value,
@@ -117,6 +118,8 @@ def position(t: Tracer, index: Value, size: Value, subject: str) -> SSAValue:
             help = AXIS_HELP
         elif is_array(index) or isinstance(index, List):
             help = "give one integer for each axis here"
+        elif isinstance(index, TileValue):
+            help = "to gather, write `fp.tile.map(lambda i: a[i], positions)`"
         t.fail("E0304", f"an index must be an integer, not `{index}`", help, about=[index])
     at, length = known_int(index), known_int(size)
     if at is not None and length is not None and -length <= at < length:

@@ -23,6 +23,7 @@ from ..values import (
     Scalar,
     Struct,
     Text,
+    TileValue,
     Tuple,
     Value,
     leaves,
@@ -90,7 +91,7 @@ def formatted(t: Tracer, value: Value, conversion: str = "", spec: str = "") -> 
     t.fail(
         "E0303",
         f"a `{value}` cannot be formatted {'this way ' * bool(spec)}in a kernel",
-        "format its numbers one by one",
+        "store it in an array" if isinstance(value, TileValue) else "format its numbers one by one",
         about=[value],
     )
 

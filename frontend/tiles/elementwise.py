@@ -2,12 +2,11 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, cast
 
 import numpy as np
 from xdsl.ir import Block, Operation
 
-from ...core.types.value_types import ScalarType
+from ...core.types.value_types import FLOAT16, INT8, INT32, UINT8, ScalarType
 from ...dialects.attributes import ir_type
 from ...dialects.ops.control import YieldOp
 from ...dialects.tiles.layouts import Shape
@@ -80,15 +79,14 @@ def mapped(
             result = for_each_option(t, [result], lambda x: convert(t, x, type_of_number(t, x)))
         return convert(t, result, type_of_number(t, result, "an element of a tile").strong)
 
-    body, element = Block(arg_types=[ir_type(x.type.element) for x in tiles]), cast(Any, None)
+    body, results = Block(arg_types=[ir_type(x.type.element) for x in tiles]), list[Value]()
     with t.inside(body):
-        result = result_for([Scalar(x.type.element, body.args[at]) for at, x in enumerate(tiles)])
-        element = type_of_number(t, result)
-        t.ir.add(YieldOp([materialise(t, result)]))
-    if element is None:  # the function always raises, so this ends the path
-        element = type_of_number(
-            t, result_for([run_time(t, Constant(0), x.type.element) for x in tiles])
-        )
+        elements = [Scalar(x.type.element, body.args[at]) for at, x in enumerate(tiles)]
+        results.append(result_for(elements))
+        t.ir.add(YieldOp([materialise(t, results[0])]))
+    if not results:  # the function always raises, so this ends the path
+        results.append(result_for([run_time(t, Constant(0), x.type.element) for x in tiles]))
+    element = type_of_number(t, results[0])
     return added(t, MapOp([x.ir for x in tiles], body, checked_type(t, element, shape)))
 
 
@@ -168,6 +166,14 @@ def as_bools(t: Tracer, tile: TileValue) -> TileValue:
     return tile if tile.type.element.kind == "b" else mapped(t, functools.partial(truth, t), [tile])
 
 
+def _type_of_factors(a: ScalarType, b: ScalarType) -> ScalarType:
+    """Returns a type that holds both. Narrow ones stay narrow if they can, for the tensor cores."""
+    small, large = sorted((a, b), key=lambda type: type.size)
+    if a is not b and small.size == 1 and small.is_narrow_float and large.is_narrow_float:
+        return FLOAT16 if large.size == 1 else large
+    return INT32 if {a, b} == {INT8, UINT8} else promote(a, b)
+
+
 def product(t: Tracer, a: Value, b: Value, /) -> Value:
     """Implements `a @ b`."""
     if not (
@@ -178,7 +184,7 @@ def product(t: Tracer, a: Value, b: Value, /) -> Value:
     ):
         help = "multiply a tile of shape (m, k) by one of shape (k, n); `t[:, None]` adds an axis"
         t.fail("E0412", f"a `{a}` cannot be multiplied by a `{b}`", help, about=[a, b])
-    if (element := promote(a.type.element, b.type.element)).kind == "b":
+    if (element := _type_of_factors(a.type.element, b.type.element)).kind == "b":
         t.fail("E0412", "tiles of bools have no product", "convert them with `.astype(np.int8)`")
     shape = a.type.shape[0], b.type.shape[1]
     sums = filled(t, shape, Constant(0), type_of_sums(element))

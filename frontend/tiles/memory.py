@@ -1,5 +1,8 @@
 """The functions of `fp.tile` that make a tile, or that write one to an array."""
 
+from typing import cast
+
+import numpy as np
 from xdsl.ir import SSAValue
 
 from ...core.types.value_types import INT64, ScalarType, Space
@@ -15,7 +18,7 @@ from ..objects.elements import require_writable, stored_number
 from ..objects.indexing import python_int
 from ..registry import builtin
 from ..tracer import Tracer
-from ..values import NONE, ArrayValue, Constant, TileValue, Value, is_none, tuple_items
+from ..values import NONE, ArrayValue, Constant, TileValue, Value, is_none, number_type, tuple_items
 from .elementwise import added, checked_type, converted, filled, mapped
 
 _ZERO, _ONE = Constant(0), Constant(1)
@@ -53,6 +56,11 @@ def _load(t: Tracer, a: Value, start: Value, shape: Value, fill: Value = _ZERO) 
     array, element = _array(t, a)
     type = checked_type(t, element, known_shape(t, shape))
     positions = _start(t, array, start, type.shape)
+    if isinstance(fill, Constant) and element.kind == "f" and number_type(fill):
+        given, held = fill.value, cast(Constant, convert(t, fill, element)).value
+        if np.isnan(held) and not np.isnan(given):
+            help = "use a finite number, such as `np.finfo(a.dtype).min`"
+            t.fail("E0412", f"`{element}` cannot hold the `fill` {given}", help)
     return added(t, TileLoadOp(array.ir, positions, stored_number(t, array, fill), type))
 
 

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ...core.types.value_types import FLOAT64, INT64, UINT64, ScalarType
 from ...dialects.tiles.ops import ItemOp, Reduction, TileReduceOp, TransposeOp, can_reshape
+from ...language.bits import bitcast
 from ..arrays.making import number_dtype
 from ..arrays.reductions import working_type
 from ..evaluate.calls import call
@@ -31,7 +32,7 @@ from ..values import (
     is_none,
     tuple_items,
 )
-from .elementwise import added, as_bools, converted, filled, product, reshaped
+from .elementwise import added, as_bools, checked_type, converted, filled, mapped, product, reshaped
 from .memory import known_shape
 
 _FUNCTIONS: dict[Any, Intrinsic] = {}
@@ -88,6 +89,21 @@ def _zeros_like(t: Tracer, tile: TileValue, dtype: Value = NONE) -> Value:
     return _full_like(t, tile, Constant(0), dtype)
 
 
+@_also(np.ones_like)
+def _ones_like(t: Tracer, tile: TileValue, dtype: Value = NONE) -> Value:
+    return _full_like(t, tile, Constant(1), dtype)
+
+
+@method_of("tile", "clip")
+def _clip(t: Tracer, tile: TileValue, min: Value = NONE, max: Value = NONE) -> Value:
+    return call(t, Constant(np.clip), [tile, min, max])
+
+
+@method_of("tile", "view")
+def _view(t: Tracer, tile: TileValue, dtype: Value) -> Value:
+    return mapped(t, lambda x: call(t, Constant(bitcast), [x, dtype]), [tile])  # pyright: ignore
+
+
 @method_of("tile", "item")
 def _item(t: Tracer, tile: TileValue) -> Value:
     if math.prod(tile.type.shape) != 1:
@@ -130,6 +146,24 @@ def _reshape(t: Tracer, tile: TileValue, *shape: Value) -> Value:
         help = "keep its size; unless all extents are powers of two, only axes of 1 can change"
         t.fail("E0412", f"a `{tile}` cannot get the shape {new}", help)
     return reshaped(t, tile, new)
+
+
+@_also(np.expand_dims)
+def _expand_dims(t: Tracer, tile: TileValue, axis: Value) -> Value:
+    try:
+        like = np.expand_dims(np.broadcast_to(0, tile.type.shape), known(t, axis, "an axis"))
+    except (TypeError, ValueError) as error:
+        t.fail("E0412", str(error), "give the position of the new axis")
+    return reshaped(t, tile, like.shape)
+
+
+@_also(np.broadcast_to)
+def _broadcast_to(t: Tracer, tile: TileValue, shape: Value) -> Value:
+    whole = checked_type(t, tile.type.element, known_shape(t, shape))
+    result = mapped(t, lambda x, _: x, [tile, filled(t, whole.shape, Constant(0), whole.element)])  # pyright: ignore
+    if result.type.shape != whole.shape:
+        t.fail("E0412", f"a `{tile}` does not broadcast to {whole.shape}", "only axes of 1 grow")
+    return result
 
 
 def _refuse_index(t: Tracer, tile: TileValue) -> NoReturn:

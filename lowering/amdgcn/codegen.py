@@ -3,6 +3,7 @@
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -11,6 +12,7 @@ from ...core.targets import rocm
 from ...core.targets.target import Target
 from ..backend import LibraryCache, Machine
 from ..bitcode.linking import link
+from ..bitcode.trial import Processor
 from ..facts import Facts
 from ..llvm.api import binding, option
 from ..llvm.optimise import load, optimise
@@ -20,13 +22,20 @@ from .rocm import linkage_for
 _INSTALL = "install LLVM's `lld`, or set ROCM_PATH to a ROCm that has it"
 
 
+def machine_for(target: Target, _: int) -> tuple[Any, Processor]:
+    processor, amdgcn = (
+        linkage_for(target).processor,
+        binding.Target.from_triple("amdgcn-amd-amdhsa"),
+    )
+    return amdgcn.create_target_machine(
+        *processor, opt=3, reloc="pic", codemodel="small"
+    ), processor
+
+
 def generate(
     module: ModuleOp, target: Target, facts: Facts, readable: bool, cache: LibraryCache
 ) -> Machine:
-    linkage = linkage_for(target)
-    machine = binding.Target.from_triple("amdgcn-amd-amdhsa").create_target_machine(
-        *linkage.processor, opt=3, reloc="pic", codemodel="small"
-    )
+    linkage, machine = linkage_for(target), machine_for(target, facts.isa_version)[0]
     # Code object version 5 is the first that passes a kernel the size of its grid. LLVM's default,
     # version 6, would need a newer ROCm.
     version = option("amdhsa-code-object-version", "5", default="6")

@@ -50,6 +50,10 @@ def _machine(target: Target) -> Any:
     )
 
 
+def machine_for(target: Target, _: int) -> tuple[Any, Processor]:
+    return _machine.__wrapped__(target), Processor(_processor(target)[0], "")
+
+
 def generate(
     module: ModuleOp, target: Target, facts: Facts, readable: bool, cache: LibraryCache
 ) -> Machine:

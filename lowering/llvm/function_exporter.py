@@ -13,7 +13,7 @@ from .refusals import refuse
 from .type_mapping import VOID, export_type
 
 
-def _reverse_post_order(entry: Block) -> list[Block]:
+def reverse_post_order(entry: Block) -> list[Block]:
     def successors(block: Block) -> Iterator[Block]:
         return reversed(list(block.last_op.successors if block.last_op else ()))
 
@@ -39,7 +39,7 @@ class FunctionExporter:
         self.module = module
         self.policy = policy
         self.function = module.get_global(op.sym_name.data)
-        order = _reverse_post_order(op.body.blocks[0])
+        order = reverse_post_order(op.body.blocks[0])
         self.blocks = {b: self.function.append_basic_block(f"b{i}") for i, b in enumerate(order)}
         """The reachable blocks in reverse post-order, so that definitions come before uses."""
         self.builder = ir.IRBuilder()

@@ -22,13 +22,13 @@ _PORTABLE_INTRINSICS = (
     r"|((min|max)(imum|num)|sqrt|fabs|floor|ceil|trunc|rint|copysign|fma|fmuladd)\.b?f\d+"
 )
 """The intrinsics that every family accepts, after `llvm.`."""
-_ORDERINGS = {number: name for name, number in ORDERING_NUMBERS.items()}
-_BINARY = (
+ORDERINGS = {number: name for name, number in ORDERING_NUMBERS.items()}
+BINARY = (
     *(llvm.AddOp, llvm.SubOp, llvm.MulOp, llvm.SDivOp, llvm.UDivOp, llvm.SRemOp, llvm.URemOp),
     *(llvm.AndOp, llvm.OrOp, llvm.XOrOp, llvm.ShlOp, llvm.AShrOp, llvm.LShrOp),
     *(llvm.FAddOp, llvm.FSubOp, llvm.FMulOp, llvm.FDivOp, llvm.FNegOp),
 )
-_CASTS = (
+CASTS = (
     *(llvm.SExtOp, llvm.ZExtOp, llvm.TruncOp, llvm.FPExtOp, llvm.FPTruncOp, llvm.SIToFPOp),
     *(llvm.BitcastOp, llvm.PtrToIntOp, llvm.IntToPtrOp),
     *(llvm_ext.UIToFPOp, llvm_ext.AddrSpaceCastOp),
@@ -66,7 +66,7 @@ def _opcode(op: Operation) -> str:
     return op.name.partition(".")[2]
 
 
-def _flags(op: Operation) -> list[str]:
+def flags_of(op: Operation) -> list[str]:
     """Returns the op's fast-math flags or its overflow flags, as LLVM's keywords."""
     fast, overflow = op.properties.get("fastmathFlags"), op.properties.get("overflowFlags")
     if isinstance(fast, llvm.FastMathAttr):
@@ -75,14 +75,14 @@ def _flags(op: Operation) -> list[str]:
     return ["nsw"] * (bits & 1) + ["nuw"] * (bits >> 1 & 1)
 
 
-@_handles(*_BINARY, properties="overflowFlags fastmathFlags")
+@_handles(*BINARY, properties="overflowFlags fastmathFlags")
 def _binary(x: FunctionExporter, op: Operation) -> Any:
     operands = [x[operand] for operand in op.operands]
     block, type = x.builder.block, operands[0].type
-    return x.insert(ir.Instruction(block, type, _opcode(op), operands, flags=_flags(op)))
+    return x.insert(ir.Instruction(block, type, _opcode(op), operands, flags=flags_of(op)))
 
 
-@_handles(*_CASTS, properties="overflowFlags")  # they are dropped, which is safe
+@_handles(*CASTS, properties="overflowFlags")  # they are dropped, which is safe
 def _cast(x: FunctionExporter, op: Operation) -> Any:
     return x.raw(op, _opcode(op), x[op.operands[0]], f"to {export_type(op.results[0].type)}")
 
@@ -109,7 +109,7 @@ def _compare(x: FunctionExporter, op: llvm.ICmpOp | llvm.FCmpOp) -> Any:
     flags = llvm.ICmpPredicateFlag if isinstance(op, llvm.ICmpOp) else llvm.FCmpPredicateFlag
     predicate = flags.from_int(op.predicate.value.data).value.lstrip("_")
     return x.raw(
-        op, _opcode(op), *_flags(op), predicate, x[op.lhs], f", {x[op.rhs].get_reference()}"
+        op, _opcode(op), *flags_of(op), predicate, x[op.lhs], f", {x[op.rhs].get_reference()}"
     )
 
 
@@ -174,7 +174,7 @@ def _sync_scope(x: FunctionExporter, op: Operation) -> str:
 @_handles(llvm.LoadOp, llvm.StoreOp, properties="alignment ordering volatile_")
 def _load_or_store(x: FunctionExporter, op: llvm.LoadOp | llvm.StoreOp) -> Any:
     number = op.ordering.value.data if op.ordering else 0
-    ordering = number and (_ORDERINGS.get(number) or refuse(f"the ordering {number}"))
+    ordering = number and (ORDERINGS.get(number) or refuse(f"the ordering {number}"))
     what = x[op.value] if isinstance(op, llvm.StoreOp) else str(export_type(op.results[0].type))
     is_volatile = "volatile_" in op.properties or "volatile_" in op.attributes
     opcode = _opcode(op) + " atomic" * bool(ordering) + " volatile" * is_volatile
@@ -231,7 +231,7 @@ def _intrinsic(x: FunctionExporter, op: llvm.CallIntrinsicOp) -> Any:
             refuse(f"the intrinsic `{name}`, on which LLVM might abort,")
         result = export_type(op.ress.type) if op.ress else VOID
         ir.Function(x.module, ir.FunctionType(result, [a.type for a in arguments]), name)
-    return x.builder.call(x.module.get_global(name), arguments, fastmath=_flags(op))
+    return x.builder.call(x.module.get_global(name), arguments, fastmath=flags_of(op))
 
 
 def _is_valid_assembly(x: FunctionExporter, op: llvm.InlineAsmOp) -> bool:

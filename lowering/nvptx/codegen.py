@@ -1,6 +1,7 @@
 """Compiles a lowered module to PTX, and assembles the PTX into a cubin."""
 
 import re
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,18 +34,18 @@ _OTHERS_FUNCTIONS = re.compile(r"\.func +(\([^)]*\) *)?__internal_")
 _LATER_VERSION = re.compile(r"requires PTX ISA \.version (\d+)\.(\d)")
 
 
-def _machine(processor: Processor) -> Any:
+def machine_for(target: Target, ptx_version: int) -> tuple[Any, Processor]:
     """Returns a new target machine. It numbers call sites, so reusing one would change the PTX."""
+    processor = processor_for(target, ptx_version)
     nvptx = binding.Target.from_triple("nvptx64-nvidia-cuda")
     # Level 3 only adds a second round of value numbering, which is slow on long kernels.
-    return nvptx.create_target_machine(*processor, opt=2, codemodel="default")
+    return nvptx.create_target_machine(*processor, opt=2, codemodel="default"), processor
 
 
 def generate(
     module: ModuleOp, target: Target, facts: Facts, readable: bool, cache: LibraryCache
 ) -> Machine:
-    processor = processor_for(target, facts.isa_version)
-    machine = _machine(processor)
+    machine, processor = machine_for(target, facts.isa_version)
     with load(module, machine, EXPORT_POLICY, lines=True) as loaded:
         linkage = Linkage(processor, [LIBDEVICE], emits_objects=False)
         link(module, loaded.module, loaded.context, linkage, cache)
@@ -53,13 +54,15 @@ def generate(
         ptx = keep_signed_zeros(machine.emit_assembly(loaded.module), binding.llvm_version_info[0])
     ptx = with_target(with_version(ptx, facts.isa_version), target.name)
     limits = _LIMITS_WITH_TILES if tiling_of(module).threads else _LIMITS
+    started = time.perf_counter()
     try:
         ptx, cubin, log = _assemble_until_accepted(ptx, target, limits)
         reason = ""
     except NoAssemblerError as error:
         cubin, log, reason = None, "", str(error)
+    seconds = (time.perf_counter() - started) * bool(cubin)
     # Any driver or the user's own ptxas may assemble this PTX, so it gets every workaround.
-    return Machine(llvm_ir, avoid_ptxas_faults(ptx, OLDEST_RELEASE), cubin, reason, log)
+    return Machine(llvm_ir, avoid_ptxas_faults(ptx, OLDEST_RELEASE), cubin, reason, log, seconds)
 
 
 def _assemble_until_accepted(
@@ -96,7 +99,10 @@ def _assemble_for_occupancy(ptx: str, target: Target, limits: Sequence[int]) -> 
     used = resources_in(log)
     may_limit = "barrier.sync" in ptx and ".maxntid" not in ptx
     for limit in (x for x in limits if may_limit and used and 0 < used.registers - x <= 8):
-        smaller, smaller_log = _assemble(ptx, target, f"-maxrregcount={limit}")
+        try:
+            smaller, smaller_log = _assemble(ptx, target, f"-maxrregcount={limit}")
+        except CompileError:  # a single instruction may need more
+            continue
         limited = resources_in(smaller_log)
         if limited and limited.spill_store_bytes <= _MAX_SPILLED_BYTES:
             return smaller, smaller_log

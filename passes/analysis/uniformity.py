@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import TypeAlias
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import IsTerminator
 
@@ -63,7 +64,8 @@ class UniformityAnalysis:
     step for each region that it leaves.
     """
 
-    def __init__(self, graph: CallGraph, *, is_race_free: bool = False) -> None:
+    def __init__(self, graph: ModuleOp | CallGraph, *, is_race_free: bool = False) -> None:
+        graph = CallGraph(graph) if isinstance(graph, ModuleOp) else graph
         dependences = _Dependences(graph, is_race_free=is_race_free)
         self._reach, self._levels = dependences.reach, dependences.solve()
 

@@ -11,12 +11,13 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ...core import limits
 from ...dialects import module as header
 from ...dialects.builder import Builder, constant_value
 from ...dialects.call_graph import CallGraph, ops_in
 from ...dialects.effects import effects_of
 from ...dialects.ops.arrays import IndexOp
-from ...dialects.ops.control import ContinueOp, ExitOp, ForOp, LoopOp
+from ...dialects.ops.control import BlockOp, ContinueOp, ExitOp, ForOp, LeaveOp, LoopOp
 from ...dialects.ops.functions import CallOp
 from ...dialects.ops.messages import is_check
 from ...dialects.ops.numbers import FloorDivOp, FloorModOp
@@ -190,6 +191,37 @@ def runs_every_iteration(loop: ForOp, ops: list[Operation]) -> bool:
     """Whether `ops`, those inside `loop`, have no `break`, and a `continue` only at their end."""
     exits = [op for op in ops if isinstance(op, ExitOp) and op.target() is loop]
     return exits == [loop.body.block.last_op] and isinstance(exits[0], ContinueOp)
+
+
+def unroll_loop(loop: ForOp) -> None:
+    """Replaces a loop whose bounds are constants with a copy of its body for each iteration.
+
+    A `break` or a `continue` becomes a `kernel.leave`. Any other loop raises `ValueError`.
+    """
+    trips, ops, body = trip_count(loop), ops_in(loop.body.block), loop.body.block
+    if trips is None or trips * len(ops) > limits.INLINED_OPS:
+        most = f"{limits.INLINED_OPS:,} ops"
+        raise ValueError(f"to be unrolled, a loop needs constant bounds, and must fit in {most}")
+    if runs_every_iteration(loop, ops):
+        return _copy_iterations(loop, trips)
+    labels = {op.label.data for op in ops if isinstance(op, BlockOp | LeaveOp)}
+    ended, step = (
+        x + "'" * (1 + max(map(len, labels), default=0)) * (x in labels)
+        for x in ("unrolled", "iteration")
+    )
+    for op in [op for op in ops if isinstance(op, ExitOp) and op.target() is loop]:
+        Builder.before(op).add(LeaveOp(step if isinstance(op, ContinueOp) else ended, op.operands))
+        Rewriter.erase_op(op)
+    inner = [op.detach() or op for op in [*body.ops]]
+    ir = Builder(body, loop.location)
+    ir.add(ContinueOp(ir.add(BlockOp(step, Block(inner), loop.result_types)).results))
+    ir, results = Builder.before(loop), loop.results
+    whole = ir.add(BlockOp(ended, Block(), loop.result_types))
+    for old, new in zip(results, whole.results, strict=True):
+        old.replace_all_uses_with(new)
+    with ir.inside(whole.body.block):
+        ir.add(LeaveOp(ended, ir.add(loop).results))
+    return _copy_iterations(loop, trips)
 
 
 def _copy_iterations(loop: ForOp, trips: int) -> None:

@@ -28,7 +28,7 @@ _REPEATABLE = {
 }
 _OF_A_THREAD = Coordinate.THREAD_IDX, Coordinate.GLOBAL_IDX
 _UNREACHED = "some threads of the block may not reach this use of a tile"
-_UNREACHED_HELP = "let no branch, loop or `return` before it depend on the thread"
+_UNREACHED_HELP = "move it in front of any branch, loop or `return` that depends on the thread"
 _UNEQUAL = "this use of a tile needs the same array, position and numbers in all threads"
 _UNEQUAL_HELP = "base them on `fp.block_idx`, or share one thread's value through `fp.shared`"
 _EFFECT = "a function of a tile's elements cannot write memory, print, or depend on its thread"

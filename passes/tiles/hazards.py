@@ -79,19 +79,19 @@ class Hazards:
                     ):
                         yield _Use(root, kind, False)
 
-    def _rivals(self, op: TileAccessOp) -> Iterator[tuple[_Use, list[Operation]]]:
-        """Yields the accesses that may touch the elements of `op`, where the order matters."""
-        (own,) = self._uses(op)
-        for use, ops in self._users.items():
-            is_apart = use.root and self._origins.never_overlap(use.root, op.array)
-            if not is_apart and (use.kind != own.kind or use.kind == _WRITE):
-                yield use, ops
+    def _rivals(self, op: Operation) -> Iterator[tuple[_Use, list[Operation]]]:
+        """Yields the accesses that conflict with that of a tile, or with the reads in its body."""
+        for own in {use for each in op.walk() for use in self._uses(each)}:
+            for use, ops in self._users.items():
+                is_apart = use.root and own.root and self._origins.never_overlap(use.root, own.root)
+                if not is_apart and (use.kind != own.kind or use.kind == _WRITE):
+                    yield use, ops
 
-    def follows_a_rival(self, op: TileAccessOp) -> bool:
+    def follows_a_rival(self, op: Operation) -> bool:
         """Returns whether an access that conflicts with `op` may run before it."""
         return any(self.position[ops[0]] < self.latest[op] for _, ops in self._rivals(op))
 
-    def precedes_a_thread(self, op: TileAccessOp) -> bool:
+    def precedes_a_thread(self, op: Operation) -> bool:
         """Returns whether a conflicting access of single threads may run after `op`."""
         rivals = (ops for use, ops in self._rivals(op) if not use.is_by_a_tile)
         return any(self.latest[ops[-1]] > self.position[op] for ops in rivals)

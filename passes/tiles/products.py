@@ -1,7 +1,8 @@
 """Matches a matrix product with a target's instructions, and gives the layouts that those need."""
 
 from ...core.targets.target import Target
-from ...core.targets.tensor_cores import DEPTH_BYTES, MatrixInstruction
+from ...core.targets.tensor_cores import DEPTH_BYTES, MatrixInstruction, can_hold
+from ...dialects.module import options_of
 from ...dialects.tiles.layouts import Bit, InRegisters, InShared, bits_along, log2, padded, spread
 from ...dialects.tiles.ops import DotOp
 from ...dialects.tiles.types import TileType, tile_type
@@ -18,12 +19,14 @@ def candidates(op: DotOp, target: Target, threads: int) -> list[MatrixInstructio
     """Returns the instructions that suit a product's element type and shape, the fastest first."""
     a, b = tile_type(op.a), tile_type(op.b)
     rows, depth, columns = map(padded, (*a.shape, b.shape[1]))
+    resident, sums = threads * (options_of(op).min_blocks or 1), rows * columns // threads
     return [
         each
         for each in target.matrix_instructions
         if each.element is a.element and not threads % (each.warps << len(LANES))
         if rows >= WARP_ROWS * each.warps and columns >= _LEAST_COLUMNS
         if depth * a.element.size >= DEPTH_BYTES
+        if can_hold(each, max(sums, min(columns, _PANEL_COLUMNS) // 2), resident)
     ]
 
 
@@ -50,7 +53,10 @@ def layout_of_sums(
 def can_take_registers(instruction: MatrixInstruction, a: TileType, sums: InRegisters) -> bool:
     """Returns whether the first operand may stay in registers, with the layout of the sums."""
     splits_rows = any(bit and bit.axis == 1 for bit in sums.threads[len(LANES) :])
-    return instruction.transposes and not splits_rows and a.shape[1] == padded(a.shape[1])
+    threads = 1 << len(sums.threads)
+    own = padded(a.shape[0]) * a.shape[1] // threads
+    fits = can_hold(instruction, own, threads, own) and a.shape[1] == padded(a.shape[1])
+    return instruction.transposes and not splits_rows and fits
 
 
 def instruction_of(op: DotOp, target: Target, threads: int) -> MatrixInstruction | None:

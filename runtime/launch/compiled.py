@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Set
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NoReturn
 
+from ...compiler.building import reading
 from ...compiler.job import Artifact, Stage
 from ...compiler.pipeline import position_of
 from ...core.abi.domain import Domain
@@ -17,6 +16,7 @@ from ...core.forking import lazy_import
 from ...core.host.guards import Bound
 from ...core.host.reads import Read
 from ...core.messages.diagnostics import Diagnostic
+from ...core.messages.report import Report, saved_report
 from ...core.targets.resources import Resources, resources_in
 from ...core.types.arrays import CPU
 from ..device import LoadedKernel
@@ -33,24 +33,6 @@ from .arguments import (
 from .launchable import Launchable
 from .launcher import Launcher
 from .variants import Requirements, Sizes, admitted
-
-
-@dataclass(frozen=True)
-class Report:
-    """The page that `c.report` made, and the file that it was written to, if any."""
-
-    html: str = field(repr=False)
-    path: Path | None
-
-    def _repr_html_(self) -> str:
-        return _in_an_iframe(self.html)
-
-
-def _in_an_iframe(html: str) -> str:
-    """Wraps a page so that its style and script stay apart from a notebook's."""
-    style = "width: 100%; height: 640px; border: 0"
-    page = lazy_import("html").escape(html)  # few programs need it
-    return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
 
 
 class CompiledKernel(Launchable):
@@ -83,6 +65,11 @@ class CompiledKernel(Launchable):
     def llvm_ir(self) -> str:
         """The LLVM IR, after optimisation."""
         return self._artifact.llvm_ir
+
+    @property
+    def mlir(self) -> str:
+        """The lowered module, in the `llvm` dialect that `mlir-opt` and `mlir-translate` read."""
+        return reading().upstream_text_of(self._artifact.stages[-1].ir)
 
     @property
     def binary(self) -> bytes:
@@ -127,7 +114,8 @@ class CompiledKernel(Launchable):
     @property
     def resources(self) -> Resources | None:
         """The registers and memory that the assembler allotted, or None if no assembler ran."""
-        return resources_in(self._artifact.assembler_log)
+        taken, tiles = resources_in(self._artifact.assembler_log), self._artifact.layout.tiling
+        return taken and taken._replace(shared_bytes=taken.shared_bytes + tiles.shared_bytes)
 
     def stage(self, name: str, *, occurrence: int | None = None) -> Stage:
         """Returns the stage called `"capture"`, or the one that follows the pass of this name.
@@ -146,13 +134,10 @@ class CompiledKernel(Launchable):
         The page is also written to `path`, if that is given. A notebook shows the result inline.
         """
         html = lazy_import("...compiler.report.page", __package__).render(self._artifact)
-        report = Report(html, None if path is None else Path(path))
-        if report.path:
-            report.path.write_text(report.html, encoding="utf-8")
-        return report
+        return saved_report(html, path)
 
     def _repr_html_(self) -> str:
-        return _in_an_iframe(self.report().html)
+        return self.report()._repr_html_()  # pyright: ignore[reportPrivateUsage]
 
 
 class _ArtifactLauncher(Launcher):

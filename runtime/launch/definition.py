@@ -28,7 +28,7 @@ from .arguments import match_arguments, require_known, split_keywords
 from .examples import examples_from_signature, guessing_the_shape
 
 _NO_NAMES = frozenset[str]()
-_REMARKS_THAT_WARN = ("R0102", "R0104", "R0105")
+_REMARKS_THAT_WARN = ("R0102", "R0104", "R0105", "R0111")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

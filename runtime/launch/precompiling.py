@@ -67,7 +67,7 @@ class Precompiler:
         definition = _definition_of(kernel)
         job = definition.job(definition.examples(arguments, keywords, signature), keywords)
         if isinstance(job.source, SavedIr):
-            raise TypeError("a kernel that was loaded from IR is never cached on disk")
+            raise TypeError("a kernel from IR cannot be precompiled; its first launch is cached")
         for target in self.targets:
             for_target = dataclasses.replace(job, target=target)
             found = guessing_the_shape(for_target, lambda job: list(variants(job)))

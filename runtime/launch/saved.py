@@ -4,22 +4,30 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from ...compiler.building import driver
+from ...compiler.building import reading
 from ...compiler.job import Artifact, Job, SavedIr, Stage
-from ...compiler.pipeline import Pipeline
-from ...core.abi.assumptions import Values
+from ...compiler.pipeline import Pipeline, entries_of
+from ...core.abi.assumptions import GEOMETRY, Symbols, Values
 from ...core.errors import CompileError, LaunchError, refusal
+from ...core.forking import cached_property
 from ...core.host.annotations import signature_of
 from ...core.settings import Options
 from ...core.targets.target import Target
+from ...core.types.arrays import describe_if_supported
+from ...core.types.value_types import ArrayType, ParameterType
 from ..device import Device
 from .definition import KernelDefinition
 from .kernel import Kernel
+
+if TYPE_CHECKING:
+    from ...compiler.reading import ModuleOp
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +45,22 @@ class SavedDefinition(KernelDefinition):
     def specialises(self) -> bool:
         is_optimised = self.saved.target_is_fixed or self.saved.has_assumptions
         return super().specialises and not is_optimised
+
+    @cached_property
+    def find_shape(self) -> Callable[[Mapping[str, Any]], Values | None] | None:
+        """The function from a call's arguments to its launch's shape, if the IR gives one."""
+        if self.saved.shape is None:
+            return None
+        layout, expressions = self.saved.shape
+        symbols = Symbols(layout)
+        evaluate = symbols.compile([], expressions)
+        types = [(name, type) for name, type in layout.parameters if name in symbols.of_parameter]
+
+        def find(arguments: Mapping[str, Any]) -> Values | None:
+            values = (x for name, type in types for x in _values_of(arguments.get(name), type))
+            return evaluate([*values, *[0] * len(GEOMETRY), *[0] * len(expressions)])
+
+        return find
 
     def _may_gain_parameters(self) -> bool:
         return True
@@ -79,15 +103,37 @@ class SavedDefinition(KernelDefinition):
         return saved.target if saved.target_is_fixed else device.target
 
 
+def _values_of(argument: Any, type: ParameterType) -> Values:
+    """Returns an argument's integers. The launch reports one that has the wrong type."""
+    if not isinstance(type, ArrayType):
+        return [operator.index(argument) if isinstance(argument, Integral) else 1]
+    array = describe_if_supported(argument)
+    shape = array.shape if array and len(array.shape) == type.ndim else [1] * type.ndim
+    return [0, *shape, *[0] * type.ndim]
+
+
 class SavedKernel(Kernel[...]):
     """What `fp.load_ir` returns. It is pickled as its text."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    @property
+    def _definition(self) -> SavedDefinition:
         definition = self._dispatcher.definition
         assert isinstance(definition, SavedDefinition)
-        saved = definition.saved
-        load = functools.partial(load_ir, pipeline=definition.pipeline, dialects=saved.dialects)
-        return load, (saved.text,)
+        return definition
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        definition, saved = self._definition, self._definition.saved
+        pipeline = Pipeline(
+            entries_of(saved.conversion or Pipeline()) + entries_of(definition.pipeline)
+        )
+        return functools.partial(load_ir, pipeline=pipeline, dialects=saved.dialects), (saved.text,)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        """Launches a converted `func.func`, with one thread for each step of its parallel loops."""
+        if (find_shape := self._definition.find_shape) is None:
+            return super().__call__(*arguments, **keywords)
+        shape = find_shape(self._definition.examples(arguments, keywords))
+        return (self.over(shape) if shape else self[1, 1])(*arguments, **keywords)
 
 
 def kernel_from_ir(saved: SavedIr, pipeline: Pipeline) -> SavedKernel:
@@ -110,13 +156,16 @@ def decode_text(data: bytes, name: str) -> str:
 
 
 def load_ir(
-    text: str | os.PathLike[str], *, pipeline: Pipeline | None = None, dialects: Iterable[Any] = ()
-) -> Kernel[...]:
-    """Returns a kernel made from the IR of any stage, perhaps edited. `text` may be a `Path`.
+    text: str | os.PathLike[str] | ModuleOp,
+    *,
+    pipeline: Pipeline | None = None,
+    dialects: Iterable[Any] = (),
+) -> SavedKernel:
+    """Returns a kernel made from IR, which is text, a `Path` or an xDSL `ModuleOp`.
 
-    It takes the arguments that the original kernel took. The IR goes through `pipeline`, by default
-    the default one, whose passes can all run again. `dialects` are any xDSL
-    dialects of your own that the IR uses.
+    The IR is any stage of a kernel, perhaps edited, or else a `gpu.func` or a `func.func` in MLIR's
+    own dialects. It goes through `pipeline`, by default the default one, whose passes can all run
+    again. `dialects` are any xDSL dialects of your own that the IR uses.
     """
     if isinstance(text, os.PathLike):
         file = os.fspath(text)
@@ -125,18 +174,19 @@ def load_ir(
         file = "<ir>"
         if "{" not in text and os.path.isfile(text):
             raise TypeError(f"`load_ir` takes a string for IR; for a file, pass `Path({text!r})`")
+    elif (printed := reading().text_of_module(text)) is not None:
+        text, file = str(printed), "<ir>"
     else:
         raise TypeError(
             f"`load_ir` needs text, such as `c.stage(name).ir`, not {type(text).__name__}"
         )
     try:
-        saved = driver().read_ir(text, file, dialects)
+        saved, rest = reading().read_ir(text, file, dialects, pipeline or Pipeline())
     except CompileError as error:
         raise error.with_traceback(None) from None
     saved = saved._replace(forgets_launch=not saved.has_assumptions)  # it stays as general as it is
-    return kernel_from_ir(
-        saved, remaining_passes(saved.is_lowered) if pipeline is None else pipeline
-    )
+    is_default = pipeline is None or (saved.converted and not rest.names)
+    return kernel_from_ir(saved, remaining_passes(saved.is_lowered) if is_default else rest)
 
 
 def remaining_passes(is_lowered: bool) -> Pipeline:

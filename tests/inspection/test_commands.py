@@ -7,6 +7,7 @@ import re
 import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import ROOT, assemblers, command, instructions, run_python
@@ -94,10 +95,7 @@ def test_timings_and_resources_agree_with_the_ir_and_with_ptxas(compiled, files)
     done = command("compile", HISTOGRAM, *FOR_GPU, "--timings", "--resources")
     rows = re.findall(r"^([\w-]+) +[\d.]+ +(\d+)$", done.stderr, re.MULTILINE)
     modules = [fp.dialects.parse_module(stage.ir) for stage in compiled.stages]
-    # An `else` that only yields is not printed, and so not counted.
-    ifs = [[op for op in m.walk() if isinstance(op, fp.dialects.IfOp)] for m in modules]
-    unprinted = [sum(not op.results and len(op.else_region.ops) == 1 for op in f) for f in ifs]
-    counts = [str(len(list(m.walk())) - 1 - n) for m, n in zip(modules, unprinted, strict=True)]
+    counts = [str(len(list(module.walk())) - 1) for module in modules]
     assert rows == list(zip(NAMES, counts, strict=True))
     assert "shared memory  1024 bytes" in done.stderr
     assert "spills         0 bytes stored" in done.stderr
@@ -150,7 +148,7 @@ def test_stages_before_a_failure_are_still_printed(files):
     pipeline = "validate,widen{to=galaxy},lower-to-llvm"
     shown = "--print-after-all", "--report", "page.html"
     done = command("compile", HISTOGRAM, *FOR_GPU, "--load", "passes.py", "-p", pipeline, *shown)
-    assert "no report was written" in done.stderr
+    assert "the pass `widen` raised" in Path("page.html").read_text("utf-8")
     assert re.findall(r"IR after (\S+)", done.stdout) == ["capture", "validate"]
     assert (done.returncode, "the pass `widen` raised ValueError" in done.stderr) == (1, True)
     assert "op.scope = self.to" in done.stderr.partition("error[")[0]  # the traceback

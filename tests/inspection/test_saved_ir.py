@@ -261,5 +261,5 @@ def test_other_things_than_text(tmp_path):
         fp.load_ir(evaluate)
     with pytest.raises(TypeError, match="takes xDSL `Dialect`s"):
         fp.load_ir(BY_HAND, dialects=[print])
-    with pytest.raises(fp.CompileError, match="needs a kernel"):
+    with pytest.raises(fp.CompileError, match="there is no function"):
         fp.load_ir("builtin.module {}")

@@ -91,6 +91,21 @@ def test_rows_that_are_not_aligned_are_copied_by_threads():
 
 
 @pytest.mark.compiles_once
+@pytest.mark.parametrize("case", quickly([(64, 16, 128), (256, 256, 1024)], [(64, 16, 128)]))
+def test_a_product_compiles_with_few_registers(case):
+    rows, columns, threads = case
+
+    def multiply(a, c):
+        left, right = (fp.tile.load(a, (0, 0), shape) for shape in ((rows, 16), (16, columns)))
+        fp.tile.store(c, (0, 0), left @ right)
+
+    a = np.zeros((256, 256), np.float16)
+    code = fp.kernel(multiply).compile_launch(1, threads, a, np.float32(a), target="sm_90a")
+    assert code.resources.registers * threads <= 65536
+    assert code.resources.shared_bytes >= 2 * 16 * (rows + columns)
+
+
+@pytest.mark.compiles_once
 def test_tensor_maps_are_in_the_layout_and_the_header():
     code = code_for("sm_90a")
     maps = [slot for slot in code.layout if "tensor_map" in slot.name]

@@ -76,6 +76,11 @@ def test_misuse_is_refused(function, code, words):
     assert diagnostic.span.file == __file__
 
 
+def test_a_fill_that_would_become_nan_is_refused():
+    function = stored(lambda a: fp.tile.load(a, (0, 0), (8, 8), -np.inf))
+    assert "cannot hold" in refused(function, A.astype(fp.float8_e4m3fn), code="E0412").message
+
+
 def test_a_tile_that_cannot_fit_is_refused():
     def square(a):
         t = fp.tile.load(a, (0, 0), (256, 256))

@@ -35,7 +35,15 @@ FUNCTIONS = [
     lambda t, u: (t.sum(), t.max(), t.mean(), (t > 0).any(), (t > 0).all(), (t > 0).sum()),
     lambda t, u: (t.sum(0), t.min(1, keepdims=True), np.max(t, axis=-1), t.mean(axis=(0,))),
     lambda t, u: (t.T, t[None], t[..., None], u[:, None] * u, t.astype(np.int8), np.zeros_like(t)),
-    lambda t, u: (np.clip(t, -1, 1), abs(t), np.isnan(t), np.sqrt(t * t), np.maximum(t, u)),
+    lambda t, u: (np.ones_like(t), t.clip(0, 2), np.expand_dims(u, 1), np.broadcast_to(u, (3, 16))),
+    lambda t, u: (
+        t.astype(np.float32).view(np.int32),
+        np.clip(t, -1, 1),
+        abs(t),
+        np.isnan(t),
+        np.sqrt(t * t),
+        np.maximum(t, u),
+    ),
 ]
 
 
@@ -171,6 +179,29 @@ def test_tiles_and_threads_share_memory_without_a_barrier(device):
     mix[1, 64, None, 400](fp.asarray(a), fp.asarray(table), out := fp.zeros(64, np.float32))
     expected = np.roll((a[::-1] + a.sum()) * table[np.arange(64) % 3], -33) + a + 100
     assert np.array_equal(out.numpy(), expected)
+
+
+def test_a_gather_is_ordered_with_the_writes_of_threads(device):
+    def reverse(x, out):
+        x[fp.thread_idx.x] = fp.thread_idx.x
+        fp.tile.store(out, 0, fp.tile.map(lambda i: x[63 - i], fp.tile.arange(64)))
+        x[fp.thread_idx.x] = -1
+
+    assert results_of(reverse, *np.zeros((2, 64), int))[1].tolist() == [*range(63, -1, -1)]
+
+
+MIXED = [(np.uint8, np.int8), (fp.float8_e4m3fn, fp.float8_e5m2), (fp.bfloat16, fp.float8_e4m3fn)]
+
+
+@pytest.mark.parametrize("types", quickly(MIXED, MIXED[:1]))
+def test_a_product_of_two_types_is_exact(types, device):
+    def multiply(a, b, c):
+        fp.tile.store(
+            c, (0, 0), fp.tile.load(a, (0, 0), (64, 32)) @ fp.tile.load(b, (0, 0), (32, 16))
+        )
+
+    a, b = np.full((64, 32), 240, types[0]), np.full((32, 16), -112, types[1])
+    assert (results_of(multiply, a, b, np.zeros((64, 16)), threads=128)[2] == 240 * -112 * 32).all()
 
 
 def test_a_function_of_elements_raises_but_never_for_the_padding(device):

@@ -37,6 +37,7 @@ from .products import Product
 from .threads import Registers, ThreadCode, has_async_readers
 
 _SMALLER = "use smaller tiles or a narrower dtype"
+_OR_STAGES = ", or give `pipeline-tiles` fewer `stages`"
 _IN_SHARED = "a product's operands lie in shared memory, and so does a tile whose layout changes"
 
 
@@ -133,7 +134,13 @@ class _Expansion:
             if (total := size + own + -own % ALIGNMENT) > target.max_block_bytes:
                 message = f"here the block needs {total:,} bytes of shared memory"
                 limit = f"{target.name} has {target.max_block_bytes:,}"
-                self._refuse(op, "E0405", f"{message}, and {limit}", _SMALLER, _IN_SHARED)
+                self._refuse(
+                    op,
+                    "E0405",
+                    f"{message}, and {limit}",
+                    _SMALLER + _OR_STAGES * isinstance(op, tile.ScratchOp),
+                    _IN_SHARED,
+                )
         if self._code.local_bytes > target.max_local_bytes:
             amount = f"more than {target.max_local_bytes:,} bytes of tiles"
             message = f"each of {self._tiling.threads} threads would hold {amount}"
@@ -143,10 +150,12 @@ class _Expansion:
         ir = self._code.ir
         if op in self._guarded:
             require_all_threads(ir, self._tiling.threads)
-        if isinstance(op, tile.TileAccessOp) and self._hazards.follows_a_rival(op):
+        may_access = isinstance(op, tile.TileAccessOp | tile.MapOp)
+        if may_access and self._hazards.follows_a_rival(op):
             ir.add(BarrierOp())
+        precedes_a_thread = may_access and self._hazards.precedes_a_thread(op)
         held = self._expand(op)
-        if isinstance(op, tile.TileAccessOp) and self._hazards.precedes_a_thread(op):
+        if precedes_a_thread:
             ir.add(BarrierOp())
         for result in op.results:
             if is_tile(result):

@@ -1,0 +1,1 @@
+"""Reads the text of MLIR's own dialects, as `mlir-opt` prints it, for `convert-to-kernel`."""
