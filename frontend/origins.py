@@ -24,6 +24,8 @@ class Keeper(enum.Enum):
     """It is a copy of an array's element."""
     DIAGONAL = enum.auto()
     """It is the diagonal of a matrix, which NumPy makes read-only."""
+    BROADCAST = enum.auto()
+    """It is a result of `np.broadcast_to`, which NumPy makes read-only."""
     IMAGINARY = enum.auto()
     """It is the imaginary part of a real array, which NumPy makes read-only."""
     CELL = enum.auto()

@@ -32,14 +32,9 @@ class Target:
     can_trace: bool = False
     """Whether the race checker can run its code."""
     has_tensor_cores: bool = False
-    matrix_instructions: tuple[MatrixInstruction, ...] = ()
-    has_tensor_maps: bool = False
     has_async_copies: bool = False
-    has_vector_atomics: bool = False
     has_grid_barrier: bool = True
     max_shared_bytes: int = 48 * 1024
-    max_block_bytes: int = MOST_SHARED_BYTES
-    """The most shared memory of a block, static and dynamic together."""
     max_local_bytes: int = 256 * 1024
     max_parameter_bytes: int = 4096
     is_interruptible: bool = False
@@ -50,6 +45,11 @@ class Target:
     """Whether the native minimum and maximum of floats ignore even a signalling NaN."""
     newest_capability: int | None = None
     """If the code uses features that later GPUs lack, the last capability that runs it."""
+    matrix_instructions: tuple[MatrixInstruction, ...] = ()
+    has_tensor_maps: bool = False
+    has_vector_atomics: bool = False
+    max_block_bytes: int = MOST_SHARED_BYTES
+    """The most shared memory of a block, static and dynamic together."""
 
     def runs_on(self, capability: int) -> bool:
         """Returns whether a processor of the same family, of this capability, runs the code."""

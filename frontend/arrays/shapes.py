@@ -50,6 +50,7 @@ from .lazy import (
     is_small,
     known_shape,
     on_host,
+    require_unrollable,
     result_of,
     shape_of,
     small,
@@ -210,19 +211,28 @@ def _expand_dims(t: Tracer, a: Value, axis: Value) -> Value:
     return _indexed_along(t, a, axes_in(t, axis, rank), rank, NONE)
 
 
+def _read_only(t: Tracer, array: SmallArray, change: Callable[[Any], Any], keeper: Keeper) -> Value:
+    found, origin = _rearranged(t, array, change), Origin(None, keeper)
+    if array.origin:
+        origin.add_parent(array.origin)
+    return replace(found, origin=origin) if isinstance(found, SmallArray) else found
+
+
+@builtin(np.broadcast_to)
+def _broadcast_to(t: Tracer, array: Value, shape: Value) -> Value:
+    if isinstance(array, ArrayValue):
+        t.fail("E0304", "an array in memory cannot be broadcast", "broadcast a `.copy()` of it")
+    extents = known_shape(t, extents_in(t, shape))
+    require_unrollable(t, math.prod(extents))
+    return _read_only(t, small(t, array), lambda x: np.broadcast_to(x, extents), Keeper.BROADCAST)
+
+
 @builtin(np.diagonal)
 @method_of("array", "diagonal")
 def diagonal(t: Tracer, a: Value, offset: Value = ZERO) -> Value:
     k = known(t, offset, "the offset")
     if isinstance(array := _as_array(t, a), SmallArray):
-        found, origin = (
-            _rearranged(t, array, lambda x: x.diagonal(k)),
-            Origin(None, Keeper.DIAGONAL),
-        )
-        assert isinstance(found, SmallArray)
-        if array.origin:
-            origin.add_parent(array.origin)
-        return replace(found, origin=origin)
+        return _read_only(t, array, lambda x: x.diagonal(k), Keeper.DIAGONAL)
     if array.type.ndim < 2:
         t.throw(ValueError, "diag requires an array of at least two dimensions")
     starts = [Slice((Constant(n), NONE, NONE)) if n > 0 else FULL_SLICE for n in (-k, k)]

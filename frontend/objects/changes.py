@@ -143,6 +143,7 @@ def _rebuilt(t: Tracer, path: Path, changed: Group) -> Value | None:
 CACHED_HELP = "use a plain `property`, or set a field in `__init__`"
 _ADVICE = {
     Keeper.DIAGONAL: ("NumPy's diagonal is read-only", "change a `.copy()`, or `a[i, i]`"),
+    Keeper.BROADCAST: ("the result of `np.broadcast_to` is read-only", "change a `.copy()`"),
     Keeper.IMAGINARY: ("the imaginary part of a real array is read-only", "change a `.copy()`"),
     Keeper.HOST: (
         "it belongs to the host",

@@ -445,6 +445,17 @@ def test_a_diagonal_is_read_only():
         assert "diagonal" in refused(function, whole(2, 2), code="E0305").message
 
 
+def test_a_broadcast_has_numpys_values_and_is_read_only():
+    def changed(m):
+        np.broadcast_to(m.copy(), (2, 3))[0, 0] = 9
+
+    same_as_python(
+        lambda m: (*np.broadcast_to(m.copy(), (2, 3))[1], *np.broadcast_to(2, 3)), whole(3)
+    )
+    assert "read-only" in refused(changed, whole(3), code="E0305").message
+    refused(lambda m: np.broadcast_to(m, (2, 3)), whole(3), code="E0304")
+
+
 def test_an_array_that_may_be_none_is_assigned_to_a_slice():
     def last(x, n):
         found = None

@@ -88,7 +88,7 @@ def test_tensors_that_no_kernel_can_take(torch, device):
     for tensor, reason in [
         (wave.conj(), "resolve_conj"),
         (wave.real.to_sparse(), "to_dense"),
-        (wave.real.to(torch.float8_e5m2), "float8_e5m2"),
+        (wave.real.to(torch.float8_e5m2fnuz), "float8_e5m2fnuz"),
         (torch.ones(2, device="meta"), "no memory"),
     ]:
         with pytest.raises(fp.LaunchError, match=reason):
