@@ -343,7 +343,7 @@ def retarget(module: ModuleOp, target: Target) -> None:
             "E0507",
             f"this IR was captured for warps of {header.warp_size_of(module)} lanes, and those of "
             f"{target.name} have {target.warp_size}",
-            f"compile the Python function for {target.name}",
+            f"compile the Python function for {target.name}; MLIR's subgroups have 32 lanes",
         )
     header.set_target(module, target)
 

@@ -103,6 +103,8 @@ def check_against_the_cache(store, job, artifact):
             return
         store.put(*files[0])
         found = kernels.find(store, job)
+        if job.launch and job.launch.values(artifact.interface, artifact.layout, job.found) is None:
+            return  # saved IR compiles even for arguments that its launch will refuse
     facts = [
         (
             each.sites,

@@ -96,7 +96,10 @@ def _trial(options: argparse.Namespace, count: int, gives_ir: bool) -> Any:
 
     kernel, module, pipeline = _load(options)
     needed = () if "lower-to-llvm" in pipeline.names[:count] else _NECESSARY
-    rest = fp.Pipeline.parse(",".join(x for x in needed if x in pipeline.names[count:]))
+    is_called = bool(getattr(dispatcher_of(kernel).definition, "find_shape", None))
+    if needed and (is_called or options.over is not None):
+        needed = (*needed, "coarsen")
+    rest = fp.Pipeline.parse(",".join(x for x in pipeline.names[count:] if x in needed))
     kernel = kernel.options(pipeline=fp.Pipeline(entries_of(pipeline)[:count] + entries_of(rest)))
     random.seed(0), importlib.import_module("numpy").random.seed(0)  # pyright: ignore
     given, keywords = examples_of(options.args, module)
@@ -116,7 +119,6 @@ def _trial(options: argparse.Namespace, count: int, gives_ir: bool) -> Any:
             ).layout
         }
         keywords = {x: value for x, value in keywords.items() if x in names or x in slots}
-    is_called = bool(getattr(dispatcher_of(kernel).definition, "find_shape", None))
     over = kernel.over(options.over) if options.over is not None else None
     if gives_ir:
         sizes = () if over or is_called else (options.grid, options.block)

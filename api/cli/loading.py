@@ -39,6 +39,8 @@ def import_source(name: str) -> ModuleType:
     is_file = name.endswith(".py") or os.sep in name or os.path.isfile(name)
     if is_file and not os.path.isfile(name):
         raise UsageError(f"there is no file {name}")
+    if name.endswith(".mlir"):
+        raise UsageError(f"{name} is IR, and not Python\nhelp: `fencepost opt` takes IR")
     try:
         with contextlib.redirect_stdout(sys.stderr):
             return _import_file(Path(name).absolute()) if is_file else _import_module(name)

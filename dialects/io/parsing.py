@@ -148,8 +148,8 @@ class IrText:
         if parser and message.startswith("values used but not defined"):
             missing = next(iter(parser.forward_ssa_references))
             start, end = parser.early_uses.get(missing, (0, 0))
-            self.fail(start, f"%{missing} is not defined here", _SYNTAX_HELP, end)
-        message = " ".join(message.split())[:400]
+            self.fail(start, f"%{missing} is not defined here", parser.help, end)
+        message = " ".join(message.split())[:400].replace("{first_char}", "this character")
         if message.strip() == "in block definition":  # xDSL's whole message for a stray token
             message = "expected an op, or the `}` that ends this region"
         if not self.text[start:].strip():

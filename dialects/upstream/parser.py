@@ -4,11 +4,11 @@ import functools
 import math
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 from xdsl.context import Context
 from xdsl.dialects import affine, scf
-from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnknownLoc, UnregisteredOp
+from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnknownLoc, UnregisteredOp, i1
 from xdsl.ir import Attribute, Dialect, Operation
 from xdsl.ir.affine import AffineMap, AffineSet
 from xdsl.parser import Parser
@@ -19,6 +19,7 @@ from ...core.forking import COMPILING
 from ...core.stack import deep_stack
 from ..io.parsing import IrText, LocatingParser, locate
 from ..io.text import new_context
+from .dense import parse_dense
 from .reader import Reader, SemiAffineParser
 from .syntax import SYNTAX
 
@@ -35,6 +36,12 @@ _TERMINATORS: dict[str, Any] = {
     "scf.parallel": scf.ReduceOp,
 }
 """What ends the regions of these ops, where the text may leave that out."""
+_SPELLED_OUT = ("linalg.generic", "linalg.yield", "linalg.index")
+NAMED_LINALG = (
+    *("add", "sub", "mul", "exp", "log", "sqrt", "fill", "copy", "transpose", "matmul"),
+    *("conv_2d_nchw_fchw", "conv_2d_nhwc_hwcf", "conv_2d_nhwc_fhwc"),
+)
+"""The named ops for which xDSL supplies the same body as MLIR, if all operands have one dtype."""
 _GPU = Dialect("gpu")
 """xDSL's own is far behind MLIR's, so its ops and attributes are read as unregistered ones."""
 _HELP = {
@@ -57,7 +64,9 @@ def name_of(op: Operation) -> str:
 
 def help_for(name: str) -> str:
     """Returns what to do about an op that `convert-to-kernel` cannot take."""
-    otherwise = "lower it first to the ops that the manual's page on MLIR lists"
+    otherwise = (
+        "check its spelling, or lower it first to the ops that the manual's page on MLIR lists"
+    )
     return _HELP.get(name) or _HELP.get(name.partition(".")[0], otherwise)
 
 
@@ -95,13 +104,39 @@ class _Parser(LocatingParser):
         cls = self.ctx.get_op(name, dialect_stack=stack)
         if name in SYNTAX and not is_generic:
             return _with_syntax(name, cls)
+        if name.startswith("linalg.") and not is_generic and name not in _SPELLED_OUT:
+            return self._named_linalg(name, cls, start)
         if not (is_generic or not issubclass(cls, UnregisteredOp)):
             if "." not in name:
                 help = "this does not look like IR; for Python, use `fencepost compile`"
                 self.raise_error(f"there is no op `{name}`: {help}", start, start + len(name))
-            self.help = help_for(name)
-            self.raise_error(f"`{name}` cannot be converted to a kernel", start, start + len(name))
+            self._refuse(name, start)
         return cls
+
+    def _refuse(self, name: str, start: int, why: str = "") -> NoReturn:
+        self.help = help_for(name)
+        self.raise_error(f"`{name}` cannot be converted to a kernel{why}", start, start + len(name))
+
+    def _named_linalg(self, name: str, cls: type[Operation], start: int) -> Any:
+        """Returns the class of an op whose body is not in the text, if xDSL's body is right."""
+        if name.removeprefix("linalg.") not in NAMED_LINALG:
+            self._refuse(name, start)
+        head = self.lexer.input.content[start : start + 4096].partition("ins")[0]
+        if (
+            "indexing_maps" in head
+            or "cast" in head
+            or ("conv" in name and head.count("dense") < 2)
+        ):
+            self._refuse(name, start, " with these attributes")
+
+        def parse(parser: Parser) -> Operation:
+            op = cls.parse(parser)
+            elements = {getattr(x.type, "element_type", x.type) for x in op.operands}
+            if len(elements) > 1 or i1 in elements:
+                self._refuse(name, start, " for bools or mixed types")
+            return op
+
+        return type(cls.__name__, (cls,), {"parse": staticmethod(parse), "create": cls.create})
 
     def parse_optional_location(self) -> LocationAttr | None:
         if not self.parse_optional_characters("loc"):
@@ -130,7 +165,7 @@ class _Parser(LocatingParser):
     def parse_dense_int_or_fp_elements_attr(self, type: Any) -> Any:
         if type:
             self._count(type)
-        return super().parse_dense_int_or_fp_elements_attr(type)
+        return parse_dense(self, type)
 
     def _parse_dense_literal_type(self) -> Any:
         return self._count(super()._parse_dense_literal_type())

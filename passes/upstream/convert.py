@@ -60,12 +60,14 @@ class ConvertToKernel(ModulePass):
             and name_of(x) != "gpu.module"
         }
         function = self._choose(c, ops)
+        products = [x for x in ops if name_of(x) == "arith.mulf"]
+        may_fuse = all(re.search("contract|fast>", str(part(x, "fastmath"))) for x in products)
         c.locate(function)
         entry, parameters = c.guarded(function, lambda: _convert(c, function))
         for old in [*op.ops]:
             old.detach()
         op.body.block.add_op(entry)
-        _describe(op, parameters, uses_warps=c.uses_warps)
+        _describe(op, parameters, Options(contract=may_fuse), uses_warps=c.uses_warps)
         if fault := find_fault(op):
             c.ir.location = fault.op.location
             c.refuse(
@@ -161,7 +163,9 @@ def _convert(c: Converter, function: Operation) -> tuple[FuncOp, list[Parameter]
     return entry, parameters
 
 
-def _describe(module: ModuleOp, parameters: list[Parameter], *, uses_warps: bool) -> None:
+def _describe(
+    module: ModuleOp, parameters: list[Parameter], options: Options, *, uses_warps: bool
+) -> None:
     """Gives the module the attributes of a captured kernel."""
     kept = {
         x: module.attributes[x] for x in (header.SOURCES, header.TARGET) if x in module.attributes
@@ -169,7 +173,7 @@ def _describe(module: ModuleOp, parameters: list[Parameter], *, uses_warps: bool
     module.attributes.clear()
     module.properties.clear()
     header.set_version(module)
-    header.set_options(module, Options())
+    header.set_options(module, options)
     header.set_parameters(module, parameters)
     header.set_target(module, CPU_TARGET)
     module.attributes.update(kept)

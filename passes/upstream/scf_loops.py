@@ -9,18 +9,22 @@ from xdsl.dialects.builtin import IndexType, ModuleOp, UnitAttr, i64
 from xdsl.ir import Attribute, Operation
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
+from xdsl.traits import OptionalSymbolOpInterface
 
 from ...core.messages.diagnostics import Diagnostic
-from ...dialects.builder import constant_value, integer_attribute
+from ...dialects.builder import Builder, constant_value, integer_attribute
 from ...dialects.call_graph import CallGraph, ops_in
 from ...dialects.effects import is_exact
 from ...dialects.ops.control import ContinueOp, ForOp, IfOp, LoopOp, YieldOp
+from ...dialects.ops.threads import SpinOp
 from ...dialects.reporting import diagnose
 from ..loops.unroll import runs_every_iteration
 
 _ON_LOOPS = ("licm", "scf-for-loop-flatten", "scf-for-loop-range-folding", "scf-for-loop-unroll")
 _ON_BRANCHES = ("control-flow-hoist",)
 _ON_OTHER_DIALECTS = re.compile(r"\b(scf|affine|memref|linalg|stencil|gpu|loops?)\b")
+_KEEPS = "keeps_checks"
+"""Marks an op that gives an `scf` op an effect. xDSL would drop one that only holds checks."""
 _NO_LOOP_HELP = "the pass takes a `for` loop that counts up and runs every iteration to its end"
 _NO_OPS_HELP = "run it before `convert-to-kernel`, on IR in MLIR's own dialects"
 
@@ -82,9 +86,14 @@ def as_scf(instance: ModulePass, module: ModuleOp, remarks: list[Diagnostic]) ->
     for op in (op for op, reason in obstacles.items() if not reason):
         new = _replace(op, scf.ForOp if isinstance(op, ForOp) else scf.IfOp, scf.YieldOp)
         flags[new, *new.operands] = op.properties
+        for block in (block for region in new.regions for block in region.blocks):
+            if block.first_op and any(x.has_trait(OptionalSymbolOpInterface) for x in block.ops):
+                Builder.before(block.first_op).add(SpinOp()).attributes[_KEEPS] = UnitAttr()
     yield
     for op in ops_in(module.body.block):
-        if isinstance(op, scf.ForOp):  # the old promises hold only for the old bounds
+        if _KEEPS in op.attributes:
+            Rewriter.erase_op(op)
+        elif isinstance(op, scf.ForOp):  # the old promises hold only for the old bounds
             kept = flags.get((op, *op.operands), {"ascending": UnitAttr()})
             _replace(op, ForOp, ContinueOp).properties.update(kept)
         elif isinstance(op, scf.IfOp):

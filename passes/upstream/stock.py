@@ -69,6 +69,14 @@ def _to_loops(op: Any) -> None:
     op.verify(verify_nested_ops=False)
     kinds = [x.data.value for x in op.get_iterator_types()]
     location, after = op.location, op.next_op
+    # The stock pattern goes wrong if the body yields one of these as it is.
+    for query in [x for x in op.walk() if x.name == "linalg.index"]:
+        ir, index = Builder.after(query), query.results[0]
+        copy = ir.value(
+            arith.AddiOp(index, ir.value(arith.ConstantOp(IntegerAttr(0, IndexType()))))
+        )
+        for use in [use for use in index.uses if use.operation is not copy.owner]:
+            use.operation.operands[use.index] = copy
     stock = lazy_import("xdsl.transforms.convert_linalg_to_loops")
     stock.LowerLinalgStructuredOpPattern().match_and_rewrite(op, PatternRewriter(op))
     loops: list[Any] = [after.prev_op][: len(kinds)]

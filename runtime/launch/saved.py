@@ -38,7 +38,9 @@ class SavedDefinition(KernelDefinition):
 
     def with_options(self, options: Options, pipeline: Pipeline) -> Self:
         if options != self.options:
-            raise TypeError("saved IR holds its own options: edit `kernel.options` in the text")
+            where = "that `fencepost opt FILE -p validate` prints" if self.saved.converted else ""
+            message = f"saved IR holds its own options: edit `kernel.options` in the text {where}"
+            raise TypeError(message.rstrip())
         return super().with_options(options, pipeline)
 
     @property
@@ -152,7 +154,8 @@ def decode_text(data: bytes, name: str) -> str:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise refusal("E0507", f"{name}:{line} is not UTF-8 text", "save it as UTF-8") from None
+        help = "save it as UTF-8; if it is MLIR's bytecode, `mlir-opt` prints it as text"
+        raise refusal("E0507", f"{name}:{line} is not UTF-8 text", help) from None
 
 
 def load_ir(

@@ -29,7 +29,7 @@ from fencepost.lowering.function import RULES
 from fencepost.passes.analysis.waiting import is_idle
 from fencepost.passes.tracing.loop_state import has_effect
 
-pytestmark = pytest.mark.compiles_once
+pytestmark = [pytest.mark.compiles_once, pytest.mark.filterwarnings("ignore:`licm` cannot apply")]
 
 STOCK = ["cse", "licm", "control-flow-hoist", "canonicalize", "cse", "dce"]
 
@@ -531,3 +531,10 @@ def test_random_loops_agree_with_python_after_the_stock_passes(
     pipeline = with_passes(STOCK, ("capture", "inline", "coarsen")[seed % 3])
     monkeypatch.setattr(fp.Pipeline, "default", lambda: pipeline)
     random_loops.check(seed, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["scf-for-loop-flatten", "scf-for-loop-range-folding"])
+def test_a_stock_loop_pass_keeps_a_loop_that_only_checks(name):
+    kernel = fp.kernel(unused_element_in_a_loop, pipeline=with_passes([name], "capture"))
+    with pytest.raises(IndexError):
+        kernel[1, 1](np.zeros(1), 5)

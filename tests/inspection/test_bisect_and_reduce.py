@@ -97,6 +97,14 @@ def test_a_planted_miscompile_is_named_and_reduced(in_this_process, monkeypatch)
     assert FOUND in command(*(word.replace("{}", "small.mlir") for word in test[1:])).stdout
 
 
+def test_a_launch_over_a_shape_is_bisected(in_this_process):
+    Path("over.py").write_text(
+        "import fencepost as fp\n@fp.kernel\ndef k(x):\n    x[fp.index()] = 1 - x[fp.index()]\n"
+    )
+    done = command("bisect", "over.py", "--args", "np.arange(4.0)", "--over", "4", *WITH_THE_PASS)
+    assert done.stdout.splitlines()[0] == FOUND
+
+
 def test_the_default_passes_change_nothing(in_this_process, device):
     done = command("bisect", "planted.py", *LAUNCH)
     assert (done.returncode, done.stdout) == (0, "no pass changes the result\n")
