@@ -220,4 +220,4 @@ def __dir__() -> list[str]:
 
 
 if _command := _settings.checking_command():  # this process runs under `fencepost check`
-    _forking.lazy_import(".checker.check", __name__).check_whole_process(_command[0])
+    _forking.lazy_import(".checker.check", __name__).check_whole_process(_command)

@@ -47,12 +47,16 @@ def problem(name, kernels, threads):
     return run
 
 
+def kernels_in(folder):
+    return runpy.run_path(str(KERNELS / folder / "basics.py"))
+
+
 def measure_here(who, name, threads):
     """Measures one kernel in this process, under our checker or Numba's simulator."""
     if who == "numba":
         np.row_stack = np.vstack  # Numba imports this, and NumPy 2.5 has dropped it
-        return {"seconds": problem(name, runpy.run_path(str(KERNELS / "in_numba.py")), threads)()}
-    kernels = runpy.run_path(str(KERNELS / "in_fencepost.py"))
+        return {"seconds": problem(name, kernels_in("in_numba"), threads)()}
+    kernels = kernels_in("in_fencepost")
     with kernels["fp"].check():
         first = problem(name, kernels, 4096)()
         run = problem(name, kernels, threads)

@@ -76,6 +76,12 @@ CHECKED_THREADS = 1 << 22
 CHECKED_EVENTS = 1 << 31
 CHECKED_BYTES = 4 << 30
 """Threads, logged events and bytes of memory for one launch under the race checker."""
+EXHAUSTIVE_THREADS = 8
+EXHAUSTIVE_LOCATIONS = 64
+EXHAUSTIVE_BYTES = 32 << 10
+EXHAUSTIVE_STEPS = 2000
+EXHAUSTIVE_RUNS = 50_000
+"""An exhaustive check's threads, atomic locations, written arrays, steps in one run, and runs."""
 
 FIXED_EXTENT = 64
 """Elements along an axis of an argument on whose extent a kernel is specialised."""

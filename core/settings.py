@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 def default_device() -> str | None:
@@ -23,10 +24,24 @@ They append to the command's tally file: `CHECKED` for each launch, and `FAULTY`
 """
 
 
-def checking_command() -> tuple[int, str] | None:
-    """Returns the seed and the tally file, if this process runs under `fencepost check`."""
-    seed, _, tally = os.environ.get(CHECK, "").partition(" ")
-    return (int(seed), tally) if tally else None
+class CheckingCommand(NamedTuple):
+    """The options of `fencepost check`, and its tally file."""
+
+    seed: int
+    seeds: int
+    target: str | None
+    tally: str
+
+    def __str__(self) -> str:
+        return f"{self.seed} {self.seeds} {self.target or ''} {self.tally}"
+
+
+def checking_command() -> CheckingCommand | None:
+    """Returns the `fencepost check` that this process runs under, if any."""
+    if not (text := os.environ.get(CHECK)):
+        return None
+    seed, seeds, target, tally = text.split(" ", 3)
+    return CheckingCommand(int(seed), int(seeds), target or None, tally)
 
 
 def dump_folder() -> str | None:

@@ -15,7 +15,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from ..core.abi.layout import Layout
 from ..core.abi.tiling import Tiling
-from ..core.abi.tracing import Kind
+from ..core.abi.tracing import Traced
 from ..core.settings import Options
 from ..core.targets.geometry import Axis, Coordinate
 from ..core.targets.memory_model import Ordering, Scope, Update
@@ -251,7 +251,12 @@ class Backend(ABC):
         raise NotImplementedError
 
     def trace(
-        self, e: Emitter, context: ThreadContext, kind: Kind, site: int, words: Sequence[SSAValue]
+        self,
+        e: Emitter,
+        context: ThreadContext,
+        event: Traced,
+        site: int,
+        words: Sequence[SSAValue],
     ) -> SSAValue | None:
         """Emits a `kernel.trace` whose operands are `words`, on a target that `can_trace`."""
         raise NotImplementedError

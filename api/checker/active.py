@@ -1,6 +1,9 @@
 """Tracks the open `fp.check()` contexts, and counts their launches and faults."""
 
 import threading
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
 
 from fencepost.core import settings
 
@@ -8,11 +11,17 @@ _COMMAND = settings.checking_command()
 
 
 class CheckRecord:
-    """The seed of one check, and how many `launches` and `faults` it has seen."""
+    """The options of one check, and how many `launches` and `faults` it has seen."""
 
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
+    def __init__(self, seed: int, seeds: int, target: str | None, exhaustive: bool) -> None:
+        self.seed, self.seeds, self.target, self.exhaustive = seed, seeds, target, exhaustive
         self.launches = self.faults = 0
+        self.outcomes: list[dict[str, Any]] = []
+        """Each result that the last launch of an exhaustive check can have, as arrays by name."""
+
+
+last_launches: "WeakKeyDictionary[CheckRecord, Callable[[], object]]" = WeakKeyDictionary()
+"""For an open check, a function that describes any weak memory that its last launch needed."""
 
 
 open_checks: list[tuple[int | None, CheckRecord]] = []
@@ -40,5 +49,5 @@ def count_fault(check: CheckRecord) -> None:
 def _report_to_command(mark: bytes) -> None:
     """Appends to the tally file of the `fencepost check` that this process runs under, if any."""
     if _COMMAND:
-        with open(_COMMAND[1], "ab") as tally:
+        with open(_COMMAND.tally, "ab") as tally:
             tally.write(mark)

@@ -43,6 +43,7 @@ class BlockState:
         """Prepares this state for a new block, whose first thread has the given number."""
         self.words[tracing.FIRST_THREAD], self.is_quiet, self.delay = first_thread, False, 0
         self._board[tracing.VISITS :][: tracing.VISIT_WORDS] = self.permits[:] = 0
+        self.grid_barrier = None
 
     @property
     def summary(self) -> int:

@@ -1,11 +1,12 @@
-"""Distinguishes a deadlock from a long computation, when threads run but memory does not change.
+"""Distinguishes a deadlock from a long computation, when threads run but see nothing new.
 
 Time is divided into *epochs*, measured in *tries*: iterations of a loop that waits. In each epoch,
 a thread reports whether one of its loops has returned to an earlier state. A deadlock needs that
 evidence from every thread that runs, so a thread that makes progress on private state is never
 mistaken for one that waits.
 
-An epoch is *still* if memory did not change in it, and the threads polled no new atomic location.
+An epoch is *still* if the threads polled no new atomic location, and either memory did not change,
+or no loop began an iteration in a new state or read new deciding values in one.
 """
 
 from collections.abc import Callable, Sequence
@@ -33,6 +34,8 @@ _LONG_WAIT = 64
 
 Threads that write while they wait may also be waiting for a block that has not started.
 """
+_MOST_NOVELTIES = 8 * tracing.TRY_WORDS
+"""This many fill an eighth of the set of tries."""
 _ENDLESS = 1 << 36
 """A loop with this many tries left counts as unbounded, since they would take a GPU many hours."""
 
@@ -45,6 +48,7 @@ class DeadlockDetector:
         self._slices = self._ticks = self._changes = 0
         self._length, self._still, self._epochs = _EPOCH_TRIES, 0, 0
         self._stalls: Any = None
+        self._novelties = self._novelties_before_clearing = 0
 
     def restart(self) -> None:
         """Starts counting again, after the set of running blocks has changed."""
@@ -57,7 +61,8 @@ class DeadlockDetector:
         self._slices += len(blocks)
         if log[tracing.TICKS] - self._ticks + TRIES_PER_SLICE * self._slices < self._length:
             return False
-        is_still = self._polls_the_same_atomics() and log[tracing.CHANGES] == self._changes
+        is_unchanged = not self._has_novelties() or log[tracing.CHANGES] == self._changes
+        is_still = self._polls_the_same_atomics() and is_unchanged
         self._slices, self._ticks, self._changes = 0, log[tracing.TICKS], log[tracing.CHANGES]
         self._epochs += 1
         log[tracing.EPOCH] += 1
@@ -70,6 +75,14 @@ class DeadlockDetector:
         for block in blocks:
             block.stalls[:] = block.permits[:] = 0
         return True
+
+    def _has_novelties(self) -> bool:
+        """Returns whether the epoch had any. It clears their set before that can hide new ones."""
+        before, self._novelties = self._novelties, self._log[tracing.NOVELTIES]
+        if self._novelties - self._novelties_before_clearing > _MOST_NOVELTIES:
+            np.asarray(self._log)[tracing.TRIES :][: tracing.TRY_WORDS] = 0
+            self._novelties_before_clearing = self._novelties
+        return before != self._novelties
 
     @property
     def is_suspicious(self) -> bool:

@@ -1,5 +1,6 @@
 """Gives the checker a launch's arrays in host memory, copying those on a GPU there and back."""
 
+import ctypes
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from fencepost.checker.analysis import too_large
 from fencepost.core import limits
 from fencepost.core.abi.layout import Layout, slot_codes
 from fencepost.core.types.arrays import CPU, ArrayInfo
+from fencepost.core.types.dtypes import dtype_of
 from fencepost.core.types.value_types import ArrayType
 from fencepost.runtime.arrays.strides import byte_range
 from fencepost.runtime.device import Device, Memory
@@ -80,3 +82,27 @@ def on_the_host(
         for memory, copy in changed:
             device.copy(memory, Memory(copy.ctypes.data, copy), copy.size)
         device.synchronize()
+
+
+def contents_of(array: ArrayArgument) -> np.ndarray[Any, Any]:
+    """Returns a NumPy view of an array on the host."""
+    info, (start, end) = array.info, byte_range(array.info)
+    memory: Any = (ctypes.c_char * (end - start)).from_address(start)
+    dtype = dtype_of(info.type.element)
+    return np.ndarray(info.shape, dtype, memory, info.address - start, info.strides)
+
+
+class Snapshot:
+    """A copy of some arrays' elements, with which a launch can be run again."""
+
+    def __init__(self, views: Sequence[np.ndarray[Any, Any]]) -> None:
+        if sum(view.nbytes for view in views) > limits.CHECKED_BYTES:
+            raise too_large(f"its arrays take more than {limits.CHECKED_BYTES >> 30} GiB")
+        self._views, self.copies = views, [view.copy() for view in views]
+
+    def restore(self) -> None:
+        for view, copy in zip(self._views, self.copies, strict=True):
+            view[...] = copy
+
+    def present_bytes(self) -> tuple[bytes, ...]:
+        return tuple(view.tobytes() for view in self._views)

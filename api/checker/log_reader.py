@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fencepost.checker.analysis import Analysis
+from fencepost.checker.analysis import Analysis, engine_address
 from fencepost.checker.blocks import Hang
-from fencepost.checker.schedule import Schedule
+from fencepost.checker.stepper import Stepper
 from fencepost.core.abi import tracing
-from fencepost.core.abi.tracing import Kind, Traced
+from fencepost.core.abi.tracing import Traced
 from fencepost.runtime.cpu.loader import CpuLaunch
 
 _KEPT_EVENTS = 1 << 22
@@ -21,7 +21,7 @@ _readers: dict[int, "LogReader"] = {}
 
 
 def _flush(log: int) -> None:
-    _readers[log].flush()
+    _readers[log].serve()
 
 
 def _run_others(log: int, board: int, rank: int) -> None:
@@ -32,12 +32,16 @@ _CALLBACKS = {
     tracing.FLUSH: ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_flush),
     tracing.RUN_OTHERS: ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 2, ctypes.c_int64)(_run_others),
 }
-IMPORTS = {name: ctypes.cast(each, ctypes.c_void_p).value or 0 for name, each in _CALLBACKS.items()}
-"""The address of each host function that traced code calls, by its symbol."""
+
+
+def imports() -> dict[str, int]:
+    """Returns the address of each function that traced code calls, by its symbol."""
+    found = {name: ctypes.cast(x, ctypes.c_void_p).value or 0 for name, x in _CALLBACKS.items()}
+    return found | {tracing.ANALYSE: engine_address()}
 
 
 class LogReader:
-    """Drains one launch's log into its analysis. It is the launch's `ScheduleObserver`.
+    """Drains one launch's log into its analysis. It is the launch's `Observer`.
 
     It stops the launch at the first race. An exception is stored in `failure`, for the launching
     thread to raise.
@@ -47,26 +51,25 @@ class LogReader:
         self,
         log: Any,
         sites: Sequence[Traced | None],
-        is_relevant: Sequence[bool],
+        is_atomic: np.ndarray[Any, Any],
         analysis: Analysis,
         running: CpuLaunch,
     ) -> None:
-        """`is_relevant` says for each site whether its events need to be analysed."""
+        """A site is None if its events need not be analysed."""
         self._log, self.analysis, self._running = log, analysis, running
         self._events = log[tracing.EVENTS :].reshape(-1, tracing.EVENT_WORDS)
-        kinds = [site and site.kind for site in sites]
-        self._is_relevant = np.array(is_relevant)
-        self._is_atomic = np.array([kind in (Kind.LOAD, *tracing.ATOMIC_WRITES) for kind in kinds])
+        self._is_relevant = np.array([site is not None for site in sites])
+        self._is_atomic = is_atomic
         self._polled: Any = np.zeros(0, np.int64)
         self._polled_before: Any = self._polled
-        self._schedule: Schedule | None = None
-        self.kept_events: list[Any] | None = []
-        """The batches of events so far, or None once there are too many to keep."""
+        self._schedule: Stepper | None = None
+        self._kept: list[Any] = []
+        self._kept_count = 0
         self.hang: Hang | None = None
         self.failure: BaseException | None = None
         self.has_failed = running.has_stopped
 
-    def run_schedule(self, schedule: Schedule) -> None:
+    def run_schedule(self, schedule: Stepper) -> None:
         """Runs the launch until it ends, hangs or fails, and analyses the rest of its log."""
         _readers[self._log.ctypes.data], self._schedule = self, schedule
         try:
@@ -100,22 +103,36 @@ class LogReader:
             self.failure = error
             self._running.stop()
 
-    def flush(self) -> None:
-        """Empties the log and analyses its events. Traced code calls this when the log is full."""
-        events, self._log[tracing.LOGGED] = self._events[: self._log[tracing.LOGGED]], 0
-        if self.failure or self.analysis.race:
-            return
-        try:
-            sites = events[:, 0] & 0xFFFFFFFF
-            if not len(self._polled):  # one batch is enough as a sample
-                self._polled = events[self._is_atomic[sites], 1]
-            events = events.compress(self._is_relevant[sites], axis=0)
-            if self.kept_events is not None:
-                self.kept_events = (
-                    [*self.kept_events, events] if self.analysis.events < _KEPT_EVENTS else None
-                )
-            self.analysis.take(events)
-        except BaseException as error:  # an exception cannot unwind through native code
-            self.failure = error
-        if self.failure or self.analysis.race:
+    def serve(self) -> None:
+        """Serves `tracing.FLUSH`, for a full log or a request that the analysis has left."""
+        self.flush(empties=self._log[tracing.LOGGED] == tracing.LOG_EVENTS)
+
+    def flush(self, *, empties: bool = True) -> None:
+        """Analyses the logged events, and by default empties the log."""
+        analysis = self.analysis
+        if not (self.failure or analysis.race):
+            try:
+                analysis.catch_up()
+                if empties or analysis.race:
+                    self._keep(self._events[: analysis.totals["event"] + bool(analysis.race)])
+                    analysis.empty_log()
+            except BaseException as error:  # an exception cannot unwind through native code
+                self.failure = error
+        if self.failure or analysis.race:
             self._running.stop()
+            self._log[tracing.LOGGED] = 0
+            analysis.totals["racing"] = 1  # so that the threads' requests analyse no more
+
+    def _keep(self, events: np.ndarray[Any, Any]) -> None:
+        sites = events[:, 0] & 0xFFFFFFFF
+        if not len(self._polled):  # one batch is enough as a sample
+            self._polled = events[self._is_atomic[sites], 1]
+        if self._kept_count < _KEPT_EVENTS:
+            self._kept.append(events.compress(self._is_relevant[sites], axis=0))
+            self._kept_count += len(self._kept[-1])
+        else:
+            self._kept.clear()
+
+    def kept_events(self) -> np.ndarray[Any, Any] | None:
+        """Returns the events, which end with any race, or None if there were too many to keep."""
+        return np.concatenate(self._kept) if self._kept else None

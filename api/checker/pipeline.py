@@ -21,13 +21,14 @@ def foreign_passes(pipeline: Pipeline) -> list[str]:
     return list(dict.fromkeys(entry.name for entry in before if _is_foreign(entry)))
 
 
-def traced(pipeline: Pipeline) -> Pipeline:
+def traced(pipeline: Pipeline, target: str | None, is_stepped: bool) -> Pipeline:
     """Returns the pipeline that compiles a kernel for the checker.
 
     `trace-accesses` runs after the last foreign pass that precedes lowering, so the checker sees
     the code as that pass leaves it. Our passes that only move accesses do not run before the
     tracing. Atomics are legalized after the tracing, and also before it if a foreign pass would
-    normally see them legalized.
+    normally see them legalized, or if there is a `target`. That legalization and the foreign passes
+    then take the module to be for the target.
     """
     # The checker has to see grid barriers, loops and checks whole. Lowering expands them after it.
     whole = (e for e in entries_of(pipeline) if e.name not in LOWERING_STEPS or _is_foreign(e))
@@ -39,22 +40,36 @@ def traced(pipeline: Pipeline) -> Pipeline:
             "a kernel that is lowered already cannot be checked\nhelp: load an earlier stage"
         )
     entries, end = entries_of(pipeline), names.index(last)
-    split = max((at + 1 for at in range(end) if _is_foreign(entries[at])), default=0)
+
+    def sees_target(entry: Entry) -> bool:
+        return _is_foreign(entry) or bool(target and entry.name == "legalize-atomics")
+
+    split = max((at + 1 for at in range(end) if sees_target(entries[at])), default=0)
     kept = [e for e in entries[:split] if e.name not in _ACCESS_MOVING_PASSES or _is_foreign(e)]
     kept += [
         e for e in entries[split:end] if e.name not in (*_ACCESS_MOVING_PASSES, "legalize-atomics")
     ]
+    if target:
+        borrow, give_back = (
+            _parsed(f'prepare-tracing{{target="{target}"}}'),
+            _ours("prepare-tracing"),
+        )
+        kept = [x for e in kept for x in ((borrow, e, give_back) if sees_target(e) else [e])]
     legalizing = [e for e in entries[split:end] if e.name == "legalize-atomics"]
     return Pipeline(
         (
             *([_ours("prepare-tracing")] if split else []),
             *kept,
-            _ours("trace-accesses"),
+            _parsed("trace-accesses{stepped=true}") if is_stepped else _ours("trace-accesses"),
             _ours("coarsen"),
             *(legalizing or [_ours("legalize-atomics")]),
             *entries[end:],
         )
     )
+
+
+def _parsed(text: str) -> Entry:
+    return entries_of(Pipeline.parse(text))[0]
 
 
 def _ours(name: str) -> Entry:

@@ -8,16 +8,14 @@ A block is *quiet* if all its threads were run in its last time slice and none m
 sweep is quiet if it leaves every block quiet.
 """
 
-import math
 import random
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fencepost.checker.blocks import RUNNABLE, BlockState, Hang, waiters_in
 from fencepost.checker.deadlocks import TRIES_PER_SLICE, DeadlockDetector
-from fencepost.checker.kernels.shadow import PAGE_BYTES
+from fencepost.checker.stepper import Observer, Stepper, TracedCode
 from fencepost.core.abi import cpu_launch, tracing
 from fencepost.core.abi.cpu_launch import AT_BARRIER, DONE, IN_WARP, SPINNING
 from fencepost.core.abi.tracing import StepperCommand
@@ -62,65 +60,20 @@ _MAX_NESTED = 8
 """The most threads that may be on the stack at once, having called `run_others`."""
 
 
-class TracedCode(NamedTuple):
-    """What the scheduler needs to know about a compiled kernel."""
+class Schedule(Stepper):
+    """The seeded scheduler of one launch."""
 
-    step: Callable[[int], None]
-    """Runs one step of the block whose board is at the given address."""
-    frame_bytes: int
-    """The size of one thread's coroutine frame."""
-    shared_bytes: int
-    grid_barriers: frozenset[int]
-    """The sites of the kernel's grid barriers."""
-
-
-class ScheduleObserver(Protocol):
-    """What the scheduler needs from the reader of the log."""
-
-    def log_barrier(self, thread: int, site: int) -> None:
-        """Logs that the barrier at `site` opens for the block of `thread`, or for the grid."""
-
-    def has_failed(self) -> bool: ...
-
-    def polls_the_same_atomics(self) -> bool:
-        """Returns whether the threads have used no new atomic location since the last call."""
-        ...
-
-
-def _padded(size: int) -> int:
-    """Rounds up to whole pages of shadow memory, so that no two blocks share a page."""
-    return size + -size % PAGE_BYTES
-
-
-class Schedule:
-    """The scheduler of one launch. It owns the blocks' shared memory and coroutine frames."""
-
-    def __init__(
-        self, code: TracedCode, geometry: Geometry, dynamic_bytes: int, log: Any, seed: int
-    ) -> None:
-        self._code, self._grid, self._log = code, geometry[:3], log.data
-        self._threads, blocks = math.prod(geometry[3:]), math.prod(geometry[:3])
+    def __init__(self, code: TracedCode, geometry: Geometry, log: Any, seed: int) -> None:
+        super().__init__(code, geometry, log)
         self._random, shuffler = random.Random(seed), np.random.default_rng(seed)
-        self._unstarted = shuffler.permutation(blocks).tolist()
+        self._unstarted = shuffler.permutation(self._blocks).tolist()
         self._orders = np.array([shuffler.permutation(self._threads) for _ in range(_ORDERS)])
         self._order_addresses = [order.ctypes.data for order in self._orders]
-        self._log[tracing.RANDOM], self._log_address = self._random.getrandbits(63), log.ctypes.data
-        self._max_running = (
-            blocks if code.grid_barriers else min(blocks, cpu_launch.RESIDENT_BLOCKS)
-        )
-        self._sizes = [
-            _padded(n) for n in (code.shared_bytes, dynamic_bytes, code.frame_bytes * self._threads)
-        ]
-        self._memory = np.zeros(self._max_running * sum(self._sizes) + PAGE_BYTES, np.uint8)
-        start = _padded(self._memory.ctypes.data)
-        self.addresses = range(start, start + self._max_running * sum(self._sizes))
-        self._running: list[BlockState] = []
-        self._spare: list[BlockState] = []
+        self._log[tracing.RANDOM] = self._random.getrandbits(63)
         self._style, self._nested = STYLES[seed % len(STYLES)], 0
         self._log[tracing.DECAY] = (_COLD_VISITS * self._threads - 1).bit_length()
 
-    def run(self, observer: ScheduleObserver) -> Hang | None:
-        """Sweeps until all blocks have ended or the launch fails. Returns the hang, if it hangs."""
+    def run(self, observer: Observer) -> Hang | None:
         log, detector = self._log, DeadlockDetector(self._log, observer.polls_the_same_atomics)
         wanted = self._max_running if self._code.grid_barriers else self._style.blocks
         quiet_sweeps = 0
@@ -148,13 +101,9 @@ class Schedule:
                 elif detector.finds_deadlock(self._running):
                     return Hang(waiters_in(self._running), False, False, len(self._unstarted))
 
-            sites = {block.grid_barrier for block in self._running}
-            if sites and None not in sites:
-                if len(sites) > 1:
+            if self._is_at_grid_barrier():
+                if not self._pass_grid_barrier(observer):
                     return Hang(waiters_in(self._running), at_other_barriers=True)
-                observer.log_barrier(0, sites.pop() or 0)
-                for block in self._running:
-                    self._open_barrier(block)
                 quiet_sweeps = 0
             elif can_start and quiet_sweeps >= _SWEEPS_BEFORE_MORE_BLOCKS:
                 wanted = min(wanted + 1, self._max_running)
@@ -175,7 +124,6 @@ class Schedule:
         return not any(block.summary & SPINNING for block in self._running)
 
     def run_others(self, board: int, rank: int) -> None:
-        """Runs other threads on top of one that cannot be suspended, as inside recursion."""
         if self._nested == _MAX_NESTED:
             return
         own = next(block for block in self._running if block.address == board)
@@ -186,50 +134,10 @@ class Schedule:
         self._nested -= 1
         other.is_quiet = False
 
-    def _start(self, number: int) -> None:
-        """Starts the block with this flat index, reusing the state of an ended block if it can."""
-        if self._spare:
-            block = self._spare.pop()
-        else:
-            block, at = (
-                BlockState(self._threads),
-                self.addresses[len(self._running) * sum(self._sizes)],
-            )
-            for word, size in zip(
-                (tracing.SHARED, tracing.DYNAMIC, tracing.FRAMES), self._sizes, strict=True
-            ):
-                block.words[word], at = at, at + size
-            block.words[tracing.LOG] = self._log_address
-        width, height, _ = self._grid
-        for axis, position in enumerate(
-            (number % width, number // width % height, number // width // height)
-        ):
-            block.words[tracing.POSITION + axis] = position
-        block.reset(first_thread=number * self._threads)
-        self._running.append(block)
-        self._step(block, StepperCommand.START)
+    def _some_order(self) -> int:
+        return self._random.choice(self._order_addresses)
 
-    def _step(self, block: BlockState, step: StepperCommand) -> None:
-        block.words[tracing.STEP] = step
-        self._code.step(block.address)
-
-    def _resume(self, block: BlockState, states: int, count: int, order: int | None = None) -> None:
-        """Resumes the threads that are in one of `states`, among the first `count` of an order.
-
-        `order` is the address of an array of ranks. By default a random order is used.
-        """
-        words = block.words
-        words[tracing.WANTED], words[tracing.RESUMED] = states, count
-        words[tracing.ORDER] = order or self._random.choice(self._order_addresses)
-        self._step(block, StepperCommand.RESUME)
-
-    def _open_barrier(self, block: BlockState) -> None:
-        """Publishes the count of a counting barrier, and resumes the threads that wait at it."""
-        words, block.grid_barrier, block.is_quiet = block.words, None, False
-        words[cpu_launch.COUNT], words[cpu_launch.TALLY] = words[cpu_launch.TALLY], 0
-        self._resume(block, AT_BARRIER, self._threads)
-
-    def _run_slice(self, block: BlockState, observer: ScheduleObserver) -> Hang | None:
+    def _run_slice(self, block: BlockState, observer: Observer) -> Hang | None:
         """Runs one time slice of a block, and records whether the block is then quiet.
 
         Returns a `Hang` if the block's threads wait at different barriers.
@@ -242,14 +150,10 @@ class Schedule:
             if has_progressed and (self._style.is_lockstep or self._random.getrandbits(1)):
                 break
             if block.summary == AT_BARRIER:
-                sites = block.places[block.states != DONE]
-                if (site := int(sites[0])) != sites.min() or site != sites.max():
+                if not self._pass_barrier(block, observer):
                     return Hang(waiters_in([block]), at_other_barriers=True)
-                if site in self._code.grid_barriers:
-                    block.grid_barrier = site
+                if block.grid_barrier is not None:
                     break
-                observer.log_barrier(block.words[tracing.FIRST_THREAD], site)
-                self._open_barrier(block)
             else:
                 is_whole = was_quiet or self._style.is_lockstep or not self._random.getrandbits(2)
                 if not self._run_round(block, is_whole=is_whole):

@@ -5,6 +5,10 @@ the state of one block (see `cpu_launch.py`). Threads append events to one log, 
 `FLUSH(log)` when it is full. A thread that cannot be suspended calls `RUN_OTHERS(log, board, rank)`
 instead.
 
+Memory holds the newest value of each location. Before an atomic access, the thread writes a
+*request* in the log and calls `ANALYSE`, which chooses the write that the access comes after. If
+that is not the newest, the thread puts its value in memory for the length of the access.
+
 A *turn* is a point at which the checker may switch threads. An *epoch* is a period of the schedule,
 whose length the host chooses. All offsets and sizes in the board and the log count 64-bit words.
 """
@@ -13,23 +17,29 @@ from dataclasses import replace
 from enum import IntEnum, StrEnum, auto
 from typing import NamedTuple
 
-from ..targets.atomic_support import CPU_ATOMICS, ptx_atomics
+from ..targets.atomic_support import CPU_ATOMICS, AtomicSupport
 from ..targets.geometry import MAX_THREADS
 from ..targets.memory_model import Ordering, Scope
 from ..types.value_types import Space
 from .cpu_launch import BOARD_WORDS
 
 STEPPER, FLUSH, RUN_OTHERS = "fencepost_step", "fencepost_flush", "fencepost_run_others"
+ANALYSE = "fencepost_analyse"
+"""The `cpu_launch.WORKER` of the analysis, which is itself a kernel."""
 
-_GPU = ptx_atomics(90)
-CHECKED_ATOMICS = replace(
-    _GPU, operations=CPU_ATOMICS.operations, compare_exchange_bits=CPU_ATOMICS.compare_exchange_bits
-)
-"""The atomics that are native while a user's pass is being checked.
 
-The scopes and fences are those of a GPU, since the CPU widens every scope, which would hide races.
-The operations are those of the CPU, which never touch a narrow element's neighbours.
-"""
+def checked_atomics(support: AtomicSupport) -> AtomicSupport:
+    """Returns a target's atomics, as they are legalized before a kernel is traced.
+
+    A narrow element keeps atomics of its own, as on the CPU. Those on the word around it would seem
+    to race with every plain access to its neighbours.
+    """
+    narrow = {(update, type) for update, type in CPU_ATOMICS.operations if type.size < 4}
+    return replace(
+        support,
+        operations=support.operations | narrow,
+        compare_exchange_bits=support.compare_exchange_bits | {8, 16},
+    )
 
 
 class Kind(StrEnum):
@@ -50,9 +60,23 @@ class Kind(StrEnum):
     AWAIT_COPIES = auto()
     INDEX = auto()
     """Reports which index of a `k.over(shape)` launch the thread is running."""
-    # The rest are not logged. They tell the scheduler where a thread waits, and if it is stuck.
+    ITERATION = auto()
+    """In stepped code, an iteration of a waiting loop begins, or ends in the same state.
+
+    The first word numbers the loop, and the second is 1 at the end.
+    """
+    # The scheduler logs these two when it opens the barrier.
     BARRIER = auto()
     GRID_BARRIER = auto()
+    # These are requests. Their words are an address, and the bits that a compare-exchange expects.
+    BEFORE_LOAD = auto()
+    BEFORE_STORE = auto()
+    BEFORE_UPDATE = auto()
+    BEFORE_COMPARE = auto()
+    BEFORE_FENCE = auto()
+    AFTER_ACCESS = auto()
+    """In stepped code, these two mark a seq_cst fence and the end of a seq_cst access."""
+    # The rest are not logged. They tell the scheduler where a thread waits, and if it is stuck.
     WAIT = auto()
     TURN = auto()
     """Asks whether to yield to other threads.
@@ -64,12 +88,18 @@ class Kind(StrEnum):
     """Lets other threads run on top of this one's stack."""
     CHANGE = auto()
     """Reports a write. Its two words say whether it may be a poll, and whether memory changed."""
+    INPUT = auto()
+    """The first word hashes a value from outside the thread that decides what a loop does."""
+    UNKNOWN_EFFECT = auto()
+    """The thread does something that may be progress, whatever its inputs were."""
     # The first word of each of these is the address of a loop's record.
     ENTER_LOOP = auto()
     BEGIN_TRY = auto()
     """An iteration begins, in a loop that waits for a bounded number of iterations."""
     REPEAT = auto()
     """An iteration has ended. The second word hashes the state that decides what the loop does."""
+    END_TRY = auto()
+    """The same, at every iteration, to count those whose state or inputs are new to the thread."""
     SKIP_TRIES = auto()
     """Asks whether to skip the remaining iterations, which would all repeat the last one.
 
@@ -82,6 +112,9 @@ QUESTIONS = (Kind.TURN, Kind.SKIP_TRIES)
 """The kinds whose op has a result."""
 PLAIN_WRITES = (Kind.WRITE, Kind.COPY)
 ATOMIC_WRITES = (Kind.STORE, Kind.UPDATE, Kind.EXCHANGE)
+ATOMICS = (Kind.LOAD, *ATOMIC_WRITES)
+BEFORE_ATOMICS = (Kind.BEFORE_LOAD, Kind.BEFORE_STORE, Kind.BEFORE_UPDATE, Kind.BEFORE_COMPARE)
+REQUESTS = (*BEFORE_ATOMICS, Kind.BEFORE_FENCE, Kind.AFTER_ACCESS)
 
 
 class SourceAtomic(NamedTuple):
@@ -169,7 +202,9 @@ has no bound.
 HAS_RUN, FOREVER = 1, 1 << 62
 PERMITS = STALLS + MAX_THREADS
 """For each thread, about how many iterations the host allows it to skip, once; or 0."""
-VISITS, VISIT_WORDS = PERMITS + MAX_THREADS, 256
+INPUTS = PERMITS + MAX_THREADS
+"""For each thread, a hash of its inputs since an iteration last ended."""
+VISITS, VISIT_WORDS = INPUTS + MAX_THREADS, 256
 """How often the block has passed each turn, by its site modulo `VISIT_WORDS`."""
 HANDLES = VISITS + VISIT_WORDS
 STATES = HANDLES + MAX_THREADS
@@ -196,17 +231,33 @@ TICKS = 4
 """The number of all turns and waits passed."""
 RANDOM = 5
 """The state of the random generator that decides whether a turn yields."""
+NOVELTIES = 6
+"""The number of iterations whose state and inputs were not yet among `TRIES`."""
 # The host steers the threads with these:
-DECAY = 6
+DECAY = 7
 """A turn's interval grows by 1 for every `2**DECAY` visits."""
-HURRY = 7
+HURRY = 8
 """If set, atomics inside loops that wait do not yield."""
-EPOCH = 8
-STILL_SINCE = 9
-"""The first epoch since memory last changed."""
-EVENTS = 10
+EPOCH = 9
+STILL_SINCE = 10
+"""The first epoch since memory last changed in a way that could end a wait."""
+ANALYSIS_PARAMETERS, ANALYSIS_LAUNCH = 11, 12
+"""The addresses that `ANALYSE` takes."""
+# A thread makes a request with these:
+IS_ASKING, WHO, ADDRESS, EXPECTED = range(13, 17)
+"""The analysis clears `IS_ASKING` when it has answered. `WHO` is as in an event."""
+DEPTH = 17
+"""The answer: how many newer writes of the location the access comes before."""
+NEWEST, CHOSEN, WRITTEN = 18, 20, 22
+"""Two words each: the bits in memory, those that the access is to find, and those that it left."""
+TRIES, TRY_WORDS = 24, 1 << 17
+"""A set of bits, indexed by the hash of an iteration's thread, state and inputs."""
+EVENTS = TRIES + TRY_WORDS
 """Where the events start."""
 EVENT_WORDS = 3
-"""An event is `thread << 32 | site`, then an address, then an offset, a mask or a count."""
+"""An event is `thread << 32 | site`, then an address, then an offset, a mask or a count.
+
+An atomic access has its `DEPTH` above the 32 bits of its offset.
+"""
 LOG_EVENTS = 1 << 16
 LOG_WORDS = EVENTS + EVENT_WORDS * LOG_EVENTS

@@ -267,9 +267,15 @@ Every live thread of a block, or of the grid, has to reach the same call. Two ca
 count as different. A thread that has returned is not waited for.""",
     "E0604": """No thread can go on.
 
-Each waits at a barrier, for other lanes of its warp, or in a loop on an atomic that nothing
-changes. The checker runs up to 64 blocks at once, in any order. So it also reports a block that
-waits for one which has not started, as a GPU that is full would.""",
+Each waits at a barrier, for other lanes of its warp, or in a loop that reads nothing new. The
+checker runs up to 64 blocks at once, in any order. So it also reports a block that waits for one
+which has not started, as a GPU that is full would.""",
+    "E0605": """A result needs weak memory.
+
+An atomic access has missed a write that had already run, in a way that no interleaving of the
+threads explains. Its ordering allows that. The race checker adds this as a note to the exception
+that followed. A release and an acquire publish data. Threads that each write one location and then
+read another need `seq_cst`, on the accesses or on a fence between them.""",
     "R0101": """float64 has crept into a kernel whose data is narrower.
 
 Most GPUs are 32 to 64 times slower in float64. It comes from an int32 or int64 element meeting a

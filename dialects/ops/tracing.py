@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr, i1, i64
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, prop_def, traits_def, var_operand_def, var_result_def
 
-from ...core.abi.tracing import CHECKED_ATOMICS, QUESTIONS, Traced
-from ...core.targets.atomic_support import AtomicSupport
+from ...core.abi.tracing import QUESTIONS, Traced, checked_atomics
+from ...core.targets.atomic_support import CPU_ATOMICS, AtomicSupport, ptx_atomics
 from ..attributes import text_attribute, text_of
 from ..io.syntax import KernelOp, require
 from ..module import target_of
@@ -18,11 +19,22 @@ from ..traits import WritesState
 
 SOURCE_ATOMICS = "checker.source_atomics"
 """An attribute that a module has from `prepare-tracing` until `trace-accesses`."""
+BORROWED_TARGET = "checker.borrowed_target"
+"""An attribute that a module has while `prepare-tracing` gives it a target other than its own."""
+
+_GPU_ORDERINGS = replace(
+    ptx_atomics(90),
+    operations=CPU_ATOMICS.operations,
+    compare_exchange_bits=CPU_ATOMICS.compare_exchange_bits,
+)
+"""What a user's pass sees if the check has no target. The CPU's wide scopes would hide races."""
 
 
 def atomics_for(module: ModuleOp) -> AtomicSupport:
     """Returns the set of native atomics that `legalize-atomics` has to produce for the module."""
-    return CHECKED_ATOMICS if SOURCE_ATOMICS in module.attributes else target_of(module).atomics
+    if BORROWED_TARGET in module.attributes:
+        return checked_atomics(target_of(module).atomics)
+    return _GPU_ORDERINGS if SOURCE_ATOMICS in module.attributes else target_of(module).atomics
 
 
 @irdl_op_definition

@@ -9,7 +9,7 @@ from xdsl.ir import Attribute, Block, SSAValue
 
 from ...core.abi import cpu_launch
 from ...core.abi.layout import Layout
-from ...core.abi.tracing import Kind
+from ...core.abi.tracing import Traced
 from ...core.settings import Options
 from ...core.targets.geometry import Axis, Coordinate
 from ...core.targets.target import Target
@@ -100,11 +100,16 @@ class CpuBackend(LlvmAtomics):
         return worker.define_worker(self, e, layout, slots, self._has_warps)
 
     def trace(
-        self, e: Emitter, context: ThreadContext, kind: Kind, site: int, words: Sequence[SSAValue]
+        self,
+        e: Emitter,
+        context: ThreadContext,
+        event: Traced,
+        site: int,
+        words: Sequence[SSAValue],
     ) -> SSAValue | None:
         self._is_traced = True
         board = context.own[worker.BOARD]
-        return stepper.trace(self, e, board, _rank(e, context), kind, site, words)
+        return stepper.trace(self, e, board, _rank(e, context), event, site, words)
 
     def coordinate(
         self, e: Emitter, context: ThreadContext, name: Coordinate, axis: Axis

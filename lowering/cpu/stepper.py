@@ -1,4 +1,4 @@
-"""The compiled side of `core.abi.tracing`: it runs a block step by step, and logs its events."""
+"""The compiled side of `core.abi.tracing`: it runs a block step by step, and reports progress."""
 
 from collections.abc import Sequence
 
@@ -8,13 +8,14 @@ from xdsl.ir import Attribute, SSAValue
 
 from ...core.abi import tracing
 from ...core.abi.layout import Layout
-from ...core.abi.tracing import Kind, StepperCommand
+from ...core.abi.tracing import Kind, StepperCommand, Traced
 from ..backend import Backend
 from ..emitter import POINTER, Emitter
+from .event_log import report
 from .scheduler import Scheduler
 from .worker import Worker
 
-_APPEND, _TURN = "fencepost.log", "fencepost.turn"
+_TURN, _END_TRY = "fencepost.turn", "fencepost.end_try"
 _MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407
 """Knuth's constants for a linear congruential generator."""
 _MOST_DECAY = 128
@@ -51,13 +52,13 @@ def trace(
     e: Emitter,
     board: SSAValue,
     rank: SSAValue,
-    kind: Kind,
+    event: Traced,
     site: int,
     words: Sequence[SSAValue],
 ) -> SSAValue | None:
     """Lowers one `kernel.trace`, and returns its result if it has one."""
     thread = _Thread(e, board, rank)
-    match kind:
+    match event.kind:
         case Kind.BARRIER | Kind.GRID_BARRIER | Kind.WAIT:
             thread.note_place(e.constant(site))
             thread.tick()
@@ -79,15 +80,20 @@ def trace(
             thread.repeat(*words)
         case Kind.SKIP_TRIES:
             return thread.should_skip(*words)
+        case Kind.INPUT:
+            thread.note_input(words[0])
+        case Kind.END_TRY:
+            if _END_TRY not in backend.symbols:
+                _define_end_try(backend)
+            e.call(_END_TRY, None, board, rank, words[0], e.plus(words[1], site))
+        case Kind.UNKNOWN_EFFECT:
+            thread.count(tracing.NOVELTIES, 1)
         case _:
-            if kind in tracing.PLAIN_WRITES:
+            if event.kind in tracing.PLAIN_WRITES:
                 thread.count(tracing.CHANGES, 1)
-            if _APPEND not in backend.symbols:
-                _define_append(backend)
             number = e.plus(e.load(e.word(board, tracing.FIRST_THREAD)), rank)
-            e.call(
-                _APPEND, None, thread.log, e.plus(e.binary(llvm.ShlOp, number, 32), site), *words
-            )
+            who = e.plus(e.binary(llvm.ShlOp, number, 32), site)
+            report(backend, e, event, thread.log, who, words)
     return None
 
 
@@ -157,6 +163,35 @@ class _Thread:
         with e.when(self._both(is_stalled, e.compare("ugt", tries, e.load(stall)))):
             e.store(stall, tries)
 
+    def note_input(self, value: SSAValue) -> None:
+        e, inputs = self._e, self._own(tracing.INPUTS)
+        mixed = e.times(e.plus(e.load(inputs), e.plus(value, _INCREMENT)), _MULTIPLIER)
+        e.store(inputs, e.binary(llvm.XOrOp, mixed, e.binary(llvm.LShrOp, mixed, 32)))
+
+    def end_try(self, record: SSAValue, state: SSAValue) -> None:
+        """Counts the iteration as novel, unless its state and inputs have been seen before."""
+        e, inputs = self._e, self._own(tracing.INPUTS)
+        # A long loop may make progress through the same values as an earlier one did.
+        entered = e.select(
+            self._has_lasted(record), e.load(self.of_loop(record, tracing.ENTERED)), -1
+        )
+        for value in (
+            e.load(e.word(self._board, tracing.FIRST_THREAD)),
+            self._rank,
+            entered,
+            state,
+        ):
+            self.note_input(value)
+        number = e.binary(
+            llvm.LShrOp, e.load(inputs), 64 - (64 * tracing.TRY_WORDS - 1).bit_length()
+        )
+        e.store(inputs, e.constant(0))
+        word = e.word(self.log, e.plus(e.binary(llvm.LShrOp, number, 6), tracing.TRIES))
+        bit = e.binary(llvm.ShlOp, e.constant(1), e.binary(llvm.AndOp, number, 63))
+        with e.when(e.compare("eq", self._both(e.load(word), bit), 0)):
+            e.store(word, e.binary(llvm.OrOp, e.load(word), bit))
+            self.count(tracing.NOVELTIES, 1)
+
     def enter_loop(self, record: SSAValue) -> None:
         e = self._e
         e.store(self.of_loop(record, tracing.ENTERED), self._read(tracing.EPOCH))
@@ -214,16 +249,9 @@ def _define_turn(backend: Backend) -> None:
     backend.define(e, "noinline")
 
 
-def _define_append(backend: Backend) -> None:
-    """Defines the function that appends an event to the log, and flushes a full log."""
-    e = Emitter(_APPEND, [POINTER, *[i64] * tracing.EVENT_WORDS], None)
-    log, *words = e.arguments
-    count = e.load(e.word(log, tracing.LOGGED))
-    event = e.word(log, e.plus(e.times(count, tracing.EVENT_WORDS), tracing.EVENTS))
-    for at, word in enumerate(words):
-        e.store(e.word(event, at), word)
-    e.store(e.word(log, tracing.LOGGED), e.plus(count, 1))
-    with e.when(e.compare("eq", count, tracing.LOG_EVENTS - 1)):
-        backend.external(e, tracing.FLUSH, None, log)
+def _define_end_try(backend: Backend) -> None:
+    e = Emitter(_END_TRY, [POINTER, i64, i64, i64], None)
+    board, rank, *words = e.arguments
+    _Thread(e, board, rank).end_try(*words)
     e.ret()
     backend.define(e, "noinline")

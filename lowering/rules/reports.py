@@ -59,4 +59,4 @@ def _trace(f: FunctionLowering, op: TraceOp) -> SSAValue | None:
         message = f"the race checker cannot run code for {f.backend.target.name}"
         f.unit.refuse(op, message, "leave `trace-accesses` to `with fp.check():`")
     site = f.site(op, tracing.SITE, help=text_of(op.event))
-    return f.backend.trace(f.e, f.context, op.traced.kind, site, f.flat(op.words))
+    return f.backend.trace(f.e, f.context, op.traced, site, f.flat(op.words))

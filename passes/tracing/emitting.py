@@ -57,6 +57,14 @@ def _words(ir: Builder, values: Sequence[SSAValue]) -> Iterator[SSAValue]:
                 yield ir.resize(ir.apply(arith.ShRUIOp, bits, ir.constant(64, bits.type)), i64)
 
 
+def low_bits(ir: Builder, value: SSAValue) -> SSAValue:
+    """Builds the first 64 bits that a number has in memory, padded with zeros."""
+    first, *rest = _words(ir, [value])
+    if isinstance(type := value.type, ComplexType) and bits_of(type.parameters[0]) == 32:
+        return ir.apply(arith.OrIOp, first, ir.apply(arith.ShLIOp, rest[0], ir.constant(32)))
+    return first
+
+
 def differ(ir: Builder, olds: Sequence[SSAValue], news: Sequence[SSAValue]) -> SSAValue:
     """Builds a condition that is true if any bit of `olds` differs from that of `news`."""
     result = ir.constant(0, i1)

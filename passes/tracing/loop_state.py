@@ -1,10 +1,11 @@
 """Finds the thread's variables that decide what a loop does, by a backward slice of its body.
 
 A loop whose deciding variables keep changing is making progress. Other variables change too, such
-as a count of the attempts or the length of a back-off, but they cannot end a wait.
+as a count of the attempts or the length of a back-off, but they cannot end a wait. Nor can a write
+to an array that no loop *watches*, by reading a deciding value from it.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from xdsl.dialects import arith
@@ -14,15 +15,17 @@ from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 from ...dialects.builder import constant_value
 from ...dialects.call_graph import CallGraph, ops_in
 from ...dialects.effects import effects_of, is_pure
+from ...dialects.ops.arrays import AccessOp, AllocOp, FieldOp, ViewOp
 from ...dialects.ops.atomics import AtomicOp
 from ...dialects.ops.control import BlockOp, ContinueOp, ExitOp, ForOp, IfOp, LoopOp
-from ...dialects.ops.functions import CallOp, FuncOp, ReturnOp
+from ...dialects.ops.functions import ArgumentOp, CallOp, FuncOp, ReturnOp
 from ...dialects.ops.messages import CheckOp, RaiseOp
 from ...dialects.ops.numbers import FloorModOp
-from ...dialects.traits import Allocates, Calls, Loops, NeverRuns, ReadsState
+from ...dialects.traits import Allocates, Calls, Cooperates, Loops, NeverRuns, Reads, ReadsState
 from ..analysis.waiting import WAITING_EFFECTS, repeats
 
 _INVISIBLE = WAITING_EFFECTS | {Allocates, ReadsState, Loops, NeverRuns, Calls}
+_INPUTS = (Reads, ReadsState, Cooperates, Calls)
 
 
 def has_effect(op: Operation) -> bool:
@@ -77,8 +80,46 @@ def _is_followed_by_a_raise(op: Operation | None) -> bool:
     return isinstance(op, RaiseOp)
 
 
+def whole_array(array: SSAValue) -> SSAValue:
+    """Returns the array that `array` is a view or a field of."""
+    while isinstance(array.owner, ViewOp | FieldOp):
+        array = array.owner.array
+    return array
+
+
+def _identity(array: SSAValue) -> SSAValue | str | None:
+    """Returns the parameter or the allocation that an array is part of, or None if not known."""
+    owner = (whole := whole_array(array)).owner
+    if isinstance(owner, ArgumentOp):
+        return owner.parameter_name
+    is_parameter = isinstance(whole, BlockArgument) and isinstance(owner.parent_op(), FuncOp)
+    return whole if is_parameter or isinstance(owner, AllocOp) else None
+
+
+Watched = frozenset[SSAValue | str | None]
+"""The identities of the arrays that loops watch. None stands for all arrays."""
+
+
+def inputs_of(
+    graph: CallGraph, loops: Sequence[ForOp | LoopOp], with_effects: Collection[FuncOp]
+) -> tuple[Watched, list[Operation]]:
+    """Returns the arrays that the loops watch, and the ops that bring in their deciding values."""
+    readers, watched = graph.reaching(lambda op: Reads in effects_of(op)), Watched()
+    while True:
+        slices = (LoopSlice(graph, loop, with_effects, watched, raising=True) for loop in loops)
+        inputs = list(dict.fromkeys(op for each in slices for op in each.inputs))
+        found = watched | {
+            _identity(op.array) if isinstance(op, AccessOp) else None
+            for op in inputs
+            if (graph.callee(op) in readers if isinstance(op, CallOp) else Reads in effects_of(op))
+        }
+        if found == watched:
+            return watched, inputs
+        watched = found
+
+
 class LoopSlice:
-    """Finds the `arguments` of a loop's body on which its exits and its effects depend.
+    """Finds the `arguments` of a loop's body on which its exits and its watched effects depend.
 
     It leaves out those that only choose which atomic is polled, since the checker watches the
     addresses themselves. Unless `raising` is set, it also ignores the exits that raise an
@@ -90,6 +131,7 @@ class LoopSlice:
         graph: CallGraph,
         loop: ForOp | LoopOp,
         with_effects: Collection[FuncOp],
+        watched: Watched,
         *,
         raising: bool,
     ) -> None:
@@ -104,6 +146,8 @@ class LoopSlice:
         self._seen: set[Operation | SSAValue] = set()
         self._pending: list[Operation | SSAValue] = []
         for op in body:
+            if isinstance(op, AccessOp) and _is_unwatched(op.array, watched):
+                continue
             if has_effect(op) or (isinstance(op, CallOp) and graph.callee(op) in with_effects):
                 self._pending += [op, *_inputs(op)]
             elif isinstance(op, CheckOp) and raising:
@@ -122,6 +166,13 @@ class LoopSlice:
                 else:
                     self._follow_data(item)
         self.arguments = [each for each in loop.body.block.args if each in self._seen]
+        self.inputs = [
+            op
+            for op in body
+            if (isinstance(op, CallOp) and op in self._seen)
+            or not (effects_of(op).isdisjoint(_INPUTS) or self._seen.isdisjoint(op.results))
+        ]
+        """The ops in the slice whose results may differ although the loop's state is the same."""
 
     def _leaves(self, op: ExitOp) -> bool:
         if op.target() is self._loop:
@@ -178,6 +229,10 @@ class LoopSlice:
         modulus = 1 << constant.bit_length() if isinstance(op, arith.AndIOp) else constant
         self.moduli[counter, modulus] = None
         return True
+
+
+def _is_unwatched(array: SSAValue, watched: Watched) -> bool:
+    return None not in watched and _identity(array) not in {None, *watched}
 
 
 def _inputs(op: Operation) -> list[SSAValue]:

@@ -10,11 +10,12 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ...core.abi.tracing import Kind, SourceAtomic, Traced
+from ...core.targets.target import find_target
 from ...dialects import module as header
 from ...dialects.call_graph import CallGraph
 from ...dialects.locations import frames_of
 from ...dialects.ops.atomics import AtomicCmpxchgOp, AtomicLoadOp, AtomicStoreOp, FenceOp, OrderedOp
-from ...dialects.ops.tracing import SOURCE_ATOMICS
+from ...dialects.ops.tracing import BORROWED_TARGET, SOURCE_ATOMICS
 from ..analysis.waiting import may_be_a_poll
 
 
@@ -24,11 +25,21 @@ class PrepareTracing(ModulePass):
 
     `fp.check` puts it first in a pipeline that has a user's pass. From then until `trace-accesses`
     has run, `legalize-atomics` keeps the scopes, and places fences as it does for a GPU.
+
+    With `target`, the passes up to the next `prepare-tracing` take the module to be for that
+    target.
     """
 
     name = "prepare-tracing"
 
+    target: str = ""
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if own := op.attributes.pop(BORROWED_TARGET, None):
+            op.attributes[header.TARGET] = own
+        if self.target:
+            op.attributes[BORROWED_TARGET] = op.attributes[header.TARGET]
+            header.set_target(op, find_target(self.target))
         if SOURCE_ATOMICS in op.attributes:
             return
         texts: list[str] = []

@@ -1,6 +1,6 @@
 """Instruments loops to tell the race checker whether they are making progress or only waiting."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from xdsl.dialects import arith
@@ -21,7 +21,7 @@ from ...dialects.ops.messages import ExceptionOp
 from ...dialects.ops.vectors import AddressOp
 from ..analysis.waiting import leaves, may_be_a_poll, waiting_loops
 from .emitting import differ, emit_event, hashed
-from .loop_state import LoopSlice, carried, counters_of, has_effect
+from .loop_state import LoopSlice, Watched, carried, counters_of, has_effect
 
 _MARGIN = 2
 """A counter may be compared before or after its step, and with `<` or `<=`. So a bound still
@@ -31,6 +31,22 @@ applies for this many steps past it, and a skip stops this many steps short of i
 def functions_with_effects(graph: CallGraph) -> set[FuncOp]:
     """Returns the functions whose execution another thread or the host could observe."""
     return graph.reaching(has_effect)
+
+
+def note_inputs(
+    graph: CallGraph, inputs: Iterable[Operation], with_effects: Collection[FuncOp]
+) -> None:
+    """Reports the results of the ops that bring deciding values into a loop."""
+    for op in inputs:
+        ir = Builder.after(op)
+        if isinstance(op, CallOp) and graph.callee(op) in with_effects:
+            emit_event(ir, Kind.UNKNOWN_EFFECT)
+        elif op.results:
+            emit_event(
+                ir,
+                Kind.INPUT,
+                hashed(ir, op.results[:1] if isinstance(op, AccessOp) else op.results),
+            )
 
 
 def polling_exchanges(graph: CallGraph) -> set[Operation]:
@@ -89,17 +105,16 @@ class LoopInstrumenter:
         graph: CallGraph,
         loop: ForOp | LoopOp,
         with_effects: Collection[FuncOp],
+        watched: Watched,
         *,
         waits: bool,
     ) -> None:
         self._loop, self._counters = loop, counters_of(loop)
         # An unused argument may be undefined, so it must not be hashed or compared.
         self._used = [each for each in carried(loop) if each.first_use]
-        self._state: list[SSAValue] = [
-            *loop.body.block.args[: isinstance(loop, ForOp)],
-            *self._used,
-        ]
-        self._moduli: list[tuple[SSAValue, int]] = []
+        every = LoopSlice(graph, loop, with_effects, watched, raising=True)
+        self._state: list[SSAValue] = list(every.arguments)
+        self._moduli = list(every.moduli)
         self._bounded: SSAValue | None = None
         """The counter that ends the wait, if only a counter can."""
         self._bounds: list[SSAValue] = []
@@ -108,11 +123,10 @@ class LoopInstrumenter:
         if not waits:
             return
         # A counter that only leads to an exception is a timeout, which does not end a deadlock.
-        some, every = (LoopSlice(graph, loop, with_effects, raising=r) for r in (False, True))
+        some = LoopSlice(graph, loop, with_effects, watched, raising=False)
         index = loop.body.block.args[0] if isinstance(loop, ForOp) else None
         timeouts = {*self._counters, index} - {*some.arguments}
         self._state = [each for each in every.arguments if each not in timeouts]
-        self._moduli = list(every.moduli)
         counters = [each for each in self._state if each in self._counters]
         self._bounds = self._bounds_of(counters[0]) if counters else []
         self._bounded = counters[0] if self._bounds else None
@@ -167,13 +181,27 @@ class LoopInstrumenter:
         following = dict[SSAValue, SSAValue](zip(carried(loop), repeat.values, strict=True))
         if self._bounded:
             self._offer_to_skip(ir, repeat, self._bounded, following)
+        if state := self._hash_of_state(ir, repeat):
+            emit_event(ir, Kind.REPEAT, self._record, state)
+
+    def end_try(self, ir: Builder, repeat: ExitOp) -> None:
+        """Inserts the report that every iteration makes, even where `note_repeat` is sampled."""
+        if state := self._hash_of_state(ir, repeat):
+            emit_event(ir, Kind.END_TRY, self._record, state)
+        else:
+            emit_event(ir, Kind.UNKNOWN_EFFECT)
+
+    def _hash_of_state(self, ir: Builder, repeat: ExitOp) -> SSAValue | None:
+        """Builds a hash of the next iteration's state, unless the loop's index is a part of it."""
+        loop = self._loop
         if isinstance(loop, ForOp) and loop.body.block.args[0] in self._state:
-            return  # the index differs in each iteration, so no state repeats
+            return None
+        following = dict[SSAValue, SSAValue](zip(carried(loop), repeat.values, strict=True))
         state = [following[each] for each in self._state]
         for counter, modulus in self._moduli:
             value = following.get(counter, counter)
             state.append(ir.apply(arith.RemSIOp, value, ir.constant(modulus)))
-        emit_event(ir, Kind.REPEAT, self._record, hashed(ir, state))
+        return hashed(ir, state)
 
     def _offer_to_skip(
         self, ir: Builder, repeat: ExitOp, counter: SSAValue, following: dict[SSAValue, SSAValue]

@@ -23,8 +23,16 @@ from ...dialects.ops.tracing import TraceOp
 from ..expand.collectives import expand_collectives
 from ..expand.mma import expand_mma
 from .emitting import differ, emit_event, take_turns
+from .loop_state import whole_array
 from .prepare import SourceAtomics, kind_of
 from .progress import polling_exchanges
+from .requests import (
+    can_see_older_writes,
+    expand_impure_updates,
+    mark_iterations,
+    request_choice,
+    stop_for_seq_cst,
+)
 from .turns import add_turns, inline_for_turns
 
 
@@ -35,31 +43,39 @@ class TraceAccesses(ModulePass):
     `fp.check` puts it after all of a user's passes, and before the CPU's `legalize-atomics`, which
     may strengthen the atomics that those passes leave. It also adds a bounds check to every access
     that has none, and the points at which the checker may switch threads.
+
+    If `stepped` is set, a thread stops before every atomic, as an exhaustive check needs.
     """
 
     name = "trace-accesses"
+
+    stepped: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         sources, graph = SourceAtomics.take_from(op), CallGraph(op)
         if not any(isinstance(each, TraceOp) for each in graph.ops[graph.entry]):
             for expand in (expand_collectives, expand_mma):  # a pipeline need not name them
                 graph = CallGraph(op) if expand(graph) else graph
-            inline_for_turns(ctx, graph)
-            _Tracing(CallGraph(op), sources).run()
+            expand_impure_updates(graph)
+            inline_for_turns(ctx, CallGraph(op))
+            _Tracing(CallGraph(op), sources, self.stepped).run()
             header.fix_target(op)
 
 
 class _Tracing:
     """Inserts the `kernel.trace` ops of one module."""
 
-    def __init__(self, graph: CallGraph, sources: SourceAtomics) -> None:
-        self._graph, self._sources = graph, sources
+    def __init__(self, graph: CallGraph, sources: SourceAtomics, is_stepped: bool) -> None:
+        self._graph, self._sources, self._is_stepped = graph, sources, is_stepped
+        self._makes_requests = is_stepped or can_see_older_writes(graph)
         self._parameters = [p.name for p in header.layout_of(graph.module).parameters]
         self._polls = polling_exchanges(graph)
 
     def run(self) -> None:
         graph, entry = self._graph, self._graph.entry
-        add_turns(graph)
+        if self._is_stepped:
+            mark_iterations(graph)
+        add_turns(graph, at_atomics=not self._is_stepped)
         for op in graph.all_ops():  # the graph is a snapshot, without the ops just inserted
             self._trace(op)
         assert entry.body.block.first_op
@@ -75,9 +91,17 @@ class _Tracing:
 
     def _trace(self, op: Operation) -> None:
         before, after = Builder.before(op), Builder.after(op)
+        self._report(before, after, op)
+        if self._is_stepped and isinstance(op, atomics.OrderedOp):
+            stop_for_seq_cst(before, after, op)
+
+    def _report(self, before: Builder, after: Builder, op: Operation) -> None:
         match op:
             case arrays.LoadOp() | arrays.StoreOp() | atomics.AtomicOp():
                 _check_bounds(before, op)
+                if isinstance(op, atomics.AtomicOp) and self._makes_requests:
+                    address = _address_of(before, op.array, op.indices)
+                    request_choice(before, op, address, is_stepped=self._is_stepped)
                 self._note_change(before, after, op)
                 self._trace_access(after, op)
             case vectors.LoadVectorOp() | vectors.StoreVectorOp():
@@ -109,9 +133,8 @@ class _Tracing:
             case ExternCallOp():  # a write of zero bytes marks its arrays as initialised
                 for array in (x for x in op.arguments if isinstance(x.type, KernelArrayType)):
                     self._access(after, Traced(Kind.WRITE), array, ())
-                emit_event(
-                    after, Kind.CHANGE, 0, 1
-                )  # it may have state of its own, such as a clock
+                emit_event(after, Kind.CHANGE, 0, 1)  # it may have state, such as a clock
+                emit_event(after, Kind.UNKNOWN_EFFECT)
             case _:
                 pass
 
@@ -142,13 +165,7 @@ class _Tracing:
         self, ir: Builder, event: Traced, array: SSAValue, indices: Sequence[SSAValue]
     ) -> None:
         """Reports an access, with its address and, if it can be found, the name of its array."""
-        address, whole = ir.value(vectors.AddressOp(array)), array
-        for axis, index in enumerate(indices):
-            stride = ir.value(arrays.StrideOp(array, axis))
-            step = ir.apply(arith.MuliOp, ir.resize(index, i64, signed=True), stride)
-            address = ir.apply(arith.AddiOp, address, step)
-        while isinstance(whole.owner, arrays.ViewOp | arrays.FieldOp):
-            whole = whole.owner.array
+        address, whole = _address_of(ir, array, indices), whole_array(array)
         event, offset = event._replace(space=array_type(whole).space), ir.constant(0)
         if isinstance(whole.owner, ArgumentOp):
             event = event._replace(array=whole.owner.parameter_name)
@@ -162,6 +179,15 @@ class _Tracing:
             )
             offset = ir.apply(arith.SubiOp, address, ir.value(vectors.AddressOp(whole)))
         ir.add(TraceOp(event, [address, offset]))
+
+
+def _address_of(ir: Builder, array: SSAValue, indices: Sequence[SSAValue]) -> SSAValue:
+    address = ir.value(vectors.AddressOp(array))
+    for axis, index in enumerate(indices):
+        stride = ir.value(arrays.StrideOp(array, axis))
+        step = ir.apply(arith.MuliOp, ir.resize(index, i64, signed=True), stride)
+        address = ir.apply(arith.AddiOp, address, step)
+    return address
 
 
 def _check_bounds(ir: Builder, op: arrays.AccessOp) -> None:

@@ -16,7 +16,7 @@ from ...core.errors import CompileError
 from ...dialects.builder import Builder
 from ...dialects.call_graph import CallGraph, ops_in
 from ...dialects.effects import effects_of
-from ...dialects.ops.atomics import AtomicOp
+from ...dialects.ops.atomics import AtomicOp, OrderedOp
 from ...dialects.ops.control import ForOp, LoopOp
 from ...dialects.ops.functions import FuncOp
 from ...dialects.ops.messages import RaiseOp
@@ -25,7 +25,8 @@ from ...dialects.traits import Calls, Cooperates, Loops, Reads
 from ..analysis.waiting import leaves, repeats, waiting_loops
 from ..inline import Inline
 from .emitting import emit_event, is_turn, take_turns
-from .progress import LoopInstrumenter, functions_with_effects
+from .loop_state import inputs_of
+from .progress import LoopInstrumenter, functions_with_effects, note_inputs
 
 _AT_ATOMICS, _IN_LOOPS = 1, 64
 """The initial number of visits between a turn's yields. It grows as the turn is visited more."""
@@ -34,11 +35,11 @@ _MOST_INLINED_OPS = 20_000
 
 
 def _needs_turns(op: Operation) -> bool:
-    """Returns whether `op` is an atomic, or a loop that carries no values.
+    """Returns whether `op` is an atomic or a fence, or a loop that carries no values.
 
     Such a loop can only be waiting, even if it polls with a plain load.
     """
-    return isinstance(op, AtomicOp) or (isinstance(op, LoopOp) and not op.initial)
+    return isinstance(op, OrderedOp) or (isinstance(op, LoopOp) and not op.initial)
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def inline_for_turns(ctx: Context, graph: CallGraph) -> None:
             _InlineForTurns().apply(ctx, graph.module)
 
 
-def add_turns(graph: CallGraph) -> None:
+def add_turns(graph: CallGraph, *, at_atomics: bool) -> None:
     """Inserts a turn before each atomic, and in each loop that may wait or run for ever.
 
     A function other than the kernel cannot be suspended, so it runs other threads on its own stack.
@@ -78,12 +79,14 @@ def add_turns(graph: CallGraph) -> None:
         for op in ops
         if isinstance(op, ForOp | LoopOp) and (op in waits or _may_starve_others(op))
     ]
+    watched, inputs = inputs_of(graph, loops, with_effects)
     instrumenters = [
-        LoopInstrumenter(graph, loop, with_effects, waits=loop in waits) for loop in loops
+        LoopInstrumenter(graph, loop, with_effects, watched, waits=loop in waits) for loop in loops
     ]
+    note_inputs(graph, inputs, with_effects)
 
     for op in ops:
-        if isinstance(op, AtomicOp):
+        if isinstance(op, AtomicOp) and at_atomics:
             anchor = hoisted.get(op, op)
             ir = Builder.before(anchor)
             ir.location = op.location
@@ -93,6 +96,7 @@ def add_turns(graph: CallGraph) -> None:
             spin = repeat.prev_op if isinstance(repeat.prev_op, SpinOp) else None
             ir = Builder.before(spin or repeat)
             ir.location = loop.location
+            instrumenter.end_try(ir, repeat)
             if spin:
                 instrumenter.note_repeat(ir, repeat)
             elif loop in waits:  # a pass created this loop after `mark-spins`

@@ -130,6 +130,14 @@ class CpuLaunch:
         if wanted := self._block[status.OUTPUT_CURSOR]:
             write_output(self._output[:wanted].tolist(), wanted, lambda _: self._kernel.artifact)
 
+    def discard_output(self) -> None:
+        self._output[: self._block[status.OUTPUT_CURSOR]] = self._block[status.OUTPUT_CURSOR] = 0
+
+    def raiser(self) -> tuple[int, ...] | None:
+        """Returns the indices of the thread and the block that raised an exception, if one did."""
+        places = (self._record[at : at + 3] for at in (status.RECORD_THREAD, status.RECORD_BLOCK))
+        return sum(map(tuple, places), ()) if self._record[status.RECORD_TOKEN] else None
+
     def report(self) -> None:
         """Prints the kernel's output, and raises its exception, if it had one."""
         self.write_output()

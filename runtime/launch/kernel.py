@@ -147,12 +147,12 @@ def _unpickle(
     return named if is_same else Kernel(definition.with_options(options, pipeline))
 
 
-def internal_kernel(function: Callable[P, Any]) -> Kernel[P]:
+def internal_kernel(function: Callable[P, Any], pipeline: Pipeline | None = None) -> Kernel[P]:
     """Marks a kernel that fencepost launches for its own purposes, on arrays of its own choosing.
 
     It has no bounds checks, never warns of an unused GPU, and is ignored by the race checker.
     """
-    options, pipeline = Options(checked=False), Pipeline.default().without("specialise")
+    options, pipeline = Options(checked=False), pipeline or Pipeline.default().without("specialise")
     return Kernel(
         KernelDefinition(function, options, pipeline, allows_instruments=False, warns_on_cpu=False)
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from support import EXAMPLES, ROOT, command, example, quickly, run_example, use_cache
+from support import EXAMPLES, ROOT, command, example, quickly, run_example
 from xdsl.passes import ModulePass
 
 import fencepost as fp
@@ -266,12 +266,6 @@ if __name__ == "__main__":
     multiprocessing.get_context("spawn").Process(target=race).start()
     concurrent.futures.ThreadPoolExecutor().submit(race)
 """
-
-
-@pytest.fixture
-def one_cache(monkeypatch, tmp_path_factory):
-    """So that the checker is compiled once, and not in every process."""
-    use_cache(monkeypatch, tmp_path_factory.getbasetemp() / "checker")
 
 
 def test_the_command(tmp_path, capfd, one_cache):

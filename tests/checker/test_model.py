@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from fencepost.checker.analysis import Analysis, Setting
+from fencepost.checker.analysis import Analysis, Setting, SiteTable
 from fencepost.core.abi.tracing import Kind, Traced
 from fencepost.core.targets.memory_model import Ordering, Scope
 
@@ -139,8 +139,9 @@ def test_the_analysis_finds_just_the_races_of_the_model():
     outcomes = []
     for seed in range(400):
         sites, events, races = random_log(seed)
-        analysis = Analysis(Setting(BLOCKS * SIZE, SIZE, range(0)), sites)
-        analysis.take(np.array(events))
+        analysis = Analysis.replay(
+            Setting(BLOCKS * SIZE, SIZE, range(0)), SiteTable(sites), np.array(events)
+        )
         assert (bool(analysis.race), analysis.events) == (races, len(events) - races), seed
         outcomes.append(races)
     assert set(outcomes) == {False, True}

@@ -121,6 +121,22 @@ PROGRESS = {
         "while fp.atomic.exchange(flags, me, fp.atomic.load(flags, me) + 1) < n // 10: pass",
         1,
     ),
+    "a count in memory, twice over": (
+        "for _ in range(2):\n    out[fp.thread_idx.x] = 0\n"
+        "    while out[fp.thread_idx.x] < n and not stop(flags): out[fp.thread_idx.x] += 1",
+        1,
+    ),
+    "a count that another thread watches": (
+        "while not stop(flags) and fp.block_dim.x > 1:\n"
+        "    if fp.thread_idx.x: fp.atomic.add(flags, 2, 1)\n"
+        "    elif fp.atomic.load(flags, 2) > n: fp.atomic.store(flags, 1, 1)",
+        1,
+    ),
+    "a stored value that changes in the end": (
+        "while not stop(flags, 1 + fp.thread_idx.x):\n    i += 1\n"
+        "    fp.atomic.store(flags, 1 + fp.thread_idx.x, i == n)",
+        1,
+    ),
     "steps between barriers": (
         "while not fp.block.any(i == n // 4 or stop(flags)):\n    x, i = step(x), i + 1",
         after_steps(STEPS // 4),
@@ -227,6 +243,16 @@ DEADLOCKS = {
     ),
     "a vote": "while not fp.warp.any(stop(flags)): x += 1",
     "a plain load": "while not flags[1]: pass",
+    "a plain load, with a count of the tries": "while not flags[1]: x += 1",
+    "a plain load, and a write": "while not flags[1]: out[fp.thread_idx.x] += 1",
+    "a count in memory": "while not stop(flags): out[fp.thread_idx.x] += 1",
+    "a count that is stored": "while not stop(flags):\n    x += 1\n    out[fp.thread_idx.x] = x",
+    "an atomic count beside the flag": "while not stop(flags): fp.atomic.add(flags, 2, 1)",
+    "a semaphore": "while fp.atomic.sub(flags, 1, 1) <= 0: fp.atomic.add(flags, 1, 1)",
+    "a flag that is raised and lowered": (
+        "me = 1 + fp.thread_idx.x\nwhile True:\n    fp.atomic.store(table, me, 1)\n"
+        "    if stop(flags): break\n    fp.atomic.store(table, me, 0)"
+    ),
 }
 
 

@@ -33,12 +33,14 @@ def test_snapshot(code, tmp_path, monkeypatch):
         message = "\n\n".join(map(str, diagnostics))
     except (fp.CompileError, fp.RaceError) as error:
         diagnostics, message = error.diagnostics, str(error)
+    except AssertionError as error:  # the race checker's note on a kernel's exception is text
+        diagnostics, message = [], error.__notes__[-1]
     message = re.sub(r"nvJitLink [\d.]+", "nvJitLink N", message) + "\n"
     message = re.sub(r"fencepost-\w+/", "fencepost-X/", message).replace(str(tmp_path), "/folder")
     if os.environ.get("UPDATE_SNAPSHOTS"):
         snapshot.write_text(source + RULE + (expected := message), encoding="utf-8")
     assert message == expected
-    assert code in [diagnostic.code for diagnostic in diagnostics]
+    assert code in [diagnostic.code for diagnostic in diagnostics] or code == message[6:11]
 
 
 def test_every_code_in_the_source_has_an_explanation():

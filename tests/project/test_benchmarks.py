@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import json
+import runpy
 import shutil
 import xml.etree.ElementTree
 
@@ -147,3 +148,12 @@ def test_a_peers_wrong_result_does_not_fail_the_run():
 def test_the_chart_has_a_bar_for_each_ratio():
     chart = xml.etree.ElementTree.fromstring(results.chart(FOUND))
     assert {"8.00", "0.50", "Speed against CUDA C++ on an A <GPU>"} <= set(chart.itertext())
+
+
+@pytest.mark.compiles_once
+def test_the_checkers_benchmark_finds_its_kernels():
+    script = runpy.run_path(str(ROOT / "benchmarks" / "checker.py"))
+    kernels = script["kernels_in"]("in_fencepost")
+    with kernels["fp"].check() as check:
+        script["problem"]("histogram", kernels, 256)()
+    assert check.launches == 1

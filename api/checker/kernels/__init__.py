@@ -2,5 +2,7 @@
 
 `events` is the loop over the log, and `history` declares all of its state. `synchronising` adds to
 the graph of `happens_before` at each atomic, fence and barrier. `shadow` records each access, and
-searches that graph when two accesses conflict.
+searches that graph when two accesses conflict. `coherence` keeps each atomic location's recent
+writes, and `visibility` finds those that a thread can no longer miss, from which `choosing` answers
+a thread's request.
 """

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from fencepost.checker.kernels import shadow, synchronising
+from fencepost.checker.kernels import choosing, coherence, shadow, synchronising
+from fencepost.checker.kernels.coherence import NO_LOCATION
 from fencepost.checker.kernels.history import LISTS, History, rehash
 from fencepost.checker.kernels.shadow import (
     BLOCK_LOADS,
@@ -13,15 +14,17 @@ from fencepost.checker.kernels.shadow import (
     READS,
     WRITE,
 )
-from fencepost.core.abi.tracing import Kind
+from fencepost.checker.kernels.visibility import greatest_depth
+from fencepost.core.abi import tracing
 from fencepost.core.targets.geometry import MAX_THREADS
 
-KINDS = {kind: number for number, kind in enumerate(Kind)}
-"""The number of each kind of event. The constants below follow the order of `Kind`."""
+# These follow the order of `Kind`.
 _READ, _WRITE, _COPY, _LOAD, _STORE, _UPDATE, _EXCHANGE, _FENCE, _WARP_SYNC = range(9)
-_COMMIT, _AWAIT_COPIES, _INDEX, _BARRIER, _GRID_BARRIER = range(9, 14)
+_COMMIT, _AWAIT_COPIES, _INDEX, _ITERATION, _BARRIER, _GRID_BARRIER = range(9, 15)
 HEADROOM = 4 * PAGE_BYTES * LISTS + MAX_THREADS
 """An upper bound on what one event allocates from any pool."""
+JUDGED = 1 << 48
+"""In the last word of a replayed event, asks whether the access could have missed its writes."""
 _STEPS_PER_CALL = 1 << 26
 """`analyse` returns after this many search steps, so that the host can enforce its limit."""
 
@@ -55,19 +58,50 @@ def _note_if_uninitialised(h: History, cell: int, thread: int, is_local: bool) -
         h.totals[0]["first_uninitialised"] = h.totals[0].event
 
 
-def _analyse_access(h: History, number: int, thread: int, start: int) -> int:
+def _location_of(h: History, site: Any, thread: int, address: int) -> int:
+    """Returns the location of an atomic access in `coherence`."""
+    if not (h.totals[0].is_weak and site.kind >= _LOAD):
+        return NO_LOCATION
+    owner = shadow.owner_of(h, thread, address)
+    return coherence.location_of(h, address, int(site.size), owner, writes=site.kind != _LOAD)
+
+
+def _begin_atomic(
+    h: History, site: Any, thread: int, address: int, location: int, depth: int
+) -> None:
+    """Handles all of an atomic access but its write."""
+    if depth:
+        coherence.note_misses(h, location, depth)
+    if site.kind == _LOAD and location != NO_LOCATION:
+        coherence.note_reader(h, thread, location, depth)
+    if site.kind != _STORE and depth:
+        coherence.on_older_read(h, site, thread, location, depth)
+    elif site.kind != _STORE:
+        synchronising.on_atomic_read(h, site, thread, address)
+
+
+def _analyse_access(h: History, number: int, thread: int, start: int, last: int) -> int:
     """Checks an access by `thread` at the site `number`, and records it in shadow memory.
 
-    Returns the shadow entry that it races with, or 0. Local memory is checked only for
-    uninitialised reads. In shared memory every scope includes all the threads that can access it.
+    `last` is its event's last word. Returns the shadow entry that it races with, or 0. Local memory
+    is checked only for uninitialised reads. In shared memory every scope includes all the threads
+    that can access it.
     """
     site, totals = h.sites[number], h.totals[0]
     kind, is_local, end = int(site.kind), bool(site.is_local), start + int(site.size)
-    is_shared = not is_local and bool(totals.shared_start <= start < totals.shared_end)
-    owner = 1 + thread // int(totals.block_size) if is_shared else 0
+    owner = 0 if is_local else shadow.owner_of(h, thread, start)
+    is_shared = owner > 0
     category, address = _category_of(kind, bool(site.has_device_scope) or is_shared), start
-    if _LOAD <= kind != _STORE:
-        synchronising.on_atomic_read(h, site, thread, start)
+    location = _location_of(h, site, thread, start)
+    # A replay may have forgotten a write that the launch still knew.
+    most = 0 if location == NO_LOCATION else int(h.locations[location].count) - 1
+    depth = min(last % JUDGED >> 32, most)
+    if kind >= _LOAD:
+        if site.orders_before:  # a replay has no request, which would have done this
+            synchronising.order_sequentially(h, site, thread)
+        if depth and last >= JUDGED:
+            totals["is_ruled_out"] |= depth > greatest_depth(h, thread, location)
+        _begin_atomic(h, site, thread, start, location, depth)
     clock = ~int(h.threads[thread].groups) if kind == _COPY else int(totals.nodes)
     while address < end:
         cell, cell_bytes = shadow.cell_at(h, address, end - address, owner)
@@ -89,9 +123,14 @@ def _analyse_access(h: History, number: int, thread: int, start: int) -> int:
             shadow.add(h, cell + category, thread, number, clock)
         address += cell_bytes
     if kind >= _STORE:
-        synchronising.on_atomic_write(
-            h, site, thread, start, is_update=kind != _STORE, is_shared=is_shared
-        )
+        released = synchronising.release(h, site, thread, is_shared=is_shared)
+        is_update = kind != _STORE
+        if not depth:
+            synchronising.on_atomic_write(h, thread, start, released, is_update=is_update)
+        if location != NO_LOCATION:
+            coherence.add_write(h, thread, clock, location, depth, released, is_update=is_update)
+    if site.orders_after:
+        synchronising.order_sequentially(h, site, thread)
     return 0
 
 
@@ -102,20 +141,25 @@ def _has_room(h: History) -> bool:
     return bool(min(left, len(h.cells) - totals.cells, len(h.entries) - totals.entries) >= HEADROOM)
 
 
-def analyse(h: History, events: Any) -> None:
-    """Analyses `events`, starting at the position `totals.event`, which it advances.
+def analyse(h: History) -> None:
+    """Analyses the logged events from `totals.event` on, and then answers any request.
 
     It returns early at a race, when a pool is nearly full, or after `_STEPS_PER_CALL` steps.
     """
     totals = h.totals[0]
     rehash(h)
     pause = totals.steps + _STEPS_PER_CALL
-    while totals.event < len(events) and totals.steps < pause and _has_room(h):
-        who, address, number = events[totals.event]
+    while totals.steps < pause and not totals.racing and _has_room(h):
+        if totals.event == h.log[tracing.LOGGED]:
+            if h.log[tracing.IS_ASKING]:
+                choosing.answer(h)
+            return
+        first = tracing.EVENTS + tracing.EVENT_WORDS * int(totals.event)
+        who, address, number = h.log[first], h.log[first + 1], h.log[first + 2]
         thread, at = int(who >> 32), int(who & 0xFFFFFFFF)
         site = h.sites[at]
         if site.kind <= _EXCHANGE:
-            totals["racing"] = _analyse_access(h, at, thread, int(address))
+            totals["racing"] = _analyse_access(h, at, thread, int(address), int(number))
             if totals.racing:
                 return
         elif site.kind == _FENCE:

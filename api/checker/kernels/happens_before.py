@@ -23,7 +23,7 @@ def new_node(h: History, actor: int, first: int, second: int) -> int:
     """Adds a node with up to two predecessors, and returns its number."""
     at = int(h.totals[0].nodes)
     h.totals[0]["nodes"] = at + 1
-    h.nodes[at] = actor, first, second, 0
+    h.nodes[at] = actor, first, second, 0, 0, 0
     return at
 
 

@@ -8,6 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fencepost.core.abi.tracing import Kind
+
+KINDS = {kind: number for number, kind in enumerate(Kind)}
+"""The number of each kind of event."""
+
 
 def _record(names: str, **wide: Any) -> np.dtype[Any]:
     """Returns a record type with the fields in `wide`, then an int32 for each word of `names`."""
@@ -22,6 +27,9 @@ TOTALS = np.dtype(
             *("nodes", "rows", "cells", "entries", "free_entry", "hashed_rows"),
             *("grid_barrier", "root", "search", "frontier", "steps"),
             *("event", "racing", "first_uninitialised"),
+            *("locations", "writes", "device_order", "visit", "has_forgotten"),
+            *("is_weak", "is_stepped", "has_mixed_sizes", "patience", "chance", "random", "forced"),
+            "is_ruled_out",
         )
     ]
 )
@@ -34,10 +42,21 @@ TOTALS = np.dtype(
   of its heap. `steps` counts the work of all searches, in the graph and in shadow memory.
 - `event` is the position in the current batch, and `racing` the entry that races with that event.
   `first_uninitialised` is the position of the batch's first uninitialised read, or -1.
+- `locations` and `writes` count those that `coherence` has recorded, and `visit` numbers the
+  searches of `visibility`. `device_order` is the node of the latest seq_cst fence of device scope.
+  `has_forgotten` is set once a bound has kept a thread from a write that it might have seen.
+- `is_weak` says whether the threads make requests, and `has_mixed_sizes` whether their atomics
+  differ in size. A write can be missed `patience` times.
+- An access misses writes with a `chance` out of 256, by the generator `random`. In stepped code it
+  misses `forced` writes instead, and if that is negative the request is only an announcement.
+- In a replay, `is_ruled_out` is set if an event that is `JUDGED` could not have missed its writes.
 """
-SITE = _record("kind size acquires releases has_device_scope is_local")
+SITE = _record("kind size acquires releases has_device_scope is_local orders_before orders_after")
+"""`orders_before` and `orders_after` say where the site takes a place in the seq_cst order."""
 THREAD = _record(
-    "node block_fence device_fence block_seen device_seen groups awaited has_synced", index=np.int64
+    "node block_fence device_fence block_seen device_seen groups awaited has_synced "
+    "ordered_node unordered",
+    index=np.int64,
 )
 """The state of one thread.
 
@@ -49,17 +68,23 @@ THREAD = _record(
 - `groups` counts its committed groups of asynchronous copies, and `awaited` those it has waited
   for.
 - `has_synced` is set if another lane has already handled its pending warp barrier.
+- `ordered_node` is its node after its latest seq_cst fence. `unordered` has a bit for each scope in
+  which it has written or seen a write since then.
 - `index` is the index that it runs in a launch over a shape.
 """
-NODE = _record("actor first second search")
-"""A node of the happens-before graph: its actor, two predecessors, and its latest search."""
-ACTOR = _record("node search")
-"""For a thread or a block, the newest of its nodes that the search numbered `search` has found."""
-ROW = _record("tag next value version owner", key=np.int64)
+NODE = _record("actor first second search fences visit")
+"""A node of the happens-before graph: its actor, two predecessors, and its latest search and visit.
+
+`fences` is a third predecessor, for the seq_cst fences before this one. It limits which writes a
+thread can miss, but as in C++ it does not order plain accesses.
+"""
+ACTOR = _record("node search visited_node visit")
+"""For a thread or a block, the newest of its nodes that one search, and one visit, has found."""
+ROW = _record("tag next value version owner releases", key=np.int64)
 """A row of the hash table, found by `key` and `tag`. `next` chains the rows of one bucket.
 
-The table holds the pages of `shadow`, and the release sequences and awaited copies of
-`synchronising`. Each gives the other fields a meaning of its own.
+The table holds the pages of `shadow`, the locations of `coherence`, and the release sequences and
+awaited copies of `synchronising`. Each gives the other fields a meaning of its own.
 """
 ENTRY = _record("thread clock site next list_id is_of_one_block")
 """One access in a list of shadow memory.
@@ -70,6 +95,33 @@ follow it come from one block.
 """
 VERDICT = _record("list_id node")
 """Records that no entry of a list races with any thread that is at `node`."""
+KEPT_WRITES, READERS = 16, 8
+"""How many writes of a location are kept, and how many threads that have read each."""
+LOCATION = _record("count", address=np.int64, order=(np.int8, KEPT_WRITES))
+"""An atomic location. `order` has the places of its `count` writes, newest first."""
+WRITE = _record(
+    "thread clock is_update continues release device_releases releases misses is_settled readers",
+    low=np.int64,
+    high=np.int64,
+    serial=np.int64,
+    reader_threads=(np.int32, READERS),
+    reader_clocks=(np.int32, READERS),
+)
+"""One write of a location, with its bits, and its `serial` number among all writes.
+
+- `continues` says that it belongs to the release sequence of the write before it.
+- `release` is the node that it releases to its own block. `device_releases` and `releases` join
+  those of its sequence so far: the ones of device scope, and all of them.
+- No thread can miss it any more once it `is_settled`.
+"""
+REQUEST = _record(
+    "site depths needs_ordering", address=np.int64, expected=np.int64, since=np.int64, seen=np.int64
+)
+"""In stepped code, what a thread has announced; `site` is -1 if nothing.
+
+`depths` has a bit for each possible answer, among the writes from the serial number `since` on.
+`seen` is the low bits that its latest access found.
+"""
 LISTS = 6
 """The number of lists in a shadow cell: one for each category of access."""
 
@@ -97,6 +149,16 @@ class History(NamedTuple):
     """A direct-mapped cache of a thread's latest entry in a list."""
     verdicts: Any
     """A direct-mapped cache of lists that were found to have no race."""
+    block_orders: Any
+    """For each block, the node of its latest seq_cst fence."""
+    locations: Any
+    """The atomic locations that were first written most recently, as a ring."""
+    writes: Any
+    """`KEPT_WRITES` places for each location."""
+    requests: Any
+    """One for each thread, if the code `is_stepped`."""
+    log: Any
+    """The words of the log, which `core/abi/tracing.py` describes."""
 
 
 def hashed(key: int, tag: int, size: int) -> int:

@@ -19,12 +19,18 @@ _PAGE = -1
 """The tag of a page's row. Its `value` is the first cell, and `version` the bytes in each cell."""
 
 
+def owner_of(h: History, thread: int, address: int) -> int:
+    """Returns 1 + the thread's block for an address in shared memory, and otherwise 0."""
+    totals = h.totals[0]
+    is_shared = totals.shared_start <= address < totals.shared_end
+    return 1 + thread // int(totals.block_size) if is_shared else 0
+
+
 def cell_at(h: History, address: int, size: int, owner: int) -> tuple[int, int]:
     """Returns the first list of the cell at `address`, and the number of bytes in that cell.
 
-    The page is divided more finely if the access needs that. `owner` is 1 + the block for shared
-    memory, and otherwise 0. A page is cleared when its owner changes, since blocks reuse shared
-    memory.
+    The page is divided more finely if the access needs that. A page is cleared when its `owner`
+    changes, since blocks reuse shared memory.
     """
     page, bits = h.rows[find_or_add(h, address // PAGE_BYTES, _PAGE)], address | size | 16
     first, before, cell_bytes = int(page.value), int(page.version), bits & -bits

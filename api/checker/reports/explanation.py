@@ -1,26 +1,21 @@
-"""Turns what the checker found into a `RaceError`, with source locations and advice."""
+"""Turns what the checker found into a diagnostic, with source locations and advice."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from fencepost.checker.analysis import Analysis, LogEvent, Race, Setting
+from fencepost.checker.analysis import LogEvent, Race, Setting
 from fencepost.checker.blocks import Hang
-from fencepost.checker.fixes import Fix, find_fixes
-from fencepost.checker.host_arrays import ArrayArgument
-from fencepost.compiler.job import Artifact
+from fencepost.checker.reports.fixes import Fix, fixes_for_race, fixes_for_reordering
+from fencepost.checker.reports.names import Names
+from fencepost.checker.reports.reordering import Reordering, find_reordering
 from fencepost.core.abi.cpu_launch import RESIDENT_BLOCKS
-from fencepost.core.abi.tracing import Kind, Traced
-from fencepost.core.errors import RaceError
-from fencepost.core.messages.diagnostics import Diagnostic, Frame, Label, Span, count, listing
+from fencepost.core.abi.tracing import Kind
+from fencepost.core.messages.diagnostics import Diagnostic, Label, count, listing
 from fencepost.core.targets.geometry import WARP_SIZE
 from fencepost.core.targets.memory_model import Ordering, Scope
-from fencepost.core.types.value_types import Space
-from fencepost.runtime.arrays.strides import index_at
-from fencepost.runtime.device import Geometry
 
 _VERBS = {
     Kind.READ: "reads it",
@@ -36,98 +31,95 @@ _MAX_WAITERS = 6
 
 
 @dataclass
-class Explanation:
-    """Writes the diagnostic for one checked launch."""
+class Explanation(Names):
+    """Writes the diagnostic for one run of a launch."""
 
-    artifact: Artifact
-    sites: Sequence[Traced | None]
-    analysis: Analysis
-    arrays: Sequence[ArrayArgument]
-    geometry: Geometry
-    shape: tuple[int, ...] | None
-    """The shape of a `k.over(shape)` launch, or None for a launch with a grid."""
+    setting: Setting
+    raiser: int | None
+    """The thread that raised an exception, if one is known to have."""
     passes: Sequence[str]
     """The names of the user's and xDSL's passes that ran before the tracing."""
+    how: str
+    """How the run was chosen, as in "with the seed 3"."""
 
-    def error(
-        self, hang: Hang | None, setting: Setting, log: list[Any] | None, seed: int
-    ) -> RaceError | None:
-        """Returns the error for the launch's fault, or None if it has no fault.
+    @cached_property
+    def _events(self) -> Any:
+        return self.reader.kept_events()
 
-        A race is reported in preference to any other fault, since it may be the cause. `log` holds
-        the batches of events on which fixes are tried, or is None if they were not kept.
-        """
-        if race := self.analysis.race:
-            events = np.concatenate(log)[: self.analysis.events + 1] if log else None
-            tried = [] if events is None else find_fixes(setting, self.sites, events, self._span)
-            found = self._describe_race(race, tried)
-        elif hang and (hang.at_other_barriers or not self.analysis.uninitialised_read):
-            found = self._describe_hang(hang)
-        elif self.analysis.uninitialised_read:
-            found = self._describe_uninitialised_read(self.analysis.uninitialised_read)
-        else:
+    @cached_property
+    def _fixes_for_race(self) -> list[Fix]:
+        if self._events is None or not self.reader.analysis.race:
+            return []
+        return fixes_for_race(self.setting, self.sites, self._events, self._span)
+
+    @cached_property
+    def reordering(self) -> Reordering | None:
+        """The access by which the run needs weak memory, unless its race has a plainer cause."""
+        if self._events is None or self._fixes_for_race:
             return None
-        note = f"found in `{self.artifact.name}` with the seed {seed}"
+        race, hang = self.reader.analysis.race, self.reader.hang
+        threads = {each.thread for each in race or (hang.waiters if hang else ())}
+        threads |= set() if self.raiser is None else {self.raiser}
+        return find_reordering(self.setting, self.sites, self._events, threads)
+
+    def fault(self) -> Diagnostic:
+        """Describes the run's fault. A race comes before any other, since it may be the cause."""
+        analysis, hang = self.reader.analysis, self.reader.hang
+        if analysis.race:
+            found = self._describe_race(analysis.race, self._fixes_for_race)
+        elif hang and (hang.at_other_barriers or not analysis.uninitialised_read):
+            found = self._describe_hang(hang)
+        else:
+            assert analysis.uninitialised_read
+            found = self._describe_uninitialised_read(analysis.uninitialised_read)
+        if self.reordering:
+            weak = self._describe_reordering(self.reordering)
+            assert weak.span
+            labels = *found.labels, Label(weak.span, weak.label), *weak.labels
+            notes = found.notes[bool(analysis.race) :]  # a race's first note would now mislead
+            found = replace(found, labels=labels, notes=(*weak.notes, *notes), help=weak.help)
+        return self._signed(found)
+
+    def weak_execution(self) -> Diagnostic | None:
+        """Describes how a run that has no fault of its own needs weak memory, if it does."""
+        return self.reordering and self._signed(self._describe_reordering(self.reordering))
+
+    def _signed(self, found: Diagnostic) -> Diagnostic:
+        note = f"found in `{self.artifact.name}` {self.how}"
         if self.passes:
             noun = "passes" if len(self.passes) > 1 else "pass"
             note += f", after the {noun} {listing((f'`{name}`' for name in self.passes), 'and')}"
-        return RaceError([replace(found, notes=(*found.notes, note))])
+        return replace(found, notes=(*found.notes, note))
 
-    def _traced(self, site: int) -> Traced:
-        traced = self.sites[site]
-        assert traced is not None
-        return traced
+    def _describe_reordering(self, reordering: Reordering) -> Diagnostic:
+        """Marks the access, the write that it missed, the one that it saw, and the fixes."""
+        access, missed, seen = reordering.access, reordering.missed, reordering.seen
+        place, kind = self._location_name(access), self._traced(access.site).kind
+        who, other = self._thread_name(access.thread), self._thread_name(missed.thread)
+        if kind is Kind.STORE:
+            marks = [(access.site, f"{who} stores {place} last, but its store counts as earlier")]
+            marks.append((missed.site, f"{other} stores the value of {place} that stays"))
+        else:
+            source = "an older value" if seen else "the value from before any atomic wrote it"
+            marks = [(access.site, f"{who} reads {place}, and sees {source}")]
+            marks.append((missed.site, f"{other} had already written a newer {place} here"))
+            if seen:
+                marks.append((seen.site, f"{self._thread_name(seen.thread)} wrote the older value"))
+        fixes = fixes_for_reordering(self.setting, self.sites, self._events, self._span, reordering)
+        help = self._help_for(fixes) if fixes else 'give these atomics `order="seq_cst"`'
+        marks += self._marks_for(fixes, None)
+        note = "no interleaving of the threads gives this, but the atomics' orderings allow it"
+        return self._diagnostic("E0605", "this result needs weak memory", help, marks, note)
 
-    def _frames(self, site: int) -> tuple[Frame, ...]:
-        """Returns the call stack of a site, innermost frame first."""
-        return self.artifact.sites[site].frames or (Frame("", Span("<unknown>", 1, 1, 1)),)
+    def _help_for(self, fixes: list[Fix]) -> str:
+        if all(map(self._undoes_a_pass, fixes)):
+            return "mend the pass: it may strengthen an ordering or a scope, never weaken one"
+        return "make the marked change" if len(fixes) == 1 else "make the marked changes"
 
-    def _span(self, site: int) -> Span:
-        return self._frames(site)[0].span
-
-    def _diagnostic(
-        self, code: str, message: str, help: str, marks: list[tuple[int, str]], *notes: str
-    ) -> Diagnostic:
-        """Builds a diagnostic from `marks`, pairs of a site and a label. The first is primary."""
-        (site, label), *others = marks
-        labels = tuple(Label(self._span(other), text) for other, text in others)
-        calls = self._frames(site)[1:]
-        return Diagnostic(code, message, help, self._span(site), label, labels, notes, calls)
-
-    def _block_of(self, thread: int) -> int:
-        return thread if self.shape is not None else thread // math.prod(self.geometry[3:])
-
-    def _block_name(self, thread: int) -> str:
-        if self.shape is not None:
-            return self._thread_name(thread)
-        return f"block {_position(self._block_of(thread), self.geometry[:3])}"
-
-    def _thread_name(self, thread: int) -> str:
-        if self.shape is not None:
-            index = np.unravel_index(self.analysis.index_of(thread), self.shape)
-            return f"index {int(index[0]) if len(index) == 1 else tuple(map(int, index))}"
-        rank = thread % math.prod(self.geometry[3:])
-        return f"thread {_position(rank, self.geometry[3:])} of {self._block_name(thread)}"
-
-    def _element_name(self, event: LogEvent, preferred: str) -> str | None:
-        """Names the element of an array argument at the event's address, if there is one.
-
-        If several arrays hold that address, the one named `preferred` is chosen.
-        """
-        for array in sorted(self.arrays, key=lambda each: each.name != preferred):
-            if (index := index_at(array.info, event.address)) is not None:
-                return _subscripted(array.name, index)
-        return None
-
-    def _location_name(self, event: LogEvent) -> str:
-        """Names the memory that an event accesses, as precisely as is known."""
-        site = self._traced(event.site)
-        if site.itemsize:
-            at, unnamed = event.offset // site.itemsize, f"fp.{site.space}(...)"
-            index = np.unravel_index(at, site.shape) if all(site.shape) else [at]
-            return _subscripted(site.array or unnamed, index)
-        kind = "local" if site.space is Space.LOCAL else "shared"
-        return self._element_name(event, site.array) or f"an element of a {kind} array"
+    def _marks_for(self, fixes: list[Fix], race: Race | None) -> list[tuple[int, str]]:
+        # Legalizing may have made several ops of one atomic, and they need only one mark.
+        distinct = {(self._span(r.sites[0]), type(r.wanted)): r for r in fixes}.values()
+        return [(each.sites[0], self._fix_label(race, each, fixes)) for each in distinct]
 
     def _describe_race(self, race: Race, fixes: list[Fix]) -> Diagnostic:
         """Marks the two accesses and the fixes. Without fixes, it gives general advice."""
@@ -139,12 +131,8 @@ class Explanation:
         why, help = self._advice(race)
         if fixes:
             why = "the atomics between them are too weak to order them"
-            help = "make the marked change" if len(fixes) == 1 else "make the marked changes"
-            if all(map(self._undoes_a_pass, fixes)):
-                help = "mend the pass: it may strengthen an ordering or a scope, never weaken one"
-            # Legalizing may have made several ops of one atomic, and they need only one mark.
-            distinct = {(self._span(r.sites[0]), type(r.wanted)): r for r in fixes}.values()
-            marks += [(each.sites[0], self._fix_label(race, each, fixes)) for each in distinct]
+            help = self._help_for(fixes)
+            marks += self._marks_for(fixes, race)
         notes = [why]
         first, second = (self._traced(event.site) for event in events)
         if first.array and second.array and first.array != second.array:
@@ -161,7 +149,7 @@ class Explanation:
             return source.scope in fix.wanted.or_wider()
         return bool(source) and source.order.at_least(Ordering(fix.wanted)) is source.order
 
-    def _fix_label(self, race: Race, fix: Fix, fixes: list[Fix]) -> str:
+    def _fix_label(self, race: Race | None, fix: Fix, fixes: list[Fix]) -> str:
         """Returns the label for the atomic that `fix` changes, with all orderings it needs."""
         site = self._traced(fix.sites[0])
         source = site.source or site
@@ -169,10 +157,9 @@ class Explanation:
             if self._undoes_a_pass(fix):
                 narrowed = f"a pass has narrowed this {source.kind} to {site.scope} scope"
                 return f'{narrowed}; make it keep `scope="{source.scope}"`'
-            is_own = race.later.site in fix.sites
-            other = self._block_name((race.earlier if is_own else race.later).thread)
-            is_either = is_own or race.earlier.site in fix.sites
-            whom = other if is_either else "the other block"
+            whom = "the other block"
+            for own, other in (race, race[::-1]) if race else ():
+                whom = self._block_name(other.thread) if own.site in fix.sites else whom
             return f'{site.scope} scope does not reach {whom}; make it `scope="device"`'
         order = source.order
         for each in fixes:
@@ -241,7 +228,7 @@ class Explanation:
         )
         help += " that only some lanes reach"
         if not hang.is_certain:
-            notes.append("a loop might yet give up, but nothing has changed for very many turns")
+            notes.append("a loop might yet give up, but none has seen anything new for long")
         if hang.unstarted:
             notes.append(
                 f"{count(hang.unstarted, 'block')} cannot start until others have ended: "
@@ -249,13 +236,3 @@ class Explanation:
             )
             help = "blocks start in no promised order: number them by an atomic ticket as they do"
         return self._diagnostic("E0604", "deadlock: every thread waits", help, marks, *notes)
-
-
-def _position(number: int, sizes: Sequence[int]) -> int | tuple[int, ...]:
-    """Converts a flat thread or block number to coordinates, without trailing axes of size 1."""
-    x, y, z = map(int, np.unravel_index(number, sizes, order="F"))
-    return (x, y, z) if sizes[2] > 1 else (x, y) if sizes[1] > 1 else x
-
-
-def _subscripted(name: str, index: Sequence[Any]) -> str:
-    return f"`{name}[{', '.join(str(int(i)) for i in index) or '()'}]`"
