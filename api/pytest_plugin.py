@@ -57,5 +57,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
     if not seeds:
         return (yield)
     given: dict[str, int] = getattr(getattr(item, "callspec", None), "params", {})
-    with check(given.get("_fencepost_seed", seeds[0]), target=target):
+    # pytest cannot repeat the methods of unittest's classes, so each of their launches is repeated.
+    seeds = [given["_fencepost_seed"]] if "_fencepost_seed" in given else seeds
+    with check(seeds[0], seeds=len(seeds), target=target):
         return (yield)

@@ -112,13 +112,9 @@ class SiteTable:
 
 
 @functools.cache
-def _engine() -> CpuKernel:
-    """Returns the loaded analysis. Traced code is linked to it, so it is never replaced."""
+def engine() -> CpuKernel:
+    """Returns the loaded analysis."""
     return _bind(_new_history(Setting(1, 1, range(0)), SiteTable([None]), new_log()))[0]
-
-
-def engine_address() -> int:
-    return ctypes.cast(_engine().worker, ctypes.c_void_p).value or 0
 
 
 def _bind(h: History) -> tuple[Any, Sequence[Any]]:
@@ -194,7 +190,7 @@ class Analysis:
     def _use(self, h: History) -> None:
         """Prepares the launch of the analysis, and tells the threads where that is."""
         self._history = h
-        launch = self._launch = CpuLaunch(_engine(), (_ONE_THREAD, None, 0), _bind(h)[1])
+        launch = self._launch = CpuLaunch(engine(), (_ONE_THREAD, None, 0), _bind(h)[1])
         launch.launch[cpu_launch.CHUNK] = 1
         parameters = ctypes.cast(ctypes.c_char_p(launch.parameters), ctypes.c_void_p)
         self._log[tracing.ANALYSIS_PARAMETERS] = parameters.value or 0
@@ -209,9 +205,9 @@ class Analysis:
         """Returns the flat index, in C order, that a thread runs in a launch over a shape."""
         return int(self._history.threads[thread]["index"])
 
-    def ask(self, question: int, thread: int) -> None:
+    def ask(self, question: int, thread: int, site: int = 0) -> None:
         """Makes a request of `choosing` for a thread of stepped code."""
-        self._log[tracing.IS_ASKING], self._log[tracing.WHO] = question, thread << 32
+        self._log[tracing.IS_ASKING], self._log[tracing.WHO] = question, thread << 32 | site
         self._run_engine()
         if self._log[tracing.IS_ASKING]:
             self.catch_up()
@@ -219,7 +215,7 @@ class Analysis:
     def _run_engine(self) -> None:
         launch = self._launch
         launch.launch[cpu_launch.NEXT_BLOCK] = 0
-        _engine().worker(launch.parameters, launch.launch, None)
+        engine().worker(launch.parameters, launch.launch, None)
 
     def catch_up(self) -> None:
         """Analyses the rest of the log and answers any request. It stops for good at a race."""

@@ -4,8 +4,9 @@ The rest of the checker is imported only when a launch is checked.
 """
 
 import functools
+import sys
 import threading
-from typing import Self
+from typing import Any, Self
 
 from fencepost.checker.active import CheckRecord, current_check, last_launches, open_checks
 from fencepost.checker.pipeline import traced
@@ -46,6 +47,14 @@ _checker_for = functools.cache(_RaceChecker)
 """Kernels keep their compiled code by the instrument, so equal checks share one."""
 
 
+def _explain_assertion(check: CheckRecord, *raised: object) -> None:
+    """Notes on a failed assertion of the host how the check's last launch needed weak memory."""
+    explain = last_launches.pop(check, None)
+    for error in raised:
+        if isinstance(error, AssertionError) and explain and (weak := explain()):
+            error.add_note(f"the last checked launch may be the cause:\n{weak}")
+
+
 class RaceCheck(CheckRecord):
     """What `fp.check()` returns. It counts the `launches` that it checked, and their `faults`."""
 
@@ -77,10 +86,7 @@ class RaceCheck(CheckRecord):
     def __exit__(self, *raised: object) -> None:
         open_checks.remove((threading.get_ident(), self))
         attached.remove(self._checker)
-        explain = last_launches.pop(self, None)
-        for error in raised:
-            if isinstance(error, AssertionError) and explain and (weak := explain()):
-                error.add_note(f"the last checked launch may be the cause:\n{weak}")
+        _explain_assertion(self, *raised)
 
 
 Check = RaceCheck
@@ -108,3 +114,10 @@ def check_whole_process(command: CheckingCommand) -> None:
     whole = RaceCheck(command.seed, seeds=command.seeds, target=command.target)
     open_checks.append((None, whole))
     attached.append(_checker_for(whole.target, whole.exhaustive))
+    show = sys.excepthook
+
+    def explain_and_show(*raised: Any) -> None:
+        _explain_assertion(whole, *raised)
+        show(*raised)
+
+    sys.excepthook = explain_and_show

@@ -10,7 +10,8 @@ import numpy as np
 
 from fencepost.checker.active import CheckRecord, count_fault, last_launches
 from fencepost.checker.analysis import Analysis, Placement, Setting, SiteTable, new_log
-from fencepost.checker.exhaustive import Search, too_large_to_list
+from fencepost.checker.exhaustive.promises import EarlyRead
+from fencepost.checker.exhaustive.search import Search, too_large_to_list
 from fencepost.checker.host_arrays import ArrayArgument, Snapshot, contents_of, overlapping
 from fencepost.checker.log_reader import LogReader
 from fencepost.checker.reports.explanation import Explanation
@@ -37,6 +38,7 @@ class _Run(NamedTuple):
     running: CpuLaunch
     reader: LogReader
     setting: Setting
+    early_read: EarlyRead | None = None
 
     @property
     def has_fault(self) -> bool:
@@ -118,7 +120,7 @@ class CheckedLaunch:
             before.restore()
             seed += 1
         explanation = self._explanation(run, check, f"with the seed {seed}")
-        if before and run.has_failed and explanation.reordering:
+        if before and (run.has_fault or run.running.raiser()) and explanation.reordering:
             # The same fault may not need weak memory, which would then only distract from it.
             after = self._snapshot()
             before.restore()
@@ -138,19 +140,22 @@ class CheckedLaunch:
             raise too_large_to_list(f"it writes arrays of over {limits.EXHAUSTIVE_BYTES >> 10} KiB")
         running, before = CpuLaunch(self.kernel, self.config, self.slots), self._snapshot()
         outcomes: dict[tuple[bytes, ...], Snapshot] = {}
-        last: list[_Run] = []
-        running.run([lambda: last.append(self._search(running, before, outcomes))], keeping=self)
-        if last[0].reader.failure:
-            before.restore()
-        self._conclude(last[0], self._explanation(last[0], check, "by an exhaustive check"), check)
+        found: list[_Run | None] = []
+        running.run([lambda: found.append(self._search(running, before, outcomes))], keeping=self)
+        if failed := found[0]:
+            if failed.reader.failure:
+                before.restore()
+            self._conclude(
+                failed, self._explanation(failed, check, "by an exhaustive check"), check
+            )
         names = [array.name for array in self._results]
         check.outcomes = [dict(zip(names, x.copies, strict=True)) for x in outcomes.values()]
         next(iter(outcomes.values())).restore()
 
     def _search(
         self, running: CpuLaunch, before: Snapshot, outcomes: dict[tuple[bytes, ...], Snapshot]
-    ) -> _Run:
-        """Makes every run up to the first that fails, and returns the last. It fills `outcomes`."""
+    ) -> _Run | None:
+        """Makes every run up to the first that fails, which it returns. It fills `outcomes`."""
         log, table = new_log(), SiteTable(self._relevant, Placement.BY_HOST)
         search = Search(self._code(running), self.config[0], log, self.sites)
         setting = self._setting(search)
@@ -160,13 +165,17 @@ class CheckedLaunch:
             search.analysis = Analysis(setting, table, log)
             reader = LogReader(log, self._relevant, self._is_atomic, search.analysis, running)
             reader.run_schedule(search)
-            if (run := _Run(running, reader, setting)).has_failed or running.has_stopped():
+            run, is_real = (
+                _Run(running, reader, setting, search.promises.early_read),
+                search.promises.are_kept,
+            )
+            if reader.failure or running.is_interrupted or (is_real and run.has_failed):
                 return run
-            running.discard_output()
-            if search.is_complete and (key := before.present_bytes()) not in outcomes:
+            running.reset()
+            if is_real and search.is_complete and (key := before.present_bytes()) not in outcomes:
                 outcomes[key] = self._snapshot()
             if not search.advance():
-                return run
+                return None
 
     def _explanation(self, run: _Run, check: CheckRecord, how: str) -> Explanation:
         rank, geometry = self.kernel.artifact.layout.rank or 0, self.config[0]
@@ -177,7 +186,7 @@ class CheckedLaunch:
             sizes = *geometry[3:], *geometry[:3]
             raiser = int(np.ravel_multi_index(indices, sizes, mode="clip", order="F"))
         names = self.kernel.artifact, self._relevant, self.arrays, geometry, shape, run.reader
-        return Explanation(*names, run.setting, raiser, self.passes, how)
+        return Explanation(*names, run.setting, run.early_read, raiser, self.passes, how)
 
     def _conclude(self, run: _Run, explanation: Explanation, check: CheckRecord) -> None:
         """Prints the run's output, and raises its fault or its exception."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fencepost.checker.active import count_launch, current_check
-from fencepost.checker.analysis import too_large
+from fencepost.checker.analysis import engine, too_large
 from fencepost.checker.host_arrays import ArrayArgument, arrays_in, on_the_host
 from fencepost.checker.launch import CheckedLaunch
 from fencepost.checker.log_reader import imports
@@ -27,7 +27,8 @@ class CheckedKernel(CpuKernel):
     """A traced kernel, which runs on the CPU under the checker but takes the arrays of `device`."""
 
     def __init__(self, artifact: Artifact, device: Device, pipeline: Pipeline) -> None:
-        super().__init__(artifact, imports())
+        self._engine = engine()  # the code is linked to it
+        super().__init__(artifact, imports(self._engine))
         self._device, self._passes = device, foreign_passes(pipeline)
         self._sites = [
             Traced.parse(site.help) if site.exception == tracing.SITE else None

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from fencepost.checker.analysis import Analysis, engine_address
+from fencepost.checker.analysis import Analysis
 from fencepost.checker.blocks import Hang
 from fencepost.checker.stepper import Stepper
 from fencepost.core.abi import tracing
 from fencepost.core.abi.tracing import Traced
-from fencepost.runtime.cpu.loader import CpuLaunch
+from fencepost.runtime.cpu.loader import CpuKernel, CpuLaunch
 
 _KEPT_EVENTS = 1 << 22
 """The longest log that is kept for trying out fixes. A later race gets only general advice."""
@@ -34,10 +34,10 @@ _CALLBACKS = {
 }
 
 
-def imports() -> dict[str, int]:
+def imports(engine: CpuKernel) -> dict[str, int]:
     """Returns the address of each function that traced code calls, by its symbol."""
-    found = {name: ctypes.cast(x, ctypes.c_void_p).value or 0 for name, x in _CALLBACKS.items()}
-    return found | {tracing.ANALYSE: engine_address()}
+    functions = _CALLBACKS | {tracing.ANALYSE: engine.worker}
+    return {name: ctypes.cast(x, ctypes.c_void_p).value or 0 for name, x in functions.items()}
 
 
 class LogReader:
@@ -64,7 +64,7 @@ class LogReader:
         self._polled_before: Any = self._polled
         self._schedule: Stepper | None = None
         self._kept: list[Any] = []
-        self._kept_count = 0
+        self._kept_count, self._has_raced, self.has_kept_all = 0, False, True
         self.hang: Hang | None = None
         self.failure: BaseException | None = None
         self.has_failed = running.has_stopped
@@ -110,12 +110,13 @@ class LogReader:
     def flush(self, *, empties: bool = True) -> None:
         """Analyses the logged events, and by default empties the log."""
         analysis = self.analysis
-        if not (self.failure or analysis.race):
+        if not (self.failure or self._has_raced):
             try:
                 analysis.catch_up()
                 if empties or analysis.race:
                     self._keep(self._events[: analysis.totals["event"] + bool(analysis.race)])
                     analysis.empty_log()
+                    self._has_raced = bool(analysis.race)
             except BaseException as error:  # an exception cannot unwind through native code
                 self.failure = error
         if self.failure or analysis.race:
@@ -131,8 +132,8 @@ class LogReader:
             self._kept.append(events.compress(self._is_relevant[sites], axis=0))
             self._kept_count += len(self._kept[-1])
         else:
-            self._kept.clear()
+            self.has_kept_all = False
 
-    def kept_events(self) -> np.ndarray[Any, Any] | None:
-        """Returns the events, which end with any race, or None if there were too many to keep."""
-        return np.concatenate(self._kept) if self._kept else None
+    def kept_events(self) -> np.ndarray[Any, Any]:
+        """Returns the first events. If it `has_kept_all`, they end with any race."""
+        return np.concatenate([self._events[:0], *self._kept])

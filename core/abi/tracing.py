@@ -228,7 +228,7 @@ CHANGES, POLL_CHANGES = 1, 2
 MOVES = 3
 """The number of turns passed outside loops that wait."""
 TICKS = 4
-"""The number of all turns and waits passed."""
+"""The number of all turns, waits and fences passed."""
 RANDOM = 5
 """The state of the random generator that decides whether a turn yields."""
 NOVELTIES = 6

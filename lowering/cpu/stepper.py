@@ -91,6 +91,8 @@ def trace(
         case _:
             if event.kind in tracing.PLAIN_WRITES:
                 thread.count(tracing.CHANGES, 1)
+            elif event.kind is Kind.FENCE:  # a back-off may spend all its time on these
+                thread.tick()
             number = e.plus(e.load(e.word(board, tracing.FIRST_THREAD)), rank)
             who = e.plus(e.binary(llvm.ShlOp, number, 32), site)
             report(backend, e, event, thread.log, who, words)

@@ -147,8 +147,8 @@ class LoopSlice:
         self._pending: list[Operation | SSAValue] = []
         for op in body:
             if isinstance(op, AccessOp) and _is_unwatched(op.array, watched):
-                continue
-            if has_effect(op) or (isinstance(op, CallOp) and graph.callee(op) in with_effects):
+                self._pending += op.indices if raising and has_effect(op) else ()
+            elif has_effect(op) or (isinstance(op, CallOp) and graph.callee(op) in with_effects):
                 self._pending += [op, *_inputs(op)]
             elif isinstance(op, CheckOp) and raising:
                 self._pending += [op, op.condition]

@@ -114,6 +114,7 @@ class LoopInstrumenter:
         self._used = [each for each in carried(loop) if each.first_use]
         every = LoopSlice(graph, loop, with_effects, watched, raising=True)
         self._state: list[SSAValue] = list(every.arguments)
+        self._state_with_timeouts = self._state
         self._moduli = list(every.moduli)
         self._bounded: SSAValue | None = None
         """The counter that ends the wait, if only a counter can."""
@@ -181,23 +182,26 @@ class LoopInstrumenter:
         following = dict[SSAValue, SSAValue](zip(carried(loop), repeat.values, strict=True))
         if self._bounded:
             self._offer_to_skip(ir, repeat, self._bounded, following)
-        if state := self._hash_of_state(ir, repeat):
+        if state := self._hash_of(ir, repeat, self._state):
             emit_event(ir, Kind.REPEAT, self._record, state)
 
     def end_try(self, ir: Builder, repeat: ExitOp) -> None:
-        """Inserts the report that every iteration makes, even where `note_repeat` is sampled."""
-        if state := self._hash_of_state(ir, repeat):
+        """Inserts the report that every iteration makes, even where `note_repeat` is sampled.
+
+        It matters while memory changes. A loop that writes up to a bound is then at work.
+        """
+        if state := self._hash_of(ir, repeat, self._state_with_timeouts):
             emit_event(ir, Kind.END_TRY, self._record, state)
         else:
             emit_event(ir, Kind.UNKNOWN_EFFECT)
 
-    def _hash_of_state(self, ir: Builder, repeat: ExitOp) -> SSAValue | None:
-        """Builds a hash of the next iteration's state, unless the loop's index is a part of it."""
+    def _hash_of(self, ir: Builder, repeat: ExitOp, variables: list[SSAValue]) -> SSAValue | None:
+        """Builds a hash of the variables' next values, unless the loop's index is among them."""
         loop = self._loop
-        if isinstance(loop, ForOp) and loop.body.block.args[0] in self._state:
+        if isinstance(loop, ForOp) and loop.body.block.args[0] in variables:
             return None
         following = dict[SSAValue, SSAValue](zip(carried(loop), repeat.values, strict=True))
-        state = [following[each] for each in self._state]
+        state = [following[each] for each in variables]
         for counter, modulus in self._moduli:
             value = following.get(counter, counter)
             state.append(ir.apply(arith.RemSIOp, value, ir.constant(modulus)))

@@ -97,7 +97,9 @@ def mark_iterations(graph: CallGraph) -> None:
             return graph.callee(op) not in unknown
         return isinstance(op, SpinOp) or effects_of(op) <= _ONLY_IN_MEMORY
 
-    loops = [x for x in waiting_loops(graph) if all(map(is_known, ops_in(x.body.block)))]
+    stateless = (op for op in graph.ops[graph.entry] if isinstance(op, LoopOp) and not op.initial)
+    waiting = dict.fromkeys([*waiting_loops(graph), *stateless])
+    loops = [loop for loop in waiting if all(map(is_known, ops_in(loop.body.block)))]
     for number, loop in enumerate(loops):
         if isinstance(loop, LoopOp) and (first := loop.body.block.first_op):
             used = [each for each in carried(loop) if each.first_use]

@@ -89,7 +89,7 @@ class CpuLaunch:
     """One launch: its parameters, and the memory in which it leaves an exception and its output."""
 
     def __init__(self, kernel: CpuKernel, config: LaunchConfig, slots: Sequence[Any]) -> None:
-        self._kernel, self._token = kernel, next(kernel.tokens)
+        self._kernel, self._token, self.is_interrupted = kernel, next(kernel.tokens), False
         self._block, self._record = _Status(), _Record()
         self._flag = status.FLAGS + self._token % status.FLAG_COUNT
         self._output = np.zeros(status.OUTPUT_WORDS * kernel.artifact.prints, np.uint64)
@@ -121,6 +121,7 @@ class CpuLaunch:
                 _pool.submit(task)
             _wait(running, self.launch)
         except BaseException:
+            self.is_interrupted = True
             self.stop()
             for task in [task for task in running if not task.cancel()]:
                 task.wait(_STOP_SECONDS)
@@ -130,8 +131,12 @@ class CpuLaunch:
         if wanted := self._block[status.OUTPUT_CURSOR]:
             write_output(self._output[:wanted].tolist(), wanted, lambda _: self._kernel.artifact)
 
-    def discard_output(self) -> None:
-        self._output[: self._block[status.OUTPUT_CURSOR]] = self._block[status.OUTPUT_CURSOR] = 0
+    def reset(self) -> None:
+        """Forgets the output and any failure, so that the race checker can run the launch again."""
+        self._output[: self._block[status.OUTPUT_CURSOR]] = 0
+        for word in status.CLAIM, status.OUTPUT_CURSOR, self._flag:
+            self._block[word] = 0
+        ctypes.memset(self._record, 0, ctypes.sizeof(self._record))
 
     def raiser(self) -> tuple[int, ...] | None:
         """Returns the indices of the thread and the block that raised an exception, if one did."""

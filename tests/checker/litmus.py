@@ -155,11 +155,8 @@ def _is_acyclic(relation):
 
 
 @functools.cache
-def allowed(test, *, omissions=True):
-    """Returns the outcomes that the axioms allow, or `RACE` if any allowed execution has one.
-
-    With `omissions`, it leaves out what the manual says that the checker does.
-    """
+def allowed(test):
+    """Returns the outcomes that the axioms allow, or `RACE` if any allowed execution has one."""
     events = [*_events(test)]
     size = len(events)
 
@@ -207,7 +204,7 @@ def allowed(test, *, omissions=True):
     ]
     orders = [*{each.tobytes(): each for each in orders}.values()]
     found = set()
-    sources = ([None, *written[events[at].op.location]] for at in readers)
+    sources = ({None, *written[events[at].op.location]} - {at} for at in readers)
     for read_from, coherence in itertools.product(
         itertools.product(*sources), [*itertools.product(*map(itertools.permutations, written))]
     ):
@@ -228,8 +225,6 @@ def allowed(test, *, omissions=True):
             cause = base | observation @ base
             if (fence_order & base.T).any() or ((rf | fr | co) & cause.T).any():
                 continue  # the axioms Fence-SC, causality and coherence
-            if omissions and not _is_acyclic(po | rf | fence_order):
-                continue
             if (conflicts & ~strong & ~cause & ~cause.T).any():
                 return RACE
             values = [1 + events[each[-1]].slot if each else 0 for each in coherence]

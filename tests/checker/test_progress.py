@@ -215,6 +215,22 @@ def test_tries_that_print_or_write_are_not_skipped(tmp_path, capsys):
     assert run(counting, 12_000, 0, 1) == [12_000]
 
 
+@pytest.mark.usefixtures("impatient")
+@pytest.mark.parametrize(
+    ("body", "error"),
+    [
+        (
+            "for i in range(n):\n    if stop(flags): return\n    out[0] += i\nraise KeyError",
+            KeyError,
+        ),
+        ("while not stop(flags):\n    table[i] = 0\n    i += 1", IndexError),
+    ],
+)
+def test_a_loop_that_writes_until_it_raises_is_run_to_its_end(body, error, tmp_path):
+    with pytest.raises(error):
+        run(kernel_of(tmp_path, body), STEPS, 0, 1)
+
+
 DEADLOCKS = {
     "a count of the tries": "while not stop(flags):\n    x += 1",
     "a back-off": (
@@ -222,6 +238,9 @@ DEADLOCKS = {
     ),
     "a random back-off": (
         "while not stop(flags):\n    x = step(x)\n    for _ in range(x % 8): fp.atomic.fence()"
+    ),
+    "a long back-off of fences": (
+        "while not stop(flags):\n    for _ in range(x): fp.atomic.fence()\n    x = min(2 * x, 256)"
     ),
     "a poll now and then": "while True:\n    x += 1\n    if x % 10 == 0 and stop(flags): break",
     "a round of flags": "while x == 4 or not stop(flags, x):\n    x = x % 8 + 1",

@@ -177,6 +177,76 @@ def test_an_exhaustive_check_passes_barriers_and_warp_operations():
     assert sorted(each["out"][0] for each in check.outcomes) == [1, 2, 3, 4, 5]
 
 
+def test_an_exhaustive_check_gives_the_fix_for_a_race():
+    @fp.kernel
+    def k(data, flag):
+        if fp.block_idx.x == 0:
+            data[0] = 1
+            fp.atomic.store(flag, 0, 1, order="relaxed")
+        elif fp.atomic.load(flag, 0, order="acquire"):
+            fp.atomic.store(flag, 1, data[0], order="relaxed")
+
+    with pytest.raises(fp.RaceError, match="store is relaxed"), fp.check(exhaustive=True):
+        k[2, 1](*np.zeros((2, 2), np.int32))
+
+
+def test_a_write_may_be_read_early_but_no_value_comes_out_of_thin_air():
+    @fp.kernel
+    def k(cells, seen, copies):
+        me = fp.block_idx.x
+        seen[me] = fp.atomic.load(cells, me, order="relaxed")
+        fp.atomic.store(cells, 1 - me, seen[me] if me < copies else 1, order="relaxed")
+
+    def outcomes(copies):
+        with fp.check(exhaustive=True) as check:
+            k[2, 1](*np.zeros((2, 2), np.int64), copies)
+        return {tuple(each["seen"]) for each in check.outcomes}
+
+    assert outcomes(0) == {(0, 0), (0, 1), (1, 0), (1, 1)}
+    assert outcomes(1) == {(0, 0), (1, 0), (1, 1)}
+    assert outcomes(2) == {(0, 0)}
+
+
+def test_a_slot_that_is_freed_before_it_is_read_is_explained():
+    @fp.kernel
+    def k(slot, is_free, order: fp.Const[str]):
+        if fp.block_idx.x == 0:
+            item = fp.atomic.load(slot, 0, order="relaxed")
+            fp.atomic.store(is_free, 0, 1, order=order)
+            assert item == 0
+        elif fp.atomic.load(is_free, 0, order="acquire"):
+            fp.atomic.store(slot, 0, 7, order="relaxed")
+
+    with fp.check(exhaustive=True):
+        k[2, 1](*np.zeros((2, 1), np.int32), "release")
+        with pytest.raises(AssertionError) as error:
+            k[2, 1](*np.zeros((2, 1), np.int32), "relaxed")
+    assert "reads `is_free[0]`, and sees a write early" in error.value.__notes__[-1]
+
+
+def test_an_exhaustive_check_finds_a_wait_on_a_plain_load():
+    @fp.kernel
+    def k(x):
+        while not x[0]:
+            pass
+
+    with pytest.raises(fp.RaceError, match="E0604"), fp.check(exhaustive=True):
+        k[1, 1](np.zeros(1))
+
+
+def test_the_fix_for_a_compare_exchange_that_fails_is_its_failure_order():
+    @fp.kernel
+    def k(data, flag):
+        if fp.block_idx.x == 0:
+            data[0] = 1
+            fp.atomic.store(flag, 0, 1, order="release")
+        elif not fp.atomic.compare_exchange(flag, 0, 0, 0, failure_order="relaxed")[1]:
+            data[1] = data[0]
+
+    with pytest.raises(fp.RaceError, match='failure_order="acquire"'), fp.check(seeds=20):
+        k[2, 1](*np.zeros((2, 2), np.int32))
+
+
 def test_an_exhaustive_check_takes_a_launch_over_a_shape():
     @fp.kernel
     def k(last):
@@ -250,6 +320,7 @@ def test_a_target_refuses_what_it_cannot_compile():
 
 
 SCRIPT = """
+import unittest
 import numpy as np
 import pytest
 import fencepost as fp
@@ -275,6 +346,11 @@ def racy(x):
 def test_unmarked():
     racy[1, 2](np.zeros(1))
 
+class TestOld(unittest.TestCase):
+    @pytest.mark.fencepost_check(seeds=12)
+    def test_method(self):
+        run()
+
 if __name__ == "__main__":
     run()
 """
@@ -288,11 +364,26 @@ def test_the_command_takes_seeds_and_a_target(tmp_path, one_cache, capfd):
     assert "as compiled for sm_90" in capfd.readouterr().err
 
 
+def test_the_command_explains_an_assertion_of_the_script(tmp_path, one_cache, capfd):
+    (script := tmp_path / "script.py").write_text(
+        "import numpy as np, fencepost as fp\n"
+        "@fp.kernel\n"
+        "def k(cells, seen):\n"
+        "    fp.atomic.store(cells, fp.block_idx.x, 1, order='relaxed')\n"
+        "    seen[fp.block_idx.x] = fp.atomic.load(cells, 1 - fp.block_idx.x, order='relaxed')\n"
+        "k[2, 1](np.zeros(2, int), seen := np.zeros(2, int))\n"
+        "assert seen.any()\n"
+    )
+    assert command("check", "--seed", 2, script).returncode == 1
+    assert "E0605" in capfd.readouterr().err
+
+
 def test_the_pytest_plugin_checks_marked_tests_or_all(tmp_path, one_cache):
     (tmp_path / "test_it.py").write_text(SCRIPT)
     pytest = "-m", "pytest", "-p", "fencepost.pytest_plugin", "-q", "-rA", "--strict-markers"
     marked = run_python(*pytest, cwd=tmp_path).stdout
     assert "PASSED test_it.py::test_unmarked" in marked
     assert "FAILED test_it.py::test_marked[seed" in marked and "E0605" in marked
+    assert "FAILED test_it.py::TestOld::test_method" in marked
     every = run_python(*pytest, "--fencepost-seeds=2", "-k", "unmarked", cwd=tmp_path).stdout
     assert "E0601" in every and "2 failed" in every

@@ -24,7 +24,7 @@ from litmus import (
     repertoire_of,
     variants,
 )
-from support import is_quick, legalizing, quickly
+from support import is_quick, legalizing, quickly, thinned
 
 import fencepost as fp
 from fencepost.core.targets.memory_model import Scope
@@ -44,7 +44,7 @@ def test_the_axioms_give_the_verdicts_of_the_literature():
     def is_weak(shape, *orders, **more):
         sequential = allowed(litmus(shape, fence="seq_cst"))
         test = litmus(shape, *orders, **more)
-        return len(allowed(test, omissions=False)) > len(sequential)
+        return len(allowed(test)) > len(sequential)
 
     assert [x for x in SHAPES if not is_weak(x)] == ["CoRR"]
     for paired in {"load": "acquire", "store": "release"}, {"fence": "acq_rel"}:
@@ -57,8 +57,6 @@ def test_the_axioms_give_the_verdicts_of_the_literature():
 def test_the_outcomes_are_those_of_the_axioms(shape):
     for test in variants(shape):
         assert listed(interpret, EVERYTHING, test) == allowed(test), test
-        if shape != "LB":  # only load buffering is left out
-            assert allowed(test) == allowed(test, omissions=False), test
 
 
 ORDERS = {"R": ["relaxed", "acquire"], "W": ["relaxed", "release"], "F": FENCES}
@@ -83,13 +81,13 @@ def random_test(rng):
     return Test(tuple(thread() for _ in range(rng.choice([2, 2, 3]))), rng.random() < 0.3)
 
 
-RANDOM = [random_test(random.Random(seed)) for seed in range(600)]
+RANDOM = [random_test(random.Random(seed)) for seed in range(2000)]
 RANDOM = [x for x in RANDOM if sum(op.order == "seq_cst" for ops in x.threads for op in ops) < 5]
 
 
 def test_random_tests_as_compiled_for_nvidia_have_the_outcomes_of_the_axioms():
     repertoire = repertoire_of(RANDOM)
-    for test in RANDOM[:: 4 if is_quick() else 1]:
+    for test in thinned(RANDOM, 12 if is_quick() else 3):
         assert listed(interpret, repertoire, test, target="sm_90") == allowed(test), test
 
 
@@ -97,6 +95,8 @@ def test_random_tests_as_compiled_for_nvidia_have_the_outcomes_of_the_axioms():
 def test_seeds_find_every_outcome_and_no_other(shape):
     for test in litmus(shape), litmus(shape, "acquire", "release"), litmus(shape, fence="seq_cst"):
         found, expected = set(), allowed(test)
+        if shape == "LB":  # seeds leave out the outcome in which both reads see a write
+            expected = {each for each in expected if not (each[3] and each[3 + LONGEST])}
         for seed in itertools.takewhile(lambda n: n < 30 or found != expected, range(3000)):  # noqa: B023
             with fp.check(seed):
                 found.add(outcome(launch(interpret, EVERYTHING, test)))

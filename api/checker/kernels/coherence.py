@@ -75,8 +75,8 @@ def _releases_to_block(h: History, location: int, depth: int, block: int) -> int
     return join(h, found, int(write_at(h, location, oldest).releases))
 
 
-def on_older_read(h: History, site: Any, thread: int, location: int, depth: int) -> None:
-    """Handles the acquire of a read whose depth is not 0."""
+def acquire_from(h: History, site: Any, thread: int, location: int, depth: int) -> None:
+    """Handles the acquire of a read, from the writes that are kept here."""
     in_block = _releases_to_block(h, location, depth, thread // int(h.totals[0].block_size))
     in_device = int(write_at(h, location, depth).device_releases)
     synchronising.acquire(h, site, thread, in_block, in_device)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fencepost.checker.kernels import choosing, coherence, shadow, synchronising
+from fencepost.checker.kernels import choosing, coherence, promising, shadow, synchronising
 from fencepost.checker.kernels.coherence import NO_LOCATION
 from fencepost.checker.kernels.history import LISTS, History, rehash
 from fencepost.checker.kernels.shadow import (
@@ -74,8 +74,11 @@ def _begin_atomic(
         coherence.note_misses(h, location, depth)
     if site.kind == _LOAD and location != NO_LOCATION:
         coherence.note_reader(h, thread, location, depth)
-    if site.kind != _STORE and depth:
-        coherence.on_older_read(h, site, thread, location, depth)
+    if site.kind != _STORE:
+        promising.note_read(h, site, thread, location, depth)
+    # The newest write of stepped code may have been a promise, which only `coherence` knows of.
+    if site.kind != _STORE and (depth or (h.totals[0].is_stepped and location != NO_LOCATION)):
+        coherence.acquire_from(h, site, thread, location, depth)
     elif site.kind != _STORE:
         synchronising.on_atomic_read(h, site, thread, address)
 
@@ -127,7 +130,10 @@ def _analyse_access(h: History, number: int, thread: int, start: int, last: int)
         is_update = kind != _STORE
         if not depth:
             synchronising.on_atomic_write(h, thread, start, released, is_update=is_update)
-        if location != NO_LOCATION:
+        if depth and promising.own_promise(h, thread, location) == depth - 1:
+            promising.keep(h, clock, location, depth - 1, released, is_update)
+            synchronising.note_write_seen(h, thread)
+        elif location != NO_LOCATION:
             coherence.add_write(h, thread, clock, location, depth, released, is_update=is_update)
     if site.orders_after:
         synchronising.order_sequentially(h, site, thread)
@@ -163,6 +169,7 @@ def analyse(h: History) -> None:
             if totals.racing:
                 return
         elif site.kind == _FENCE:
+            promising.note_acquire(h, site, thread)
             synchronising.fence(h, site, thread)
         elif site.kind == _WARP_SYNC:
             synchronising.sync_warp(h, thread, int(number))

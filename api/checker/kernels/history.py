@@ -29,7 +29,7 @@ TOTALS = np.dtype(
             *("event", "racing", "first_uninitialised"),
             *("locations", "writes", "device_order", "visit", "has_forgotten"),
             *("is_weak", "is_stepped", "has_mixed_sizes", "patience", "chance", "random", "forced"),
-            "is_ruled_out",
+            *("is_ruled_out", "promise", "promise_depths", "promised_to_device", "is_broken"),
         )
     ]
 )
@@ -49,6 +49,9 @@ TOTALS = np.dtype(
   differ in size. A write can be missed `patience` times.
 - An access misses writes with a `chance` out of 256, by the generator `random`. In stepped code it
   misses `forced` writes instead, and if that is negative the request is only an announcement.
+- `promise` is the serial number of the write that is promised and not yet made, or 0. A promise
+  `is_broken` if the write turned out otherwise. `promise_depths` are those that one could have,
+  and `promised_to_device` is the node that it has released to the device so far.
 - In a replay, `is_ruled_out` is set if an event that is `JUDGED` could not have missed its writes.
 """
 SITE = _record("kind size acquires releases has_device_scope is_local orders_before orders_after")
@@ -115,12 +118,18 @@ WRITE = _record(
 - No thread can miss it any more once it `is_settled`.
 """
 REQUEST = _record(
-    "site depths needs_ordering", address=np.int64, expected=np.int64, since=np.int64, seen=np.int64
+    "site depths needs_ordering read_early acquired_early",
+    address=np.int64,
+    expected=np.int64,
+    since=np.int64,
+    seen=np.int64,
 )
 """In stepped code, what a thread has announced; `site` is -1 if nothing.
 
 `depths` has a bit for each possible answer, among the writes from the serial number `since` on.
-`seen` is the low bits that its latest access found.
+`seen` is the low bits that its latest access found. `read_early` is the scope in which it has read
+the promised write, and `acquired_early` that in which it has acquired it: 1 for a block, and 2 for
+the device.
 """
 LISTS = 6
 """The number of lists in a shadow cell: one for each category of access."""

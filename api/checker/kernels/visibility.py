@@ -49,8 +49,14 @@ def _was_visited(h: History, thread: int, clock: int) -> bool:
     return False
 
 
+def _is_made(h: History, write: Any) -> bool:
+    return bool(write.serial != h.totals[0].promise)
+
+
 def _is_plainly_seen(h: History, write: Any, thread: int) -> bool:
-    if write.is_settled or write.thread == thread or write.clock <= h.totals[0].grid_barrier:
+    if _is_made(h, write) and (write.thread == thread or write.clock <= h.totals[0].grid_barrier):
+        return True
+    if write.is_settled:
         return True
     for at in range(int(write.readers)):  # noqa: SIM110
         if write.reader_threads[at] == thread:
@@ -64,13 +70,15 @@ def greatest_depth(h: History, thread: int, location: int) -> int:
     while depth < h.locations[location].count - 1:
         if _is_plainly_seen(h, write := write_at(h, location, depth), thread):
             break
-        depth, oldest = depth + 1, min(oldest, int(write.clock))
+        # A write that was promised has been read before it was made.
+        first_use = int(write.reader_clocks[0] if write.readers else write.clock)
+        depth, oldest = depth + 1, min(oldest, int(write.clock), first_use)
     if depth and not _visit(h, int(h.threads[thread].node), oldest):
         h.totals[0]["has_forgotten"] = 1
         return 0
     for at in range(depth):
         write = write_at(h, location, at)
-        if _was_visited(h, int(write.thread), int(write.clock)):
+        if _is_made(h, write) and _was_visited(h, int(write.thread), int(write.clock)):
             return at
         for reader in range(int(write.readers)):
             if _was_visited(h, int(write.reader_threads[reader]), int(write.reader_clocks[reader])):

@@ -8,6 +8,7 @@ from typing import Any
 
 from fencepost.checker.analysis import LogEvent, Race, Setting
 from fencepost.checker.blocks import Hang
+from fencepost.checker.exhaustive.promises import EarlyRead
 from fencepost.checker.reports.fixes import Fix, fixes_for_race, fixes_for_reordering
 from fencepost.checker.reports.names import Names
 from fencepost.checker.reports.reordering import Reordering, find_reordering
@@ -28,6 +29,8 @@ _VERBS = {
 }
 _PLAIN = (Kind.READ, Kind.WRITE, Kind.COPY)
 _MAX_WAITERS = 6
+_WEAK = "this result needs weak memory"
+_NO_INTERLEAVING = "no interleaving of the threads gives this, but the atomics' orderings allow it"
 
 
 @dataclass
@@ -35,6 +38,8 @@ class Explanation(Names):
     """Writes the diagnostic for one run of a launch."""
 
     setting: Setting
+    early_read: EarlyRead | None
+    """The run's read of a write that had not been made, if it has one. It then has no replay."""
     raiser: int | None
     """The thread that raised an exception, if one is known to have."""
     passes: Sequence[str]
@@ -44,7 +49,9 @@ class Explanation(Names):
 
     @cached_property
     def _events(self) -> Any:
-        return self.reader.kept_events()
+        # The cause of a deadlock comes before all the waiting, which may be too long to keep.
+        has_enough = self.reader.has_kept_all or self.reader.hang
+        return self.reader.kept_events() if has_enough and not self.early_read else None
 
     @cached_property
     def _fixes_for_race(self) -> list[Fix]:
@@ -72,8 +79,7 @@ class Explanation(Names):
         else:
             assert analysis.uninitialised_read
             found = self._describe_uninitialised_read(analysis.uninitialised_read)
-        if self.reordering:
-            weak = self._describe_reordering(self.reordering)
+        if weak := self._weakness():
             assert weak.span
             labels = *found.labels, Label(weak.span, weak.label), *weak.labels
             notes = found.notes[bool(analysis.race) :]  # a race's first note would now mislead
@@ -82,7 +88,25 @@ class Explanation(Names):
 
     def weak_execution(self) -> Diagnostic | None:
         """Describes how a run that has no fault of its own needs weak memory, if it does."""
-        return self.reordering and self._signed(self._describe_reordering(self.reordering))
+        return (weak := self._weakness()) and self._signed(weak)
+
+    def _weakness(self) -> Diagnostic | None:
+        if self.early_read:
+            return self._describe_early_read(self.early_read)
+        return self.reordering and self._describe_reordering(self.reordering)
+
+    def _describe_early_read(self, early: EarlyRead) -> Diagnostic:
+        """Marks a case of load buffering, which a release and an acquire always rule out."""
+        (read, write, overtaken), place = early, self._location_name(early.write)
+        marks = [
+            (read.site, f"{self._thread_name(read.thread)} reads {place}, and sees a write early"),
+            (write.site, f"{self._thread_name(write.thread)} makes that write here"),
+            (overtaken, "it takes effect before this read has its value"),
+        ]
+        help = (
+            "make that write a release, and its read an acquire, in a scope that has both threads"
+        )
+        return self._diagnostic("E0605", _WEAK, help, marks, _NO_INTERLEAVING)
 
     def _signed(self, found: Diagnostic) -> Diagnostic:
         note = f"found in `{self.artifact.name}` {self.how}"
@@ -108,8 +132,7 @@ class Explanation(Names):
         fixes = fixes_for_reordering(self.setting, self.sites, self._events, self._span, reordering)
         help = self._help_for(fixes) if fixes else 'give these atomics `order="seq_cst"`'
         marks += self._marks_for(fixes, None)
-        note = "no interleaving of the threads gives this, but the atomics' orderings allow it"
-        return self._diagnostic("E0605", "this result needs weak memory", help, marks, note)
+        return self._diagnostic("E0605", _WEAK, help, marks, _NO_INTERLEAVING)
 
     def _help_for(self, fixes: list[Fix]) -> str:
         if all(map(self._undoes_a_pass, fixes)):
@@ -118,8 +141,11 @@ class Explanation(Names):
 
     def _marks_for(self, fixes: list[Fix], race: Race | None) -> list[tuple[int, str]]:
         # Legalizing may have made several ops of one atomic, and they need only one mark.
-        distinct = {(self._span(r.sites[0]), type(r.wanted)): r for r in fixes}.values()
-        return [(each.sites[0], self._fix_label(race, each, fixes)) for each in distinct]
+        distinct = {
+            (self._span(x.sites[0]), type(x.wanted), self._is_failed_compare(x.sites[0])): x
+            for x in fixes
+        }
+        return [(x.sites[0], self._fix_label(race, x, fixes)) for x in distinct.values()]
 
     def _describe_race(self, race: Race, fixes: list[Fix]) -> Diagnostic:
         """Marks the two accesses and the fixes. Without fixes, it gives general advice."""
@@ -168,7 +194,15 @@ class Explanation(Names):
         if order is source.order:
             weakened = f"a pass has weakened this {source.kind} to {site.order}"
             return f'{weakened}; make it keep `order="{order}"`'
+        if self._is_failed_compare(fix.sites[0]):
+            return f'this is {site.order} when it fails; make it `failure_order="{order}"`'
         return f'this {source.kind} is {source.order}; make it `order="{order}"`'
+
+    def _is_failed_compare(self, site: int) -> bool:
+        """Returns whether a site is the load that a compare-exchange makes when it fails."""
+        updates = (at for at, each in enumerate(self.sites) if each and each.kind is Kind.UPDATE)
+        is_load = self._traced(site).kind is Kind.LOAD and not self._traced(site).source
+        return is_load and any(self._span(at) == self._span(site) for at in updates)
 
     def _advice(self, race: Race) -> tuple[str, str]:
         """Returns a note on why the two accesses are unordered, and help on how to order them."""

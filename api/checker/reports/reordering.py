@@ -129,9 +129,9 @@ def find_reordering(
     is_ordering = np.array([bool(site and site.kind in _ORDERING) for site in sites])
     is_atomic = np.array([bool(site and site.kind in tracing.ATOMICS) for site in sites])
     numbers = events[:, 0] & 0xFFFFFFFF
-    if not (events[is_atomic[numbers], 2] >> 32).any():
+    if not len(misses := np.flatnonzero(is_atomic[numbers] & (events[:, 2] >> 32 > 0))):
         return None
-    positions = np.flatnonzero(is_ordering[numbers])[-_LATEST_EVENTS:]
+    positions = np.flatnonzero(is_ordering[numbers[: misses[-1] + 1]])[-_LATEST_EVENTS:]
     graph, found = _Graph(setting, sites, events[positions]), list[Reordering]()
 
     def event(at: int) -> LogEvent:

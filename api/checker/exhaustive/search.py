@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fencepost.checker.analysis import Analysis, Placement
+from fencepost.checker.analysis import Analysis, LogEvent, Placement
 from fencepost.checker.blocks import RUNNABLE, BlockState, Hang, waiters_in
+from fencepost.checker.exhaustive.choices import Choices, set_bits
+from fencepost.checker.exhaustive.promises import Promises
 from fencepost.checker.kernels import choosing
 from fencepost.checker.kernels.history import KEPT_WRITES
 from fencepost.checker.stepper import Observer, Stepper, TracedCode
@@ -32,31 +34,6 @@ def too_large_to_list(what: str) -> LaunchError:
         f"this launch is too large for an exhaustive check: {what}\n"
         "help: use fewer threads and atomics, bound the loops, or check with `seeds=` instead"
     )
-
-
-class _Choices:
-    """The path through the tree of choices that the next run takes."""
-
-    def __init__(self) -> None:
-        self._path: list[list[int]] = []
-        self._made = 0
-
-    def choose(self, options: int) -> int:
-        if options == 1:
-            return 0
-        if self._made == len(self._path):
-            self._path.append([0, options])
-        self._made += 1
-        return self._path[self._made - 1][0]
-
-    def advance(self) -> bool:
-        """Moves to the next path, and returns whether there is one."""
-        path, self._made = self._path, 0
-        while path and path[-1][0] + 1 == path[-1][1]:
-            path.pop()
-        if path:
-            path[-1][0] += 1
-        return bool(path)
 
 
 class _Read(NamedTuple):
@@ -107,16 +84,23 @@ class Search(Stepper):
         self._sites, self._events = sites, log[tracing.EVENTS :].reshape(-1, tracing.EVENT_WORDS)
         self._ranks = np.arange(self._threads)
         self._ranks_address = self._ranks.ctypes.data
-        self._choices, self._runs = _Choices(), 0
+        self._choices, self._runs = Choices(), 0
         has_seq_cst = any(site and site.kind is Kind.AFTER_ACCESS for site in sites)
-        self._placements = [Placement.BEFORE, Placement.AFTER][: 1 + has_seq_cst]
+        self._all_placements = [Placement.BEFORE, Placement.AFTER][: 1 + has_seq_cst]
+        self._placements = [*self._all_placements]
+        self._may_promise = self._has_had_offers = False
         self.is_complete = False
         """Whether all threads ended in the last run."""
 
     def advance(self) -> bool:
-        """Chooses the next run, and returns whether there is one."""
+        """Chooses the next run, and returns whether there is one.
+
+        Promises come in a second search, so that they are not blamed for a fault that needs none.
+        """
         if not self._choices.advance():
             del self._placements[0]
+        if not self._placements and self._has_had_offers and not self._may_promise:
+            self._placements, self._may_promise = [*self._all_placements], True
         return bool(self._placements)
 
     def _some_order(self) -> int:
@@ -129,22 +113,30 @@ class Search(Stepper):
         self._runs += 1
         if self._runs > limits.EXHAUSTIVE_RUNS:
             raise too_large_to_list(f"it takes more than {limits.EXHAUSTIVE_RUNS:,} runs")
-        self._spare, self._running, self.is_complete = self._spare + self._running, [], False
+        # Each block gets the same shared memory in every run.
+        self._spare = sorted(self._spare + self._running, key=lambda x: -x.words[tracing.SHARED])
+        self._running, self.is_complete = [], False
+        self.promises = Promises(self.analysis, self._log)
         self._fences = self._followed = self._changes = self._current = 0
         for number in range(self._blocks):
             self._start(number)
         blocks = enumerate(x for x in self._running for _ in range(self._threads))
         team = self._team = [_Thread(at, block, at % self._threads) for at, block in blocks]
         for _ in range(limits.EXHAUSTIVE_STEPS):
-            if observer.has_failed():
+            if observer.has_failed() or self.analysis.totals["is_broken"]:
                 return None
-            rotation = team[self._current :] + team[: self._current]
-            found = self._cooperate(observer) or any(map(self._advance, rotation))
+            # Twice around, since a thread that begins to wait may offer an earlier one a promise.
+            rotation = 2 * (team[self._current :] + team[: self._current])
+            if found := self._cooperate(observer):
+                self.promises.note_step(-1)
+            found = found or any(map(self._advance, rotation))
             if isinstance(found, Hang):
                 return found
             if not found:
                 return self._conclude()
-            self._follow_iterations()
+            self._follow_events()
+        if not self.promises.are_kept:
+            return None
         raise too_large_to_list(f"a run takes more than {limits.EXHAUSTIVE_STEPS:,} steps")
 
     def _cooperate(self, observer: Observer) -> Hang | bool:
@@ -180,7 +172,7 @@ class Search(Stepper):
 
     def _advance(self, thread: _Thread) -> bool:
         """Takes the thread's next step, unless it waits. Returns whether it has taken one."""
-        if not thread.state & RUNNABLE:
+        if not thread.state & RUNNABLE or self.analysis.totals["is_broken"]:
             return False
         analysis, request = self.analysis, self.analysis.requests[thread.number]
         announced = self._sites[int(request["site"])] if request["site"] >= 0 else None
@@ -194,7 +186,9 @@ class Search(Stepper):
                 if announced.kind is not Kind.BEFORE_FENCE:  # a real fence is in the code
                     analysis.ask(choosing.ORDER, thread.number)
                     analysis.ask(choosing.SURVEY, thread.number)
-            if announced.kind in tracing.BEFORE_ATOMICS and not self._chooses_write(thread):
+            if announced.kind in tracing.BEFORE_ATOMICS and not self._chooses_write(
+                thread, announced.kind
+            ):
                 return False
             request["site"], thread.has_fence = -1, False
         # A thread in a loop that announces nothing must not starve the others.
@@ -214,30 +208,42 @@ class Search(Stepper):
     def _takes_next_place(self, thread: _Thread) -> bool:
         """Chooses whether the thread's fence comes next, or after one that is yet to come."""
         is_waiting = thread.waits_for_fence == self._fences
-        if is_waiting or self._choices.choose(1 + self._can_wait(thread)):
+        if is_waiting or self._choices.choose(1 + self._can_wait(thread)).taken:
             thread.waits_for_fence = self._fences
             return False
         self._fences, thread.has_fence = self._fences + 1, True
         return True
 
-    def _chooses_write(self, thread: _Thread) -> bool:
+    def _chooses_write(self, thread: _Thread, kind: Kind) -> bool:
         """Chooses the write that the thread's access comes after, or waits for a new one."""
         totals, request = self.analysis.totals, self.analysis.requests[thread.number]
-        bits, site = int(request["depths"]), self._sites[int(request["site"])]
-        if not (depths := [depth for depth in range(bits.bit_length()) if bits >> depth & 1]):
-            return False
+        depths, address = set_bits(int(request["depths"])), int(request["address"])
         # A store need not wait, since the writes that are made later can go before it.
-        can_wait = bool(site and site.kind is not Kind.BEFORE_STORE) and self._can_wait(thread)
-        if (chosen := self._choices.choose(len(depths) + can_wait)) == len(depths):
-            request["since"] = totals["writes"] + 1
+        can_wait = kind is not Kind.BEFORE_STORE and self._can_wait(thread)
+        offers = [*self.promises.offers(thread.number, address)] if can_wait else []
+        self._has_had_offers |= bool(offers)
+        offers = offers if self._may_promise else []
+        if not (depths or offers):
             return False
-        totals["forced"] = depths[chosen]
-        return True
+        choice = self._choices.choose(len(depths) + len(offers) + can_wait)
+        if choice.taken == len(depths) + len(offers):
+            request["since"] = totals["writes"] + 1
+            self.promises.note_wait(thread.number, choice)
+            return False
+        self.promises.note_step(thread.number)
+        if choice.taken < len(depths):
+            self.promises.note_read(choice, address)
+            totals["forced"] = depths[choice.taken]
+            return True
+        self.promises.make(offer := offers[choice.taken - len(depths)], thread.number)
+        self.analysis.ask(choosing.SURVEY, thread.number)
+        totals["forced"], totals["is_broken"] = offer.depth, not request["depths"]
+        return not totals["is_broken"]
 
     def _all_changes(self) -> int:
         return self._log[tracing.CHANGES] + self._log[tracing.POLL_CHANGES]
 
-    def _follow_iterations(self) -> None:
+    def _follow_events(self) -> None:
         """Reads the last step's events, and stops a thread whose iteration has changed nothing."""
         logged = self._log[tracing.LOGGED]
         if self.analysis.events >= tracing.LOG_EVENTS:
@@ -247,6 +253,9 @@ class Search(Stepper):
             thread, site = self._team[int(who) >> 32], self._sites[int(who) & 0xFFFFFFFF]
             if not site or thread.vain_reads is not None:
                 continue
+            if site.kind in tracing.ATOMIC_WRITES:
+                event = LogEvent(thread.number, who & 0xFFFFFFFF, first, second & 0xFFFFFFFF)
+                self.promises.note_write(event, second >> 32, site.size)
             if site.kind is Kind.ITERATION and second:
                 thread.vain_reads = thread.iterations.get(first)
             elif site.kind is Kind.ITERATION:
