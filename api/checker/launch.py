@@ -145,9 +145,8 @@ class CheckedLaunch:
         if failed := found[0]:
             if failed.reader.failure:
                 before.restore()
-            self._conclude(
-                failed, self._explanation(failed, check, "by an exhaustive check"), check
-            )
+            explanation = self._explanation(failed, check, "by an exhaustive check")
+            self._conclude(failed, explanation, check)
         names = [array.name for array in self._results]
         check.outcomes = [dict(zip(names, x.copies, strict=True)) for x in outcomes.values()]
         next(iter(outcomes.values())).restore()
@@ -165,10 +164,8 @@ class CheckedLaunch:
             search.analysis = Analysis(setting, table, log)
             reader = LogReader(log, self._relevant, self._is_atomic, search.analysis, running)
             reader.run_schedule(search)
-            run, is_real = (
-                _Run(running, reader, setting, search.promises.early_read),
-                search.promises.are_kept,
-            )
+            run = _Run(running, reader, setting, search.promises.early_read)
+            is_real = search.promises.are_kept
             if reader.failure or running.is_interrupted or (is_real and run.has_failed):
                 return run
             running.reset()

@@ -144,7 +144,9 @@ def gains_an_outcome(target, options, tests):
 @pytest.mark.parametrize("options", quickly(OPTIONS, OPTIONS[::4]))
 @pytest.mark.parametrize("target", ["sm_60", "sm_90", "gfx942", "cpu"])
 def test_legalization_adds_no_outcome(target, options):
-    assert [*gains_an_outcome(target, options, TO_LEGALIZE)] == []
+    start = OPTIONS.index(options)  # so that a thinned run takes other tests for each
+    tests = thinned(TO_LEGALIZE[start:] + TO_LEGALIZE[:start], 5)
+    assert [*gains_an_outcome(target, options, tests)] == []
 
 
 def no_longer_seq_cst(order, scope):

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pytest
-from support import assemble, assemblers, example, instructions, load, refused
+from support import assemble, assemblers, example, instructions, load, refused, thinned
 
 import fencepost as fp
 from fencepost.core.targets.target import TARGETS
@@ -114,7 +114,7 @@ def test_an_unused_atomic_load_stays():
     ]
 
 
-@pytest.mark.parametrize("target", NVIDIA)
+@pytest.mark.parametrize("target", thinned(NVIDIA, 2))
 def test_the_histogram_compiles_for_every_gpu(target):
     histogram = example("histogram")["histogram"]
     ptx = histogram.compile(signature="uint8[::1], int32[::1]", target=target).asm

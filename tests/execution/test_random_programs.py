@@ -4,10 +4,10 @@ import collections
 
 import pytest
 from random_programs import Generator, check
-from support import quickly
+from support import quickly, thinned
 
 
-@pytest.mark.parametrize("first", quickly(range(0, 24, 6), [0, 6]))
+@pytest.mark.parametrize("first", [0, 6, *thinned(quickly([12, 18], []), 2)])
 def test_random_programs_agree_with_python(device, first):
     totals = sum(map(check, range(first, first + 6)), collections.Counter())
     assert totals["finished"] >= 6

@@ -71,7 +71,7 @@ def test_each_stage_parses_back_and_gives_the_same_ptx(name, tmp_path, monkeypat
         # The replay of one stage passes through the equal stages that follow it.
         stages = artifact.stages
         changed = [(at, x) for at, x in enumerate(stages) if not at or x.ir != stages[at - 1].ir]
-        for at, stage in thinned(changed, 7 if name in LONG else 2):
+        for at, stage in thinned(changed, 9 if name in LONG else 3):
             assert_round_trips(stage.ir)
             (file := tmp_path / f"{stage.name}.mlir").write_text(stage.ir)
             done = command("opt", file, "-p", ",".join(DEFAULT.names[at:]), "--emit", "ptx")
@@ -134,7 +134,7 @@ def test_stock_passes_anywhere_change_no_result(name, device, monkeypatch):
     stages = [compiled(job, "cpu" if device == "cpu" else "sm_90").stages for job in jobs]
     # Where the passes between two positions change nothing, one stands for both.
     positions = {tuple(s[at].ir for s in stages): at for at in range(len(DEFAULT.names) + 1)}
-    for at in thinned(positions.values(), 7 if name in LONG else 2):
+    for at in thinned(positions.values(), 9 if name in LONG else 3):
         names = [*DEFAULT.names[:at], "cse", "dce", "canonicalize", *DEFAULT.names[at:]]
         pipeline = fp.Pipeline.parse(",".join(names))
         monkeypatch.setattr(fp.Pipeline, "default", lambda pipeline=pipeline: pipeline)

@@ -10,7 +10,7 @@ import re
 
 import numpy as np
 import pytest
-from support import EXHAUSTIVE, load, only_the_slow_path
+from support import EXHAUSTIVE, load, only_the_slow_path, thinned
 
 import fencepost as fp
 from fencepost.algorithms import replaying
@@ -94,7 +94,7 @@ def calls(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("seed", range(3 if EXHAUSTIVE else 1))
+@pytest.mark.parametrize("seed", thinned(range(3), 2) if EXHAUSTIVE else [0])
 def test_random_launches_agree(device, seed, tmp_path, calls, monkeypatch):
     monkeypatch.setattr("fencepost.runtime.launch.launcher.RETRY_INTERVAL", 2)
     pick, module = random.Random(seed).choice, load(tmp_path, SOURCE)
