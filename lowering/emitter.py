@@ -227,10 +227,13 @@ class Emitter:
         return packed
 
     def unpack(self, packed: SSAValue) -> list[SSAValue]:
-        assert isinstance(packed.type, llvm.LLVMStructType)
+        """Returns the fields of a struct, or the elements of an array."""
+        whole = packed.type
+        assert isinstance(whole, llvm.LLVMStructType | llvm.LLVMArrayType)
+        is_struct = isinstance(whole, llvm.LLVMStructType)
         return [
             self.make(llvm.ExtractValueOp, type, packed, position=_position(i))
-            for i, type in enumerate(packed.type.types)
+            for i, type in enumerate(whole.types if is_struct else [whole.type] * whole.size.data)
         ]
 
     # Memory

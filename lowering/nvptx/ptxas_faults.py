@@ -46,10 +46,11 @@ class PtxasFault(NamedTuple):
 
 def avoid_ptxas_faults(ptx: str, oldest: Release) -> str:
     """Returns PTX that is safe for the ptxas of the release `oldest`, and of any later one."""
+    parts = functions(ptx)
     for fault in FAULTS.values():
         if fault.is_in(oldest):
-            ptx = "".join(map(fault.avoid, functions(ptx)))
-    return ptx
+            parts = map(fault.avoid, parts)
+    return "".join(parts)
 
 
 def spare_a_predicate(ptx: str) -> str:
@@ -94,6 +95,8 @@ def _select_ones(ptx: str) -> str:
     Given `selp 1, 0`, a `cvt` to float, and an integer `cvt` of that float's bits, ptxas drops the
     conversion to float.
     """
+    if not _TO_FLOAT.search(ptx):
+        return ptx
     writes = Counter(re.findall(r"%\w+", " ".join(_RESULTS.findall(ptx))))
     flags = {register for register in _FLAG.findall(ptx) if writes[register] == 1}
 

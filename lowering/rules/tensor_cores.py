@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from xdsl.dialects import llvm
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects.attributes import array_type, ir_type, scalar_element
 from ...dialects.tiles import copy_engine, tensor_cores
-from ..emitter import struct_of
 from ..function import FunctionLowering, rule
 from ..nvptx.tensor_cores import PtxTensorCores
 from .threads import require_inlined
@@ -26,9 +26,9 @@ def _has(f: FunctionLowering, *, in_groups: bool, element: object = None) -> boo
 
 
 def _load_sums(f: FunctionLowering, sums: SSAValue) -> list[SSAValue]:
-    """One access of a struct is far fewer ops than one for each register. LLVM takes it apart."""
-    types = [ir_type(scalar_element(sums))] * (array_type(sums).shape[0] or 0)
-    return f.e.unpack(f.e.load(f[sums], struct_of(types), 4))
+    """One access of an array is far fewer ops than one for each register. LLVM takes it apart."""
+    whole = llvm.LLVMArrayType(array_type(sums).shape[0] or 0, ir_type(scalar_element(sums)))
+    return f.e.unpack(f.e.load(f[sums], whole, 4))
 
 
 @rule(tensor_cores.LoadFragmentsOp)
