@@ -39,6 +39,7 @@ from ..passes.expand.collectives import ExpandCollectives
 from ..passes.foreign import apply_checked
 from ..passes.gradients.expand import ExpandGradients, has_derivatives
 from ..passes.lower_builtins import builtins_in
+from ..passes.tiles.remarks import tile_remarks
 from ..passes.validate import find_errors
 from .cache.files import Store
 from .cache.libraries import DiskLibraryCache
@@ -211,9 +212,8 @@ def _run(job: Job, name: str, observers: list[Observer]) -> Artifact:
         )
     except CompileError as error:
         if job.readable:
-            step = ["capture", *job.pipeline.names, "LLVM"][
-                min(len(stages), len(job.pipeline.names) + 1)
-            ]
+            steps = "capture", *job.pipeline.names, "LLVM"
+            step = steps[min(len(stages), len(steps) - 1)]
             _offer_a_report(error, Failure(name, None, step, stages, {}, lines_of, ()), modules)
         raise
     times = [("LLVM", time.perf_counter() - started - machine.assembler_seconds)]
@@ -254,9 +254,11 @@ def _offer_a_report(error: CompileError, failure: Failure, modules: list[ModuleO
                 target=header.target_of(module), sources=header.sources_of(module)
             )
     whole = failure._replace(errors=error.diagnostics)
-    error.__fencepost_page__ = lambda: lazy_import(".report.page", __package__).render_failure(
-        whole
-    )
+
+    def render() -> str:
+        return lazy_import(".report.page", __package__).render_failure(whole)
+
+    error.__fencepost_page__ = render
 
 
 def let_errors_quote(text: str, file: str) -> None:
@@ -382,6 +384,8 @@ def run_passes(
         trusted = is_registered(each) and not (
             isinstance(each, LowerBuiltins) and builtins_in(module)
         )
+        if explains and each.name == "expand-tiles":
+            costs += tile_remarks(module)
         if explains and each.name in ("expand-exceptions", "lower-to-llvm"):
             explains, costs = False, [*costs, *cost_remarks(module)]
         before = "" if trusted else text or print_module(module)

@@ -350,4 +350,19 @@ The variable takes a third type that does, which may be slower: float32 and int3
 `licm`, `control-flow-hoist` and the `scf-for-loop-` passes see a kernel's loops and branches as
 those of `scf`, which has no early exits and only counts up. xDSL's passes on `affine`, `memref`,
 `linalg` and the like find nothing in a kernel. They can run before `convert-to-kernel`.""",
+    "R0112": """A product of tiles runs as plain multiply-adds, although the GPU has tensor cores.
+
+Tensor cores take floats of 8 and 16 bits and integers of 8, in whole warps. They need 16 rows, 16
+columns and 32 bytes of depth. Only `compile_launch` gives this remark.
+
+    a @ b                                            # of float32: multiply-adds
+    a.astype(fp.bfloat16) @ b.astype(fp.bfloat16)    # tensor cores, with fewer digits""",
+    "R0113": """The load of a product's operand misses the fastest way into shared memory.
+
+In a `for` loop that runs to its end, such a load starts several iterations before its product.
+From sm_90 on the copy engine makes it, if the array's rows are aligned to 16 bytes. Only
+`compile_launch` gives this remark.
+
+    for k in range(0, n, 64): total += load(a, (i, k), (128, 64)) @ ...         # ahead
+    for k in range(n): total += load(a, (i, starts[k]), (128, 64)) @ ...        # when needed""",
 }

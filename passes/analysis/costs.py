@@ -1,6 +1,6 @@
 """Finds what is still slow in optimised IR, and explains each case in a remark."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import ModuleOp, i64
@@ -27,23 +27,28 @@ _MOST_SOURCES = 64
 """The most ops that are examined behind one value."""
 
 
+Remark = tuple[str, str, str, list[str]]
+"""A code, a message, a help line and the reason."""
+
+
 def cost_remarks(module: ModuleOp) -> list[Diagnostic]:
+    """Returns the remarks on a module whose optimising passes have run."""
+    is_gpu = bool(header.target_of(module).vector_bytes)
+    return remarks_by(module, lambda op: _explain(op, is_gpu))
+
+
+def remarks_by(module: ModuleOp, explain: Callable[[Operation], Remark | None]) -> list[Diagnostic]:
     """Returns one remark of each kind for each line, in source order."""
     graph, found = CallGraph(module), dict[tuple[str, int, str], Diagnostic]()
-    is_gpu = bool(header.target_of(module).vector_bytes)
     for op in graph.all_ops():
-        if (remark := _explain(op, is_gpu)) and not _is_fallback(op):
+        if (remark := explain(op)) and not _is_fallback(op):
             diagnostic = diagnose(graph, op, *remark)
             if (span := diagnostic.span) and origin_of_file(span.file) is not Origin.FENCEPOST:
                 found.setdefault((span.file, span.line, diagnostic.code), diagnostic)
     return [found[key] for key in sorted(found)]
 
 
-_Remark = tuple[str, str, str, list[str]]
-"""A code, a message, a help line and the reason."""
-
-
-def _explain(op: Operation, is_gpu: bool) -> _Remark | None:
+def _explain(op: Operation, is_gpu: bool) -> Remark | None:
     if isinstance(op, IndexOp) and op.check and _is_in_a_loop(op):
         return _check_in_a_loop(op)
     if is_gpu and isinstance(op, _DIVISIONS) and op.result.type == i64:
@@ -53,7 +58,7 @@ def _explain(op: Operation, is_gpu: bool) -> _Remark | None:
     return None
 
 
-def _check_in_a_loop(op: IndexOp) -> _Remark:
+def _check_in_a_loop(op: IndexOp) -> Remark:
     message = f"a bounds check of {text_of(op.subject)} runs in each iteration of a loop"
     if origin := _origin_of(op.index):
         help = "if the data is known to be valid, launch with `checked=False`"
@@ -62,7 +67,7 @@ def _check_in_a_loop(op: IndexOp) -> _Remark:
     return "R0107", message, help, ["the code around it is not known to keep the index in range"]
 
 
-def _long_division(divisor: SSAValue) -> _Remark | None:
+def _long_division(divisor: SSAValue) -> Remark | None:
     if constant_value(divisor) is not None:
         return None
     reason = f"the divisor depends on {_origin_of(divisor) or 'the thread or the iteration'}"
@@ -70,7 +75,7 @@ def _long_division(divisor: SSAValue) -> _Remark | None:
     return "R0108", "this division takes 64 bits, which is slow on a GPU", help, [reason]
 
 
-def _local_in_memory(op: AccessOp) -> _Remark | None:
+def _local_in_memory(op: AccessOp) -> Remark | None:
     if not isinstance(array := root_of(op.array).owner, AllocOp) or _is_fixed(op):
         return None
     name = f"`{array.result.name_hint}`" if array.result.name_hint else "a local array"

@@ -9,4 +9,5 @@
 5. `expand-tiles` (`expand/`) replaces each op with loops over a thread's own elements.
 
 `hazards` finds where barriers are needed, and where a thread may be missing because it has raised.
+`remarks` explains what misses the tensor cores or the pipelining.
 """

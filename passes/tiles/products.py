@@ -11,8 +11,8 @@ LANES = (Bit(1, 2), Bit(1, 4), Bit(0, 1), Bit(0, 2), Bit(0, 4))
 """What each bit of a lane's number selects, in the sums and in a first operand of 16 bits."""
 FRAGMENT = (Bit(1, 1), Bit(0, 8), Bit(1, 8))
 """What the lowest bits of a register's number select there."""
-WARP_ROWS = 16
-_LEAST_COLUMNS, _PANEL_COLUMNS = 16, 64
+WARP_ROWS, LEAST_COLUMNS = 16, 16
+_PANEL_COLUMNS = 64
 
 
 def candidates(op: DotOp, target: Target, threads: int) -> list[MatrixInstruction]:
@@ -24,7 +24,7 @@ def candidates(op: DotOp, target: Target, threads: int) -> list[MatrixInstructio
         each
         for each in target.matrix_instructions
         if each.element is a.element and not threads % (each.warps << len(LANES))
-        if rows >= WARP_ROWS * each.warps and columns >= _LEAST_COLUMNS
+        if rows >= WARP_ROWS * each.warps and columns >= LEAST_COLUMNS
         if depth * a.element.size >= DEPTH_BYTES
         if can_hold(each, max(sums, min(columns, _PANEL_COLUMNS) // 2), resident)
     ]
@@ -40,7 +40,7 @@ def layout_of_sums(
     """
     is_group = instruction.warps > 1
     rows = [bit for bit in bits_along(sums.shape, 0) if bit.step >= WARP_ROWS]
-    least = _PANEL_COLUMNS if is_group else _LEAST_COLUMNS
+    least = _PANEL_COLUMNS if is_group else LEAST_COLUMNS
     columns = [bit for bit in bits_along(sums.shape, 1) if bit.step >= least]
     order = list(LANES)
     while (rows or columns) and len(order) < log2(threads):

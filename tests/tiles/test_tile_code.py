@@ -73,6 +73,8 @@ def test_each_target_uses_its_instructions(path):
     arrays = operands(dtype)
     code = code_for(target, *arrays)
     assert {x for x in GROUPS | WARPS | {"cp.async.cg"} if x in code.asm} == expected
+    is_plain = target != "sm_70" and not expected & {"wgmma", "mma.sync"}
+    assert [remark.code for remark in code.remarks] == ["R0112"] * is_plain
     assemble(code.asm)
     for stage in code.stages[-15:-10]:
         assert_round_trips(stage.ir)
@@ -83,11 +85,43 @@ def test_each_target_uses_its_instructions(path):
 @pytest.mark.compiles_once
 def test_rows_that_are_not_aligned_are_copied_by_threads():
     code = code_for("sm_90a", *operands(depth=322))
-    assert ("wgmma" in code.asm, "cp.async.bulk" in code.asm, "cp.async.ca" in code.asm) == (
-        1,
-        0,
-        1,
+    assert "wgmma" in code.asm and "cp.async.ca" in code.asm and "cp.async.bulk" not in code.asm
+    assert [x.message for x in code.remarks] == [
+        "the threads make this load, and not the copy engine"
+    ]
+
+
+SLOW_LOOP = """
+def slow(a, b, starts, c):
+    total = fp.tile.zeros((16, 16), np.float32)
+    right = fp.tile.load(b, (0, 0), ({depth}, 16))
+    for k in range(len(starts)):
+        {statement}
+        total += fp.tile.load(a, ({start}, 0), (16, {depth})) @ right
+    fp.tile.store(c, (0, 0), total)
+"""
+
+
+@pytest.mark.compiles_once
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({}, None),
+        ({"depth": 8}, "the shapes (16, 8) and (8, 16)"),
+        ({"threads": 48}, "ends in a partial warp"),
+        ({"start": "starts[k]"}, "its place depends on memory"),
+        ({"statement": "if starts[k] < 0: break"}, "the loop does more than run to its end"),
+    ],
+)
+def test_a_remark_gives_the_reason_for_slow_code(change, reason):
+    parts = {"depth": 16, "threads": 32, "start": "16 * k", "statement": "pass"} | change
+    slow = fp.define(SLOW_LOOP.format(**parts), {"fp": fp, "np": np})["slow"]
+    a, starts = np.zeros((64, 16), np.float16), np.zeros(99, np.int32)
+    arguments = a, a, starts, np.float32(a)
+    remarks = (
+        fp.kernel(slow).compile_launch(1, parts["threads"], *arguments, target="sm_90").remarks
     )
+    assert [(x.span.line, reason in x.notes[0]) for x in remarks] == [(7, True)] * bool(reason)
 
 
 @pytest.mark.compiles_once
