@@ -303,8 +303,8 @@ has a draw in a loop that changes none of them. This remark is also a `RuntimeWa
     "R0105": """A constant is lost where two paths meet.
 
 A variable has one type, so a Python number takes the NumPy type of the other side: in an `if`, a
-loop, `min` or `max`. Here that type has no value near the constant. This remark is also a
-`RuntimeWarning`.
+loop, `min` or `max`. Here that type has no value near the constant. The same holds for a constant
+beside a tile of `fp.float8_e4m3fn`, which has no infinity. This remark is also a `RuntimeWarning`.
 
     1 / max(h, 1e-9)                # for a float16 `h`, the constant becomes 0
     1 / max(np.float32(h), 1e-9)    # it is kept""",

@@ -41,6 +41,10 @@ _ADVICE = {
     },
     "tile": {
         "to": "use `t.astype(dtype)`",
+        "copy": "a tile never changes, so it needs no copy",
+        "cumsum cumprod sort argsort": "tiles lack it; use thread code, such as `fp.block.scan`",
+        "var std": "tiles lack it; take the `mean` of the squared differences from the mean",
+        "prod squeeze flatten ravel": "tiles lack it; they have `sum`, `max`, `min` and `reshape`",
         "argmax argmin": "compare the tile with its maximum or minimum, and reduce the positions "
         "from `fp.tile.arange` that `np.where` selects",
     },

@@ -20,6 +20,7 @@ from ..values import (
     Group,
     Scalar,
     Struct,
+    TileValue,
     Value,
     copied,
     leaves,
@@ -43,7 +44,9 @@ def _require_storable(t: Tracer, value: Value) -> None:
         t.fail(
             "E0207",
             f"a field or a variable that a helper or an alias assigns cannot hold a `{value}`",
-            "if it holds a small array that is also changed in place, use one way throughout: "
+            "return the new tile, or a new instance that holds it"
+            if isinstance(value, TileValue)
+            else "if it holds a small array that is also changed in place, use one way throughout: "
             "`p.x = p.x + v` in place of `p.x += v`, or `p.x[:] = v` in place of `p.x = v`",
             about=[value],
         )

@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 from xdsl.ir import Block, Operation
 
-from ...core.types.value_types import FLOAT16, INT8, INT32, UINT8, ScalarType
+from ...core.types.value_types import BOOL_, FLOAT8_E4M3FN, FLOAT16, INT8, INT32, UINT8, ScalarType
 from ...dialects.attributes import ir_type
 from ...dialects.ops.control import YieldOp
 from ...dialects.tiles.layouts import Shape
@@ -22,9 +23,20 @@ from ..numeric.conversions import convert, materialise, run_time, type_of_number
 from ..numeric.promotion import promote
 from ..registry import builtin, special
 from ..tracer import Tracer
-from ..values import Constant, Intrinsic, Scalar, TileValue, Union, Value, is_array, number_type
+from ..values import (
+    ArrayValue,
+    Constant,
+    Intrinsic,
+    Scalar,
+    TileValue,
+    Union,
+    Value,
+    is_array,
+    number_type,
+)
 
 _LOAD_HELP = "read the array as a tile, with `fp.tile.load`"
+_MAKE_HELP = "make a tile with `fp.tile.arange` or `fp.tile.full`, or load one from an argument"
 
 
 def checked_type(t: Tracer, element: ScalarType, shape: Shape) -> TileType:
@@ -102,12 +114,31 @@ def filled(t: Tracer, shape: Shape, number: Value, element: ScalarType) -> TileV
 
 def _ufunc_of(t: Tracer, ufunc: np.ufunc, *operands: Value) -> Value:
     numbers = [as_numpy_operand(t, operand) for operand in operands]
+    _note_lost_constants(t, numbers)
     return mapped(t, functools.partial(of_numbers, t, ufunc), numbers)
 
 
 def _refuse_arrays(t: Tracer, operands: Sequence[Value]) -> None:
     for array in filter(is_array, operands):
-        t.fail("E0412", f"a tile cannot be combined with a `{array}`", _LOAD_HELP)
+        help = _LOAD_HELP if isinstance(array, ArrayValue) else _MAKE_HELP
+        t.fail("E0412", f"a tile cannot be combined with a `{array}`", help)
+
+
+def becomes_nan(t: Tracer, number: Value, element: ScalarType) -> bool:
+    """Returns whether a constant is too large for a float type that has no infinity."""
+    if not (element is FLOAT8_E4M3FN and isinstance(number, Constant) and number_type(number)):
+        return False
+    given = number.value
+    return given == given and bool(np.isnan(cast(Constant, convert(t, number, element)).value))
+
+
+def _note_lost_constants(t: Tracer, operands: Sequence[Value]) -> None:
+    """Remarks on a Python number that takes the type of the tiles, and becomes NaN there."""
+    elements = {x.type.element for x in operands if isinstance(x, TileValue)} - {BOOL_}
+    for number in operands if elements == {FLOAT8_E4M3FN} else ():
+        if number.python_type in (int, float) and becomes_nan(t, number, FLOAT8_E4M3FN):
+            message = f"`{cast(Constant, number).value!r}` becomes NaN as a `{FLOAT8_E4M3FN}`"
+            t.remark("R0105", message, "convert the tile first, with `.astype(np.float32)`")
 
 
 @builtin(stubs.map)
@@ -149,6 +180,7 @@ def _elementwise(
     _refuse_arrays(t, operands := [*arguments, *keywords.values()])
     if "out" in keywords:
         t.fail("E0412", "a tile never changes, so it cannot be an `out`", "assign the result")
+    _note_lost_constants(t, operands)
 
     def of_elements(*numbers: Value) -> Value:
         return call(t, plain, numbers[:count], dict(zip(keywords, numbers[count:], strict=True)))

@@ -2,7 +2,6 @@
 
 from typing import cast
 
-import numpy as np
 from xdsl.ir import SSAValue
 
 from ...core.types.value_types import INT64, ScalarType, Space
@@ -18,8 +17,8 @@ from ..objects.elements import require_writable, stored_number
 from ..objects.indexing import python_int
 from ..registry import builtin
 from ..tracer import Tracer
-from ..values import NONE, ArrayValue, Constant, TileValue, Value, is_none, number_type, tuple_items
-from .elementwise import added, checked_type, converted, filled, mapped
+from ..values import NONE, ArrayValue, Constant, TileValue, Value, is_none, tuple_items
+from .elementwise import added, becomes_nan, checked_type, converted, filled, mapped
 
 _ZERO, _ONE = Constant(0), Constant(1)
 
@@ -44,6 +43,9 @@ def _array(t: Tracer, a: Value) -> tuple[ArrayValue, ScalarType]:
 
 def _start(t: Tracer, array: ArrayValue, start: Value, shape: Shape) -> list[SSAValue]:
     positions, rank = _items(start), array.type.ndim
+    for tile in (each for each in positions if isinstance(each, TileValue)):
+        help = "give only the first element's position; `fp.tile.map(lambda i: a[i], t)` gathers"
+        t.fail("E0412", f"a position must be an integer, not a `{tile}`", help)
     if len(positions) != rank or len(shape) > rank:
         message = f"`{array.origin}` has {rank} axes, the start {len(positions)}"
         help = "give a position for each axis of the array; the tile covers the last axes"
@@ -56,11 +58,10 @@ def _load(t: Tracer, a: Value, start: Value, shape: Value, fill: Value = _ZERO) 
     array, element = _array(t, a)
     type = checked_type(t, element, known_shape(t, shape))
     positions = _start(t, array, start, type.shape)
-    if isinstance(fill, Constant) and element.kind == "f" and number_type(fill):
-        given, held = fill.value, cast(Constant, convert(t, fill, element)).value
-        if np.isnan(held) and not np.isnan(given):
-            help = "use a finite number, such as `np.finfo(a.dtype).min`"
-            t.fail("E0412", f"`{element}` cannot hold the `fill` {given}", help)
+    is_a_float = isinstance(fill, Constant) and isinstance(fill.value, float)
+    if becomes_nan(t, fill, element) or (is_a_float and element.kind == "b"):
+        help = "use `False` or `True`" if element.kind == "b" else "use a number from -448 to 448"
+        t.fail("E0412", f"`{element}` cannot hold the `fill` {cast(Constant, fill).value}", help)
     return added(t, TileLoadOp(array.ir, positions, stored_number(t, array, fill), type))
 
 
@@ -69,6 +70,8 @@ def _write(t: Tracer, cls: type[TileWriteOp], a: Value, start: Value, tile: Valu
     require_writable(t, array)
     if not isinstance(tile, TileValue):
         help = "make one with `fp.tile.full`, or assign to an element in one thread"
+        if isinstance(start, TileValue):
+            help = "give the array first, then the start, and the tile last"
         t.fail("E0412", f"a `{tile}` is not a tile", help, about=[tile])
     positions = _start(t, array, start, tile.type.shape)
     t.ir.add(cls(array.ir, positions, converted(t, tile, element).ir))

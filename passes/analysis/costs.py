@@ -93,7 +93,7 @@ def _is_fallback(op: Operation) -> bool:
     return any(each.regions[0].is_ancestor(op) for each in marked)
 
 
-def _sources(value: SSAValue) -> Iterator[SSAValue]:
+def sources_of(value: SSAValue) -> Iterator[SSAValue]:
     """Yields the values from which pure ops compute `value`."""
     pending = [value]
     for _ in range(_MOST_SOURCES):
@@ -111,7 +111,7 @@ def _sources(value: SSAValue) -> Iterator[SSAValue]:
 
 def _origin_of(value: SSAValue) -> str | None:
     """Names an input of `value` about which the analyses know nothing, if there is one."""
-    for source in _sources(value):
+    for source in sources_of(value):
         op = source.owner
         if isinstance(op, LoadOp | AtomicOp):
             name = root_of(op.array).name_hint
@@ -131,4 +131,4 @@ def _is_fixed(op: AccessOp) -> bool:
         loop = None if isinstance(value.owner, Operation) else value.owner.parent_op()
         return isinstance(loop, ForOp) and bool(loop.unrolled) and value is loop.body.block.args[0]
 
-    return all(is_unrolled(source) for index in op.indices for source in _sources(index))
+    return all(is_unrolled(source) for index in op.indices for source in sources_of(index))

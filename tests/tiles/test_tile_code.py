@@ -108,16 +108,19 @@ def slow(a, b, starts, c):
     [
         ({}, None),
         ({"depth": 8}, "the shapes (16, 8) and (8, 16)"),
-        ({"threads": 48}, "ends in a partial warp"),
+        ({"threads": 48}, "end in a partial warp"),
         ({"start": "starts[k]"}, "its place depends on memory"),
-        ({"statement": "if starts[k] < 0: break"}, "the loop does more than run to its end"),
+        ({"statement": "if starts[k] < 0: break"}, "the loop may end early"),
+        ({"statement": "assert starts[k] >= 0"}, "the loop may raise"),
+        ({"statement": "a[0, 0] = 1"}, "may write the same memory"),
+        ({"dtype": np.int8}, "the threads convert"),
     ],
 )
 def test_a_remark_gives_the_reason_for_slow_code(change, reason):
     parts = {"depth": 16, "threads": 32, "start": "16 * k", "statement": "pass"} | change
     slow = fp.define(SLOW_LOOP.format(**parts), {"fp": fp, "np": np})["slow"]
     a, starts = np.zeros((64, 16), np.float16), np.zeros(99, np.int32)
-    arguments = a, a, starts, np.float32(a)
+    arguments = a.astype(parts.get("dtype", a.dtype)), a, starts, np.float32(a)
     remarks = (
         fp.kernel(slow).compile_launch(1, parts["threads"], *arguments, target="sm_90").remarks
     )

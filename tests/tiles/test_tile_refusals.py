@@ -1,5 +1,7 @@
 """Misuse of tiles gets a diagnostic at the user's line."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from support import refused
@@ -76,9 +78,53 @@ def test_misuse_is_refused(function, code, words):
     assert diagnostic.span.file == __file__
 
 
-def test_a_fill_that_would_become_nan_is_refused():
+@pytest.mark.parametrize("dtype", [fp.float8_e4m3fn, bool])
+def test_a_fill_that_the_dtype_cannot_hold_is_refused(dtype):
     function = stored(lambda a: fp.tile.load(a, (0, 0), (8, 8), -np.inf))
-    assert "cannot hold" in refused(function, A.astype(fp.float8_e4m3fn), code="E0412").message
+    assert "cannot hold" in refused(function, A.astype(dtype), code="E0412").message
+
+
+@pytest.mark.parametrize(
+    "make", [lambda t: np.where(t > 0, t, -np.inf), lambda t: t * 1000, lambda t: t.clip(0, 1e9)]
+)
+def test_a_constant_that_becomes_nan_warns(make):
+    function = fp.kernel(stored(lambda a: make(corner(a))))
+    with pytest.warns(RuntimeWarning, match="becomes NaN"):
+        function.compile(A.astype(fp.float8_e4m3fn), target="cpu")
+    function.compile(A.astype(fp.float8_e5m2), target="cpu")
+
+
+@dataclasses.dataclass
+class Running:
+    value: object
+
+    def add(self, term):
+        self.value = self.value + term
+
+
+def with_a_field(first):
+    def function(a):
+        running = Running(first(a))
+        running.add(corner(a).max())
+        fp.tile.store(a, (0, 0), corner(a) - running.value)
+
+    return function
+
+
+@pytest.mark.parametrize(
+    ("function", "code", "words"),
+    [
+        (with_a_field(lambda a: np.float32(0)), "E0413", "in a plain variable"),
+        (with_a_field(corner), "E0207", "return the new tile"),
+        (stored(lambda a: fp.tile.load(a, (fp.tile.arange(8), 0), (8, 8))), "E0412", "gathers"),
+        (stored(lambda a: corner(a) + np.arange(8)), "E0412", "`fp.tile.arange`"),
+        (stored(lambda a: corner(a).cumsum(0)), "E0206", "`fp.block.scan`"),
+        (lambda a: fp.tile.store(a, corner(a), (0, 0)), "E0412", "the tile last"),
+        (stored(lambda a: fp.tile.map(lambda x: corner(a).sum(), corner(a))), "E0412", "before"),
+    ],
+)
+def test_the_help_suits_the_mistake(function, code, words):
+    assert words in refused(function, A, code=code).help
 
 
 def test_a_tile_that_cannot_fit_is_refused():
