@@ -221,7 +221,8 @@ def _read_only(t: Tracer, array: SmallArray, change: Callable[[Any], Any], keepe
 @builtin(np.broadcast_to)
 def _broadcast_to(t: Tracer, array: Value, shape: Value) -> Value:
     if isinstance(array, ArrayValue):
-        t.fail("E0304", "an array in memory cannot be broadcast", "broadcast a `.copy()` of it")
+        message = "an array that lies in memory, or is changed through a view, cannot be broadcast"
+        t.fail("E0304", message, "broadcast a `.copy()` of it; the result is read-only")
     extents = known_shape(t, extents_in(t, shape))
     require_unrollable(t, math.prod(extents))
     return _read_only(t, small(t, array), lambda x: np.broadcast_to(x, extents), Keeper.BROADCAST)

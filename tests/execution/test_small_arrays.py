@@ -452,7 +452,7 @@ def test_a_broadcast_has_numpys_values_and_is_read_only():
     same_as_python(
         lambda m: (*np.broadcast_to(m.copy(), (2, 3))[1], *np.broadcast_to(2, 3)), whole(3)
     )
-    assert "read-only" in refused(changed, whole(3), code="E0305").message
+    assert "read-only" in refused(changed, whole(3), code="E0304").help
     refused(lambda m: np.broadcast_to(m, (2, 3)), whole(3), code="E0304")
 
 

@@ -172,7 +172,7 @@ def test_stages_before_a_failure_are_still_printed(files):
         (("opt", "saved.mlir", "-p", "widen"), "--load"),
         (("opt", "saved.mlir", "-p", "cse,{"), "--> <pipeline>:1:5"),
         (("opt", "saved.mlir", "-p", "cse,cse", "--emit", "cse"), "--emit cse:0"),
-        (("opt", "saved.mlir", "--load", "saved.mlir"), "saved.mlir cannot be imported"),
+        (("opt", "saved.mlir", "--load", "saved.mlir"), "saved.mlir is IR, and not Python"),
     ],
 )
 def test_mistakes_exit_with_one_clear_error(files, arguments, said):
