@@ -1,5 +1,6 @@
 """What each target's atomic instructions can do."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -90,6 +91,12 @@ _PTX_UPDATE_SCOPES = {50: {Scope.DEVICE}, 60: {Scope.BLOCK, Scope.SYSTEM}, 90: {
 
 def ptx_atomics(capability: int) -> AtomicSupport:
     """Returns an NVIDIA GPU's native atomics. The tables above say what each generation added."""
+    return _of_generation(max(since for since in _PTX_OPERATIONS if since <= capability))
+
+
+@functools.cache
+def _of_generation(capability: int) -> AtomicSupport:
+    """Every table's keys are among those of `_PTX_OPERATIONS`."""
 
     def available(added: Mapping[int, Iterable[_T]]) -> frozenset[_T]:
         return frozenset(x for since, new in added.items() if since <= capability for x in new)
