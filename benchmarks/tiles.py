@@ -8,6 +8,7 @@ higher precision. Where a contender has several configurations, its best one cou
 
 import argparse
 import functools
+import gc
 import math
 import os
 import statistics
@@ -174,6 +175,7 @@ def first_product(contender):
     else:
         fp.map(lambda x: x + 1, a[0]).numpy()
         launch = functools.partial(matmul[(16, 32), 256], a, b, c)
+    gc.collect()  # or the imports' full collection may fall in either contender's time
     start = time.perf_counter()
     launch()
     torch.cuda.synchronize()

@@ -204,6 +204,7 @@ def code_of(found):
     return functools.reduce(lambda code, value: 17 * code + value, [*seen, *found[:3]])
 
 
+@pytest.mark.filterwarnings("ignore:the kernel `trials` keeps being compiled")  # for each variant
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_gpu_shows_only_listed_outcomes(shape, gpu):
     groups, width, launches, weak = 128, 256, 30, 0

@@ -83,6 +83,14 @@ def test_each_target_uses_its_instructions(path):
 
 
 @pytest.mark.compiles_once
+def test_the_assembler_lets_a_product_run_on_into_the_next_iteration():
+    """It waits for each `wgmma` at once if another instruction might write the sums meanwhile."""
+    code = code_for("sm_90a", *operands(depth=4096))
+    assert "wgmma.wait_group.sync.aligned 1" in code.asm
+    assert "serialized" not in code._artifact.assembler_log
+
+
+@pytest.mark.compiles_once
 def test_rows_that_are_not_aligned_are_copied_by_threads():
     code = code_for("sm_90a", *operands(depth=322))
     assert "wgmma" in code.asm and "cp.async.ca" in code.asm and "cp.async.bulk" not in code.asm

@@ -166,6 +166,42 @@ def test_tiles_pass_through_helpers_structs_and_while_loops(device):
     assert np.array_equal(results_of(mean_until_negative, a, np.zeros(40))[1], a[:5].mean(0))
 
 
+def running_products(a, zero):
+    """Some of these sums may be updated in place, and others are still needed."""
+    p, q, r = zero + 1, zero + 2, zero + 3
+    again = zero + 4
+    for i in range(3):
+        inner = again
+        for _ in range(i):
+            inner = inner + a @ a
+            r = r + a @ a
+        p, q = q + a @ a, p + inner
+        if q.sum() > 10**6:
+            break
+    return p + 2 * q + 3 * r
+
+
+def test_a_product_overwrites_only_the_sums_that_are_not_needed_again(device):
+    def kernel(a, out):
+        zero = fp.tile.zeros((64, 64), np.float32)
+        fp.tile.store(out, (0, 0), running_products(fp.tile.load(a, (0, 0), (64, 64)), zero))
+
+    a = np.random.default_rng(0).integers(-2, 3, (64, 64)).astype(np.float32)
+    fp.kernel(kernel)[1, 128](fp.asarray(np.float16(a)), out := fp.zeros((64, 64), np.float32))
+    assert np.array_equal(out.numpy(), running_products(a, 0 * a))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float16])
+def test_narrow_elements_keep_their_order_when_a_layout_changes(dtype, each_kind_of_code):
+    def kernel(a, out):
+        t = fp.tile.load(a, (0, 0, 0), (8, 8, 32))
+        fp.tile.store(out, (0, 0, 0), t - 2 * t.transpose(1, 0, 2))
+
+    a = np.random.default_rng(0).integers(-40, 40, (8, 8, 32)).astype(dtype)
+    fp.kernel(kernel)[1, 64](fp.asarray(a), out := fp.zeros(a.shape, dtype))
+    assert np.array_equal(out.numpy(), a - 2 * a.transpose(1, 0, 2))
+
+
 def test_tiles_and_threads_share_memory_without_a_barrier(device):
     @fp.kernel
     def mix(a, table, out):

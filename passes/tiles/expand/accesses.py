@@ -15,7 +15,7 @@ from ....dialects.ops.atomics import AtomicRmwOp
 from ....dialects.ops.control import IfOp, YieldOp
 from ....dialects.ops.vectors import AddVectorOp, CopyAsyncOp
 from ....dialects.tiles.layouts import InRegisters, InShared
-from ....dialects.tiles.ops import TileAccessOp, TileAtomicAddOp, TileLoadOp, TileWriteOp
+from ....dialects.tiles.ops import ConvertOp, TileAccessOp, TileAtomicAddOp, TileLoadOp, TileWriteOp
 from ..alignment import adjacent_axis
 from ..coalescing import coalesced, vector_bits
 from . import words
@@ -90,10 +90,14 @@ def write(code: ThreadCode, op: TileWriteOp, tile: Registers, most: int) -> None
     assert isinstance(layout, InRegisters)
     window, is_owner = _Window(code, op, layout, most), code.is_owner(layout)
     with code.each(window.registers, without=window.vector) as index:
-        values, offset = tile.get(ir, [index], window.vector), window.offset(index)
+        if isinstance(op.tile.owner, ConvertOp):
+            values = words.get_words(ir, tile, [index], window.vector)
+        else:
+            values = words.packed(ir, window.element, tile.get(ir, [index], window.vector))
+        offset, word = window.offset(index), words.word_for(window.element, window.count)
         with code.when(is_owner, window.is_inside(index)):
             if not isinstance(op, TileAtomicAddOp):
-                words.store(ir, op.array, offset, window.element, values)
+                words.store_words(ir, op.array, offset, word, values)
             elif first := view_at(ir, op.array, offset, window.element):
                 relaxed = Ordering.RELAXED, Scope.DEVICE
                 one = AtomicRmwOp(Update.ADD, first, [], values[0], *relaxed)

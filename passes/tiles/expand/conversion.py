@@ -104,8 +104,8 @@ def to_registers(code: ThreadCode, op: ConvertOp, tile: Registers, arena: Arena)
         ir.add(BarrierOp())
         with code.each(result.bits, without=rounds + vector) as index:
             place = offset_of(ir, [code.thread(new.layout)], [index], offsets)
-            values = words.load(ir, memory, place, new.element, 1 << len(vector))
-            result.put(ir, [round, index], values, vector)
+            found = words.load_words(ir, memory, place, new.element, 1 << len(vector))
+            words.put_words(ir, result, [round, index], found, vector)
         if rounds:
             ir.add(BarrierOp())
     return result

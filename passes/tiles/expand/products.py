@@ -33,6 +33,7 @@ from .threads import (
     ThreadCode,
     all_images,
     counting,
+    may_overwrite,
     offset_of,
     positions_of,
     view_at,
@@ -108,9 +109,15 @@ class Product:
         self._steps = self._a.depth[log2(DEPTH_BYTES // self._element.size) :]
         """The bits that select which part of the depth one instruction takes."""
 
+    def _first_sums(self, bits: tuple[Bit, ...]) -> Registers:
+        """Returns registers to add to. LLVM would remove a needless copy too, but slowly."""
+        if self._sums.bits == bits and may_overwrite(self._op, self._op.sums):
+            return self._sums
+        return self._code.copy(self._sums, self._code.new_registers(self._type.element, bits))
+
     def plainly(self) -> Registers:
-        code, ir, element = self._code, self._code.ir, self._type.element
-        result = code.copy(self._sums, code.new_registers(element, self._sums.bits))
+        code, ir = self._code, self._code.ir
+        result = self._first_sums(self._sums.bits)
         with (
             counting(ir, ir.constant(self._a.type.shape[1], i32)) as step,
             code.each(result.bits) as index,
@@ -119,7 +126,7 @@ class Product:
             places = (
                 (x.memory, offset_of(ir, own, [index], x.offsets())) for x in (self._a, self._b)
             )
-            a, b = (self._widened(*words.load(ir, *place, self._element)) for place in places)
+            a, b = (self._widened(words.load(ir, *place, self._element)) for place in places)
             result.put(ir, [index], [self._plus_product(result.get(ir, [index])[0], a, b)])
         return result
 
@@ -139,7 +146,7 @@ class Product:
 
     def by_warps(self) -> Registers:
         code, ir = self._code, self._code.ir
-        result = code.copy(self._sums, code.new_registers(self._type.element, self._sums.bits))
+        result = self._first_sums(self._sums.bits)
         half, of_words = Bit(_DEPTH, DEPTH_BYTES // self._element.size // 2), [Bit(3, 1), Bit(3, 2)]
         left = code.new_registers(UINT32, [*of_words, *self._rows])
         with code.each(self._steps) as step:
@@ -180,9 +187,8 @@ class Product:
         code, ir, op = self._code, self._code.ir, self._op
         inner = [*FRAGMENT, *(x for x in self._columns if x.step < instruction.most_columns)]
         outer = [bit for bit in (*self._columns, *self._rows) if bit not in inner]
-        result, adds = code.new_registers(self._type.element, inner + outer), not is_zero(op.sums)
-        if adds:
-            code.copy(self._sums, result)
+        bits, adds = (*inner, *outer), not is_zero(op.sums)
+        result = self._first_sums(bits) if adds else code.new_registers(self._type.element, bits)
         first = len(LANES) + log2(instruction.warps)
         group = Index(code.first_in_warp, (*[None] * first, *self._layout.threads[first:]))
         for number in range(1 << len(outer)):

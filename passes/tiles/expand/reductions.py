@@ -127,7 +127,7 @@ class _Reducer:
         self._clear()
         with code.each([*self.result.bits, *plan.stored], without=shares.values()) as index:
             place = offset_of(ir, [code.thread(readers)], [index], offsets)
-            self._include(index, *words.load(ir, memory, place, element))
+            self._include(index, words.load(ir, memory, place, element))
         self.across_lanes(shares)
 
 

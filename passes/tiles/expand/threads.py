@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import UnitAttr, i32, i64
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ....core.targets.geometry import Coordinate
 from ....core.targets.target import Target
@@ -18,9 +18,11 @@ from ....dialects.builder import Builder
 from ....dialects.ops.arrays import AllocOp, LoadOp, StoreOp, ViewOp
 from ....dialects.ops.control import SHORT, ContinueOp, ForOp
 from ....dialects.tiles.layouts import Bit, InRegisters, Shape, bits_along, padded
+from ....dialects.tiles.ops import MapOp
 from ....dialects.tiles.types import tile_type
 from ...gradients.exchanges import flat_position
 from ...shuffles import shuffled
+from ..products import FRAGMENT, LANES
 
 Images = Mapping[Bit, int]
 """A linear map: the number for each bit of an index. A bit that it lacks counts as zero."""
@@ -31,6 +33,12 @@ _MOST_UNROLLED = 256
 
 def thread_number(ir: Builder) -> SSAValue:
     return ir.resize(flat_position(ir, Coordinate.THREAD_IDX, Coordinate.BLOCK_DIM)[0], i32)
+
+
+def may_overwrite(user: Operation, tile: SSAValue) -> bool:
+    """Returns whether a tile has registers of its own, which nothing needs after this one use."""
+    block = owner if isinstance(owner := tile.owner, Block) else owner.parent
+    return isinstance(owner, Block | MapOp) and tile.has_one_use() and user.parent is block
 
 
 def has_async_readers(target: Target) -> bool:
@@ -126,7 +134,7 @@ class Registers(NamedTuple):
     array: SSAValue
     bits: tuple[Bit, ...]
 
-    def _places(self, ir: Builder, parts: Iterable[Index], vector: Sequence[Bit]) -> list[SSAValue]:
+    def places(self, ir: Builder, parts: Iterable[Index], vector: Sequence[Bit]) -> list[SSAValue]:
         positions = positions_of(self.bits)
         first, *others = all_images(vector, positions)
         start = image_of(ir, parts, positions, first)
@@ -136,7 +144,7 @@ class Registers(NamedTuple):
         self, ir: Builder, parts: Iterable[Index], vector: Sequence[Bit] = ()
     ) -> list[SSAValue]:
         """Inserts loads of the elements at an index, for each combination of the `vector` bits."""
-        return [ir.value(LoadOp(self.array, [at])) for at in self._places(ir, parts, vector)]
+        return [ir.value(LoadOp(self.array, [at])) for at in self.places(ir, parts, vector)]
 
     def put(
         self,
@@ -145,7 +153,7 @@ class Registers(NamedTuple):
         values: Sequence[SSAValue],
         vector: Sequence[Bit] = (),
     ) -> None:
-        for at, value in zip(self._places(ir, parts, vector), values, strict=True):
+        for at, value in zip(self.places(ir, parts, vector), values, strict=True):
             ir.add(StoreOp(self.array, [at], value))
 
 
@@ -173,9 +181,14 @@ class ThreadCode:
         return Registers(self._top.value(AllocOp(type)), bits)
 
     def registers_for(self, tile: SSAValue) -> Registers:
+        """A tile in the layout of the tensor cores gets their order of the registers too."""
         type = tile_type(tile)
         assert isinstance(type.layout, InRegisters)
-        return self.new_registers(type.element, type.layout.registers(type.shape))
+        own = type.layout.registers(type.shape)
+        first = FRAGMENT if type.layout.threads[: len(LANES)] == LANES else ()
+        return self.new_registers(
+            type.element, dict.fromkeys([*(x for x in first if x in own), *own])
+        )
 
     @contextmanager
     def each(self, bits: Iterable[Bit], *, without: Iterable[Bit] = ()) -> Generator[Index]:
