@@ -4,10 +4,9 @@ import ctypes
 import functools
 import glob
 import os
-import threading
 import warnings
 from collections.abc import Generator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from ...core.errors import LaunchError
@@ -122,36 +121,11 @@ def in_forked_child() -> bool:
     return _started_in not in (None, os.getpid())
 
 
-@contextmanager
-def _starting_meanwhile() -> Generator[None]:
-    """Calls `cuInit` on another thread, since importing the bindings takes nearly as long.
-
-    Its result is dropped, because a second call returns the same one at once.
-    """
-    global _started_in
-    if _started_in is not None or not seems_to_have_a_gpu():
-        yield
-        return
-
-    def start() -> None:
-        with suppress(OSError, AttributeError):
-            ctypes.CDLL("libcuda.so.1").cuInit(0)
-
-    thread, _started_in = threading.Thread(target=start, name="fencepost-start"), os.getpid()
-    thread.start()
-    try:
-        yield
-    finally:
-        thread.join()
-
-
 @functools.cache
 def _start() -> tuple[int, str]:
     """Starts CUDA. Returns the number of GPUs, and the reason to give if that is 0."""
     global _started_in  # noqa: PLW0603
     try:
-        with _starting_meanwhile():
-            api()
         version = call("cuDriverGetVersion")
     except ImportError:
         return 0, "cuda-bindings is not installed"
