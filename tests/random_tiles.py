@@ -382,7 +382,9 @@ def report(seed, target, races):
             driver, "run", lambda job: artifacts.append(run(job)) or artifacts[-1]
         ):
             run_seed(seed, races=races)
-    except Exception:
+    except Exception as error:
+        if target and "bytes of shared memory" in str(error):
+            return "too large for the target", [], ""
         return "failed", [], f"seed {seed}:\n{traceback.format_exc(-1)[:1000]}\n"
     return "agreed", [x for x in INSTRUCTIONS if x in artifacts[-1].asm], ""
 
