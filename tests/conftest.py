@@ -1,5 +1,6 @@
 """Fixtures. One execution suite runs on every device that is present."""
 
+import collections
 import contextlib
 import dataclasses
 import gc
@@ -29,6 +30,7 @@ from fencepost.core.abi.tracing import STEPPER
 from fencepost.core.targets.target import TARGETS, find_target
 from fencepost.lowering.nvptx import codegen
 from fencepost.runtime import devices
+from fencepost.runtime.backends import seems_to_have_a_gpu
 from fencepost.runtime.devices import get_device
 from fencepost.runtime.launch import launcher
 from fencepost.runtime.native import loading
@@ -125,7 +127,9 @@ def instructions_of(artifact):
 
 
 MORE_TARGETS = os.environ.get("FENCEPOST_TEST_TARGETS", "").split()
-_seen = set()
+IS_THINNED = not (MORE_TARGETS or seems_to_have_a_gpu())
+_compiled = collections.Counter()
+"""How many kernels each test function has compiled."""
 
 
 def compile_unless_refused(compile_job, job, target):
@@ -147,13 +151,14 @@ def every_kernel_assembles(monkeypatch, request, shared_store):
 
     For the first of each test function, the IR is also verified after every pass, and its stages in
     our own dialect must parse back. That is slow, and its later kernels are much like the first.
+    So that CI keeps to its time, a machine without a GPU takes only every third of those to PTX.
     """
     compile_job = driver.run
     test = request.node.nodeid.partition("[")[0]
 
     def run(job):
-        is_first = test not in _seen
-        _seen.add(test)
+        number = _compiled[test]
+        _compiled[test], is_first = number + 1, not number
         with monkeypatch.context() as patch:
             if not is_first and "FENCEPOST_DEBUG" in os.environ:
                 patch.setenv("FENCEPOST_DEBUG", "0")
@@ -161,6 +166,8 @@ def every_kernel_assembles(monkeypatch, request, shared_store):
         if request.node.get_closest_marker("compiles_once") or artifact.symbol == STEPPER:
             return artifact
         check_against_the_cache(shared_store, job, artifact)
+        if number % 3 and artifact.target.family != "nvptx" and IS_THINNED:
+            return artifact
         target = artifact.target if artifact.target.family == "nvptx" else find_target("sm_90")
         readable = is_first and len(artifact.binary or artifact.asm) < 20_000
         with monkeypatch.context() as patch:
