@@ -161,7 +161,7 @@ def test_no_misuse_is_an_internal_error(tmp_path, monkeypatch, form):
     uses = [form.format(*pair) for pair in itertools.product(operands, repeat=1 + (form in TWO))]
     if form in TWO and not EXHAUSTIVE:
         uses = random.Random(form).sample(uses, len(uses) // 6)
-    elif form in TWO or form in TWO:
+    elif form in TWO:
         uses = thinned(random.Random(form).sample(uses, len(uses)), 2)
 
     def refused_among(uses):
