@@ -1,9 +1,6 @@
 """Gets a job's artifact from the disk cache, or else from the compiler."""
 
-import threading
 from collections import Counter
-from collections.abc import Generator
-from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from ..core import settings
@@ -44,20 +41,9 @@ def _cache() -> Any:
     return lazy_import(".cache.kernels", __package__)
 
 
-@contextmanager
-def getting_ready() -> Generator[None]:
-    """Prepares the first cache lookup on another thread, while the caller starts a GPU."""
-
-    def prepare() -> None:
-        with suppress(OSError):  # it is done again when it is needed
-            _cache().tool_versions("nvptx")
-
-    thread = threading.Thread(target=prepare, name="fencepost-start")
-    thread.start()
-    try:
-        yield
-    finally:
-        thread.join()
+def prepare_cache_for_gpu() -> None:
+    """Does the slow parts of a process's first cache lookup ahead of it."""
+    _cache().tool_versions("nvptx")
 
 
 def run_compiler(job: Job) -> Artifact:

@@ -87,16 +87,20 @@ _PTX_ACCESS_BITS = {50: {8, 16, 32, 64}, 70: {128}}
 _PTX_COMPARE_EXCHANGE_BITS = {50: {32, 64}, 70: {16}, 90: {128}}
 _PTX_ACCESS_SCOPES = {50: {Scope.BLOCK, Scope.DEVICE, Scope.SYSTEM}, 90: {Scope.CLUSTER}}
 _PTX_UPDATE_SCOPES = {50: {Scope.DEVICE}, 60: {Scope.BLOCK, Scope.SYSTEM}, 90: {Scope.CLUSTER}}
+_PTX_GENERATIONS = {
+    *(*_PTX_OPERATIONS, *_PTX_ACCESS_BITS, *_PTX_COMPARE_EXCHANGE_BITS),
+    *(*_PTX_ACCESS_SCOPES, *_PTX_UPDATE_SCOPES),
+}
 
 
 def ptx_atomics(capability: int) -> AtomicSupport:
     """Returns an NVIDIA GPU's native atomics. The tables above say what each generation added."""
-    return _of_generation(max(since for since in _PTX_OPERATIONS if since <= capability))
+    return _of_generation(max(since for since in _PTX_GENERATIONS if since <= capability))
 
 
 @functools.cache
 def _of_generation(capability: int) -> AtomicSupport:
-    """Every table's keys are among those of `_PTX_OPERATIONS`."""
+    """Returns the native atomics of one generation, as an object that all its GPUs share."""
 
     def available(added: Mapping[int, Iterable[_T]]) -> frozenset[_T]:
         return frozenset(x for since, new in added.items() if since <= capability for x in new)

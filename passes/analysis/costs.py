@@ -1,6 +1,6 @@
 """Finds what is still slow in optimised IR, and explains each case in a remark."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import ModuleOp, i64
@@ -13,7 +13,6 @@ from ...dialects import module as header
 from ...dialects.attributes import array_type, text_of
 from ...dialects.builder import constant_value
 from ...dialects.call_graph import CallGraph
-from ...dialects.effects import is_pure
 from ...dialects.ops.arrays import AccessOp, AllocOp, IndexOp, LoadOp
 from ...dialects.ops.atomics import AtomicOp
 from ...dialects.ops.control import FALLBACK, ForOp, LoopOp, ancestors
@@ -21,10 +20,9 @@ from ...dialects.ops.functions import CallOp, FuncOp
 from ...dialects.reporting import diagnose
 from ..loops.unroll import LONGEST_LOOP
 from .aliasing import root_of
+from .flow import sources_of
 
 _DIVISIONS = (arith.DivSIOp, arith.DivUIOp, arith.RemSIOp, arith.RemUIOp)
-_MOST_SOURCES = 64
-"""The most ops that are examined behind one value."""
 
 
 Remark = tuple[str, str, str, list[str]]
@@ -91,22 +89,6 @@ def _is_in_a_loop(op: Operation) -> bool:
 def _is_fallback(op: Operation) -> bool:
     marked = (each for each in ancestors(op) if FALLBACK in each.attributes)
     return any(each.regions[0].is_ancestor(op) for each in marked)
-
-
-def sources_of(value: SSAValue) -> Iterator[SSAValue]:
-    """Yields the values from which pure ops compute `value`."""
-    pending = [value]
-    for _ in range(_MOST_SOURCES):
-        if not pending:
-            return
-        op = (each := pending.pop()).owner
-        if isinstance(op, IndexOp):
-            pending.append(op.index)
-        elif isinstance(op, Operation) and op.operands and is_pure(type(op)):
-            pending += op.operands
-        elif constant_value(each) is None:
-            yield each
-    yield from pending
 
 
 def _origin_of(value: SSAValue) -> str | None:

@@ -1,4 +1,4 @@
-"""Follows values through structured control flow."""
+"""Follows values through structured control flow, and back to what they are computed from."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -6,10 +6,15 @@ from typing import TypeVar
 
 from xdsl.ir import Operation, SSAValue
 
+from ...dialects.builder import constant_value
+from ...dialects.effects import is_pure
+from ...dialects.ops.arrays import IndexOp
 from ...dialects.ops.control import BlockOp, ContinueOp, ExitOp, ForOp, IfOp, LoopOp
 
 Edge = tuple[SSAValue, SSAValue]
 _Node = TypeVar("_Node", bound=Hashable)
+_MOST_SOURCES = 64
+"""The most ops that are examined behind one value."""
 
 
 def carried_values(loop: ForOp | LoopOp) -> Sequence[SSAValue]:
@@ -47,3 +52,19 @@ def reached_along(starts: Iterable[_Node], following: Mapping[_Node, list[_Node]
         found |= new
         pending += new
     return found
+
+
+def sources_of(value: SSAValue) -> Iterator[SSAValue]:
+    """Yields the values from which pure ops compute `value`."""
+    pending = [value]
+    for _ in range(_MOST_SOURCES):
+        if not pending:
+            return
+        op = (each := pending.pop()).owner
+        if isinstance(op, IndexOp):
+            pending.append(op.index)
+        elif isinstance(op, Operation) and op.operands and is_pure(type(op)):
+            pending += op.operands
+        elif constant_value(each) is None:
+            yield each
+    yield from pending

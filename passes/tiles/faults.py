@@ -20,7 +20,7 @@ from ...dialects.ops.threads import CoordinateOp
 from ...dialects.ops.warps import LaneOp
 from ...dialects.reporting import diagnose
 from ...dialects.tiles.ops import MapOp, TileOp
-from ..analysis.costs import sources_of
+from ..analysis.flow import sources_of
 from ..analysis.uniformity import Uniformity, UniformityAnalysis
 
 _REPEATABLE = {

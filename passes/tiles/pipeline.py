@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
-from xdsl.traits import RecursiveMemoryEffect
 
 from ...core.types.value_types import Space
 from ...dialects import module as header
@@ -17,8 +16,7 @@ from ...dialects.builder import Builder
 from ...dialects.call_graph import CallGraph, ops_in
 from ...dialects.effects import effects_of, is_speculable
 from ...dialects.ops.arrays import AllocOp, IndexOp, padded_bytes
-from ...dialects.ops.control import ExitOp, ForOp
-from ...dialects.ops.functions import ReturnOp
+from ...dialects.ops.control import ForOp
 from ...dialects.tiles.layouts import InShared
 from ...dialects.tiles.ops import DotOp, TileLoadOp, TransposeOp
 from ...dialects.tiles.types import is_tile, tile_type
@@ -26,25 +24,20 @@ from ..analysis.flow import carried_values
 from ..analysis.launch import LaunchFacts
 from ..gradients.memory import parameters_in
 from ..gradients.variables import trips
-from ..loops.unroll import runs_every_iteration, trip_count
+from ..loops.unroll import trip_count
 from .alignment import Alignment
 from .box_copies import box_copy_for
 from .expand.arena import ALIGNMENT, MOST_KEPT, lifetime_ends
 from .expand.conversion import scratch_bytes
 from .fuse import has_layouts, tile_ops
 from .hazards import Hazards, require_all_threads
+from .obstacles import is_staged, obstacle_in_body, obstacle_of_exceptions, obstacle_of_load
 from .products import instruction_of
-from .rings import EngineRing, Ring, computed_by, fill_by_threads
+from .rings import EngineRing, Ring, fill_by_threads
 
 PIPELINED = "pipelined"
 """An attribute of a loop whose loads run ahead. No thread can end inside it."""
 _MOST_STAGES, _ENOUGH_STAGES, _LIMIT = 4, 3, 16
-_HARMLESS = {
-    *(traits.Reads, traits.Writes, traits.Allocates, traits.Atomic, traits.Calls, traits.Prints),
-    *(traits.OrdersMemory, traits.Synchronizes, traits.Cooperates, traits.MayRaise),
-    *(traits.LeavesRegion, traits.Loops, RecursiveMemoryEffect),
-}
-"""These leave out inline assembly, and the user's own asynchronous copies."""
 
 
 @dataclass(frozen=True)
@@ -71,10 +64,6 @@ class PipelineTiles(ModulePass):
             return
         with LaunchFacts(op) as launch:
             _Pipeliner(op, launch, self.stages).run()
-
-
-def _is_staged(op: Operation) -> bool:
-    return isinstance(op, TileLoadOp) and isinstance(op.accessed.layout, InShared)
 
 
 def _is_inside(value: SSAValue, loop: ForOp) -> bool:
@@ -109,7 +98,7 @@ class _Pipeliner:
 
     def run(self) -> None:
         graph = CallGraph(self._module)
-        around = {op.parent_op(): None for op in graph.ops[graph.entry] if _is_staged(op)}
+        around = {op.parent_op(): None for op in graph.ops[graph.entry] if is_staged(op)}
         loops = [op for op in around if isinstance(op, ForOp) and self._has_a_plain_body(op)]
         for loop in loops:
             _hoist_invariants(loop)
@@ -124,29 +113,19 @@ class _Pipeliner:
 
     def _has_a_plain_body(self, loop: ForOp) -> bool:
         """Returns whether a loop runs to its end, and is the innermost one with such loads."""
-        ops = ops_in(loop.body.block)
-        exits = (op.target() if isinstance(op, ExitOp) else loop for op in ops)
-        return (
-            PIPELINED not in loop.attributes
-            and trip_count(loop) not in (0, 1)
-            and runs_every_iteration(loop, ops)
-            and all(target and loop.is_ancestor(target) for target in exits)
-            and all(effects_of(op) <= _HARMLESS and not isinstance(op, ReturnOp) for op in ops)
-            and not any(_is_staged(op) and op.parent_op() is not loop for op in ops)
-        )
+        is_due = PIPELINED not in loop.attributes and trip_count(loop) not in (0, 1)
+        return is_due and not obstacle_in_body(loop)
 
     def _plan(
         self, loop: ForOp, graph: CallGraph, hazards: Hazards
     ) -> tuple[list[TileLoadOp], int]:
         """Returns the loads that can run ahead, and the number of buffers for each."""
-        if any(map(hazards.may_fail, ops_in(loop.body.block))):
+        if obstacle_of_exceptions(loop, hazards):
             return [], 0
         loads = [
             op
             for op in loop.body.block.ops
-            if isinstance(op, TileLoadOp) and _is_staged(op)
-            if array_type(op.array).space is Space.GLOBAL and not hazards.follows_a_rival(op)
-            if computed_by(loop, op.operands[:-1]) is not None
+            if isinstance(op, TileLoadOp) and not obstacle_of_load(op, loop, hazards)
         ]
         each = sum(load.accessed.nbytes for load in loads) or 1
         others, whole = _other_bytes(loop, loads, graph), self._target.max_block_bytes

@@ -5,8 +5,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from ...compiler.building import getting_ready
+from ...compiler.building import prepare_cache_for_gpu
 from ...compiler.job import Artifact
+from ...core.background import meanwhile
 from ...core.errors import LaunchError
 from ...core.targets.target import Target, nvidia_target, specific_target
 from ..device import (
@@ -49,7 +50,7 @@ class CudaDevice(Device):
             )
         self.target, self.specific_target = target, specific_target(10 * major + minor)
         self._capability = 10 * major + minor
-        with getting_ready():
+        with meanwhile(prepare_cache_for_gpu):
             self._context = PrimaryContext(handle)
         self._ordinal = ordinal
         self._ordering = StreamOrdering(self._context, self.name)

@@ -9,6 +9,7 @@ from collections.abc import Generator
 from contextlib import contextmanager
 from typing import Any
 
+from ...core.background import meanwhile
 from ...core.errors import LaunchError
 from ...core.forking import lazy_import
 from ...core.targets.ptx_versions import OLDEST_RELEASE, Release
@@ -121,34 +122,49 @@ def in_forked_child() -> bool:
     return _started_in not in (None, os.getpid())
 
 
+def _initialise() -> None:
+    """Starts the driver, or raises `OSError` if there is none.
+
+    The bindings take 40 ms to import. So the slow first `cuInit` goes through ctypes during that
+    import, and a second one, through the bindings, reports what went wrong.
+    """
+    library = ctypes.CDLL("libcuda.so.1")
+    with meanwhile(api):
+        library.cuInit(0)
+    if (version := call("cuDriverGetVersion")) < _CUDA_VERSION:
+        raise DriverError(f"the driver is for CUDA {version // 1000}.{version % 1000 // 10}")
+    call("cuInit", 0)
+
+
 @functools.cache
 def _start() -> tuple[int, str]:
     """Starts CUDA. Returns the number of GPUs, and the reason to give if that is 0."""
     global _started_in  # noqa: PLW0603
     try:
-        version = call("cuDriverGetVersion")
-    except ImportError:
-        return 0, "cuda-bindings is not installed"
-    except (RuntimeError, OSError, DriverError):
-        return 0, f"NVIDIA's driver is not installed; a GPU needs {OLDEST_DRIVER} or newer"
-    try:
         if in_forked_child():  # forked during another thread's `cuInit`, whose locks stay held
             raise DriverError(_FORKED, "CUDA_ERROR_NOT_INITIALIZED")
-        if version < _CUDA_VERSION:
-            raise DriverError(f"the driver is for CUDA {version // 1000}.{version % 1000 // 10}")
         _started_in = os.getpid()
-        call("cuInit", 0)
+        _initialise()
         return call("cuDeviceGetCount"), "the driver finds no GPU"
-    except DriverError as error:
+    except (DriverError, ImportError, OSError, RuntimeError) as error:
         _started_in = None
-        if error.name == "CUDA_ERROR_NO_DEVICE":
-            return 0, "the driver finds no GPU; check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
-        if error.name == "CUDA_ERROR_NOT_INITIALIZED":  # `cuInit` returns this only after a fork
-            reason = _FORKED
-        else:
-            reason = f"{error}; fencepost needs a working NVIDIA driver, {OLDEST_DRIVER} or newer"
-        warnings.warn(f"no GPU can be used: {reason}", RuntimeWarning, stacklevel=2)
-        return 0, reason
+        return 0, _reason_for(error)
+
+
+def _reason_for(error: Exception) -> str:
+    """Says why CUDA did not start, and warns if the machine does seem to have a GPU."""
+    if isinstance(error, ImportError):
+        return "cuda-bindings is not installed"
+    if not isinstance(error, DriverError) or error.name == "CUDA_ERROR_STUB_LIBRARY":
+        return f"NVIDIA's driver is not installed; a GPU needs {OLDEST_DRIVER} or newer"
+    if error.name == "CUDA_ERROR_NO_DEVICE":
+        return "the driver finds no GPU; check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
+    if error.name == "CUDA_ERROR_NOT_INITIALIZED":  # `cuInit` returns this only after a fork
+        reason = _FORKED
+    else:
+        reason = f"{error}; fencepost needs a working NVIDIA driver, {OLDEST_DRIVER} or newer"
+    warnings.warn(f"no GPU can be used: {reason}", RuntimeWarning, stacklevel=3)
+    return reason
 
 
 def seems_to_have_a_gpu() -> bool:

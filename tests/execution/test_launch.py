@@ -4,6 +4,7 @@ import gc
 import importlib
 import threading
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -286,6 +287,8 @@ def test_an_old_or_missing_driver_says_what_to_do(answer, advice, monkeypatch):
         return answer
 
     monkeypatch.setattr(driver, "call", call)
+    monkeypatch.setattr(driver, "ctypes", mock.Mock())
+    monkeypatch.setattr(driver, "_started_in", None)
     monkeypatch.setattr(driver, "_start", driver._start.__wrapped__)
     for devices in ("_opened", "_known"):
         monkeypatch.setattr(importlib.import_module("fencepost.runtime.devices"), devices, {})

@@ -45,6 +45,8 @@ static int of_device(int *value, int attribute) {
     return *value = attribute == 75 ? 9 : attribute == 76 ? 0 : 1 << 16, 0; /* it is sm_90 */
 }
 
+int cuInit(unsigned flags) { return 0; } /* it is called again, through the lookup */
+
 Lookup cuGetProcAddress_v2;
 
 static const struct {

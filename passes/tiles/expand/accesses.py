@@ -15,7 +15,7 @@ from ....dialects.ops.atomics import AtomicRmwOp
 from ....dialects.ops.control import IfOp, YieldOp
 from ....dialects.ops.vectors import AddVectorOp, CopyAsyncOp
 from ....dialects.tiles.layouts import InRegisters, InShared
-from ....dialects.tiles.ops import ConvertOp, TileAccessOp, TileAtomicAddOp, TileLoadOp, TileWriteOp
+from ....dialects.tiles.ops import TileAccessOp, TileAtomicAddOp, TileLoadOp, TileWriteOp
 from ..alignment import adjacent_axis
 from ..coalescing import coalesced, vector_bits
 from . import words
@@ -90,10 +90,7 @@ def write(code: ThreadCode, op: TileWriteOp, tile: Registers, most: int) -> None
     assert isinstance(layout, InRegisters)
     window, is_owner = _Window(code, op, layout, most), code.is_owner(layout)
     with code.each(window.registers, without=window.vector) as index:
-        if isinstance(op.tile.owner, ConvertOp):
-            values = words.get_words(ir, tile, [index], window.vector)
-        else:
-            values = words.packed(ir, window.element, tile.get(ir, [index], window.vector))
+        values = words.get_words(ir, tile, [index], window.vector)
         offset, word = window.offset(index), words.word_for(window.element, window.count)
         with code.when(is_owner, window.is_inside(index)):
             if not isinstance(op, TileAtomicAddOp):

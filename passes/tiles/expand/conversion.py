@@ -108,4 +108,4 @@ def to_registers(code: ThreadCode, op: ConvertOp, tile: Registers, arena: Arena)
             words.put_words(ir, result, [round, index], found, vector)
         if rounds:
             ir.add(BarrierOp())
-    return result
+    return result._replace(has_words=True)

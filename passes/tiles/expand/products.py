@@ -109,7 +109,7 @@ class Product:
         self._steps = self._a.depth[log2(DEPTH_BYTES // self._element.size) :]
         """The bits that select which part of the depth one instruction takes."""
 
-    def _first_sums(self, bits: tuple[Bit, ...]) -> Registers:
+    def _accumulators(self, bits: tuple[Bit, ...]) -> Registers:
         """Returns registers to add to. LLVM would remove a needless copy too, but slowly."""
         if self._sums.bits == bits and may_overwrite(self._op, self._op.sums):
             return self._sums
@@ -117,7 +117,7 @@ class Product:
 
     def plainly(self) -> Registers:
         code, ir = self._code, self._code.ir
-        result = self._first_sums(self._sums.bits)
+        result = self._accumulators(self._sums.bits)
         with (
             counting(ir, ir.constant(self._a.type.shape[1], i32)) as step,
             code.each(result.bits) as index,
@@ -146,7 +146,7 @@ class Product:
 
     def by_warps(self) -> Registers:
         code, ir = self._code, self._code.ir
-        result = self._first_sums(self._sums.bits)
+        result = self._accumulators(self._sums.bits)
         half, of_words = Bit(_DEPTH, DEPTH_BYTES // self._element.size // 2), [Bit(3, 1), Bit(3, 2)]
         left = code.new_registers(UINT32, [*of_words, *self._rows])
         with code.each(self._steps) as step:
@@ -188,7 +188,7 @@ class Product:
         inner = [*FRAGMENT, *(x for x in self._columns if x.step < instruction.most_columns)]
         outer = [bit for bit in (*self._columns, *self._rows) if bit not in inner]
         bits, adds = (*inner, *outer), not is_zero(op.sums)
-        result = self._first_sums(bits) if adds else code.new_registers(self._type.element, bits)
+        result = self._accumulators(bits) if adds else code.new_registers(self._type.element, bits)
         first = len(LANES) + log2(instruction.warps)
         group = Index(code.first_in_warp, (*[None] * first, *self._layout.threads[first:]))
         for number in range(1 << len(outer)):

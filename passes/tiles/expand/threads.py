@@ -133,6 +133,8 @@ class Registers(NamedTuple):
 
     array: SSAValue
     bits: tuple[Bit, ...]
+    has_words: bool = False
+    """Whether narrow elements were put as whole words, which are cheapest to read as words."""
 
     def places(self, ir: Builder, parts: Iterable[Index], vector: Sequence[Bit]) -> list[SSAValue]:
         positions = positions_of(self.bits)

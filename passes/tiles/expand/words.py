@@ -93,8 +93,9 @@ def put_words(
 def get_words(
     ir: Builder, tile: Registers, parts: Sequence[Index], vector: Sequence[Bit]
 ) -> list[SSAValue]:
-    """Reads what `put_words` has put. LLVM does not see that packing undoes the unpacking."""
-    element, offsets = scalar_element(tile.array), _word_offsets(ir, tile, parts, vector)
+    """Reads a vector as words. LLVM does not see that packing undoes an unpacking."""
+    element = scalar_element(tile.array)
+    offsets = _word_offsets(ir, tile, parts, vector) if tile.has_words else []
     word = word_for(element, 1 << len(vector))
     found = [ir.value(LoadOp(view_at(ir, tile.array, at, word), [])) for at in offsets]
     return found or packed(ir, element, tile.get(ir, parts, vector))
