@@ -14,8 +14,13 @@ if TYPE_CHECKING:
 
     from fencepost.algorithms.mapping import map
     from fencepost.algorithms.precompiling import precompile
+    from fencepost.algorithms.ranges import arange
     from fencepost.algorithms.reducing import reduce
     from fencepost.algorithms.scanning import scan
+    from fencepost.algorithms.searching import argmax, argmin, searchsorted
+    from fencepost.algorithms.selecting import filter, flatnonzero
+    from fencepost.algorithms.sorting.sort import argsort, sort
+    from fencepost.algorithms.sorting.unique import unique
     from fencepost.checker.check import Check, check
     from fencepost.compiler.building import CacheInfo, cache_info
     from fencepost.compiler.job import Stage
@@ -98,6 +103,10 @@ __all__ = [
     "Stream",
     "Tape",
     "VjpKernel",
+    "arange",
+    "argmax",
+    "argmin",
+    "argsort",
     "asarray",
     "asm",
     "atomic",
@@ -119,6 +128,8 @@ __all__ = [
     "empty",
     "empty_like",
     "extern",
+    "filter",
+    "flatnonzero",
     "float8_e4m3fn",
     "float8_e5m2",
     "full",
@@ -141,7 +152,9 @@ __all__ = [
     "reduce",
     "release_memory",
     "scan",
+    "searchsorted",
     "shared",
+    "sort",
     "static_range",
     "stop_gradient",
     "store_vector",
@@ -150,6 +163,7 @@ __all__ = [
     "tile",
     "torch_op",
     "trailing_zeros",
+    "unique",
     "vjp",
     "wait_copies",
     "warp",
@@ -163,6 +177,11 @@ _EXPORTS = {
     ".algorithms.mapping": "map",
     ".algorithms.reducing": "reduce",
     ".algorithms.scanning": "scan",
+    ".algorithms.ranges": "arange",
+    ".algorithms.searching": "argmax argmin searchsorted",
+    ".algorithms.selecting": "filter flatnonzero",
+    ".algorithms.sorting.sort": "argsort sort",
+    ".algorithms.sorting.unique": "unique",
     ".compiler.building": "CacheInfo cache_info",
     ".compiler.job": "Stage",
     ".compiler.pipeline": "Pipeline",

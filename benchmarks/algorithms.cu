@@ -14,12 +14,3 @@ extern "C" int add(const float* x, const float* y, float* out, int n) {
 extern "C" int sum(const float* x, float* out, void* scratch, int n, size_t bytes) {
     return cub::DeviceReduce::Sum(scratch, bytes, x, out, n);
 }
-
-extern "C" int scan(const float* x, float* out, void* scratch, int n, size_t bytes) {
-    return cub::DeviceScan::InclusiveSum(scratch, bytes, x, out, n);
-}
-
-extern "C" int sort(unsigned* keys, unsigned* spare, void* scratch, int n, size_t bytes) {
-    cub::DoubleBuffer<unsigned> both(keys, spare);
-    return cub::DeviceRadixSort::SortKeys(scratch, bytes, both, n) || both.Current() != keys;
-}

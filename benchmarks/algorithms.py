@@ -1,9 +1,8 @@
-"""Times `over`, `map`, `reduce` and `scan` beside PyTorch and CUB, or on the CPU beside Numba."""
+"""Times `over`, `map` and `reduce` beside PyTorch and CUB, or on the CPU beside Numba."""
 
 import argparse
 import ctypes
 import os
-import runpy
 import statistics
 import sys
 import time
@@ -73,11 +72,6 @@ def on_gpu():
         "fp.reduce": lambda: fp.reduce(np.add, x),
     }
     compare("sum", 4 * SIZE, x.double().sum(), totals, 1e-5)
-    scans = {
-        "CUB": lambda: cpp("scan", out, x, out, scratch),
-        "fp.scan": lambda: fp.scan(np.add, x),
-    }
-    compare("scan", 8 * SIZE, x.double().cumsum(0), scans, 1e-4)
     for title, axis in (("row sums", 1), ("column sums", 0)):
         along = {
             "torch": lambda axis=axis: square.sum(axis),
@@ -97,15 +91,6 @@ def on_gpu():
         "fp.Array": lambda: fp.asarray(source[::2], copy=True),
     }
     compare("copy of x[::2]", 6 * SIZE, x[::2], copies)
-
-    sort = runpy.run_path(str(Path(__file__).parent.parent / "examples/radix_sort.py"))["sort"]
-    unsorted = torch.randint(-(2**31), 2**31, (SIZE,), dtype=torch.int32, device="cuda")
-    keys = torch.empty_like(unsorted)
-    sorts = {  # each starts with a copy, which is timed too
-        "CUB": lambda: cpp("sort", keys, keys.copy_(unsorted), out, scratch),
-        "fp.kernel": lambda: (sort(fp.asarray(keys.copy_(unsorted)).view(np.uint32)), keys)[1],
-    }
-    compare("radix sort", 44 * SIZE, (unsorted ^ -(2**31)).sort().values ^ -(2**31), sorts)
 
 
 def five(x, y, z):

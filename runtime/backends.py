@@ -1,5 +1,7 @@
 """Chooses among the back ends. No other generic runtime code imports `cpu/` or `cuda/`."""
 
+from ..compiler.building import prepare_cache_for_gpu
+from ..core.background import meanwhile
 from ..core.errors import LaunchError
 from ..core.forking import lazy_import
 from ..core.types.arrays import CPU
@@ -13,7 +15,15 @@ def open_device(name: str) -> Device:
     """Opens `"cpu"` or `"cuda:N"`. Only that back end is imported, since few programs need both."""
     if name == CPU:
         return lazy_import(".cpu.device", __package__).CpuDevice()
-    return lazy_import(".cuda.device", __package__).CudaDevice(_ordinal(name))
+    ordinal = _ordinal(name)
+    with meanwhile(_prepare_for_a_gpu):
+        context = lazy_import(".cuda.context", __package__).PrimaryContext(ordinal)
+    return lazy_import(".cuda.device", __package__).CudaDevice(ordinal, context)
+
+
+def _prepare_for_a_gpu() -> None:
+    lazy_import(".cuda.device", __package__)
+    prepare_cache_for_gpu()
 
 
 def is_usable(device: Device) -> bool:

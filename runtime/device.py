@@ -388,6 +388,10 @@ class Device(ABC):
         address, owner = self.allocate(layout.end)
         return address, layout, getattr(owner, "usage", None), owner
 
+    def allocate_word_to_read(self) -> Memory:
+        """Returns 8 bytes that one thread of a kernel will write, and `read_element` then read."""
+        return self.allocate(8)
+
     def allocate_for_ipc(self, size: int) -> Memory:
         """As `allocate`, but returns memory that CUDA can map into another process."""
         return self.allocate(size)
@@ -421,6 +425,10 @@ class Device(ABC):
         """As `read`, for a few bytes."""
         self.read(address, data := np.empty(size, np.uint8))
         return data.tobytes()
+
+    def run_on_host(self, work: Callable[[], None]) -> None:
+        """Runs Python code as a step of the current stream or graph. Only the CPU can."""
+        raise NotImplementedError
 
     def release_memory(self) -> None:  # noqa: B027
         """Waits for the device, and gives back the memory that is kept for later arrays."""

@@ -22,7 +22,7 @@ pytest.register_assert_rewrite("support", "llvm_tools")
 from support import assemble, assert_round_trips, is_quick, only_the_slow_path, use_cache
 
 import fencepost as fp
-from fencepost.algorithms import replaying
+from fencepost.algorithms.calls import replaying
 from fencepost.compiler import driver
 from fencepost.compiler.cache import kernels
 from fencepost.compiler.cache.files import Store

@@ -42,6 +42,12 @@ def thinned(cases, step):
     return [*cases][:: step if len(fp.devices()) == 1 else 1]
 
 
+def in_ci(cases, kept):
+    """`kept`, so that CI keeps to its time, and all `cases` with a GPU or with EXHAUSTIVE=all."""
+    assert all(case in cases for case in kept)
+    return cases if len(fp.devices()) > 1 or os.environ.get("EXHAUSTIVE") == "all" else kept
+
+
 def quickly(cases, kept):
     """`cases` as the parameters of a test, of which a quick run tries only those in `kept`."""
     assert all(case in cases for case in kept)
@@ -160,15 +166,13 @@ def example(name):
     return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
 
 
-def run_example(name, *, short=False):
-    """Each asserts its own results, or gives some to compare. `short` code is less unrolled."""
+def run_example(name):
+    """Each asserts its own results, or gives some to compare."""
     if name == "dask_blocks":
         pytest.importorskip("dask.distributed", reason="Dask is not installed")
     if name == "torch_op":
         pytest.importorskip("torch", reason="PyTorch is not installed")
     module = example(name)
-    if name == "radix_sort" and short:
-        module["sort"].__globals__.update(ITEMS=2, TILE=2 * module["THREADS"])
     if name == "dask_blocks":
         return module["on_a_worker"](module["plane"](20)).tolist()
     if name == "histogram":

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from fencepost.algorithms import operands
-from fencepost.algorithms.calling import kernel_for
+from fencepost.algorithms.calls import operands
+from fencepost.algorithms.calls.calling import kernel_for
+from fencepost.algorithms.calls.replaying import Call, run, using
+from fencepost.algorithms.calls.result_types import dtypes_for
+from fencepost.algorithms.calls.work import Given, Work
 from fencepost.algorithms.kernels.mapping import itself, map_elements, type_of_map
-from fencepost.algorithms.replaying import Call, run, using
-from fencepost.algorithms.result_types import dtypes_for
-from fencepost.algorithms.work import Given, Work
 from fencepost.compiler.pipeline import Pipeline
 from fencepost.core.errors import CompileError
 from fencepost.core.types.arrays import ArrayInfo, describe_memory
 from fencepost.core.types.dtypes import dtype_of
 from fencepost.core.types.value_types import ScalarType, dense_strides
-from fencepost.runtime.arrays.strides import broadcast_shape, common_views, may_overlap
+from fencepost.runtime.arrays.strides import broadcast_shape, common_views, may_overlap, merged_axes
 
 
 def map(
@@ -78,7 +78,7 @@ def _map(work: Work, count: int, nesting: Any) -> Any:
             CompileError
         ):  # the function may give the further axes; else the kernel reports
             wanted = result_dtypes()
-    shape = _common_shape(inputs, _as_elements(outs, wanted))
+    shape = common_shape(inputs, _as_elements(outs, wanted))
     with work.joining_capture():
         if nesting is False:
             wholes = _map_leaves(wanted, lambda x: work.allocate((*shape, *x.shape), x.base))
@@ -123,9 +123,24 @@ def _as_elements(outs: dict[str, ArrayInfo], dtypes: Any) -> dict[str, ArrayInfo
 def compacted(work: Work, array: ArrayInfo) -> ArrayInfo:
     """Returns a copy of a non-empty array in C order."""
     copy = work.allocate(array.shape, dtype_of(array.type.element))
-    shape, (target, source) = common_views(array.shape, [copy, array])
-    work.launch(kernel_for(map_elements, itself), shape, itself, (source,), target)
+    copy_into(work, copy, array)
     return copy
+
+
+def copy_into(
+    work: Work, out: ArrayInfo, array: ArrayInfo, f: Callable[[Any], Any] = itself
+) -> None:
+    """Writes `f` of each element of a non-empty array to another array of its shape."""
+    shape, (target, source) = common_views(array.shape, [out, array])
+    work.launch(kernel_for(map_elements, f), shape, f, (source,), target)
+
+
+def flattened(work: Work, array: ArrayInfo) -> ArrayInfo:
+    """Returns the elements in C order as a 1-d array. That is a copy if no view can do it."""
+    shape, (strides,) = merged_axes(array.shape, array.strides)
+    if len(shape) > 1 and array.size:
+        return flattened(work, compacted(work, array))
+    return array.restrided((array.size,), strides[-1:])
 
 
 def _leaves(name: str, out: Any) -> Iterator[tuple[str, Any]]:
@@ -153,7 +168,7 @@ def _require_same_nesting(name: str, out: Any, dtypes: Any) -> None:
             _require_same_nesting(f"{name}[{i}]", *pair)
 
 
-def _common_shape(inputs: dict[str, ArrayInfo], outs: dict[str, ArrayInfo]) -> tuple[int, ...]:
+def common_shape(inputs: dict[str, ArrayInfo], outs: dict[str, ArrayInfo]) -> tuple[int, ...]:
     """Returns the shape that the inputs broadcast to, which each output has to have."""
     shapes = {array.shape for array in (*inputs.values(), *outs.values())}
     if (shape := shapes.pop() if len(shapes) == 1 else broadcast_shape(shapes)) is None:

@@ -9,9 +9,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from fencepost.algorithms import mapping, reducing, scanning
-from fencepost.algorithms.calling import raise_as_seen_from_the_caller
-from fencepost.algorithms.work import Given, Grid, Work
+from fencepost.algorithms import mapping, ranges, reducing, scanning, searching, selecting
+from fencepost.algorithms.calls.calling import raise_as_seen_from_the_caller
+from fencepost.algorithms.calls.work import Given, Grid, Work
+from fencepost.algorithms.sorting import sort, unique
 from fencepost.core.abi.domain import Domain
 from fencepost.core.errors import CompileError
 from fencepost.core.types.arrays import CPU, ArrayInfo, Described, describe, describe_memory
@@ -26,8 +27,31 @@ _ALGORITHMS: dict[Any, Callable[..., Any]] = {
     mapping.map: mapping.prepare_map,
     reducing.reduce: reducing.prepare_reduce,
     scanning.scan: scanning.prepare_scan,
+    sort.sort: sort.prepare_sort,
+    sort.argsort: sort.prepare_argsort,
+    unique.unique: unique.prepare_unique,
+    selecting.filter: selecting.prepare_filter,
+    selecting.flatnonzero: selecting.prepare_flatnonzero,
+    searching.argmin: searching.prepare_argmin,
+    searching.argmax: searching.prepare_argmax,
+    searching.searchsorted: searching.prepare_searchsorted,
+    ranges.arange: ranges.prepare_arange,
 }
-_EXTENTS = (0, 1, 3, 129, 132, 256, 4099, 4112, (1 << 17) + 1, (1 << 24) + 16, 1 << 30)
+_EXTENTS = (
+    0,
+    1,
+    3,
+    129,
+    132,
+    256,
+    1024,
+    4099,
+    4112,
+    (1 << 17) + 1,
+    (1 << 24) + 16,
+    1 << 30,
+    1 << 33,
+)
 """Lengths on both sides of each threshold at which an algorithm chooses other kernels."""
 _MOST_VARIED_AXES = 3
 _MOST_ELEMENTS = 1 << 34
@@ -47,10 +71,10 @@ def precompile(
 
     It takes example arguments or a `signature`, as `kernel.compile` does, and needs no GPU. The
     kernel may be a `k.over(shape)`. Beside the kernel for arrays like the examples, it compiles
-    ones for any strides and alignment. In place of a kernel it takes `fp.map`, `fp.reduce` or
-    `fp.scan` with their arguments, and compiles for arrays that are laid out as the examples are,
-    of any size. With no kernel, it prepares each target's whole device library. It returns the
-    number of entries.
+    ones for any strides and alignment. In place of a kernel it takes an algorithm, such as
+    `fp.map` or `fp.sort`, with its arguments, and compiles for arrays that are laid out as the
+    examples are, of any size. With no kernel, it prepares each target's whole device library. It
+    returns the number of entries.
     """
     with Precompiler(targets) as precompiler:
         prepare = next((each for known, each in _ALGORITHMS.items() if known is kernel), None)
@@ -137,17 +161,22 @@ class _DryRun(Work):
     def operand(self, position: int, info: ArrayInfo, *, is_written: bool = False) -> ArrayInfo:
         return info._replace(device=CPU, owner=None)
 
-    def use_device_of(self, arrays: Any) -> None:
+    def use_device_of(self, given: Any) -> None:
         """No device is needed."""
 
     def joining_capture(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def allocate(
-        self, shape: tuple[int, ...], dtype: np.dtype[Any], *, is_zeroed: bool = False
-    ) -> ArrayInfo:
+    def allocate(self, shape: tuple[int, ...], dtype: Any) -> ArrayInfo:
+        dtype = np.dtype(dtype)
         strides = dense_strides(shape, dtype.itemsize)
         return describe_memory(_APART // 2, shape, strides, dtype, False, CPU, None)
+
+    def allocate_size(self) -> ArrayInfo:
+        return self.allocate((), np.uint64)
+
+    def call_numpy(self, function: Callable[..., None], *arrays: ArrayInfo) -> None:
+        """Nothing has to be compiled for that."""
 
     def copy_of(self, operand: ArrayInfo) -> ArrayInfo:
         return mapping.compacted(self, operand)

@@ -1,6 +1,7 @@
 """What to write in place of names that people know from CUDA, Numba, Triton, CuPy and NumPy."""
 
 _ON_THE_HOST = "call it on the host; in a kernel, write a loop, or use `fp.block.{}`"
+_OF_NUMPY = "call it on the host; in a kernel, use NumPy's function of that name"
 _RANDOM = "use `fp.random`, as in `fp.random.uniform(seed, fp.global_idx.x)`"
 _TOTALS = "sum prod min max amin amax mean dot any all argmin argmax"
 
@@ -19,13 +20,22 @@ _ADVICE = {
         "to_device array from_dlpack": "use `fp.asarray`",
         "device_array": "use `fp.empty`",
         "ones ones_like full_like": "use `fp.full(shape, value)`",
-        "arange linspace": "make it with NumPy, and pass that to `fp.asarray`",
+        "linspace": "make it with NumPy, and pass that to `fp.asarray`",
         "float16 float32 float64 int32 int64 uint32 uint64": "use NumPy's, as in `np.float32`",
         "sum": "use `fp.reduce(np.add, a)`",
+        "cumsum": "use `fp.scan(np.add, a)`",
+        "nonzero where": "use `fp.flatnonzero`, or `fp.map(np.where, ...)`",
+        "take": "use `fp.map(lambda i: a[i], indices)`",
+        "lexsort": "use `fp.argsort` with a `key` that gives a tuple",
     },
     "fencepost.algorithms.mapping": {"map": "call it on the host; in a kernel, write a loop"},
     "fencepost.algorithms.reducing": {"reduce": _ON_THE_HOST.format("reduce")},
     "fencepost.algorithms.scanning": {"scan": _ON_THE_HOST.format("scan")},
+    "fencepost.algorithms.ranges": {"arange": _OF_NUMPY},
+    "fencepost.algorithms.searching": {"argmax argmin searchsorted": _OF_NUMPY},
+    "fencepost.algorithms.selecting": {"filter flatnonzero": _ON_THE_HOST.format("scan")},
+    "fencepost.algorithms.sorting.sort": {"sort argsort": _OF_NUMPY},
+    "fencepost.algorithms.sorting.unique": {"unique": "call it on the host"},
     "fencepost.language.atomic": {
         "cas compare_and_swap": "use `fp.atomic.compare_exchange`",
         "exch": "use `fp.atomic.exchange`",

@@ -285,6 +285,8 @@ def _item_of_instance(t: Tracer, base: Value, index: Value, name: str) -> Value:
         return get_item(t, Tuple(items), index, name)
     if isinstance(base, Struct) and (field := field_name(index)) in base.names:
         return base.items[base.names.index(field)]
+    if isinstance(base, Struct) and base.is_record and field_name(index) is None:
+        return get_item(t, Tuple(base.items), index, name)
     return _refuse_index(t, base)
 
 

@@ -102,7 +102,8 @@ def _refuse_iteration(t: Tracer, value: Value) -> NoReturn:
 
 @special("items", Tuple, Struct)
 def _items_of_tuple(t: Tracer, value: Value) -> IndexedItems | None:
-    return None if (values := tuple_items(value)) is None else listed(t, values)
+    values = value.items if isinstance(value, Struct) and value.is_record else tuple_items(value)
+    return None if values is None else listed(t, values)
 
 
 @special("items", ArrayValue)

@@ -219,6 +219,11 @@ class Struct(Group):
     def is_mutable(self) -> bool:
         return not issubclass(self.cls, tuple)
 
+    @property
+    def is_record(self) -> bool:
+        """Whether it is a copy of an element of a plain structured array."""
+        return self.cls is np.void
+
     def part_at(self, position: int) -> Hashable:
         return self.names[position]
 

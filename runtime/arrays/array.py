@@ -348,6 +348,12 @@ def _with_numpy_layout(array: Array, work: Callable[[Any], Any]) -> Any:
         raise error.with_traceback(None) from None
 
 
+def as_numpy(array: Array) -> np.ndarray[Any, Any]:
+    """Returns a writable NumPy array on the memory of an array that is on the CPU."""
+    assert array.device == CPU
+    return _with_numpy_layout(array, np.asarray)
+
+
 def _copy_into(target: Array, source: Array) -> None:
     """Copies between arrays that have one shape and one device, and do not overlap."""
     if source.dtype.kind == "c" and target.dtype.kind in "iuf":

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,9 @@ class CpuDevice(Device):
 
     def read(self, address: int, data: HostBytes) -> None:
         ctypes.memmove(data.ctypes.data, address, data.size)
+
+    def run_on_host(self, work: Callable[[], None]) -> None:
+        submit(None, work)
 
     def share(self, memory: Memory, raw_stream: int | None) -> None:
         """There is no pending work to wait for."""

@@ -15,11 +15,11 @@ _DESTROYED = 709
 class PrimaryContext:
     """Makes driver calls with the context current, and notices if another library resets it."""
 
-    def __init__(self, device: Any) -> None:
-        self.handle = driver.call("cuDevicePrimaryCtxRetain", device)
+    def __init__(self, ordinal: int) -> None:
+        self.handle = driver.call("cuDevicePrimaryCtxRetain", driver.call("cuDeviceGet", ordinal))
         self.address = int(self.handle)
         # The CUDA runtime takes no context to mean GPU 0, so GPU 0's may stay current after none.
-        self._need_no_restoring = (self.address,) if int(device) else (self.address, 0)
+        self._need_no_restoring = (self.address,) if ordinal else (self.address, 0)
         self._query = driver.entry_point("cuCtxGetId", may_block=False)
         self._identity = int(driver.call("cuCtxGetId", self.handle))
         """The context's id. A reset destroys all that is in the context, and changes only this."""

@@ -5,9 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from ...compiler.building import prepare_cache_for_gpu
 from ...compiler.job import Artifact
-from ...core.background import meanwhile
 from ...core.errors import LaunchError
 from ...core.targets.target import Target, nvidia_target, specific_target
 from ..device import (
@@ -24,6 +22,7 @@ from ..device import (
 from . import driver
 from .context import PrimaryContext
 from .foreign_graphs import capture_on, is_capturing, is_legacy_blocked
+from .host_words import HostWords
 from .loader import CudaKernel
 from .mailbox import Mailbox
 from .memory import MemoryPool
@@ -32,7 +31,7 @@ from .streams import CudaEvent, CudaGraph, new_stream
 
 
 class CudaDevice(Device):
-    def __init__(self, ordinal: int) -> None:
+    def __init__(self, ordinal: int, context: PrimaryContext) -> None:
         handle, attributes = driver.call("cuDeviceGet", ordinal), driver.api().CUdevice_attribute
         self.name = sys.intern(f"cuda:{ordinal}")
         self.model = driver.call("cuDeviceGetName", 256, handle).partition(b"\0")[0].decode()
@@ -50,9 +49,8 @@ class CudaDevice(Device):
             )
         self.target, self.specific_target = target, specific_target(10 * major + minor)
         self._capability = 10 * major + minor
-        with meanwhile(prepare_cache_for_gpu):
-            self._context = PrimaryContext(handle)
-        self._ordinal = ordinal
+        self._context, self._ordinal = context, ordinal
+        self._words: HostWords | None = None
         self._ordering = StreamOrdering(self._context, self.name)
         with self._context.current(), driver.relaxed_capture_mode():
             self._mailbox = Mailbox(self._context, self._ordering)
@@ -96,6 +94,11 @@ class CudaDevice(Device):
     def release_memory(self) -> None:
         self.synchronize()
         self._pool.release_idle()
+
+    def allocate_word_to_read(self) -> Memory:
+        with self._mailbox.lock:
+            self._words = self._words or HostWords(self._context)
+        return self._words.take() or super().allocate_word_to_read()
 
     def allocate_for_ipc(self, size: int) -> Memory:
         memory = self._pool.allocate(size, None)
@@ -154,6 +157,11 @@ class CudaDevice(Device):
             self._context.call("cuMemcpyDtoH", data.ctypes.data, address, data.size)
 
     def read_element(self, address: int, owner: Any, size: int) -> bytes:
+        if self._words and address in self._words.addresses:
+            is_done = self._mailbox.wait_for_all()
+            if not is_done or self._pool.has_deferred or self._ordering.holds_foreign_arrays:
+                self.synchronize()
+            return self._words.read(address, size)
         if type(owner) is Allocation and not (owner.usage.last or owner.usage.is_shared):
             data = self._mailbox.read_after_all(address, size)
             if data is not None:

@@ -101,6 +101,13 @@ class Mailbox:
             self.collect()
         return data
 
+    def wait_for_all(self) -> bool:
+        """Waits for the GPU. Returns False if the caller still has to call `collect`."""
+        with self.lock:
+            if not self._context.is_current():
+                return False
+        return not (self._wait_for_all() or self._is_written() or len(self.launched) > _FEW_KERNELS)
+
     def _is_written(self) -> bool:
         printed = self._output is not None and self._output[0]
         return bool(self._record[status.RECORD_TOKEN] or printed)

@@ -1,6 +1,6 @@
 import pytest
 
-from fencepost.algorithms import calling
+from fencepost.algorithms.calls import calling
 from fencepost.runtime.arrays import kernels
 from fencepost.runtime.launch.kernel import dispatcher_of
 

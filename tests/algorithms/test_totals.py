@@ -178,7 +178,11 @@ def test_floats_have_the_same_bits_on_every_run_and_at_every_address(device):
         assert abs(results[0] - expected).max() < 1e-5 * abs(exact).max()
 
 
-@pytest.mark.parametrize("look", [look_back.look_back_alone, look_back.look_back_together])
+def by_a_warp(combine, board, tile):
+    return look_back.look_back_together(combine, board, tile, np.uint64(look_back.NOTHING))
+
+
+@pytest.mark.parametrize("look", [look_back.look_back_alone, by_a_warp])
 def test_a_prefix_is_folded_from_the_left_whichever_is_found(look):
     """Only a GPU that is full has long runs of tiles that have no prefix yet."""
 
@@ -240,7 +244,7 @@ def test_bad_arguments():
         (ValueError, "`init` is one value", lambda: fp.reduce(max, a, init=a)),
         (TypeError, "must be a function", lambda: fp.reduce(a, max)),
         (TypeError, "must be an array", lambda: fp.scan(max, 3)),
-        (TypeError, r"with `fp\.map` first", lambda: fp.reduce(lambda x, y: (x, y), a)),
+        (TypeError, r"with `transform=`", lambda: fp.reduce(lambda x, y: (x, y), a)),
         (fp.CompileError, "test_totals", lambda: fp.reduce(np.add, pairs)),
         (TypeError, "cannot hold the `float64`", lambda: fp.reduce(lambda x, y: x > y, a)),
         (fp.CompileError, "this is a `float32`", lambda: fp.reduce(lambda x, y: x.a, pairs)),

@@ -1,8 +1,8 @@
-"""After `fp.precompile`, another process maps, reduces and scans any size with no compile."""
+"""After `fp.precompile`, another process runs the algorithms on any size with no compile."""
 
 import numpy as np
 import pytest
-from support import run_python, use_cache
+from support import in_ci, run_python, use_cache
 
 import fencepost as fp
 
@@ -22,6 +22,14 @@ def calls(n):
     yield fp.reduce, (np.add, a), {}, line.sum()
     yield fp.reduce, (np.add, b), {"axis": 0}, table.sum(0)
     yield fp.scan, (np.add, a[::2]), {}, line[::2].cumsum()
+    yield fp.filter, (None, a), {}, line[line != 0]
+    yield fp.arange, (n,), {}, np.arange(n)
+    if n and sys.argv[2] == "all":
+        yield fp.argsort, (a,), {}, line.argsort(stable=True)
+        yield fp.argmax, (a,), {}, line.argmax()
+        yield fp.searchsorted, (fp.asarray([1, 3]), a), {}, np.searchsorted([1, 3], line)
+        yield fp.unique, (a,), {}, np.unique(line)
+        yield fp.reduce, (np.add, a), {"segments": fp.asarray([0, n, n])}, [line.sum(), 0]
     width = 6 if sys.argv[1] == "fill" else 1 + n % 5  # the example is a square with gaps
     yield fp.scan, (np.add, b[:6, :width]), {}, table[:6, :width].cumsum()
 
@@ -39,7 +47,9 @@ else:
 def test_every_size_finds_its_kernels(device, tmp_path, monkeypatch):
     use_cache(monkeypatch, tmp_path / "cache")
     (program := tmp_path / "program.py").write_text(PROGRAM)
-    filled, used = run_python(program, "fill"), run_python(program, "use")
+    filled, used = (
+        run_python(program, step, in_ci(["all", "some"], ["some"])[0]) for step in ("fill", "use")
+    )
     assert (filled.stderr, used.stderr, used.stdout) == ("", "", "0 []\n")
 
 
@@ -51,7 +61,7 @@ def test_mistakes_are_those_of_the_call(tmp_path, monkeypatch):
     with pytest.raises(fp.CompileError) as caught:
         fp.precompile(fp.map, lambda v: v.nothing, x, targets="sm_90")
     assert caught.value.diagnostics[0].span.file == __file__
-    with pytest.raises(TypeError, match=r"^got an unexpected keyword argument 'axis'"):
-        fp.precompile(fp.scan, np.add, x, axis=0, targets="sm_90")
+    with pytest.raises(TypeError, match=r"^got an unexpected keyword argument 'axes'"):
+        fp.precompile(fp.scan, np.add, x, axes=0, targets="sm_90")
     with pytest.raises(TypeError, match="no `signature`"):
         fp.precompile(fp.scan, signature="float32[::1]")

@@ -10,7 +10,7 @@ from support import EXAMPLES, ROOT, command, example, quickly, run_example
 from xdsl.passes import ModulePass
 
 import fencepost as fp
-from fencepost.algorithms import calling
+from fencepost.algorithms.calls import calling
 from fencepost.checker import deadlocks
 from fencepost.core import limits
 from fencepost.dialects import OrderedOp
@@ -18,7 +18,7 @@ from fencepost.dialects import OrderedOp
 pytestmark = pytest.mark.compiles_once
 
 
-@pytest.mark.parametrize("name", quickly(EXAMPLES, {*EXAMPLES} - {"lennard_jones", "radix_sort"}))
+@pytest.mark.parametrize("name", quickly(EXAMPLES, {*EXAMPLES} - {"lennard_jones", "cell_list"}))
 def test_every_example_is_clean(name, device):
     with fp.check() as check:
         run_example(name)

@@ -19,7 +19,7 @@ from mutants import Mutate, atomic_calls, mutants_of
 from support import ROOT
 
 import fencepost as fp
-from fencepost.algorithms import calling
+from fencepost.algorithms.calls import calling
 from fencepost.checker import deadlocks
 
 pytestmark = pytest.mark.compiles_once
@@ -65,13 +65,6 @@ def hash_table(module):
     return found == dict(zip(*np.unique(keys, return_counts=True), strict=True))
 
 
-def radix_sort(module):
-    module["sort"].__globals__.update(ITEMS=1, TILE=module["THREADS"])  # less to compile
-    data = np.random.default_rng(0).integers(0, 2**32, 3 * module["THREADS"], np.uint32)
-    module["sort"](keys := fp.asarray(data.copy()))
-    return np.array_equal(keys.numpy(), np.sort(data))
-
-
 def histogram(module):
     data, counts = np.random.default_rng(0).integers(0, 9, 1024, np.uint8), np.zeros(256, np.int64)
     module["histogram"][4, 256](data, counts)
@@ -107,6 +100,11 @@ def scan(dtype, _):
     return np.array_equal(fp.scan(operator.add, fp.asarray(x), dtype=dtype).numpy(), np.cumsum(x))
 
 
+def filter_twice(_):
+    x = np.arange(3 * 4096, dtype=np.int32) % 3
+    return all(np.array_equal(fp.filter(None, fp.asarray(x)).numpy(), x[x != 0]) for _ in "12")
+
+
 def last_block(module):
     out = np.zeros(1, np.int64)
     module["total"][6, 1](np.zeros(6, np.int64), np.zeros(1, np.int32), out)
@@ -130,6 +128,7 @@ class Program(NamedTuple):
 WORDS, BESIDE = (
     (f"store(board.words, tile){mark}", f"load(board.words, tile){mark}") for mark in ("", "'")
 )
+DONE = "add(board.words, -1)"
 TWO_TILES = races("two blocks take one ticket, and so write the same part of the output")
 PROGRAMS = {
     "ticket_lock": Program(
@@ -172,22 +171,6 @@ PROGRAMS = {
             ("add(table.counts, table.slot_for(key))", "split"): LOST_SUM,
         },
     ),
-    "radix_sort": Program(
-        "examples/radix_sort.py",
-        radix_sort,
-        {
-            ("add(own, (byte, digit_of(key, BITS * byte)))", "split"): races(
-                "a digit is undercounted, so its keys and the next digit's overlap in `out`"
-            ),
-            ("add(counts, (byte, t))", "split"): races(
-                "a block's counts are lost, so the digits' ranges overlap in `out`"
-            ),
-            ("add(tickets, ())", "split"): TWO_TILES,
-            ("add(counts, (warp, digit_of(key, shift)))", "split"): races(
-                "a warp's digit is undercounted, so two keys get one place in `staged`"
-            ),
-        },
-    ),
     "histogram": Program(
         "examples/histogram.py",
         histogram,
@@ -217,18 +200,30 @@ PROGRAMS = {
     "scan_of_int32": Program(
         "api/algorithms/kernels/look_back.py",
         functools.partial(scan, np.int32),
-        {("add(board.words, -1)", "split"): TWO_TILES},
-        unused=BESIDE,
+        {("add(counters, at)", "split"): TWO_TILES},
+        unused=(*BESIDE, DONE),
     ),
     "scan_of_int64": Program(
         "api/algorithms/kernels/look_back.py",
         functools.partial(scan, np.int64),
         {
-            ("add(board.words, -1)", "split"): TWO_TILES,
+            ("add(counters, at)", "split"): TWO_TILES,
             (BESIDE[0], "relaxed"): races("the tile's value is not released"),
             (BESIDE[1], "relaxed"): races("the tile's value is not acquired"),
         },
-        unused=WORDS,
+        unused=(*WORDS, DONE),
+    ),
+    "filter": Program(
+        "api/algorithms/kernels/look_back.py",
+        filter_twice,
+        {
+            (DONE, "split"): races("it undoes the taking of a ticket, which two blocks then get"),
+            **{
+                (DONE, order): races("the last tile clears words whose use it has not acquired")
+                for order in ("acquire", "release", "relaxed")
+            },
+        },
+        unused=(*WORDS, *BESIDE, "add(counters, at)"),
     ),
     "last_block": Program(
         "docs/atomics.md",

@@ -40,7 +40,7 @@ def test_dual_numbers(capsys):
         "matrix_product",
         "heat",
         "lennard_jones",
-        "radix_sort",
+        "cell_list",
         "finite_elements",
         "material_points",
         "lattice_boltzmann",

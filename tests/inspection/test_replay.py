@@ -29,18 +29,18 @@ from fencepost.dialects.io.text import print_module
 pytestmark = pytest.mark.compiles_once
 
 REPLAYED = quickly(EXAMPLES, ["dual_numbers", "hash_table", "heat", "histogram", "ticket_lock"])
-LONG = {"finite_elements", "lattice_boltzmann", "material_points", "radix_sort", "ray_tracer"}
+LONG = {"finite_elements", "lattice_boltzmann", "material_points", "cell_list", "ray_tracer"}
 DEFAULT = fp.Pipeline.default()
 
 
 @functools.cache
-def first_run(name, device, *, short=True):
+def first_run(name, device):
     """The example's result, and the jobs for its own kernels."""
     jobs, compile_job = [], driver.run
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FENCEPOST_DEVICE", device)
         patch.setattr(driver, "run", lambda job: jobs.append(job) or compile_job(job))
-        result = run_example(name, short=short)
+        result = run_example(name)
     own = [job for job in jobs if job.source.__code__.co_filename.endswith(f"{name}.py")]
     assert own
     return result, own
@@ -54,7 +54,7 @@ def compiled(job, target):
 def test_each_example_becomes_a_code_object_for_amd(name, monkeypatch):
     need_rocm()
     monkeypatch.delenv("FENCEPOST_DEBUG")
-    _, jobs = first_run(name, "cpu", short=is_quick())
+    _, jobs = first_run(name, "cpu")
     targets = [AMD[-1 - EXAMPLES.index(name) % len(AMD)]] if is_quick() else AMD
     for job, target in itertools.product(jobs, map(find_target, targets)):
         if "fp.warp.mma" not in inspect.getsource(job.source) or target.warp_size == 32:
@@ -138,4 +138,4 @@ def test_stock_passes_anywhere_change_no_result(name, device, monkeypatch):
         names = [*DEFAULT.names[:at], "cse", "dce", "canonicalize", *DEFAULT.names[at:]]
         pipeline = fp.Pipeline.parse(",".join(names))
         monkeypatch.setattr(fp.Pipeline, "default", lambda pipeline=pipeline: pipeline)
-        assert run_example(name, short=True) == expected, pipeline
+        assert run_example(name) == expected, pipeline

@@ -44,7 +44,7 @@ def test_each_example_becomes_ptx_that_assembles(name, monkeypatch, tmp_path):
     monkeypatch.setenv("FENCEPOST_DEBUG", "0")
     monkeypatch.setattr(driver, "run", export)
     monkeypatch.chdir(tmp_path)
-    run_example(name, short=True)
+    run_example(name)
     assert modules
     for lowered in modules:
         ptx = compiled_by_llc(upstream_text_of(lowered))

@@ -13,7 +13,7 @@ import pytest
 from support import EXHAUSTIVE, load, only_the_slow_path, thinned
 
 import fencepost as fp
-from fencepost.algorithms import replaying
+from fencepost.algorithms.calls import replaying
 from fencepost.runtime.cpu.loader import CpuKernel
 from fencepost.runtime.launch.dispatcher import Dispatcher
 

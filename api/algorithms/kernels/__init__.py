@@ -1,1 +1,1 @@
-"""The kernels of `fp.map`, `fp.reduce` and `fp.scan`, which are compiled like a user's kernels."""
+"""The kernels of the algorithms on whole arrays, which are compiled like a user's kernels."""

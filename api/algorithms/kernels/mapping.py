@@ -1,4 +1,4 @@
-"""The kernels of `fp.map`."""
+"""The kernels that compute each element by itself: those of `fp.map` and `fp.arange`."""
 
 from typing import Any
 
@@ -34,3 +34,18 @@ def map_elements(f: Any, args: Any, out: Any) -> None:
 def type_of_map(f: Any, args: Any) -> None:
     """A probe kernel, which is compiled only to find the type that `f` returns."""
     note_result(f, *[_at(given, ()) for given in args])
+
+
+def clear(out: Any) -> None:
+    out[threads.index()] = 0
+
+
+def count_up(first: Any, second: Any, out: Any) -> None:
+    """Fills `out` as `np.arange` does: the step is the distance between its first two elements."""
+    i = threads.index()[0]
+    if out.dtype.kind == "c":
+        step = second - first
+        value = first + complex(step.real * i, step.imag * i)
+    else:
+        value = first + (second - first) * np.int64(i).astype(first.dtype)
+    out[i] = first if i == 0 else second if i == 1 else value

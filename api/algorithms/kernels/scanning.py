@@ -6,18 +6,17 @@ in place.
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from fencepost.algorithms.kernels.combining import Combiner, fold, neighbours, tree
+from fencepost.algorithms.kernels.combining import Combiner, fold, tree
 from fencepost.algorithms.kernels.look_back import (
-    PREFIX,
-    TOTAL,
     Board,
     look_back_alone,
-    look_back_together,
-    publish,
+    prefix_by_warp,
+    prefix_of,
+    scan_lanes,
     take_ticket,
+    take_ticket_together,
 )
+from fencepost.algorithms.kernels.sources import Reading, element, line_of, neighbours, shape_of
 from fencepost.frontend.library.primitives import in_bounds
 from fencepost.language import block, warp
 from fencepost.language.compile_time import Const, static_range
@@ -26,38 +25,62 @@ from fencepost.language.threads import index, thread_idx
 
 
 class Tiling(NamedTuple):
-    """The shape of a tile: `warps` warps, each with `depth` rows of `width` elements per lane.
+    """The shape of a tile: `warps` warps, each with one chunk.
 
     A lane's elements in a row are consecutive. Unless each lane holds just one element, the launch
     has to cover whole tiles only.
     """
 
-    width: int
-    depth: int
+    reading: Reading
     warps: int
-    reads_vectors: bool = False
     writes_vectors: bool = False
 
 
-def _prefix_of(
-    combine: Combiner, init: Any, board: Board, tile: int, total: Any, publishes: bool, look: Any
-) -> Any:
-    """Returns the tile's exclusive prefix, which the function `look` finds by looking back.
+class Flagged(NamedTuple):
+    """The transform of a scan in segments, which pairs each element with its flag.
 
-    If `publishes`, this thread also publishes the tile's total and its inclusive prefix. For the
-    first tile the result is `init`, and is meaningless if there is none.
+    The first element of a segment has a flag that is not 0, and takes `init` in.
     """
-    if tile == 0:
-        prefix = total if init is None else combine.of(init)
-        if publishes:
-            publish(board, 0, PREFIX, total if init is None else combine(prefix, total))
-        return prefix
-    if publishes:
-        publish(board, tile, TOTAL, total)
-    prefix = look(combine, board, tile)
-    if publishes:
-        publish(board, tile, PREFIX, combine(prefix, total))
-    return prefix
+
+    op: Any
+    dtype: Any
+    init: Any
+    f: Any
+
+    def __call__(self, flag: Any, *values: Any) -> Any:
+        combine = Combiner(self.op, self.dtype)
+        x = combine.of(self.f(*values))
+        return flag != 0, combine.after(self.init, x) if flag else x
+
+
+class Restarting(NamedTuple):
+    """The operator of a scan in segments. It is associative if `op` is."""
+
+    op: Any
+    dtype: Any
+
+    def __call__(self, a: Any, b: Any) -> Any:
+        return a[0] | b[0], b[1] if b[0] else Combiner(self.op, self.dtype)(a[1], b[1])
+
+
+class Unflagged(NamedTuple):
+    """The output of a scan in segments, which drops the flags."""
+
+    out: Any
+    flags: Any
+    dtype: Any
+    init: Any
+    """What the first element of a segment gets, or None if the scan is not exclusive."""
+
+
+@in_bounds
+def _store(out: Any, where: Any, value: Any) -> None:
+    if not isinstance(out, Unflagged):
+        out[where] = value
+    elif out.init is not None and out.flags[where]:
+        out.out[where] = Combiner(None, out.dtype).of(out.init)
+    else:
+        out.out[where] = value[1]
 
 
 @in_bounds
@@ -72,26 +95,19 @@ def scan_by_threads(
     exclusive: Const[bool],
 ) -> None:
     """Scans a tile of `length` elements in each block, which has only one thread."""
-    combine, tile = Combiner(op, dtype), take_ticket(board)
-    start, stop = tile * length, min((tile + 1) * length, len(a))
+    combine, tile = Combiner(op, dtype), take_ticket(board.words, -1)
+    start, stop = tile * length, min((tile + 1) * length, size := shape_of(a)[0])
     total = fold(combine, a, start, stop)
-    prefix = _prefix_of(combine, init, board, tile, total, stop < len(a), look_back_alone)
+    prefix = prefix_of(combine, init, board, tile, total, stop < size, look_back_alone)
     # The running total is kept apart from the prefix, since adding small terms one by one to a
     # large float would round them away.
     running, last = total, prefix
     for i in range(start, stop):
-        x = combine.of(a[i])
+        x = combine.of(element(a, i))
         running = x if i == start else combine(running, x)
         value = combine(prefix, running) if tile > 0 or init is not None else running
-        out[i], last = last if exclusive else value, value
-
-
-def _scan_lanes(combine: Any, value: Any, is_there: Any) -> Any:
-    """Returns an inclusive scan across the warp.
-
-    Only the lanes for which `is_there` holds call the operator, and they must be the lowest lanes.
-    """
-    return warp.scan(lambda a, b: combine(a, b) if is_there else b, value)  # pyright: ignore
+        _store(out, i, last if exclusive else value)
+        last = value
 
 
 def _scan_rows(combine: Combiner, rows: Any, is_there: Any) -> tuple[Any, Any]:
@@ -99,7 +115,7 @@ def _scan_rows(combine: Combiner, rows: Any, is_there: Any) -> tuple[Any, Any]:
 
     The prefix is meaningless for lane 0 of the first row, which nothing precedes.
     """
-    runnings = _scan_lanes(combine.each, tuple([tree(combine, row) for row in rows]), is_there)
+    runnings = scan_lanes(combine.each, tuple([tree(combine, row) for row in rows]), is_there)
     ends, aboves = warp.shuffle(runnings, warp.size - 1), warp.shuffle_up(runnings, 1)
     befores, total = aboves[:1], ends[0]
     for above, end in zip(aboves[1:], ends[1:], strict=True):
@@ -115,7 +131,12 @@ def _results(
     results: Any = (before, combine(before, row[0]) if has_any else row[0])
     for x in row[1:]:
         results = (*results, combine(results[-1], x))
-    return results[:-1] if exclusive else results[1:]
+    return list(results[:-1] if exclusive else results[1:])
+
+
+def _with_prefix(combine: Combiner, prefix: Any, has_prefix: bool, x: Any, is_empty: bool) -> Any:
+    """Returns the result for `x`, a total within its warp. If `is_empty`, it covers nothing."""
+    return prefix if is_empty else combine(prefix, x) if has_prefix else x
 
 
 @in_bounds
@@ -139,59 +160,74 @@ def scan_by_warps(
     `out` begin after those.
     """
     combine, size = Combiner(op, dtype), warp.size
-    width, depth, warps, reads_vectors, writes_vectors = tiling
+    (width, depth, _), warps, writes_vectors = tiling
     warp_id, lane, step = thread_idx.x // size, warp.lane, size * width
-    ticket, totals = shared(1, np.int64), shared(warps + 1, dtype)
-    if thread_idx.x == 0:
-        ticket[0] = take_ticket(board)
-    block.sync()
-    tile = int(ticket[0])
+    tile, totals = take_ticket_together(board.words, -1), shared(warps + 1, dtype)
+    length = shape_of(a)[0]
     start = (tile - tiles_before) * warps * depth * step
     first = start + warp_id * depth * step + lane * width
     is_there, whole_warps = True, warps
     if width * depth == 1:
-        if first - lane >= len(a):
+        if first - lane >= length:
             return
-        is_there, whole_warps = first < len(a), min(warps, (len(a) - start) // size)
-        first = min(first, len(a) - 1)
+        is_there, whole_warps = first < length, min(warps, (length - start) // size)
+        first = min(first, length - 1)
 
     places = [first + row * step for row in static_range(depth)]
-    rows = [neighbours(a, i, width, reads_vectors) for i in places]
+    rows = [neighbours(a, i, tiling.reading) for i in places]
     rows = [[combine.of(x) for x in row] for row in rows]
     befores, total = _scan_rows(combine, rows, is_there)
+    if is_there:
+        rows = [
+            _results(combine, rows[k], befores[k], k > 0 or lane > 0, exclusive)
+            for k in static_range(depth)
+        ]
     if lane == 0:
         totals[1 + warp_id] = total
     block.sync()
 
     if warp_id == 0:
+        # Its results wait in shared memory, so that the look-back's registers add to no warp's.
+        parked = shared((depth, width, size), dtype)
+        for row in static_range(depth):
+            for k in static_range(width):
+                parked[row, k, lane] = rows[row][k]
         counts = lane < whole_warps
-        running = _scan_lanes(combine, combine.of(totals[1 + lane * counts]), counts)
-        total, publishes = warp.shuffle(running, warps - 1), lane == 0 and whole_warps == warps
-        prefix = _prefix_of(combine, init, board, tile, total, publishes, look_back_together)
+        running = scan_lanes(combine, combine.of(totals[1 + lane * counts]), counts)
+        total = warp.shuffle(running, warps - 1)
+        prefix = prefix_by_warp(combine, init, board, tile, total, whole_warps == warps)
         warp.sync()
         if counts:
             totals[1 + lane] = combine(prefix, running) if tile > 0 or init is not None else running
         if lane == 0:
             totals[0] = prefix
+        rows = [
+            [combine.of(parked[row, k, lane]) for k in static_range(width)]
+            for row in static_range(depth)
+        ]
     block.sync()
 
     if not is_there:
         return
     prefix, has_prefix = combine.of(totals[warp_id]), warp_id > 0 or tile > 0 or init is not None
     for row in static_range(depth):
-        before, is_inside = prefix, row > 0 or lane > 0
-        if is_inside:
-            before = combine(prefix, befores[row]) if has_prefix else befores[row]
-        results = _results(combine, rows[row], before, is_inside or has_prefix, exclusive)
+        results = tuple(
+            [
+                _with_prefix(
+                    combine, prefix, has_prefix, x, exclusive and row + k == 0 and lane == 0
+                )
+                for k, x in enumerate(rows[row])
+            ]
+        )
         if writes_vectors:
             store_vector(out, places[row], results)
         else:
             for k in static_range(width):
-                out[places[row] + k] = results[k]
+                _store(out, places[row] + k, results[k])
 
 
 @in_bounds
-def scan_segments(
+def scan_parts(
     op: Any,
     dtype: Any,
     init: Any,
@@ -201,16 +237,20 @@ def scan_segments(
     length: int,
     exclusive: Const[bool],
 ) -> None:
-    """Scans each segment of `length` elements with one thread, which waits for no other.
+    """Scans each part of `length` elements along the last axis with one thread, which never waits.
 
-    `totals` has the running total, without `init`, at the end of each segment.
+    It is launched over the parts and then the other axes. `totals` has that shape too, and holds
+    the running total, without `init`, at the end of each part. It is None if there is only one
+    part.
     """
-    combine, segment = Combiner(op, dtype), index()[0]
-    start, has_total = segment * length, segment > 0 or init is not None
-    total = combine.of(totals[segment - 1] if segment > 0 else a[start])
-    if init is not None:
-        total = combine(combine.of(init), total) if segment > 0 else combine.of(init)
-    for i in range(start, min(start + length, len(a))):
-        own = combine.of(a[i])
+    combine, part, where = Combiner(op, dtype), index()[0], index()[1:]
+    line, start, has_total = line_of(a, where), part * length, part > 0 or init is not None
+    if totals is not None and part > 0:
+        total = combine.after(init, combine.of(totals[(part - 1, *where)]))
+    else:
+        total = combine.of(element(line, start) if init is None else init)
+    for i in range(start, min(start + length, shape_of(a)[-1])):
+        own = combine.of(element(line, i))
         following = combine(total, own) if has_total or i > start else own
-        out[i], total = total if exclusive else following, following
+        _store(out, (*where, i), total if exclusive else following)
+        total = following

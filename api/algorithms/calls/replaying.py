@@ -5,20 +5,19 @@ launcher checks the rest, such as the globals that the user's function reads.
 """
 
 import functools
-import operator
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from fencepost.algorithms.calling import identity_of, raise_as_seen_from_the_caller
-from fencepost.algorithms.work import (
+from fencepost.algorithms.calls.calling import identity_of, raise_as_seen_from_the_caller
+from fencepost.algorithms.calls.frames import Frames, NotRepeatableError
+from fencepost.algorithms.calls.work import (
     Given,
     Grid,
-    Operand,
     Step,
     Work,
-    as_array,
     configured,
+    leaves_of,
     rebuilt,
 )
 from fencepost.compiler.pipeline import Pipeline
@@ -26,17 +25,12 @@ from fencepost.core.abi.domain import Domain
 from fencepost.core.errors import CompileError
 from fencepost.core.forking import lazy_import
 from fencepost.core.types.arrays import CPU, ArrayInfo
-from fencepost.runtime.arrays.array import Array, allocate_like
-from fencepost.runtime.arrays.base import place_of
-from fencepost.runtime.arrays.creation import zeroed
-from fencepost.runtime.arrays.layouts import ArrayLayout, View, layout_of_info
+from fencepost.runtime.arrays.array import Array
+from fencepost.runtime.arrays.layouts import ArrayLayout, View
 from fencepost.runtime.instruments import attached
 from fencepost.runtime.launch.kernel import dispatcher_of
 from fencepost.runtime.native.loading import native
 from fencepost.runtime.native.sites import grid_site, shape_site
-
-_Getter: TypeAlias = Callable[[list[Any]], Any]
-"""Gives one argument of a kernel, from the values of a call."""
 
 Call: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...], list[Any]]
 """An algorithm, its options and its values, of which the first is the user's function.
@@ -61,10 +55,6 @@ class _Record:
 _records: dict[Hashable, _Record] = {}
 
 
-class _NotRepeatableError(Exception):
-    """A call did something that its record does not show, such as copying an operand."""
-
-
 def using(pipeline: Pipeline | None, call: Call) -> Call:
     """Returns a call whose kernels go through the user's pipeline, if there is one."""
     if pipeline is None:
@@ -85,11 +75,13 @@ def run(algorithm: Callable[..., Any], options: tuple[Any, ...], values: list[An
     if (find_place := native.place_of) and not attached:
         marks: list[Any] = [algorithm, options, id(identity_of(values[0]))]
         for value in values[1:]:
-            if type(value) is Array:
+            if value is None:
+                marks.append(None)
+            elif type(value) is Array:
                 marks.append(value._place[1])  # pyright: ignore[reportPrivateUsage]
             else:
-                place = None if value is None else find_place(value)
-                marks += value.__class__, place and place[1]
+                place = find_place(value)
+                marks += value.__class__, place[1] if place else _function_mark(value)
         record = _records.get(key := tuple(marks))
         if record and record.replay and (result := record.replay.run(values)) is not None:
             return result
@@ -101,6 +93,10 @@ def run(algorithm: Callable[..., Any], options: tuple[Any, ...], values: list[An
     if key is not None:
         _remember(key, work, values, wholes)
     return work.result(wholes)
+
+
+def _function_mark(value: Any) -> int | None:
+    return id(identity_of(value)) if callable(value) else None
 
 
 def _remember(key: tuple[Any, ...], work: Work, values: list[Any], wholes: Any) -> None:
@@ -116,7 +112,7 @@ def _remember(key: tuple[Any, ...], work: Work, values: list[Any], wholes: Any) 
     record.slow_calls += 1
     if record.slow_calls % _RETRY_INTERVAL == CALLS_BEFORE_REPLAY:
         _prepare_to_read([work.values[at] for at in work.operands])
-        with suppress(_NotRepeatableError):
+        with suppress(NotRepeatableError):
             record.replay = _Replay(work, len(values), wholes)
 
 
@@ -131,13 +127,11 @@ class _Replay:
     def __init__(self, work: Work, count: int, wholes: Any) -> None:
         """`count` is the number of values that the user gave, and `wholes` is the result."""
         if not (work.is_repeatable and work.steps and work.operands.keys() & range(count)):
-            raise _NotRepeatableError  # with no array, the default device would have to be checked
-        self._identity = identity_of(work.values[0])  # its `id` is in the key
-        self._device = work.device
-        self._allocations = [
-            (place_of(array)[1], at in work.zeroed)
-            for at, array in enumerate(work.values[count:], count)
-        ]
+            raise NotRepeatableError  # with no array, the default device would have to be checked
+        self._identities = [
+            *map(identity_of, filter(callable, work.values))
+        ]  # the key has their `id`
+        self._frames = frames = Frames(work, count, wholes)
         given = [at for at in work.operands if at < count]
         self._pairs = [
             (out, other, work.is_in_place and other not in work.written)
@@ -146,30 +140,39 @@ class _Replay:
             if other != out
         ]
         """Each output with each other array, and whether the two may be the same elements."""
-        self._probes = [_probe_test(work, step) for step in work.probes]
+        self._probes = [_probe_test(work, step, frames) for step in work.probes]
         bind: Any = native.bind
+        noticed = (at for at, x in enumerate(work.steps) if _is_noticed(work, x))
+        last = next(noticed, len(work.steps))
         self._launches = [
-            (bind(_site(work, step, is_first=step is work.steps[0])), _getter(step.arguments))
-            for step in work.steps
+            (bind(_site(work, step, may_decline=at <= last)), frames.getter(step.arguments))
+            for at, step in enumerate(work.steps)
         ]
-        self._result = _result_getter(wholes, count)
 
     def run(self, values: list[Any]) -> Any:
         """Returns the call's result, or None if it has to go the slow way and nothing has run."""
         if self._pairs and _may_overlap(self._pairs, values):
             return None
+        frame, lasting = self._frames.start(values)
         for is_unchanged in self._probes:
-            if not is_unchanged(values):
+            if not is_unchanged(frame):
                 return None
-        values = values.copy()
-        for layout, is_zeroed in self._allocations:
-            values.append(array := allocate_like(self._device, layout))
-            if is_zeroed:
-                zeroed(array)
         for launch, arguments in self._launches:
-            if launch(*arguments(values)) is not None:
+            if launch(*arguments(frame)) is not None:
                 return None
-        return self._result(values)
+        result = self._frames.result(frame)
+        if lasting is not None:
+            self._frames.spare.append(lasting)
+        return result
+
+
+def _is_noticed(work: Work, step: Step) -> bool:
+    """Whether a launch may run a function of the user's, or write an output."""
+    return any(
+        type(x) is Given
+        or (type(x) is ArrayInfo and getattr(x.owner, "position", None) in work.written)
+        for x in leaves_of(step.arguments)
+    )
 
 
 def _may_overlap(pairs: Sequence[tuple[int, int, bool]], values: list[Any]) -> bool:
@@ -184,22 +187,22 @@ def _may_overlap(pairs: Sequence[tuple[int, int, bool]], values: list[Any]) -> b
     return False
 
 
-def _probe_test(work: Work, step: Step) -> Callable[[list[Any]], bool]:
+def _probe_test(work: Work, step: Step, frames: Frames) -> Callable[[list[Any]], bool]:
     """Returns a function that says whether a probe would still give the same type."""
     dispatcher = dispatcher_of(step.kernel)
     loaded, _ = dispatcher.bind(work.resolve(step.arguments), {})
     guard = next((each.guard for each in dispatcher.specialisations if each.loaded is loaded), None)
     if guard is None:
-        raise _NotRepeatableError
-    arguments = _getter(step.arguments)
-    return lambda values: type(guard(dispatcher.function, arguments(values), {})) is tuple
+        raise NotRepeatableError
+    arguments = frames.getter(step.arguments)
+    return lambda frame: type(guard(dispatcher.function, arguments(frame), {})) is tuple
 
 
-def _site(work: Work, step: Step, *, is_first: bool) -> tuple[Any, ...]:
+def _site(work: Work, step: Step, *, may_decline: bool) -> tuple[Any, ...]:
     """Returns the site that repeats a launch.
 
-    If the first launch is declined, or has to wait for another stream, the whole call goes the slow
-    way. A later one must take place, since an output may have been written.
+    Up to the first launch that the user could notice, the whole call goes the slow way if one is
+    declined or has to wait for another stream. A later one must take place.
     """
     kernel, sizes, arguments = step.kernel, step.sizes, work.resolve(step.arguments)
     dispatcher = dispatcher_of(kernel)
@@ -209,12 +212,12 @@ def _site(work: Work, step: Step, *, is_first: bool) -> tuple[Any, ...]:
     plan = dispatcher.plan_for(loaded, arguments, bound[0], takes_views=True)
     is_cpu = work.device.name == CPU
     if not (plan and (is_cpu or loaded.direct_launch())):
-        raise _NotRepeatableError
-    slow_path = _decline if is_first else functools.partial(_launch_slowly, kernel, sizes)
+        raise NotRepeatableError
+    slow_path = _decline if may_decline else functools.partial(_launch_slowly, kernel, sizes)
     if type(sizes) is Grid:
         config = (sizes.blocks, 1, 1, sizes.threads, 1, 1), None, 0
-        return grid_site([plan], config, slow_path, may_wait=is_cpu or not is_first)
-    return shape_site([plan], sizes, None, slow_path, may_wait=is_cpu or not is_first)
+        return grid_site([plan], config, slow_path, may_wait=is_cpu or not may_decline)
+    return shape_site([plan], sizes, None, slow_path, may_wait=is_cpu or not may_decline)
 
 
 def _decline(*_: Any) -> bool:
@@ -225,50 +228,7 @@ def _launch_slowly(kernel: Any, sizes: Any, *arguments: Any) -> None:
     def described(part: Any) -> Any:
         if type(part) is View:
             return part.described()
-        is_ours = isinstance(part, tuple) and any(type(x) is View for x in part)  # pyright: ignore
-        return rebuilt(part)([*map(described, part)]) if is_ours else part  # pyright: ignore
+        has_a_view = any(type(leaf) is View for leaf in leaves_of(part))
+        return rebuilt(part)([*map(described, part)]) if has_a_view else part
 
     configured(kernel, sizes)(*map(described, arguments))
-
-
-def _getter(part: Any) -> _Getter:
-    if (position := _position_of(part)) is not None:
-        return operator.itemgetter(position)
-    if type(part) is ArrayInfo:
-        return _view_getter(part)
-    if not (isinstance(part, tuple) and _varies(part)):
-        return lambda _: part  # pyright: ignore
-    positions = [*map(_position_of, part)]  # pyright: ignore
-    if type(part) is tuple and len(positions) > 1 and None not in positions:  # pyright: ignore
-        return operator.itemgetter(*positions)
-    getters, make = [*map(_getter, part)], rebuilt(part)  # pyright: ignore
-    return lambda values: make([get(values) for get in getters])
-
-
-def _position_of(part: Any) -> int | None:
-    """Returns the position of the value that a kernel can be given as it is, if `part` is one."""
-    if type(part) is ArrayInfo and type(part.owner) is Operand:
-        return part.owner.position if part[:3] == part.owner.whole[:3] else None
-    return part.position if type(part) is Given else None
-
-
-def _varies(part: Any) -> bool:
-    return type(part) in (Given, ArrayInfo) or (isinstance(part, tuple) and any(map(_varies, part)))  # pyright: ignore
-
-
-def _view_getter(view: ArrayInfo) -> _Getter:
-    if type(view.owner) is not Operand:
-        raise _NotRepeatableError
-    position, whole = view.owner
-    offset, layout = view.address - whole.address, layout_of_info(view)
-    return lambda values: View((values[position], offset, layout))
-
-
-def _result_getter(wholes: Any, count: int) -> _Getter:
-    if type(wholes) is tuple:
-        getters = [_result_getter(each, count) for each in wholes]  # pyright: ignore
-        return lambda values: tuple([get(values) for get in getters])
-    position = wholes.owner.position
-    if position >= count:
-        return operator.itemgetter(position)
-    return lambda values: as_array(values[position])

@@ -1,12 +1,13 @@
-"""Checks the arrays that a user passes, and makes the views and copies that our kernels take."""
+"""Checks the arrays that a user passes, and copies those that an output would overwrite."""
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fencepost.algorithms.work import Work
+from fencepost.algorithms.calls.work import Work
 from fencepost.core.types.arrays import ArrayInfo, Described, describe
 from fencepost.core.types.dtypes import UnsupportedDtypeError
 from fencepost.core.types.value_types import ArrayType, ElementType, ScalarType
@@ -40,9 +41,47 @@ def require_output(name: str, value: Any) -> ArrayInfo:
     return found
 
 
+def require_indices(name: str, value: Any) -> ArrayInfo:
+    """Describes an argument that has to be a 1-d array of integers."""
+    element = (found := require_array(name, value)).type.element
+    if not (isinstance(element, ScalarType) and element.is_integer):
+        raise TypeError(f"`{name}` must hold integers, not `{element.name}`")
+    if len(found.shape) != 1:
+        raise ValueError(f"`{name}` must have one axis, and has the shape {found.shape}")
+    return found
+
+
+def output_in(work: Work, position: int, shape: tuple[int, ...]) -> ArrayInfo | None:
+    """Returns the operand `out`, if one is given, which has to have this shape."""
+    if work.values[position] is None:
+        return None
+    if (found := require_output("out", work.values[position])).shape != shape:
+        raise ValueError(f"`out` has the shape {found.shape}, and the result {shape}")
+    return work.operand(position, found, is_written=True)
+
+
+def offsets_in(work: Work, position: int, shape: tuple[int, ...]) -> ArrayInfo | None:
+    """Returns the operand `segments`, if one is given, for an array of this shape."""
+    if work.values[position] is None:
+        return None
+    if not (found := require_indices("segments", work.values[position])).size:
+        raise ValueError("`segments` is empty, and n segments have n + 1 offsets")
+    if len(shape) != 1:
+        raise ValueError(f"`segments` divides an array of one axis, and `a` has the shape {shape}")
+    return work.operand(position, found)
+
+
+def one_axis(axis: Any) -> int | None:
+    """Converts the argument `axis`."""
+    if isinstance(axis, tuple | list):
+        raise TypeError("`axis` is one axis or None: for several, take one after another")
+    return None if axis is None else operator.index(axis)
+
+
 def require_callable(name: str, value: Any) -> None:
     if not callable(value):
-        raise TypeError(f"`{name}`, which comes first, must be a function, not {_kind_of(value)}")
+        where = "" if name in ("transform", "key") else ", which comes first,"
+        raise TypeError(f"`{name}`{where} must be a function, not {_kind_of(value)}")
 
 
 def _kind_of(value: Any) -> str:
@@ -73,12 +112,3 @@ def _is_same(out: ArrayInfo, array: ArrayInfo) -> bool:
     strides = zip(out.shape, out.strides, broadcast_strides(array, out.shape), strict=True)
     is_alike = (out.address, out.type.element.size) == (array.address, array.type.element.size)
     return is_alike and all(n == 1 or a == b for n, a, b in strides)
-
-
-def has_vectors(array: ArrayInfo, width: int) -> bool:
-    """Whether each aligned group of `width` elements along the last axis is one vector access."""
-    element, size = array.type.element, width * array.type.element.size
-    if not (isinstance(element, ScalarType) and element.kind in "iuf" and width > 1 and size >= 4):
-        return False
-    *outer, inner = array.strides
-    return inner == element.size and not any(at % size for at in (array.address, *outer))

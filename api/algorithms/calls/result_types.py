@@ -19,6 +19,20 @@ def dtypes_for(result: ResultType) -> Any:
     return _dtype(result, None)
 
 
+@functools.lru_cache(maxsize=256)
+def one_dtype_for(result: ResultType) -> np.dtype[Any]:
+    """Returns the dtype for a result. That for a tuple is a record with the fields `f0`, `f1`..."""
+    if isinstance(result, ScalarType) or result.names is not None:
+        return _dtype(result, None)
+    if result.cls is np.ndarray:
+        raise TypeError(
+            "`transform` gives a small array: give a tuple of its elements, or a struct"
+        )
+    return dtypes.structured(
+        [(f"f{at}", one_dtype_for(x)) for at, x in enumerate(result.types)], None
+    )
+
+
 def _dtype(result: ResultType, declared: Any) -> np.dtype[Any]:
     """Returns the dtype for a number, a struct, or a tuple inside a struct.
 

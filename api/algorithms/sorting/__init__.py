@@ -1,0 +1,1 @@
+"""`fp.sort`, `fp.argsort` and `fp.unique`."""
