@@ -21,6 +21,9 @@ import fencepost as fp
 KEY_TYPES = ["int32", "float32", "int64", "float64"]
 KEYS = ["uniform", "sorted", "few-valued"]
 FEW = 16
+SUMS = "scan", "segmented sum"
+WAITING = "filter", "unique"
+"""These read the size of their result, so the host's time is always a part of theirs."""
 LENGTHS = {
     "short": lambda rng, size: rng.integers(0, 33, size // 15),
     "medium": lambda rng, size: rng.integers(0, 2001, size // 900),
@@ -106,10 +109,8 @@ def on_gpu(cases, size):
 
     for work, dtype, kind in cases:
         keys, name = keys_on_gpu(torch, size, dtype, kind), f"{work.replace(' ', '_')}_{dtype}"
-        given, indices = (
-            [fp.asarray(keys.abs_() if work in ("scan", "segmented sum") else keys, copy=True)],
-            count,
-        )
+        keys = keys.abs() if work in SUMS else keys
+        given, indices = [fp.asarray(keys, copy=True)], count
         if work == "segmented sum":
             given.append(fp.asarray(offsets := offsets_for(kind, size)))
             indices = torch.from_numpy(offsets).cuda()
@@ -121,22 +122,29 @@ def on_gpu(cases, size):
         found = torch.from_dlpack(ours()).flatten()
         for run in peers.values():
             expected = out.fill_(-1).view(found.dtype)[: len(found)]
-            is_right = not run() and (work not in ("filter", "unique") or host_count == len(found))
-            is_sum = work in ("scan", "segmented sum")
-            if not (
-                is_right and found.allclose(expected, 1e-3)
-                if is_sum
-                else is_right and found.equal(expected)
-            ):
+            has_failed = run() or (work in WAITING and host_count != len(found))
+            agrees = found.allclose(expected, 1e-3) if work in SUMS else found.equal(expected)
+            if has_failed or not agrees:
                 sys.exit(f"{work} of {kind} {dtype}: the results differ")
         del found
-        is_small, times = size < 1 << 24, []
-        # With its queue held back, the GPU never waits for the host, unless a call waits for it.
-        for reset in (lambda: None, lambda: torch.cuda._sleep(3_000_000))[: 1 + is_small]:
-            rounds = (21, 10) if is_small else (3, 2) if "sort" in work else (7, 4)
-            seconds = cuda_cpp.median_seconds({"ours": ours, **peers}, *rounds, reset)
-            times.append((seconds.pop("ours"), min(seconds.values())))
-        yield (work, dtype, kind), times[0], times[-1]
+        times = time_on_gpu(torch, cuda_cpp, work, size, {"ours": ours, **peers})
+        yield (work, dtype, kind), *times
+
+
+def time_on_gpu(torch, cuda_cpp, work, size, contenders):
+    """Returns our time and the better of CUB's, for calls in a loop and for the GPU alone."""
+
+    def pair(*arguments):
+        seconds = cuda_cpp.median_seconds(contenders, *arguments)
+        return seconds.pop("ours"), min(seconds.values())
+
+    if size >= 1 << 24:
+        return [pair(3, 2) if "sort" in work else pair(7, 4)] * 2
+    in_a_loop = pair(15 if "sort" in work else 201, 10)
+    if work in WAITING:
+        return in_a_loop, in_a_loop
+    # A kernel that sleeps holds the queue back, so that the GPU never waits for the host.
+    return in_a_loop, pair(15, 10, lambda: torch.cuda._sleep(3_000_000))
 
 
 def keys_on_cpu(size, dtype, kind):
@@ -184,7 +192,7 @@ def on_cpu(cases, size):
         given = [keys_on_cpu(size, dtype, kind)]
         if work == "searchsorted":
             given.insert(0, keys_on_cpu(size, dtype, "sorted"))
-        elif work in ("scan", "segmented sum"):
+        elif work in SUMS:
             given = [np.rint(given[0]), *([offsets_for(kind, size)] if kind in LENGTHS else [])]
         ways = NUMPY.get(work) or [getattr(np, work)]
         ours = functools.partial(OURS[work], *(fp.asarray(each, copy=False) for each in given))

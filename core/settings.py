@@ -44,6 +44,10 @@ def checking_command() -> CheckingCommand | None:
     return CheckingCommand(int(seed), int(seeds), target or None, tally)
 
 
+def is_under_compute_sanitizer() -> bool:
+    return "NV_SANITIZER_INJECTION_PORT_BASE" in os.environ
+
+
 def dump_folder() -> str | None:
     """Returns the folder that `FENCEPOST_DUMP` names, `"1"` for standard error, or None."""
     folder = os.environ.get("FENCEPOST_DUMP", "0")

@@ -22,8 +22,8 @@ from fencepost.core.types.value_types import ScalarType
 from fencepost.runtime.arrays.array import Array, duplicate
 from fencepost.runtime.device import entered, is_recording
 
-_WARPS, _BLOCKS, _BYTES_PER_THREAD = 16, 2, 128
-_FEW_ITEMS = 8
+_WARPS, _FEW_WARPS, _RESIDENT_WARPS = 16, 8, 32
+_MOST_ITEMS, _BYTES_PER_THREAD = 32, 128
 _MIN_SIZE_FOR_LARGE_TILES = 1 << 22
 """A shorter array takes small tiles, which also save a launch by clearing their own board."""
 _MOST_WASTED_BYTES = 1 << 20
@@ -130,11 +130,10 @@ def _select(
         work.launch(kernel_for(clear, None), (), count)
         return out
     if work.has_warps:
-        items = max(
-            1, min(_FEW_ITEMS if is_small else 32, _BYTES_PER_THREAD // a.type.element.size)
-        )
-        threads, more = _WARPS * WARP_SIZE, (_WARPS, items, is_small)
-        bounds = {"max_threads": threads, "min_blocks": _BLOCKS}
+        items = max(1, min(_MOST_ITEMS, _BYTES_PER_THREAD // a.type.element.size))
+        warps = _FEW_WARPS if is_small else _WARPS
+        threads, more = warps * WARP_SIZE, (warps, items, is_small)
+        bounds = {"max_threads": threads, "min_blocks": _RESIDENT_WARPS // warps}
         kernel = kernel_for(kernels.select_by_warps, *key, more, **bounds)
         grid = Grid(-(-a.size // (threads * items)), threads)
     else:

@@ -9,6 +9,7 @@ from collections.abc import Generator
 from contextlib import contextmanager
 from typing import Any
 
+from ...core import settings
 from ...core.background import meanwhile
 from ...core.errors import LaunchError
 from ...core.forking import lazy_import
@@ -128,9 +129,12 @@ def _initialise() -> None:
     The bindings take 40 ms to import. So the slow first `cuInit` goes through ctypes during that
     import, and a second one, through the bindings, reports what went wrong.
     """
-    library = ctypes.CDLL("libcuda.so.1")
-    with meanwhile(api):
-        library.cuInit(0)
+    # The bindings look up functions that the driver may lack. Once the driver has started,
+    # compute-sanitizer would report each of those as an error.
+    if not settings.is_under_compute_sanitizer():
+        library = ctypes.CDLL("libcuda.so.1")
+        with meanwhile(api):
+            library.cuInit(0)
     if (version := call("cuDriverGetVersion")) < _CUDA_VERSION:
         raise DriverError(f"the driver is for CUDA {version // 1000}.{version % 1000 // 10}")
     call("cuInit", 0)

@@ -13,8 +13,8 @@ import fencepost as fp
 from fencepost.algorithms import selecting
 
 pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.compiles_once]
-EDGES = [32, 128, 512, 4096, 16_384]
-SIZES = [1, 2, *(edge + k for edge in EDGES for k in (-1, 0, 1)), 33 * 4096 + 1]
+EDGES = [32, 128, 1024, 4096, 8192, 16_384]
+SIZES = [1, 2, *(edge + k for edge in EDGES for k in (-1, 0, 1)), 33 * 8192 + 1]
 
 
 def is_large(x):

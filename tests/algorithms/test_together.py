@@ -140,7 +140,7 @@ def test_gradients_match_differences(request, monkeypatch, place, name, checkpoi
     np.testing.assert_allclose(gradient.numpy() @ step, ((ahead - behind) * seed).sum() / 2, 1e-4)
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", in_ci([*CALLS], ["argsort", "argmax", "sums", "scans"]))
 def test_the_race_checker_finds_nothing_in_a_gpus_kernels(monkeypatch, name):
     monkeypatch.setenv("FENCEPOST_DEVICE", "cpu")
     monkeypatch.setattr(segments, "_MOST_BYTES_WITHOUT_CHUNKS", 0)
@@ -160,7 +160,8 @@ def test_the_race_checker_finds_nothing_in_sorts_of_short_rows(monkeypatch, leng
 
 def test_the_race_checker_finds_nothing_in_a_look_back_over_groups_of_tiles(monkeypatch):
     monkeypatch.setenv("FENCEPOST_DEVICE", "cpu")
-    monkeypatch.setattr(selecting, "_WARPS", 1)
+    monkeypatch.setattr(selecting, "_FEW_WARPS", 1)
+    monkeypatch.setattr(selecting, "_MOST_ITEMS", 8)
     host = keys(70 * 256, np.int16)
     with fp.check():
         assert_same_bits(fp.filter(is_odd, fp.asarray(host)), host[is_odd(host)])

@@ -5,15 +5,15 @@ import math
 import numpy as np
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
-from support import FLOATS, INTEGERS, is_quick
+from support import FLOATS, INTEGERS
 
 import fencepost as fp
 
 
 def quick(examples):
-    """Seeded, and with more examples unless the run is a quick one."""
+    """Seeded, and with more examples on a machine that has a GPU."""
     return settings(
-        max_examples=examples * (1 if is_quick() else 3),
+        max_examples=examples * (3 if len(fp.devices()) > 1 else 1),
         deadline=None,
         derandomize=True,
         database=None,

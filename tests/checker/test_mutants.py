@@ -101,7 +101,7 @@ def scan(dtype, _):
 
 
 def filter_twice(_):
-    x = np.arange(3 * 4096, dtype=np.int32) % 3
+    x = np.arange(3 * 4096, dtype=np.int64) % 3
     return all(np.array_equal(fp.filter(None, fp.asarray(x)).numpy(), x[x != 0]) for _ in "12")
 
 
