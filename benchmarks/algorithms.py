@@ -1,4 +1,4 @@
-"""Times `over`, `map` and `reduce` beside PyTorch and CUB, or on the CPU beside Numba."""
+"""Times maps, sums and work on rows beside PyTorch and CUB, or on the CPU beside Numba."""
 
 import argparse
 import ctypes
@@ -47,7 +47,7 @@ def on_gpu():
             sys.exit(f"`{name}` failed in CUDA C++")
         return result
 
-    def compare(title, bytes_moved, expected, contenders, tolerance=0.0):
+    def compare(title, bytes_moved, expected, contenders, tolerance=0.0, rounds=(15, 10)):
         """Checks each contender's result against `expected`, then times them all."""
         for name, run in contenders.items():
             out.fill_(-1)
@@ -58,7 +58,7 @@ def on_gpu():
                 result.equal(expected) or (tolerance and result.allclose(expected, tolerance, 0))
             ):
                 sys.exit(f"{title}: the result of {name} is wrong")
-        report(title, cuda_cpp.median_seconds(contenders), bytes_moved)
+        report(title, cuda_cpp.median_seconds(contenders, *rounds), bytes_moved)
 
     sums = {
         "torch": lambda: torch.add(x, y),
@@ -78,6 +78,25 @@ def on_gpu():
             "fp.reduce": lambda axis=axis: fp.reduce(np.add, square, axis=axis),
         }
         compare(title, 4 * SIZE, square.double().sum(axis), along, 1e-5)
+    for title, axis in (("row scans", 1), ("column scans", 0)):
+        along = {
+            "torch": lambda axis=axis: square.cumsum(axis),
+            "fp.scan": lambda axis=axis: fp.scan(np.add, square, axis=axis),
+        }
+        compare(title, 8 * SIZE, square.double().cumsum(axis), along, 1e-4, (3, 2))
+    for length in (16, 1024, SIDE):
+        rows = x.view(-1, length)
+        sorts = {
+            "torch": lambda rows=rows: rows.sort(stable=True).indices,
+            "fp.argsort": lambda rows=rows: fp.argsort(rows),
+        }
+        compare(f"argsort of rows of {length}", 12 * SIZE, sorts["torch"](), sorts, 0, (3, 1))
+    offsets = torch.arange(0, SIZE + 1, SIDE, device="cuda")
+    sorts = {
+        "torch": lambda: square.sort().values.view(SIZE),
+        "fp.sort": lambda: fp.sort(x, segments=offsets),
+    }
+    compare(f"sort in segments of {SIDE}", 8 * SIZE, sorts["torch"](), sorts, 0, (3, 1))
     mixed = {"torch": lambda: square.T + other, "fp.map": lambda: fp.map(np.add, square.T, other)}
     compare("x.T + y", 12 * SIZE, square.T + other, mixed)
     turned = {"torch": lambda: -square.T, "fp.map": lambda: fp.map(np.negative, square.T)}

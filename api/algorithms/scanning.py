@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from fencepost.algorithms import segments, views
 from fencepost.algorithms.calls import operands
@@ -56,9 +55,9 @@ def scan(
     *,
     init: Any = None,
     exclusive: bool = False,
-    axis: int | None = None,
     dtype: Any = None,
     out: Any = None,
+    axis: int | None = None,
     transform: Callable[..., Any] | None = None,
     segments: Any = None,
     pipeline: Pipeline | None = None,
@@ -116,7 +115,7 @@ class _Scan(NamedTuple):
 def _scan(work: Work, exclusive: bool, axis: int | None, wanted: ElementType | None) -> ArrayInfo:
     reduction = Reduction(work, wanted)
     size = math.prod(shape := reduction.shape)
-    axis = None if axis is None else normalize_axis_index(axis, len(shape))
+    axis = operands.axis_in(axis, shape)
     if exclusive:
         reduction.need_init("an exclusive scan needs a first value")
     with work.joining_capture():

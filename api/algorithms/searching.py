@@ -1,10 +1,10 @@
 """`fp.argmin`, `fp.argmax` and `fp.searchsorted`, which compare elements as NumPy does."""
 
+import reprlib
 from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from fencepost.algorithms import views
 from fencepost.algorithms.calls import operands
@@ -47,7 +47,7 @@ def prepare_argmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any =
 
 def _extreme(work: Work, is_max: bool, axis: int | None, keepdims: bool) -> ArrayInfo:
     a = work.operand(1, operands.require_array("a", work.values[1]))
-    axis = None if axis is None else normalize_axis_index(axis, len(a.shape))
+    axis = operands.axis_in(axis, a.shape)
     rest = () if axis is None else (*a.shape[:axis], *a.shape[axis + 1 :])
     kept = tuple(1 if axis in (None, at) else n for at, n in enumerate(a.shape))
     out = operands.output_in(work, 2, shape := kept if keepdims else rest)
@@ -140,7 +140,13 @@ def _searchsorted(work: Work, is_right: bool) -> ArrayInfo:
         raise ValueError(f"`a` must have one axis, and has the shape {a.shape}")
     number: Any = work.values[2]
     element = scalar_of_dtype(number.dtype) if np.generic in type(number).__mro__ else None
-    v = None if element else work.operand(2, operands.require_array("v", number))
+    v = None if element else operands.array_in("v", number)
+    if not (element or v):
+        raise TypeError(
+            f"`v` must be an array or a number of at most 64 bits, not {reprlib.repr(number)}\n"
+            "help: to look for one struct, put it in an array with `fp.asarray`"
+        )
+    v = v and work.operand(2, v)
     sorter = None
     if work.values[3] is not None:
         sorter = work.operand(3, operands.require_indices("sorter", work.values[3]))

@@ -83,16 +83,23 @@ def _filter(work: Work) -> tuple[Size, ArrayInfo]:
     operands.require_callable("keep", keep := work.values[0])
     a = only_operand(work)
     with work.joining_capture():
-        return select_elements(work, keep, kernels.Keeps(Given(0)), flattened(work, a))
+        a = flattened(work, a)
+        is_plain = keep is bool and not getattr(a.type.element, "cls", None)
+        return select_elements(work, keep, _nonzero(a) if is_plain else kernels.Keeps(Given(0)), a)
 
 
 def _flatnonzero(work: Work) -> tuple[Size, ArrayInfo]:
     a = only_operand(work)
     with work.joining_capture(), work.unrecorded():
         a, count = flattened(work, a), work.allocate_size()
-        is_number = isinstance(a.type.element, ScalarType)
-        rule = kernels.Keeps(bool) if is_number else kernels.HasNonzero(tuple(columns_of("a", a)))
-        return Size(count), _select(work, None, rule, a, count, gives_indices=True)
+        return Size(count), _select(work, None, _nonzero(a), a, count, gives_indices=True)
+
+
+def _nonzero(a: ArrayInfo) -> Any:
+    """Returns the rule that keeps the elements which NumPy takes to be true."""
+    if isinstance(a.type.element, ScalarType):
+        return kernels.Keeps(bool)
+    return kernels.HasNonzero(tuple(columns_of("a", a, to_compare=False)))
 
 
 def select_indices(work: Work, owner: Any, rule: Any, a: ArrayInfo) -> tuple[ArrayInfo, ArrayInfo]:

@@ -133,6 +133,11 @@ class Reduction:
         self.op: Any = Given(0)
         """What the kernels get for `op`."""
         same = next((each for each, its in _OPERATORS.items() if its is op), None)
+        if same and isinstance(self._taken, RecordType) and not self._taken.cls:
+            raise TypeError(
+                f"`{op.__name__}` does not take tuples or records\nhelp: give an `op` that "
+                "combines the fields, such as `lambda a, b: (a[0] + b[0], a[1] + b[1])`"
+            )
         if same and isinstance(self._taken, RecordType):  # ufuncs do not take records
             self.op = self.function = same
         self.element = self._result_element(wanted)

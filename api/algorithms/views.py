@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from fencepost.algorithms.kernels.sources import Reading, Transformed
 from fencepost.core.types.arrays import ArrayInfo, describe_memory
 from fencepost.core.types.dtypes import dtype_of
-from fencepost.core.types.value_types import ElementType, ScalarType
+from fencepost.core.types.value_types import ElementType, Field, RecordType, ScalarType
 from fencepost.runtime.arrays.strides import merged_axes
 
 Source: TypeAlias = ArrayInfo | Transformed
@@ -77,13 +77,28 @@ def part_of_each(array: ArrayInfo, element: ElementType, offset: int = 0) -> Arr
     return describe_memory(*layout, array.type.readonly, array.device, array.owner)
 
 
-def columns_of(name: str, array: ArrayInfo) -> list[ArrayInfo]:
+def _compared_fields(record: RecordType) -> list[Field]:
+    """Returns the fields that Python would compare. Raises `TypeError` if a method decides that."""
+    cls: Any = record.cls or object
+    owner = next(base for base in cls.__mro__ if "__lt__" in vars(base))
+    is_generated = getattr(vars(owner).get("__dataclass_params__"), "order", False)
+    if owner not in (object, tuple) and not is_generated:
+        raise TypeError(
+            f"`{cls.__name__}` has its own `__lt__`, which a radix sort cannot follow\n"
+            "help: give `key=`, or compare an array of keys from `fp.map`"
+        )
+    declared = getattr(cls, "__dataclass_fields__", dict[str, Any]())
+    return [x for x in record.fields if getattr(declared.get(x.name), "compare", True)]
+
+
+def columns_of(name: str, array: ArrayInfo, *, to_compare: bool = True) -> list[ArrayInfo]:
     """Returns a view of each number in the elements, in the order in which those compare."""
 
     def split(array: ArrayInfo) -> Iterator[ArrayInfo]:
         if isinstance(element := array.type.element, ScalarType):
             yield array
-        for field in () if isinstance(element, ScalarType) else element.fields:
+            return
+        for field in _compared_fields(element) if to_compare else element.fields:
             if (foreign := getattr(field.type, "foreign", None)) is not None:
                 raise TypeError(
                     f"`{name}` has a field of `{foreign}`, which a device cannot compare"

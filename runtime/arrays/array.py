@@ -142,7 +142,7 @@ class Array(DeviceArray):
             elif not (part is None or part is ... or isinstance(part, slice)):
                 raise TypeError(
                     f"an fp.Array cannot be indexed by `{type(part).__name__}`; "
-                    "for fancy indexing, index `a.numpy()` or write a kernel"
+                    "for fancy indexing, write `fp.map(lambda i: a[i], indices)` or `fp.filter`"
                 )
         # With an ellipsis NumPy gives a 0-d view, where it would otherwise read the element.
         parts += [...] * (... not in parts)

@@ -97,6 +97,18 @@ def test_searchsorted_compares_in_the_common_type_and_takes_a_sorter():
         fp.searchsorted(a, 0.1, "right", fp.asarray([4, 4, 4, 4])).item()
 
 
+def test_records_follow_the_order_of_a_sort_and_are_true_if_a_field_is():
+    host = np.array([(0, np.nan), (0, 3), (0, 0), (1, 2)], [("a", np.int8), ("b", np.float32)])
+    assert fp.argmin(fp.asarray(host)).item() == np.argsort(host)[0]
+    assert_same_bits(fp.filter(None, fp.asarray(host)), host[np.flatnonzero(host)])
+
+
+def test_an_array_of_no_axes_counts_as_one_element():
+    for function, expected in ((fp.argsort, np.argsort), (fp.argmax, np.argmax)):
+        assert_same_bits(function(fp.asarray(np.int8(2)), axis=-1), expected(np.array(2), -1))
+    assert_same_bits(fp.scan(np.add, fp.asarray(2), axis=0), np.cumsum(2, 0))
+
+
 RANGES = [(5,), (0,), (3, -4, -2), (2, 1), (0.1, 90, 0.7), (1, 1.3, 0.1), (np.float32(0.5), 3)]
 
 
@@ -119,7 +131,7 @@ def test_bad_arguments():
         (ValueError, "must have one axis", lambda: fp.searchsorted(a, 1)),
         (ValueError, '"left" or "right"', lambda: fp.searchsorted(a[0], 1, "middle")),
         (TypeError, "cannot be compared", lambda: fp.searchsorted(fp.zeros(1, [("x", int)]), 1)),
-        (TypeError, "must be an array", lambda: fp.searchsorted(a[0], "x")),
+        (TypeError, "must be an array or a number", lambda: fp.searchsorted(a[0], "x")),
         (ZeroDivisionError, "`step` is 0", lambda: fp.arange(0, 1, 0)),
         (ValueError, "no finite size", lambda: fp.arange(np.nan)),
         (TypeError, "real numbers", lambda: fp.arange("3")),

@@ -158,6 +158,7 @@ def test_bad_arguments():
         (TypeError, "pass `fp.asarray", lambda: fp.scan(max, a, segments=[0, 3])),
         (TypeError, "give `transform=`", lambda: fp.reduce(max, (a, a))),
         (TypeError, "`transform` must be a function", lambda: fp.reduce(max, a, transform=1)),
+        (TypeError, "combines the fields", lambda: fp.reduce(np.add, a, transform=np.frexp)),
         (TypeError, "a tuple that has one", lambda: fp.reduce(max, (1, 2), transform=max)),
         (ValueError, "broadcast", lambda: fp.scan(max, (a, a[1:]), transform=max)),
         (np.exceptions.AxisError, "out of bounds", lambda: fp.scan(max, a, axis=1)),

@@ -1,6 +1,8 @@
 """`fp.sort`, `fp.argsort` and `fp.unique`, against NumPy and `sorted`."""
 
+import dataclasses
 import itertools
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -169,6 +171,30 @@ def test_a_read_only_array_of_numpys_is_sorted():
     (host := keys(2100, np.int16)).flags.writeable = False
     assert_same_bits(fp.sort(host), np.sort(host))
     assert_same_bits(fp.argsort(host), stable_order(host))
+
+
+@dataclasses.dataclass(order=True)
+class Job:
+    name: np.int8 = dataclasses.field(compare=False)
+    priority: np.int8
+
+
+class Backwards(NamedTuple):
+    value: np.int8
+
+    def __lt__(self, other):
+        return self.value > other.value
+
+
+def test_structs_are_ordered_as_by_sorted_or_refused():
+    jobs = [Job(1, 9), Job(2, 1), Job(0, 5), Job(-1, 1)]
+    for key in (None, operator.attrgetter("name"), operator.attrgetter("priority", "name.real")):
+        found = fp.sort(fp.asarray(jobs), key=key).numpy().tolist()
+        assert found == [*map(dataclasses.astuple, sorted(jobs, key=key))]
+    items = [Backwards(1), Backwards(3), Backwards(2)]
+    assert fp.argsort(fp.asarray(items), key=operator.itemgetter(0)).numpy().tolist() == [0, 2, 1]
+    with pytest.raises(TypeError, match="`Backwards` has its own `__lt__`"):
+        fp.sort(fp.asarray(items))
 
 
 def test_bad_arguments():

@@ -12,6 +12,7 @@ import operator
 import re
 import runpy
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from mutants import Mutate, atomic_calls, mutants_of
 from support import ROOT
 
 import fencepost as fp
+from fencepost.algorithms import selecting
 from fencepost.algorithms.calls import calling
 from fencepost.checker import deadlocks
 
@@ -101,8 +103,11 @@ def scan(dtype, _):
 
 
 def filter_twice(_):
-    x = np.arange(3 * 4096, dtype=np.int64) % 3
-    return all(np.array_equal(fp.filter(None, fp.asarray(x)).numpy(), x[x != 0]) for _ in "12")
+    """Its tiles are tiny, so that some finish before others start."""
+    x = np.arange(30 * 32) % 3
+    with mock.patch.multiple(selecting, _FEW_WARPS=1, _MOST_ITEMS=1):
+        found = [fp.filter(None, fp.asarray(x)).numpy() for _ in range(2)]
+    return all(np.array_equal(each, x[x != 0]) for each in found)
 
 
 def last_block(module):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from fencepost.algorithms.calls.work import Work
 from fencepost.core.types.arrays import ArrayInfo, Described, describe
@@ -112,3 +113,9 @@ def _is_same(out: ArrayInfo, array: ArrayInfo) -> bool:
     strides = zip(out.shape, out.strides, broadcast_strides(array, out.shape), strict=True)
     is_alike = (out.address, out.type.element.size) == (array.address, array.type.element.size)
     return is_alike and all(n == 1 or a == b for n, a, b in strides)
+
+
+def axis_in(axis: int | None, shape: tuple[int, ...]) -> int | None:
+    """Returns a non-negative axis, or None for all. As in NumPy, a 0-d array may be given one."""
+    found = None if axis is None else normalize_axis_index(axis, len(shape) or 1)
+    return found if shape else None

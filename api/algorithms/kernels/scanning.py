@@ -134,9 +134,32 @@ def _results(
     return list(results[:-1] if exclusive else results[1:])
 
 
-def _with_prefix(combine: Combiner, prefix: Any, has_prefix: bool, x: Any, is_empty: bool) -> Any:
-    """Returns the result for `x`, a total within its warp. If `is_empty`, it covers nothing."""
-    return prefix if is_empty else combine(prefix, x) if has_prefix else x
+def _with_prefix(combine: Combiner, prefix: Any, has_prefix: bool, row: Any, is_empty: bool) -> Any:
+    """Returns the results for a row of totals within a warp, of which the first may be empty."""
+
+    def result(x: Any) -> Any:
+        return combine(prefix, x) if has_prefix else x
+
+    return (prefix if is_empty else result(row[0]), *[result(x) for x in row[1:]])
+
+
+@in_bounds
+def _park(rows: Any, dtype: Any) -> Any:
+    """Moves a warp's rows to shared memory, or they would add to the look-back's registers."""
+    parked = shared((len(rows), len(rows[0]), warp.size), dtype)
+    for row in static_range(len(rows)):
+        for k in static_range(len(rows[0])):
+            parked[row, k, warp.lane] = rows[row][k]
+    return parked
+
+
+@in_bounds
+def _unpark(combine: Combiner, parked: Any) -> Any:
+    depth, width, _ = parked.shape
+    return [
+        [combine.of(parked[row, k, warp.lane]) for k in static_range(width)]
+        for row in static_range(depth)
+    ]
 
 
 @in_bounds
@@ -187,11 +210,7 @@ def scan_by_warps(
     block.sync()
 
     if warp_id == 0:
-        # Its results wait in shared memory, so that the look-back's registers add to no warp's.
-        parked = shared((depth, width, size), dtype)
-        for row in static_range(depth):
-            for k in static_range(width):
-                parked[row, k, lane] = rows[row][k]
+        parked = _park(rows, dtype) if width * depth > 1 else None
         counts = lane < whole_warps
         running = scan_lanes(combine, combine.of(totals[1 + lane * counts]), counts)
         total = warp.shuffle(running, warps - 1)
@@ -201,24 +220,16 @@ def scan_by_warps(
             totals[1 + lane] = combine(prefix, running) if tile > 0 or init is not None else running
         if lane == 0:
             totals[0] = prefix
-        rows = [
-            [combine.of(parked[row, k, lane]) for k in static_range(width)]
-            for row in static_range(depth)
-        ]
+        if parked is not None:
+            rows = _unpark(combine, parked)
     block.sync()
 
     if not is_there:
         return
     prefix, has_prefix = combine.of(totals[warp_id]), warp_id > 0 or tile > 0 or init is not None
     for row in static_range(depth):
-        results = tuple(
-            [
-                _with_prefix(
-                    combine, prefix, has_prefix, x, exclusive and row + k == 0 and lane == 0
-                )
-                for k, x in enumerate(rows[row])
-            ]
-        )
+        starts_warp = exclusive and row == 0 and lane == 0
+        results = _with_prefix(combine, prefix, has_prefix, rows[row], starts_warp)
         if writes_vectors:
             store_vector(out, places[row], results)
         else:

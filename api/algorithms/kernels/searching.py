@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fencepost.algorithms.kernels.ordering import GREATEST, word_of, words_of
+from fencepost.algorithms.kernels.ordering import GREATEST, flipped, word_of, words_at, words_of
 from fencepost.algorithms.kernels.sources import Reading, line_of, neighbours, place_of_block
 from fencepost.frontend.library.primitives import as_element, in_bounds
 from fencepost.language import block
@@ -31,7 +31,9 @@ def _merit_of(x: Any, is_max: Const[bool]) -> Any:
 
 @in_bounds
 def _merit_at(lines: Any, i: int, is_max: Const[bool]) -> Any:
-    return tuple([word for line in lines for word in _merit_of(line[i], is_max)])
+    if len(lines) == 1:
+        return _merit_of(lines[0][i], is_max)
+    return tuple([flipped(word, not is_max) for word in words_at(lines, i)])
 
 
 @in_bounds

@@ -17,6 +17,7 @@ from fencepost.algorithms.mapping import compacted, copy_into, flattened
 from fencepost.algorithms.sorting import radix
 from fencepost.algorithms.sorting.kernels import short_rows
 from fencepost.algorithms.sorting.kernels.digits import THREADS
+from fencepost.algorithms.sorting.kernels.getters import as_function
 from fencepost.core.types.arrays import ArrayInfo
 from fencepost.core.types.dtypes import dtype_of
 from fencepost.core.types.value_types import INT64
@@ -67,7 +68,11 @@ def prepare_sort(
     out: Any = None,
     segments: Any = None,
 ) -> Call:
-    return _sort, (False, bool(reverse), operands.one_axis(axis)), [key, a, out, segments]
+    return (
+        _sort,
+        (False, bool(reverse), operands.one_axis(axis)),
+        [as_function(key), a, out, segments],
+    )
 
 
 def prepare_argsort(a: Any, **keywords: Any) -> Call:
@@ -77,6 +82,7 @@ def prepare_argsort(a: Any, **keywords: Any) -> Call:
 
 def _sort(work: Work, gives_indices: bool, reverse: bool, axis: int | None) -> ArrayInfo:
     a = work.operand(_ARRAY, operands.require_array("a", work.values[_ARRAY]))
+    axis = operands.axis_in(axis, a.shape) if gives_indices else axis
     if work.values[_KEY] is not None:
         operands.require_callable("key", work.values[_KEY])
     shape, element = (
