@@ -1,5 +1,6 @@
 """Makes the views of arrays that our kernels take. A *source* is an array or a `Transformed`."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -80,15 +81,17 @@ def part_of_each(array: ArrayInfo, element: ElementType, offset: int = 0) -> Arr
 def _compared_fields(record: RecordType) -> list[Field]:
     """Returns the fields that Python would compare. Raises `TypeError` if a method decides that."""
     cls: Any = record.cls or object
-    owner = next(base for base in cls.__mro__ if "__lt__" in vars(base))
-    is_generated = getattr(vars(owner).get("__dataclass_params__"), "order", False)
+    owner: type = next(base for base in cls.__mro__ if "__lt__" in vars(base))
+    options: Any = dict[str, Any](vars(owner)).get("__dataclass_params__")
+    is_generated = options is not None and options.order
     if owner not in (object, tuple) and not is_generated:
         raise TypeError(
             f"`{cls.__name__}` has its own `__lt__`, which a radix sort cannot follow\n"
             "help: give `key=`, or compare an array of keys from `fp.map`"
         )
-    declared = getattr(cls, "__dataclass_fields__", dict[str, Any]())
-    return [x for x in record.fields if getattr(declared.get(x.name), "compare", True)]
+    declared = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    ignored = {each.name for each in declared if not each.compare}
+    return [each for each in record.fields if each.name not in ignored]
 
 
 def columns_of(name: str, array: ArrayInfo, *, to_compare: bool = True) -> list[ArrayInfo]:
