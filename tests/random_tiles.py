@@ -372,7 +372,10 @@ def run_seed(seed, *, races=False):
         np.testing.assert_array_equal(np.float64(found.numpy()), np.float64(data), name)
 
 
-def report(seed, target, races):
+_CROWDED = "out of memory beside the other processes"
+
+
+def report(seed, target, races, is_alone=False):
     """Returns the outcome, the instructions of interest in the code, and any failure's text."""
     if target:
         get_device().target, get_device().specific_target = find_target(target), None
@@ -385,6 +388,8 @@ def report(seed, target, races):
     except Exception as error:
         if target and "bytes of shared memory" in str(error):
             return "too large for the target", [], ""
+        if isinstance(error, MemoryError) and not is_alone:
+            return _CROWDED, [], ""
         return "failed", [], f"seed {seed}:\n{traceback.format_exc(-1)[:1000]}\n"
     return "agreed", [x for x in INSTRUCTIONS if x in artifacts[-1].asm], ""
 
@@ -407,10 +412,16 @@ def main():
     start, counts = time.time(), collections.Counter()
     seeds = range(options.first, options.first + options.count)
     work = functools.partial(report, target=options.target, races=options.check)
-    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        for outcome, instructions, failure in pool.map(work, seeds):
-            counts.update([outcome, *instructions])
-            print(failure, end="", flush=True)
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(options.jobs, spawn) as pool:
+        results = dict(zip(seeds, pool.map(work, seeds), strict=True))
+    # A GPU reserves a kernel's local memory for all its threads, once in each process.
+    for seed in [seed for seed, result in results.items() if result[0] == _CROWDED]:
+        print(f"seed {seed} ran {_CROWDED}, and runs again alone")
+        results[seed] = work(seed, is_alone=True)
+    for outcome, instructions, failure in results.values():
+        counts.update([outcome, *instructions])
+        print(failure, end="")
     where = options.target or options.device
     print(f"{options.count} programs on {where} in {time.time() - start:.0f} s: {dict(counts)}")
     sys.exit(bool(counts["failed"]))

@@ -17,6 +17,7 @@ from ...core.targets.ptx_versions import OLDEST_RELEASE, Release
 
 OLDEST_DRIVER = 525
 _CUDA_VERSION = 1000 * OLDEST_RELEASE[0] + 10 * OLDEST_RELEASE[1]
+_LIBRARY = "libcuda.so.1"
 LEGACY_STREAM = 1
 """`CU_STREAM_LEGACY`. An environment variable can make the bindings take 0 for another stream."""
 _FORKED = (
@@ -123,16 +124,24 @@ def in_forked_child() -> bool:
     return _started_in not in (None, os.getpid())
 
 
+def _is_loaded() -> bool:
+    try:
+        ctypes.CDLL(_LIBRARY, os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return True
+
+
 def _initialise() -> None:
     """Starts the driver, or raises `OSError` if there is none.
 
     The bindings take 40 ms to import. So the slow first `cuInit` goes through ctypes during that
-    import, and a second one, through the bindings, reports what went wrong.
+    import, and a second one, through the bindings, reports what went wrong. That order has two
+    exceptions. It kills a child that was forked after another library started the driver. And
+    compute-sanitizer would report each function that the bindings then look up in vain.
     """
-    # The bindings look up functions that the driver may lack. Once the driver has started,
-    # compute-sanitizer would report each of those as an error.
-    if not settings.is_under_compute_sanitizer():
-        library = ctypes.CDLL("libcuda.so.1")
+    if not (_is_loaded() or settings.is_under_compute_sanitizer()):
+        library = ctypes.CDLL(_LIBRARY)
         with meanwhile(api):
             library.cuInit(0)
     if (version := call("cuDriverGetVersion")) < _CUDA_VERSION:

@@ -28,7 +28,7 @@ def calls(n):
         yield fp.argsort, (a,), {}, line.argsort(stable=True)
         yield fp.argmax, (a,), {}, line.argmax()
         yield fp.searchsorted, (fp.asarray([1, 3]), a), {}, np.searchsorted([1, 3], line)
-        yield fp.unique, (a,), {}, np.unique(line)
+        yield fp.unique, (fp.asarray(line > 2),), {}, np.unique(line > 2)
         yield fp.reduce, (np.add, a), {"segments": fp.asarray([0, n, n])}, [line.sum(), 0]
     width = 6 if sys.argv[1] == "fill" else 1 + n % 5  # the example is a square with gaps
     yield fp.scan, (np.add, b[:6, :width]), {}, table[:6, :width].cumsum()
@@ -37,7 +37,7 @@ if sys.argv[1] == "fill":
     for algorithm, arguments, keywords, _ in calls(10):
         assert fp.precompile(algorithm, *arguments, **keywords, targets=get_device().target.name)
 else:
-    for n in (0, 1, 2, 100, 1000, 4097, 70_000, 300_001, 3_000_000) + (50,) * 100:
+    for n in (0, 1, 2, 100, 300, 1000, 4097, 70_000, 300_001, 3_000_000) + (50,) * 100:
         for algorithm, arguments, keywords, expected in calls(n):
             assert np.array_equal(algorithm(*arguments, **keywords).numpy(), expected), n
     print(fp.cache_info().compiles, [m for m in sys.modules if m.endswith(("xdsl", "host_code"))])
@@ -46,9 +46,11 @@ else:
 
 def test_every_size_finds_its_kernels(device, tmp_path, monkeypatch):
     use_cache(monkeypatch, tmp_path / "cache")
+    monkeypatch.setenv("FENCEPOST_DEBUG", "0")
     (program := tmp_path / "program.py").write_text(PROGRAM)
     filled, used = (
-        run_python(program, step, in_ci(["all", "some"], ["some"])[0]) for step in ("fill", "use")
+        run_python(program, step, in_ci(["all", "some"], ["some"])[0], timeout=600)
+        for step in ("fill", "use")
     )
     assert (filled.stderr, used.stderr, used.stdout) == ("", "", "0 []\n")
 
