@@ -412,16 +412,21 @@ def main():
     start, counts = time.time(), collections.Counter()
     seeds = range(options.first, options.first + options.count)
     work = functools.partial(report, target=options.target, races=options.check)
-    spawn = multiprocessing.get_context("spawn")
+    spawn, crowded = multiprocessing.get_context("spawn"), []
+
+    def note(seed, outcome, instructions, failure):
+        if outcome == _CROWDED:
+            crowded.append(seed)
+        else:
+            counts.update([outcome, *instructions])
+        print(failure, end="", flush=True)
+
     with ProcessPoolExecutor(options.jobs, spawn) as pool:
-        results = dict(zip(seeds, pool.map(work, seeds), strict=True))
-    # A GPU reserves a kernel's local memory for all its threads, once in each process.
-    for seed in [seed for seed, result in results.items() if result[0] == _CROWDED]:
-        print(f"seed {seed} ran {_CROWDED}, and runs again alone")
-        results[seed] = work(seed, is_alone=True)
-    for outcome, instructions, failure in results.values():
-        counts.update([outcome, *instructions])
-        print(failure, end="")
+        for seed, result in zip(seeds, pool.map(work, seeds), strict=True):
+            note(seed, *result)
+    for seed in crowded:  # a GPU reserves a kernel's local memory once in each process
+        print(f"seed {seed} ran {_CROWDED}, and runs again alone", flush=True)
+        note(seed, *work(seed, is_alone=True))
     where = options.target or options.device
     print(f"{options.count} programs on {where} in {time.time() - start:.0f} s: {dict(counts)}")
     sys.exit(bool(counts["failed"]))

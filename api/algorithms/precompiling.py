@@ -38,20 +38,8 @@ _ALGORITHMS: dict[Any, Callable[..., Any]] = {
     ranges.arange: ranges.prepare_arange,
 }
 _EXTENTS = (
-    0,
-    1,
-    3,
-    129,
-    132,
-    256,
-    400,
-    1024,
-    4099,
-    4112,
-    (1 << 17) + 1,
-    (1 << 24) + 16,
-    1 << 30,
-    1 << 33,
+    *(0, 1, 3, 129, 132, 256, 400, 1024, 4099, 4112),
+    *((1 << 17) + 1, (1 << 24) + 16, 1 << 30, 1 << 33),
 )
 """Lengths on both sides of each threshold at which an algorithm chooses other kernels."""
 _MOST_VARIED_AXES = 3
@@ -95,14 +83,18 @@ def _add_algorithm(
     for target in precompiler.targets:
         compiled: dict[Hashable, ResultType | None] = {}
         try:
-            algorithm(_DryRun(values, precompiler, target, compiled), *options)
+            _compile_call(_DryRun(values, precompiler, target, compiled), algorithm, options)
         except CompileError as error:
             raise_as_seen_from_the_caller(error)
         for resized in _resized(values):
             try:
-                algorithm(_DryRun(resized, precompiler, target, compiled), *options)
+                _compile_call(_DryRun(resized, precompiler, target, compiled), algorithm, options)
             except ValueError:  # the call would be an error for these sizes
                 continue
+
+
+def _compile_call(work: Work, algorithm: Any, options: tuple[Any, ...]) -> None:
+    selecting.plan_trimming(work, algorithm(work, *options))
 
 
 def _resized(values: list[Any]) -> Iterator[list[Any]]:

@@ -1,6 +1,5 @@
 """Keeps source text that has no file here: that of pickled kernels, and of `fp.define`."""
 
-import hashlib
 import io
 import linecache
 import os
@@ -8,7 +7,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..forking import NO_FORK
+from ..forking import NO_FORK, lazy_import
 
 NO_FILE = "<dynamic-code>"
 """The file name that cloudpickle, from 3.1.3 on, gives all the code that it sends."""
@@ -42,7 +41,8 @@ def receive(sources: Mapping[str, str]) -> None:
 def named_after_itself(text: str) -> tuple[str, str]:
     """Returns a file name for source text that has no file, and the text as a file would read."""
     source = io.StringIO(text.removeprefix("\ufeff"), newline=None).read()
-    return f"<text {hashlib.sha256(source.encode(errors='replace')).hexdigest()[:12]}>", source
+    digest = lazy_import("hashlib").sha256(source.encode(errors="replace"))  # slow to import
+    return f"<text {digest.hexdigest()[:12]}>", source
 
 
 def versions(filename: str) -> list[str]:

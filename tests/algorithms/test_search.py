@@ -50,6 +50,10 @@ def test_a_small_result_does_not_hold_the_memory_for_a_large_one(monkeypatch):
     found = fp.filter(None, before)
     owner = found._memory.owner
     assert found.numpy().tolist() == [1] and owner.size < 1000
+    assert fp.filter(None, before[100:]).shape == (0,)
+    with fp.Tape() as tape:
+        found = fp.filter(None, before)
+    assert_same_bits(tape.gradient(found, [before])[0], before.numpy())
 
 
 @pytest.mark.parametrize("dtype", in_ci(EVERY_DTYPE, [np.float32]))

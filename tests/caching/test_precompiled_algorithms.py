@@ -22,7 +22,7 @@ def calls(n):
     yield fp.reduce, (np.add, a), {}, line.sum()
     yield fp.reduce, (np.add, b), {"axis": 0}, table.sum(0)
     yield fp.scan, (np.add, a[::2]), {}, line[::2].cumsum()
-    yield fp.filter, (None, a), {}, line[line != 0]
+    yield fp.flatnonzero, (fp.asarray(np.eye(1, n, dtype=np.int8)[0]),), {}, [0][:n]
     yield fp.arange, (n,), {}, np.arange(n)
     if n and sys.argv[2] == "all":
         yield fp.argsort, (a,), {}, line.argsort(stable=True)

@@ -40,6 +40,10 @@ def clear(out: Any) -> None:
     out[threads.index()] = 0
 
 
+def copy_start(a: Any, out: Any) -> None:
+    out[threads.index()] = a[threads.index()]
+
+
 def count_up(first: Any, second: Any, out: Any) -> None:
     """Fills `out` as `np.arange` does: the step is the distance between its first two elements."""
     i = threads.index()[0]
