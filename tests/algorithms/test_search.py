@@ -11,6 +11,7 @@ from views import EVERY_DTYPE, assert_same_bits, comparable, keys, layouts, quic
 
 import fencepost as fp
 from fencepost.algorithms import selecting
+from fencepost.algorithms.kernels.selecting import CPU_TILE
 
 pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.compiles_once]
 EDGES = [32, 128, 1024, 4096, 8192, 16_384]
@@ -23,7 +24,7 @@ def is_large(x):
 
 @pytest.mark.parametrize("dtype", in_ci(EVERY_DTYPE, [np.float32]))
 def test_filters_keep_the_order_about_each_tiles_edge(dtype):
-    for size in (0, *SIZES):
+    for size in (0, *SIZES, CPU_TILE - 1, CPU_TILE, CPU_TILE + 1):
         host = keys(size, dtype)
         with np.errstate(all="ignore"):
             assert_same_bits(fp.filter(is_large, fp.asarray(host)), host[~(abs(host) <= 1)])

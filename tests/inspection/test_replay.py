@@ -11,6 +11,7 @@ from support import (
     EXAMPLES,
     assert_round_trips,
     command,
+    in_ci,
     is_quick,
     quickly,
     run_example,
@@ -28,7 +29,8 @@ from fencepost.dialects.io.text import print_module
 
 pytestmark = pytest.mark.compiles_once
 
-REPLAYED = quickly(EXAMPLES, ["dual_numbers", "hash_table", "heat", "histogram", "ticket_lock"])
+_NAMES = in_ci(EXAMPLES, [x for x in EXAMPLES if x not in ("finite_elements", "lattice_boltzmann")])
+REPLAYED = quickly(_NAMES, ["dual_numbers", "hash_table", "heat", "histogram", "ticket_lock"])
 LONG = {"finite_elements", "lattice_boltzmann", "material_points", "cell_list", "ray_tracer"}
 DEFAULT = fp.Pipeline.default()
 

@@ -94,7 +94,7 @@ def calls(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("seed", thinned(range(3), 2) if EXHAUSTIVE else [0])
+@pytest.mark.parametrize("seed", thinned(range(3), 3) if EXHAUSTIVE else [0])
 def test_random_launches_agree(device, seed, tmp_path, calls, monkeypatch):
     monkeypatch.setattr("fencepost.runtime.launch.launcher.RETRY_INTERVAL", 2)
     pick, module = random.Random(seed).choice, load(tmp_path, SOURCE)

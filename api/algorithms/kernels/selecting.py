@@ -24,7 +24,8 @@ from fencepost.language.compile_time import Const, static_range
 from fencepost.language.memory import local, shared
 from fencepost.language.threads import grid_dim, index, thread_idx
 
-CPU_TILE = 1 << 14
+CPU_TILE = 1 << 17
+"""The elements that one thread of the CPU takes at a time."""
 
 
 class Keeps(NamedTuple):
@@ -74,16 +75,18 @@ def select_by_threads(
         total += is_kept
     announce_count(board, tile, total)
     place = int(count_before(board, tile, total, 1))
-    stop, k = place + int(total), 0
+    if tile == grid_dim.x - 1:
+        count[()] = place + int(total)
     if total == CPU_TILE:
         for k in range(CPU_TILE):
             out[place + k] = start + k if gives_indices else a[start + k]
-        place = stop
-    while place < stop:  # with no branch: the next kept element overwrites one that is not kept
-        out[place] = start + k if gives_indices else a[start + k]
-        place, k = place + int(flags[k]), k + 1
-    if tile == grid_dim.x - 1:
-        count[()] = stop
+    elif total:
+        last = min(CPU_TILE, len(a) - start) - 1
+        while not flags[last]:
+            last -= 1
+        for k in range(last + 1):  # with no branch: a kept element overwrites one that is not
+            out[place] = start + k if gives_indices else a[start + k]
+            place += int(flags[k])
 
 
 @in_bounds
