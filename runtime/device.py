@@ -426,6 +426,10 @@ class Device(ABC):
         self.read(address, data := np.empty(size, np.uint8))
         return data.tobytes()
 
+    def exception_count(self) -> int:
+        """Returns how many exceptions of kernels have reached the host after their launches."""
+        return 0
+
     def run_on_host(self, work: Callable[[], None]) -> None:
         """Runs Python code as a step of the current stream or graph. Only the CPU can."""
         raise NotImplementedError

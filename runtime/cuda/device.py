@@ -194,6 +194,9 @@ class CudaDevice(Device):
             self._mailbox.collect()
             self._pool.free_deferred()
 
+    def exception_count(self) -> int:
+        return self._mailbox.exception_count
+
     def new_stream(self) -> DeviceStream:
         return new_stream(self._context, self.name, is_blocking=True)
 

@@ -38,6 +38,7 @@ class Mailbox:
         self._initial = np.zeros(status.STATUS_WORDS, np.uint64)
         self._record = self._map(status.RECORD_WORDS, status.RECORD_ADDRESS)
         self._output: Any = None
+        self.exception_count = 0
         host = context.call("cuMemHostAlloc", _INBOXES * _INBOX_BYTES, 0)
         starts = range(host, host + _INBOXES * _INBOX_BYTES, _INBOX_BYTES)
         self._inboxes: list[tuple[int, Any]] = [
@@ -140,6 +141,7 @@ class Mailbox:
                 used = self._output[: int(cursor[0])]
                 words, used[:] = used.tolist(), 0
             record = self._record.tolist() if self._record[status.RECORD_TOKEN] else None
+            self.exception_count += bool(record)  # before the record is cleared
             if words or record:
                 self._record[:] = 0
                 self._reset()

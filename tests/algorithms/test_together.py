@@ -11,6 +11,8 @@ from views import assert_same_bits, keys, numbers, stable_order
 import fencepost as fp
 from fencepost.algorithms import segments, selecting
 from fencepost.algorithms.calls import replaying, work
+from fencepost.algorithms.kernels.look_back import Board
+from fencepost.runtime.devices import get_device
 
 pytestmark = pytest.mark.compiles_once
 SIZE = 4200
@@ -96,6 +98,22 @@ def test_a_filter_works_again_after_its_function_has_raised(device):
         else:
             with pytest.raises(IndexError):
                 fp.filter(keep, a)
+
+
+def test_a_filter_works_again_after_its_exception_went_to_another_thread(device, monkeypatch):
+    if not (place := get_device()).target.vector_bytes:
+        pytest.skip("only a GPU's filter keeps its board for the next call")
+    monkeypatch.setattr(replaying, "_records", {})
+    a = fp.full(9000, 1, np.int16)
+    for _ in range(3):
+        fp.filter(is_odd, a)
+    [record] = replaying._records.values()
+    [board] = [each for each in record.replay._frames.spare[0] if isinstance(each, Board)]
+    board.words[-1] = 1  # as a launch that stopped early might leave it
+    count = place.exception_count()
+    monkeypatch.setattr(place, "exception_count", lambda: count + 1)
+    for _ in range(3):
+        assert len(fp.filter(is_odd, a)) == 9000
 
 
 def test_a_replay_notices_a_new_key_and_an_output_that_is_the_input(device):

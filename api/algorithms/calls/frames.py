@@ -18,7 +18,7 @@ from fencepost.runtime.arrays.array import allocate_like
 from fencepost.runtime.arrays.base import place_of
 from fencepost.runtime.arrays.creation import zeroed
 from fencepost.runtime.arrays.layouts import ArrayLayout, View, layout_of_info
-from fencepost.runtime.device import entered
+from fencepost.runtime.device import Device, entered
 
 Getter: TypeAlias = Callable[[list[Any]], Any]
 """Computes something from a frame."""
@@ -71,6 +71,14 @@ class Frames:
         for at, make in self._once:
             frame[at] = make(frame)
         return frame[self._count :]
+
+    def test_of_no_exception(self, device: Device) -> Callable[[list[Any]], bool]:
+        """Returns a test that no kernel has raised since a frame's lasting part was made.
+
+        A launch that raises may not restore its zeros, and another thread may get its exception.
+        """
+        at = self._add("exceptions", lambda _: device.exception_count(), [])
+        return lambda frame: frame[at] == device.exception_count()
 
     def getter(self, parts: Sequence[Any]) -> Getter:
         """Returns the function that takes a tuple of these arguments of a step from a frame."""

@@ -128,9 +128,8 @@ class _Replay:
         """`count` is the number of values that the user gave, and `wholes` is the result."""
         if not (work.is_repeatable and work.steps and work.operands.keys() & range(count)):
             raise NotRepeatableError  # with no array, the default device would have to be checked
-        self._identities = [
-            *map(identity_of, filter(callable, work.values))
-        ]  # the key has their `id`
+        self._identities = [*map(identity_of, filter(callable, work.values))]
+        """They are kept alive, since the key has the `id` of each."""
         self._frames = frames = Frames(work, count, wholes)
         given = [at for at in work.operands if at < count]
         self._pairs = [
@@ -141,6 +140,8 @@ class _Replay:
         ]
         """Each output with each other array, and whether the two may be the same elements."""
         self._probes = [_probe_test(work, step, frames) for step in work.probes]
+        if work.restored:
+            self._probes.append(frames.test_of_no_exception(work.device))
         bind: Any = native.bind
         noticed = (at for at, x in enumerate(work.steps) if _is_noticed(work, x))
         last = next(noticed, len(work.steps))
