@@ -53,8 +53,9 @@ def kinetic_energy(disc):
     return (disc.vx**2 + disc.vy**2) / 2
 
 
-def with_numpy(x, y, vx, vy, steps):
+def with_numpy(start, steps):
     """The same simulation over all pairs. Returns each disc's kinetic energy."""
+    x, y, vx, vy = start
     for _ in range(steps):
         fx, fy = (each.sum(axis=1) for each in push(x - x[:, None], y - y[:, None]))
         vx, vy = vx + STEP * fx, vy + STEP * fy
@@ -72,7 +73,7 @@ def main(count=400, steps=10):
     ordered, starts = cell_list(discs, cells)
     energies = fp.reduce(np.add, ordered, transform=kinetic_energy, segments=starts)
     fast = fp.filter(lambda disc: kinetic_energy(disc) > 30, ordered)
-    expected = with_numpy(*start, steps)
+    expected = with_numpy(start, steps)
     np.testing.assert_allclose(fp.reduce(np.add, energies).item(), expected.sum())
     assert len(fast) == np.count_nonzero(expected > 30)
     hottest = divmod(fp.argmax(energies).item(), SIDE)
