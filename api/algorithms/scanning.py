@@ -126,11 +126,11 @@ def _scan(work: Work, exclusive: bool, axis: int | None, wanted: ElementType | N
         elif reduction.offsets:
             flags = segments.flags_for(work, reduction.offsets, size)
             _scan_line(reduction, _in_segments(scan, flags, exclusive), exclusive)
-        elif size and axis is None:
-            flat = views.changed(scan.a, functools.partial(flattened, work))
-            _scan_line(reduction, scan._replace(a=flat), exclusive)
         elif size and axis is not None:
             _scan_axis(reduction, scan, axis, result, exclusive)
+        elif size:
+            flat = views.changed(scan.a, functools.partial(flattened, work))
+            _scan_line(reduction, scan._replace(a=flat), exclusive)
     return result
 
 
@@ -154,7 +154,7 @@ def _scan_axis(
 ) -> None:
     """Scans each line along an axis."""
     work, (lines, _) = reduction.work, views.along(axis, [out, *arrays_in(scan.a)])
-    flat = arrays_in(views.merged(Transformed(None, tuple(lines))))
+    flat = views.merged_together(lines)
     *rest, length = lines[0].shape
     is_flat = len(flat[0].shape) == 1
     if is_flat and length == out.size:

@@ -12,7 +12,7 @@ from fencepost.algorithms.calls.calling import kernel_for
 from fencepost.algorithms.calls.replaying import Call, run
 from fencepost.algorithms.calls.work import Given, Grid, Work
 from fencepost.algorithms.kernels.searching import bisect_batches, find_by_blocks, find_by_threads
-from fencepost.algorithms.kernels.sources import Reading
+from fencepost.algorithms.kernels.sources import ONE_BY_ONE
 from fencepost.algorithms.mapping import copy_into, flattened
 from fencepost.algorithms.reducing import is_walked_together, length_for_a_thread
 from fencepost.core.targets.geometry import MAX_THREADS, WARP_SIZE
@@ -69,7 +69,7 @@ def _extreme(work: Work, is_max: bool, axis: int | None, keepdims: bool) -> Arra
 
 
 def _find(work: Work, a: ArrayInfo, axis: int | None, out: ArrayInfo, is_max: bool) -> None:
-    """`out` may have kept the axes that are searched, with an extent of 1."""
+    """Writes the index of each line's extreme. `out` may keep the searched axes, with extent 1."""
     if axis is None:
         a, axis, out = flattened(work, a), 0, out.restrided((), ())
     elif len(out.shape) == len(a.shape):
@@ -105,7 +105,7 @@ def _plan_round(
         return length, lambda out: work.launch(kernel, out.shape, *given, out, length, is_max)
     reading = views.reading_for(model)
     if not (is_first and len(columns) == 1 and reading.vectors[0]):
-        reading = Reading(1, 4, (False,))
+        reading = ONE_BY_ONE
     each, most = reading.width * reading.depth, _THREADS if is_first else MAX_THREADS
     threads = min(most, -(-model.shape[-1] // (each * WARP_SIZE)) * WARP_SIZE)
     steps = model.size // (_ENOUGH_BLOCKS * threads * each) if is_first else _MOST_STEPS

@@ -13,9 +13,9 @@ from fencepost.algorithms.views import Source, arrays_in, reading_for
 from fencepost.core.targets.geometry import WARP_SIZE
 from fencepost.core.types.arrays import ArrayInfo
 
-_MOST_BYTES_WITHOUT_CHUNKS = 4 << 20
+_MOST_BYTES_WITHOUT_STRETCHES = 4 << 20
 """Up to this size a GPU takes just one launch, since even a single block would soon be done."""
-_LEAST_CHUNK_BITS, _TAPED_CHUNK_BITS = 10, 8
+_LEAST_STRETCH_BITS, _TAPED_STRETCH_BITS = 10, 8
 _WARPS = MOST_WARPS
 _THREADS = _WARPS * WARP_SIZE
 _ENOUGH_BLOCKS = 128
@@ -30,8 +30,8 @@ class _Tuning(NamedTuple):
     min_blocks: int
 
 
-_WITH_CHUNKS = _Tuning(1 << 15, 8192, 4, 4)
-_WITHOUT_CHUNKS = _Tuning(8192, 2048, 8, 2)
+_WITH_STRETCHES = _Tuning(1 << 15, 8192, 4, 4)
+_WITHOUT_STRETCHES = _Tuning(8192, 2048, 8, 2)
 """The time is then mostly latency, which smaller shares and longer steps cut."""
 
 
@@ -65,13 +65,13 @@ def reduce_segments(reduction: Reduction) -> ArrayInfo:
         check_offsets(work, reduction.offsets, size)
         return out
     a, empty = reduction.input, reduction.identity() if reduction.init is None else reduction.init
-    segments = _with_chunks(reduction, a, kernels.Segments(reduction.offsets, None, 0, empty))
+    segments = _with_stretches(reduction, a, kernels.Segments(reduction.offsets, None, 0, empty))
     given = reduction.op, reduction.dtype, reduction.init, a, out, segments
     if not work.has_warps:
         work.launch(reduction.kernel(kernels.reduce_segments_by_threads), out.shape, *given)
         return out
 
-    tuning = _WITH_CHUNKS if segments.chunk_totals else _WITHOUT_CHUNKS
+    tuning = _WITH_STRETCHES if segments.stretch_totals else _WITHOUT_STRETCHES
     reading, share = reading_for(a, tuning.rows), min(size // _ENOUGH_BLOCKS, tuning.share)
     wanted = min(max(share * out.size // max(size, 1), 1), _THREADS)
     per_warp = -(-wanted // _WARPS)
@@ -86,22 +86,24 @@ def reduce_segments(reduction: Reduction) -> ArrayInfo:
     return out
 
 
-def _with_chunks(reduction: Reduction, a: Source, segments: kernels.Segments) -> kernels.Segments:
-    """Totals the chunks that lie inside one segment, unless the array is too small for that."""
+def _with_stretches(
+    reduction: Reduction, a: Source, segments: kernels.Segments
+) -> kernels.Segments:
+    """Totals the stretches that lie inside one segment, unless the array is too small for that."""
     work, (size,) = reduction.work, reduction.shape
     bits = max(
-        size.bit_length() // 2 - 1, _TAPED_CHUNK_BITS if work.is_taped else _LEAST_CHUNK_BITS
+        size.bit_length() // 2 - 1, _TAPED_STRETCH_BITS if work.is_taped else _LEAST_STRETCH_BITS
     )
     nbytes = size * sum(each.type.element.size for each in arrays_in(a))
-    if size >> bits < 2 or (work.has_warps and nbytes <= _MOST_BYTES_WITHOUT_CHUNKS):
+    if size >> bits < 2 or (work.has_warps and nbytes <= _MOST_BYTES_WITHOUT_STRETCHES):
         return segments
     totals = work.allocate((size >> bits,), reduction.dtype)
-    segments = segments._replace(chunk_totals=totals, chunk_bits=bits)
+    segments = segments._replace(stretch_totals=totals, stretch_bits=bits)
     given = reduction.op, reduction.dtype, a, segments
     if work.has_warps:
         reading = reading_for(a)
-        kernel = reduction.kernel(kernels.total_chunks_by_warps, reading, max_threads=_THREADS)
+        kernel = reduction.kernel(kernels.total_stretches_by_warps, reading, max_threads=_THREADS)
         work.launch(kernel, Grid(-(-totals.size // _WARPS), _THREADS), *given, reading)
     else:
-        work.launch(reduction.kernel(kernels.total_chunks_by_threads), totals.shape, *given)
+        work.launch(reduction.kernel(kernels.total_stretches_by_threads), totals.shape, *given)
     return segments

@@ -11,7 +11,7 @@ from fencepost.algorithms.calls.replaying import Call, run
 from fencepost.algorithms.calls.work import Given, Grid, Size, Work
 from fencepost.algorithms.kernels import selecting as kernels
 from fencepost.algorithms.kernels.look_back import Board, words_for
-from fencepost.algorithms.kernels.mapping import clear, copy_start
+from fencepost.algorithms.kernels.mapping import clear
 from fencepost.algorithms.mapping import flattened
 from fencepost.algorithms.views import columns_of
 from fencepost.core.errors import LaunchError
@@ -21,6 +21,7 @@ from fencepost.core.types.dtypes import dtype_of
 from fencepost.core.types.value_types import ScalarType
 from fencepost.runtime.arrays.array import Array
 from fencepost.runtime.arrays.creation import empty
+from fencepost.runtime.arrays.kernels import copy_element
 from fencepost.runtime.device import entered, is_recording
 
 _WARPS, _FEW_WARPS, _RESIDENT_WARPS = 16, 8, 32
@@ -76,7 +77,7 @@ def run_and_trim(name: str, call: Call) -> list[Array]:
 def _copy_of_start(array: Array, size: int) -> Array:
     """Copies by a launch, which takes a fraction of the host's time for a driver's copy."""
     out = empty(size, array.dtype, device=array.device)
-    kernel_for(copy_start, None).over((size,))(array, out)
+    copy_element.over((size,))(out, array)
     return out
 
 
@@ -85,7 +86,7 @@ def plan_trimming(work: Work, results: Any) -> None:
     if type(results) is tuple and type(cast(Any, results)[0]) is Size:
         for array in cast(Any, results)[1:]:
             if type(array) is ArrayInfo:
-                work.launch(kernel_for(copy_start, None), array.shape, array, array)
+                work.launch(copy_element, array.shape, array, array)
 
 
 def only_operand(work: Work) -> ArrayInfo:

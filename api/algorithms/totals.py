@@ -171,7 +171,7 @@ class Reduction:
         """Returns the type of the elements that `op` gets. A tuple becomes a record."""
         if self.transform is None:
             return self._inputs["a"].type.element
-        operands.require_callable("transform", self.transform)
+        operands.require_callable("transform", self.transform, comes_first=False)
         examples = tuple(
             operands.stand_in(x.type.element, x.device) if type(x) is ArrayInfo else x
             for x in self._args

@@ -36,13 +36,14 @@ def changed(source: Source, change: Callable[[ArrayInfo], ArrayInfo]) -> Source:
     return with_arrays(source, map(change, arrays_in(source)))
 
 
-def merged(source: Source) -> Source:
+def merged_together(arrays: Sequence[ArrayInfo]) -> list[ArrayInfo]:
     """Merges the axes that are contiguous in all arrays. The elements keep their C order."""
-    arrays = arrays_in(source)
     shape, strides = merged_axes(arrays[0].shape, *(each.strides for each in arrays))
-    return with_arrays(
-        source, (x.restrided(shape, s) for x, s in zip(arrays, strides, strict=True))
-    )
+    return [x.restrided(shape, s) for x, s in zip(arrays, strides, strict=True)]
+
+
+def merged(source: Source) -> Source:
+    return with_arrays(source, merged_together(arrays_in(source)))
 
 
 def moved_last(array: ArrayInfo, axis: int) -> ArrayInfo:

@@ -158,17 +158,19 @@ class CudaDevice(Device):
 
     def read_element(self, address: int, owner: Any, size: int) -> bytes:
         if self._words and address in self._words.addresses:
-            is_done = self._mailbox.wait_for_all()
-            if not is_done or self._pool.has_deferred or self._ordering.holds_foreign_arrays:
-                self.synchronize()
+            self._finish_waiting(is_done=self._mailbox.wait_for_all())
             return self._words.read(address, size)
         if type(owner) is Allocation and not (owner.usage.last or owner.usage.is_shared):
             data = self._mailbox.read_after_all(address, size)
             if data is not None:
-                if self._pool.has_deferred or self._ordering.holds_foreign_arrays:
-                    self.synchronize()
+                self._finish_waiting(is_done=True)
                 return data
         return super().read_element(address, owner, size)
+
+    def _finish_waiting(self, *, is_done: bool) -> None:
+        """Synchronizes in full if a quick wait did not suffice, or if memory awaits release."""
+        if not is_done or self._pool.has_deferred or self._ordering.holds_foreign_arrays:
+            self.synchronize()
 
     def share(self, memory: Memory, raw_stream: int | None) -> None:
         if isinstance(memory.owner, Allocation):

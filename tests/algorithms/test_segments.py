@@ -55,12 +55,12 @@ def test_a_transform_may_give_a_tuple_and_keeps_its_bounds_checks():
         fp.reduce(extremes, fp.arange(4), **given).item()
 
 
-@pytest.mark.parametrize("has_chunks", [False, True])
-def test_the_operator_meets_only_neighbours_within_a_segment(monkeypatch, has_chunks):
-    monkeypatch.setattr(segments, "_MOST_BYTES_WITHOUT_CHUNKS", 0 if has_chunks else 1 << 30)
+@pytest.mark.parametrize("has_stretches", [False, True])
+def test_the_operator_meets_only_neighbours_within_a_segment(monkeypatch, has_stretches):
+    monkeypatch.setattr(segments, "_MOST_BYTES_WITHOUT_STRETCHES", 0 if has_stretches else 1 << 30)
 
     @quick(6)
-    @given(st.data(), st.sampled_from([3000, 16_000] if has_chunks else [0, 5, 2000]))
+    @given(st.data(), st.sampled_from([3000, 16_000] if has_stretches else [0, 5, 2000]))
     def check(data, size):
         bounds, a = data.draw(offsets(size)), fp.arange(size, dtype=np.int32)
         found = fp.reduce(join, a, transform=run_at, segments=fp.asarray(bounds), init=Run(-1, -1))

@@ -161,7 +161,7 @@ def test_gradients_match_differences(request, monkeypatch, place, name, checkpoi
 @pytest.mark.parametrize("name", in_ci([*CALLS], ["argsort", "argmax", "sums", "scans"]))
 def test_the_race_checker_finds_nothing_in_a_gpus_kernels(monkeypatch, name):
     monkeypatch.setenv("FENCEPOST_DEVICE", "cpu")
-    monkeypatch.setattr(segments, "_MOST_BYTES_WITHOUT_CHUNKS", 0)
+    monkeypatch.setattr(segments, "_MOST_BYTES_WITHOUT_STRETCHES", 0)
     (call, expected), host = CALLS[name], keys(SIZE, np.int16)
     with fp.check() as check:
         assert_same_bits(call(fp.asarray(host), fp.asarray(BOUNDS)), expected(host))

@@ -79,9 +79,9 @@ def one_axis(axis: Any) -> int | None:
     return None if axis is None else operator.index(axis)
 
 
-def require_callable(name: str, value: Any) -> None:
+def require_callable(name: str, value: Any, *, comes_first: bool = True) -> None:
     if not callable(value):
-        where = "" if name in ("transform", "key") else ", which comes first,"
+        where = ", which comes first," if comes_first else ""
         raise TypeError(f"`{name}`{where} must be a function, not {_kind_of(value)}")
 
 

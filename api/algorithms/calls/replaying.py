@@ -143,8 +143,8 @@ class _Replay:
         if work.restored:
             self._probes.append(frames.test_of_no_exception(work.device))
         bind: Any = native.bind
-        noticed = (at for at, x in enumerate(work.steps) if _is_noticed(work, x))
-        last = next(noticed, len(work.steps))
+        with_effects = (at for at, x in enumerate(work.steps) if _has_visible_effects(work, x))
+        last = next(with_effects, len(work.steps))
         self._launches = [
             (bind(_site(work, step, may_decline=at <= last)), frames.getter(step.arguments))
             for at, step in enumerate(work.steps)
@@ -167,7 +167,7 @@ class _Replay:
         return result
 
 
-def _is_noticed(work: Work, step: Step) -> bool:
+def _has_visible_effects(work: Work, step: Step) -> bool:
     """Whether a launch may run a function of the user's, or write an output."""
     return any(
         type(x) is Given

@@ -136,3 +136,11 @@ def _widened_total(op: Any, x: Any, init: Any, steps: int) -> Any:
 def type_of_total(op: Any, a: Any, init: Any, steps: int) -> None:
     """A probe kernel, which is compiled only to find the accumulator's type."""
     note_result(_widened_total, op, a[()], init, steps)
+
+
+def hidden(value: Any) -> Any:
+    """Returns an equal value that the compiler cannot relate to this one. The whole warp calls it.
+
+    The result stays in a register, and what was derived from the argument need not.
+    """
+    return take(every_lane(), value, warp.lane)

@@ -4,13 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from fencepost.algorithms.kernels.sources import value_at
 from fencepost.frontend.library.primitives import note_result
 from fencepost.language import threads
-
-
-def _at(given: Any, index: Any) -> Any:
-    """Returns an array's element at `index`. Any other argument is returned unchanged."""
-    return given[index] if isinstance(given, np.ndarray) else given  # pyright: ignore[reportUnknownVariableType]
 
 
 def _store(out: Any, index: Any, value: Any) -> None:
@@ -28,20 +24,16 @@ def itself(element: Any) -> Any:
 
 def map_elements(f: Any, args: Any, out: Any) -> None:
     index = threads.index()
-    _store(out, index, f(*[_at(given, index) for given in args]))
+    _store(out, index, f(*[value_at(given, index) for given in args]))
 
 
 def type_of_map(f: Any, args: Any) -> None:
     """A probe kernel, which is compiled only to find the type that `f` returns."""
-    note_result(f, *[_at(given, ()) for given in args])
+    note_result(f, *[value_at(given, ()) for given in args])
 
 
 def clear(out: Any) -> None:
     out[threads.index()] = 0
-
-
-def copy_start(a: Any, out: Any) -> None:
-    out[threads.index()] = a[threads.index()]
 
 
 def count_up(first: Any, second: Any, out: Any) -> None:

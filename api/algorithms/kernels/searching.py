@@ -10,7 +10,13 @@ from typing import Any
 import numpy as np
 
 from fencepost.algorithms.kernels.ordering import GREATEST, flipped, word_of, words_at, words_of
-from fencepost.algorithms.kernels.sources import Reading, line_of, neighbours, place_of_block
+from fencepost.algorithms.kernels.sources import (
+    Reading,
+    line_of,
+    neighbours,
+    place_of_block,
+    value_at,
+)
 from fencepost.frontend.library.primitives import as_element, in_bounds
 from fencepost.language import block
 from fencepost.language.compile_time import Const, static_range
@@ -112,8 +118,8 @@ def find_by_blocks(
 
 @in_bounds
 def _key_at(columns: Any, i: int, dtypes: Any) -> Any:
-    values = [each[i] if isinstance(each, np.ndarray) else each for each in columns]  # pyright: ignore
-    pairs: Any = list(zip(values, dtypes, strict=True))  # pyright: ignore[reportUnknownArgumentType]
+    values = [value_at(each, i) for each in columns]
+    pairs: Any = list(zip(values, dtypes, strict=True))
     return tuple([word for x, dtype in pairs for word in words_of(as_element(x, dtype))])
 
 

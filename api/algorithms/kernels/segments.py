@@ -1,7 +1,7 @@
 """The kernels for `segments=`, in which segment `k` is `a[offsets[k]:offsets[k + 1]]`.
 
-A reduction first totals each aligned *chunk* of the array that lies inside one segment. What is
-then left of a segment is at most two chunks' elements and the chunks' totals, however long it is.
+A reduction first totals each aligned *stretch* of the array that lies inside one segment. What is
+then left of a segment, however long, is at most two stretches of elements and those totals.
 """
 
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 
 from fencepost.algorithms.kernels.combining import Combiner, fold, fold_together
 from fencepost.algorithms.kernels.reducing import MOST_WARPS, fold_by_block
-from fencepost.algorithms.kernels.sources import Reading, element, shape_of
+from fencepost.algorithms.kernels.sources import ONE_BY_ONE, Reading, element, shape_of
 from fencepost.frontend.library.primitives import every_lane, in_bounds, take
 from fencepost.language import atomic, block, warp
 from fencepost.language.bits import trailing_zeros
@@ -25,17 +25,17 @@ class Segments(NamedTuple):
     """What the kernels of a reduction know of its segments."""
 
     offsets: Any
-    chunk_totals: Any
-    """It is None for an array that is too small for chunks to pay."""
-    chunk_bits: int
-    """The logarithm of a chunk's length."""
+    stretch_totals: Any
+    """It is None for an array that is too small for stretches to pay."""
+    stretch_bits: int
+    """The logarithm of a stretch's length."""
     empty: Any
     """The result for an empty segment, or None if there is none."""
 
 
 @in_bounds
 def _bounds(offsets: Any, segment: int) -> tuple[int, int]:
-    """With just one offset there is no segment, but that offset is still checked."""
+    """Returns a segment's start and stop. A lone offset serves as both, so that it is checked."""
     return int(np.int64(offsets[segment])), int(
         np.int64(offsets[min(segment + 1, len(offsets) - 1)])
     )
@@ -57,7 +57,7 @@ def _result_for_empty(combine: Combiner, segments: Segments, segment: int) -> An
 
 
 @in_bounds
-def _offsets_up_to(offsets: Any, i: int, lanes: Const[int]) -> int:
+def offsets_up_to(offsets: Any, i: int, lanes: Const[int]) -> int:
     """Counts the offsets that are at most `i`, by a search with one lane or with a whole warp.
 
     The count is in range even if the offsets decrease.
@@ -74,51 +74,57 @@ def _offsets_up_to(offsets: Any, i: int, lanes: Const[int]) -> int:
 
 @in_bounds
 def _is_in_one_segment(offsets: Any, start: int, stop: int, lanes: Const[int]) -> bool:
-    following = _offsets_up_to(offsets, start, lanes)
+    following = offsets_up_to(offsets, start, lanes)
     return 0 < following < len(offsets) and int(np.int64(offsets[following])) >= stop
 
 
 @in_bounds
-def total_chunks_by_threads(op: Any, dtype: Any, a: Any, segments: Segments) -> None:
-    """It is launched over the chunks."""
-    chunk = index()[0]
-    start, stop = chunk << segments.chunk_bits, chunk + 1 << segments.chunk_bits
+def total_stretches_by_threads(op: Any, dtype: Any, a: Any, segments: Segments) -> None:
+    """Totals each stretch that lies inside one segment. It is launched over the stretches."""
+    stretch = index()[0]
+    start, stop = stretch << segments.stretch_bits, stretch + 1 << segments.stretch_bits
     if _is_in_one_segment(segments.offsets, start, stop, 1):
-        segments.chunk_totals[chunk] = fold(Combiner(op, dtype), a, start, stop)
+        segments.stretch_totals[stretch] = fold(Combiner(op, dtype), a, start, stop)
 
 
 @in_bounds
-def total_chunks_by_warps(
+def total_stretches_by_warps(
     op: Any, dtype: Any, a: Any, segments: Segments, reading: Const[Reading]
 ) -> None:
-    """Each warp takes one chunk."""
-    chunk = global_idx.x // warp.size
-    start, stop = chunk << segments.chunk_bits, chunk + 1 << segments.chunk_bits
+    """As `total_stretches_by_threads`, with one warp for each stretch."""
+    stretch = global_idx.x // warp.size
+    start, stop = stretch << segments.stretch_bits, stretch + 1 << segments.stretch_bits
     if stop <= shape_of(a)[0] and _is_in_one_segment(segments.offsets, start, stop, warp.size):
         total = fold_together(Combiner(op, dtype), a, start, stop, reading)
         if warp.lane == 0:
-            segments.chunk_totals[chunk] = total
+            segments.stretch_totals[stretch] = total
 
 
-def _fold_around_chunks(
-    combine: Combiner, a: Any, segments: Segments, start: int, stop: int, of_a: Any, of_chunks: Any
+def _fold_around_stretches(
+    combine: Combiner,
+    a: Any,
+    segments: Segments,
+    start: int,
+    stop: int,
+    of_a: Any,
+    of_stretches: Any,
 ) -> Any:
-    """Returns a non-empty segment's total, from its head, its whole chunks and its tail.
+    """Returns a non-empty segment's total, from its head, its whole stretches and its tail.
 
-    `of_a(start, stop)` and `of_chunks(start, stop)` total ranges of the elements and of the chunks.
+    `of_a(start, stop)` and `of_stretches(start, stop)` total a range of elements or of stretches.
     """
-    bits = segments.chunk_bits
+    bits = segments.stretch_bits
     first, last = start + (1 << bits) - 1 >> bits, stop >> bits
-    has_chunks = first < last
-    total = of_chunks(first, last) if has_chunks else combine.of(element(a, start))
-    for is_tail in range(1 + int(has_chunks)):  # a loop, so that there is one copy of `of_a`
+    has_stretches = first < last
+    total = of_stretches(first, last) if has_stretches else combine.of(element(a, start))
+    for is_tail in range(1 + int(has_stretches)):  # a loop, so that there is one copy of `of_a`
         low, high = (
-            (last << bits, stop) if is_tail else (start, first << bits if has_chunks else stop)
+            (last << bits, stop) if is_tail else (start, first << bits if has_stretches else stop)
         )
         if low < high:
             part = of_a(low, high)
             total = (
-                combine(total, part) if is_tail else combine(part, total) if has_chunks else part
+                combine(total, part) if is_tail else combine(part, total) if has_stretches else part
             )
     return total
 
@@ -127,7 +133,7 @@ def _fold_around_chunks(
 def reduce_segments_by_threads(
     op: Any, dtype: Any, init: Any, a: Any, out: Any, segments: Segments
 ) -> None:
-    """It is launched over the segments."""
+    """Reduces each segment with one thread. It is launched over the segments."""
     combine, segment = Combiner(op, dtype), index()[0]
     start, stop = _bounds(segments.offsets, segment)
     _require_inside(segment, start, stop, shape_of(a)[0])
@@ -135,15 +141,15 @@ def reduce_segments_by_threads(
     def of_a(low: int, high: int) -> Any:
         return fold(combine, a, low, high)
 
-    def of_chunks(low: int, high: int) -> Any:
-        return fold(combine, segments.chunk_totals, low, high)
+    def of_stretches(low: int, high: int) -> Any:
+        return fold(combine, segments.stretch_totals, low, high)
 
     if start == stop:
         out[segment] = _result_for_empty(combine, segments, segment)
-    elif segments.chunk_totals is None:
+    elif segments.stretch_totals is None:
         out[segment] = combine.after(init, of_a(start, stop))
     else:
-        total = _fold_around_chunks(combine, a, segments, start, stop, of_a, of_chunks)
+        total = _fold_around_stretches(combine, a, segments, start, stop, of_a, of_stretches)
         out[segment] = combine.after(init, total)
 
 
@@ -169,12 +175,12 @@ def _fold_long_segment(
     def of_a(low: int, high: int) -> Any:
         return _fold_for_all(combine, a, low, high, reading)
 
-    def of_chunks(low: int, high: int) -> Any:
-        return _fold_for_all(combine, segments.chunk_totals, low, high, Reading(1, 4, (False,)))
+    def of_stretches(low: int, high: int) -> Any:
+        return _fold_for_all(combine, segments.stretch_totals, low, high, ONE_BY_ONE)
 
-    if segments.chunk_totals is None:
+    if segments.stretch_totals is None:
         return of_a(start, stop)
-    return _fold_around_chunks(combine, a, segments, start, stop, of_a, of_chunks)
+    return _fold_around_stretches(combine, a, segments, start, stop, of_a, of_stretches)
 
 
 @in_bounds
@@ -233,7 +239,7 @@ def reduce_segments_by_blocks(
 
 
 def check_offsets(offsets: Any, size: int) -> None:
-    """It is launched over the segments."""
+    """Raises if a segment is reversed or leaves the array. It is launched over the segments."""
     _require_inside(index()[0], *_bounds(offsets, index()[0]), size)
 
 
@@ -266,6 +272,6 @@ def number_segments(offsets: Any, out: Any, reverse: bool) -> None:
     An element that is in no segment gets a key of its own.
     """
     i, first, last = index()[0], int(np.int64(offsets[0])), int(np.int64(offsets[-1]))
-    number = min(i, first) + _offsets_up_to(offsets, i, 1) + max(i - last, 0)
+    number = min(i, first) + offsets_up_to(offsets, i, 1) + max(i - last, 0)
     key = np.int64(number).astype(out.dtype)
     out[i] = ~key if reverse else key

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from fencepost.algorithms.kernels.combining import Combiner
+from fencepost.algorithms.kernels.combining import Combiner, hidden
 from fencepost.algorithms.kernels.look_back import (
     Board,
     announce_count,
@@ -18,6 +18,7 @@ from fencepost.algorithms.kernels.look_back import (
     take_ticket,
     take_ticket_together,
 )
+from fencepost.algorithms.kernels.segments import offsets_up_to
 from fencepost.frontend.library.primitives import in_bounds
 from fencepost.language import block, warp
 from fencepost.language.compile_time import Const, static_range
@@ -116,7 +117,7 @@ def select_by_warps(
         own = [a[first + step] if step < left else any_one for step in steps]
         for i in range(first, len(a), warp.size):
             flags |= np.uint32(rule(a[i], i)) << np.uint32((i - first) // warp.size)
-    flags = warp.shuffle(flags, warp.lane)  # or else each partial result would stay in a register
+    flags = hidden(flags)  # or else each partial result would stay in a register
 
     totals, places = shared(warps, np.uint32), shared(warps, np.uint64)
     total = warp.reduce(np.add, np.uint32(flags.bit_count()))
@@ -162,8 +163,5 @@ def measure_runs(starts: Any, count: Any, out: Any) -> None:
 @in_bounds
 def number_runs(starts: Any, count: Any, order: Any, out: Any) -> None:
     """Writes the number of each sorted element's run to the place that the element came from."""
-    i, low, high = index()[0], 0, int(count[()])
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if starts[middle] <= i else (low, middle)
-    out[order[i]] = low
+    i = index()[0]
+    out[order[i]] = offsets_up_to(starts[: int(count[()])], i, 1) - 1

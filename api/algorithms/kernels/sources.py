@@ -32,21 +32,22 @@ def shape_of(source: Any) -> Any:
 
 
 @in_bounds
-def _at(given: Any, index: Any) -> Any:
+def value_at(given: Any, index: Any) -> Any:
+    """Returns an array's element at `index`. Any other argument is returned unchanged."""
     return given[index] if isinstance(given, np.ndarray) else given  # pyright: ignore[reportUnknownVariableType]
 
 
 def line_of(source: Any, where: Any) -> Any:
     """Returns the 1-d source along the last axis, at the index `where` of the other axes."""
     if isinstance(source, Transformed):
-        return Transformed(source.f, tuple([_at(each, where) for each in source.args]))
-    return _at(source, where)
+        return Transformed(source.f, tuple([value_at(each, where) for each in source.args]))
+    return value_at(source, where)
 
 
 def element(line: Any, i: int) -> Any:
     if isinstance(line, Transformed):
-        return line.call([_at(each, i) for each in line.args])
-    return _at(line, i)
+        return line.call([value_at(each, i) for each in line.args])
+    return value_at(line, i)
 
 
 class Reading(NamedTuple):
@@ -61,11 +62,15 @@ class Reading(NamedTuple):
     """For each array, or argument, whether one vector access can load those elements."""
 
 
+ONE_BY_ONE = Reading(1, 4, (False,))
+"""Reads one array without vectors."""
+
+
 @in_bounds
 def _run(given: Any, i: int, width: Const[int], is_vector: Const[bool]) -> Any:
     if is_vector:
         return load_vector(given, i, width)
-    return tuple([_at(given, i + k) for k in static_range(width)])
+    return tuple([value_at(given, i + k) for k in static_range(width)])
 
 
 def neighbours(line: Any, i: int, reading: Const[Reading]) -> Any:
@@ -79,9 +84,9 @@ def neighbours(line: Any, i: int, reading: Const[Reading]) -> Any:
 
 @in_bounds
 def place_of_block(shape: Any) -> tuple[int, Any]:
-    """Numbers the blocks in C order over the axes of `shape` but its last, again and again.
+    """Returns which part of which line this block takes, if the lines lie along the last axis.
 
-    Returns how many times the numbering has gone round, and the index that this block has.
+    The first blocks take part 0 of every line, in C order, the next ones part 1, and so on.
     """
     number, where = np.uint32(block_idx.x), ()  # a GPU is slow to divide in 64 bits
     for extent in shape[-2::-1]:

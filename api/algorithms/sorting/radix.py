@@ -78,12 +78,17 @@ def _real_keys(work: Work, column: ArrayInfo) -> list[ArrayInfo]:
     return [classes, *(part_of_each(column, element.part, at) for at in (0, element.part.size))]
 
 
+def gather(work: Work, values: ArrayInfo, order: ArrayInfo, out: ArrayInfo) -> None:
+    """Writes each row of `values` to `out`, at the indices in that row of `order`."""
+    work.launch(kernel_for(short_rows.gather, None), out.shape, values, order, out)
+
+
 def _in_order(work: Work, key: ArrayInfo, order: ArrayInfo | None) -> ArrayInfo:
     """Returns a dense array of the keys, in the order that the earlier keys have given."""
     if order is None:
         return key if _is_dense(key) else compacted(work, key)
     out = work.allocate(key.shape, _element_of(key).dtype)
-    work.launch(kernel_for(short_rows.gather, None), out.shape, key, order, out)
+    gather(work, key, order, out)
     return out
 
 

@@ -84,7 +84,7 @@ def _sort(work: Work, gives_indices: bool, reverse: bool, axis: int | None) -> A
     a = work.operand(_ARRAY, operands.require_array("a", work.values[_ARRAY]))
     axis = operands.axis_in(axis, a.shape) if gives_indices else axis
     if work.values[_KEY] is not None:
-        operands.require_callable("key", work.values[_KEY])
+        operands.require_callable("key", work.values[_KEY], comes_first=False)
     shape, element = (
         (a.size,) if axis is None else a.shape,
         INT64 if gives_indices else a.type.element,
@@ -153,7 +153,7 @@ def arrange(
     if work.is_taped:  # the tape sees only the last step, which has a plain derivative
         with work.unrecorded():
             arrange(work, columns, None, order := work.allocate(out.shape, np.int64), reverse)
-        return gather(work, values, order, out) if values else copy_into(work, out, order)
+        return radix.gather(work, values, order, out) if values else copy_into(work, out, order)
     if out.shape[-1] <= short_rows.LONGEST:
         return _arrange_short_rows(work, tuple(columns), values, out, reverse)
     if (
@@ -167,11 +167,7 @@ def arrange(
         return radix.find_order(work, columns, out, reverse)
     order = work.allocate(out.shape, radix.index_type(out))
     radix.find_order(work, columns, order, reverse)
-    gather(work, values, order, out)
-
-
-def gather(work: Work, values: ArrayInfo, order: ArrayInfo, out: ArrayInfo) -> None:
-    work.launch(kernel_for(short_rows.gather, None), out.shape, values, order, out)
+    radix.gather(work, values, order, out)
 
 
 def _arrange_short_rows(

@@ -17,7 +17,8 @@ from fencepost.algorithms.selecting import (
     select_elements,
     select_indices,
 )
-from fencepost.algorithms.sorting.sort import arrange, gather
+from fencepost.algorithms.sorting.radix import gather
+from fencepost.algorithms.sorting.sort import arrange
 from fencepost.core.types.arrays import ArrayInfo
 from fencepost.core.types.dtypes import dtype_of
 from fencepost.core.types.value_types import ScalarType

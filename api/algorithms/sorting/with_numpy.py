@@ -30,7 +30,11 @@ def sort(work: Work, keys: ArrayInfo, out: ArrayInfo, reverse: bool) -> None:
     tiles, flat = -(-length // TILE), [flattened(work, each) for each in (keys, out)]
     kernel = kernel_for(copy_and_survey, None, keys.type.element)
     work.launch(
-        kernel, Grid(keys.size // length * tiles, 1), *flat, Rows(found, length, tiles, reverse)
+        kernel,
+        Grid(keys.size // length * tiles, 1),
+        *flat,
+        found,
+        Rows(None, length, tiles, reverse),
     )
     work.call_numpy(functools.partial(_sort_copy, reverse=reverse), keys, out, found)
 

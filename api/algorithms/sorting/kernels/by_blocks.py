@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fencepost.algorithms.kernels.combining import hidden
 from fencepost.algorithms.kernels.look_back import (
     announce_count,
     count_before,
@@ -28,10 +29,11 @@ from fencepost.algorithms.sorting.kernels.passes import (
     Route,
     Rows,
     board_for,
+    clear_next_board,
     pass_for,
     row_and_number,
 )
-from fencepost.frontend.library.primitives import every_lane, in_bounds, take
+from fencepost.frontend.library.primitives import in_bounds
 from fencepost.language import atomic, block, warp
 from fencepost.language.bits import bitcast
 from fencepost.language.compile_time import Const, static_range
@@ -93,21 +95,13 @@ class _Tile(NamedTuple):
     """How many keys each thread has."""
 
 
-def _hidden(value: Any) -> Any:
-    """Returns a value that the compiler cannot relate to this one.
-
-    It would otherwise keep all that it has derived from the value in registers, to use it again.
-    """
-    return take(every_lane(), value, warp.lane)
-
-
 @in_bounds
 def _load(route: Route, step: Pass, tile: _Tile, pad: Any) -> Any:
     """Loads a thread's part of a tile, with `pad` past the end."""
     own, steps = own_places(tile.items)[0], [k * warp.size for k in static_range(tile.items)]
     if route.counts_up(step):
         return [route.odd.dtype.type(tile.start + own) + k for k in steps]
-    source, left = route.source(step)[tile.base :], _hidden(tile.size - np.int32(own))
+    source, left = route.source(step)[tile.base :], hidden(tile.size - np.int32(own))
     return [source[tile.start + own + k] if k < left else pad for k in steps]
 
 
@@ -125,8 +119,8 @@ def _load_words(keys: Route, step: Pass, tile: _Tile, rows: Rows, greatest: Any)
 @in_bounds
 def _stage(staged: Any, counters: Any, rows: Rows, byte: int, own: Any) -> Any:
     """Puts a thread's keys at their ranks in shared memory, and returns the ranks."""
-    ranker, unsigned, byte = ranker_for(counters), UNSIGNED[staged.itemsize], _hidden(byte)
-    zero, ranks = _hidden(unsigned(0)), ()
+    ranker, unsigned, byte = ranker_for(counters), UNSIGNED[staged.itemsize], hidden(byte)
+    zero, ranks = hidden(unsigned(0)), ()
     for each in own:
         key = bitcast(bitcast(each, unsigned) ^ zero, staged.dtype)  # hides it, with no shuffle
         ranks = (*ranks, ranker.take_rank(digit_of(rows.word(key), byte)))
@@ -145,7 +139,7 @@ def _move(staged: Any, i: int, offsets: Any, rows: Rows, byte: int, out: Any, wr
 
 @in_bounds
 def _move_indices(staged: Any, size: Any, places: Any, out: Any) -> None:
-    left = _hidden(size - np.int32(thread_idx.x))
+    left = hidden(size - np.int32(thread_idx.x))
     for k, place in enumerate(places):
         if k * THREADS < left:
             out[int(place)] = staged[thread_idx.x + k * THREADS]
@@ -181,7 +175,8 @@ def scatter_by_blocks(
 
     counters, offsets = new_counters(), shared(DIGITS, rows.tables.dtype)
     total = count_digits(counters, [digit_of(rows.word(key), byte) for key in own])
-    board = board_for(rows, row, keys.odd.itemsize, step, number, t)
+    clear_next_board(rows, row, keys.odd.itemsize, step, number, t)
+    board = board_for(rows, row, keys.odd.itemsize, step, t)
     announce_count(board, number, total)
     start = start_ranking(counters, total)
 

@@ -13,6 +13,7 @@ from fencepost.algorithms.sorting.kernels.passes import (
     Route,
     Rows,
     board_for,
+    clear_next_board,
     pass_for,
     row_and_number,
 )
@@ -91,11 +92,10 @@ def scatter_by_threads(
     (start, stop), source, target = _bounds(rows, row, tile), keys.source(step), keys.target(step)
     counts, places = _counted(source, rows, start, stop, byte), local(DIGITS, np.int64)
     for digit in range(DIGITS):
-        announce_count(
-            board_for(rows, row, source.itemsize, step, tile, digit), tile, counts[digit]
-        )
+        clear_next_board(rows, row, source.itemsize, step, tile, digit)
+        announce_count(board_for(rows, row, source.itemsize, step, digit), tile, counts[digit])
     for digit in range(DIGITS):
-        board = board_for(rows, row, source.itemsize, step, tile, digit)
+        board = board_for(rows, row, source.itemsize, step, digit)
         before = count_before(board, tile, counts[digit], 1)
         places[digit] = base + int(rows.tables[row, 1 + byte, digit] + before)
 
@@ -116,19 +116,19 @@ def scatter_by_threads(
 
 
 @in_bounds
-def copy_and_survey(keys: Any, out: Any, rows: Rows) -> None:
-    """Copies the keys for a sort by NumPy. Here `rows.tables` is just two flags.
+def copy_and_survey(keys: Any, out: Any, found: Any, rows: Rows) -> None:
+    """Copies the keys for a sort by NumPy, which needs no tables, and sets two flags in `found`.
 
     They say whether some row is out of order, and whether there is a NaN or a negative zero.
     """
     row, tile = row_and_number(rows.tiles)
     start, stop = _bounds(rows, row, tile)
-    descends = is_odd = False
+    descends = has_ties_that_differ = False
     for i in range(start, stop):
         out[i] = key = keys[i]
         if keys.dtype.kind == "f":
-            is_odd |= bool(np.isnan(key) | (key == 0) & np.signbit(key))
+            has_ties_that_differ |= bool(np.isnan(key) | (key == 0) & np.signbit(key))
     for i in range(start + int(tile == 0), stop):
         descends |= bool(rows.word(keys[i]) < rows.word(keys[i - 1]))
-    atomic.or_(rows.tables, 0, int(descends), order="relaxed")
-    atomic.or_(rows.tables, 1, int(is_odd), order="relaxed")
+    atomic.or_(found, 0, int(descends), order="relaxed")
+    atomic.or_(found, 1, int(has_ties_that_differ), order="relaxed")

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fencepost.algorithms.kernels.combining import hidden
 from fencepost.algorithms.kernels.ordering import UNSIGNED
-from fencepost.frontend.library.primitives import as_unsigned, every_lane, in_bounds, take
+from fencepost.frontend.library.primitives import as_unsigned, in_bounds
 from fencepost.language import atomic, block, warp
 from fencepost.language.compile_time import Const, static_range
 from fencepost.language.memory import shared
@@ -101,8 +102,5 @@ class Ranker(NamedTuple):
 def ranker_for(counters: Any) -> Ranker:
     everyone = UNSIGNED[warp.size // 8](as_unsigned(warp.ballot(True)))
     lower = everyone >> everyone.dtype.type(warp.size - 1 - warp.lane)
-    # After a shuffle these stay in registers, and are not computed again for each key.
-    warp_id, up_to_here = take(
-        every_lane(), (np.uint32(thread_idx.x // warp.size), lower), warp.lane
-    )
+    warp_id, up_to_here = hidden((np.uint32(thread_idx.x // warp.size), lower))
     return Ranker(counters[warp_id], everyone, up_to_here)

@@ -84,9 +84,17 @@ class Route(NamedTuple):
         return self.first is None and not step.done
 
 
+def _first_line_of_board(rows: Rows, passes: int, done: int) -> int:
+    return 1 + passes + (done & 1) * rows.tiles
+
+
 @in_bounds
-def board_for(rows: Rows, row: int, passes: int, step: Pass, tile: int, digit: int) -> Board:
-    """Returns this pass's board for one digit, and clears the tile's word on the next pass's."""
-    own, other = [1 + passes + (step.done + k & 1) * rows.tiles for k in (0, 1)]
-    rows.tables[row, other + tile, digit] = 0
-    return Board(rows.tables[row, own:, digit], None)
+def board_for(rows: Rows, row: int, passes: int, step: Pass, digit: int) -> Board:
+    """Returns this pass's board for one digit."""
+    return Board(rows.tables[row, _first_line_of_board(rows, passes, step.done) :, digit], None)
+
+
+@in_bounds
+def clear_next_board(rows: Rows, row: int, passes: int, step: Pass, tile: int, digit: int) -> None:
+    """Clears the tile's word on the board that the next pass will use."""
+    rows.tables[row, _first_line_of_board(rows, passes, step.done + 1) + tile, digit] = 0
