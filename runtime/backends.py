@@ -15,9 +15,10 @@ def open_device(name: str) -> Device:
     """Opens `"cpu"` or `"cuda:N"`. Only that back end is imported, since few programs need both."""
     if name == CPU:
         return lazy_import(".cpu.device", __package__).CpuDevice()
-    ordinal = _ordinal(name)
+    # An import inside the block would wait for those of the other thread.
+    ordinal, contexts = _ordinal(name), lazy_import(".cuda.context", __package__)
     with meanwhile(_prepare_for_a_gpu):
-        context = lazy_import(".cuda.context", __package__).PrimaryContext(ordinal)
+        context = contexts.PrimaryContext(ordinal)
     return lazy_import(".cuda.device", __package__).CudaDevice(ordinal, context)
 
 
