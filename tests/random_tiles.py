@@ -2,7 +2,8 @@
 
     python tests/random_tiles.py [--first 0] [--count 100] [--device cuda] [--target sm_80]
 
-All numbers are small integers, so every sum is exact in any order and results must be equal.
+All numbers are small integers, so every sum is exact in any order and results must be equal. With
+`--gradients` they are real, and `fp.vjp` has to agree with NumPy's derivative by a complex step.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import math
 import multiprocessing
 import os
 import random
+import re
 import sys
 import time
 import traceback
@@ -315,6 +317,26 @@ class Generator:
         return "\n".join([HELPERS, head, *self.lines, ""])
 
 
+class SmoothGenerator(Generator):
+    """Makes programs in float64, in which no derivative is lost by a conversion to integers."""
+
+    def small(self, tile, dtype=None):
+        return self.define(f"np.sin({tile.name})", tile.shape, dtype or tile.dtype, 2)
+
+    def product_sizes(self):
+        return [self.extent([16, 32]) for _ in range(3)]
+
+    def new_shape(self):
+        return tuple(min(n, 256 if at == 0 else 16) for at, n in enumerate(super().new_shape()))
+
+    def program(self):
+        source = re.sub(r"\b(np|fp)\.(u?int|b?float)\w+", "np.float64", super().program())
+        source = source.replace("x < peak", "x.real < peak.real")
+        for name, (data, view) in self.arrays.items():
+            self.arrays[name] = self.rng.uniform(-1, 1, data.shape), view
+        return source
+
+
 def overlap(array, start, shape):
     """Returns the slices of an array and of a tile that cover the same elements."""
     axes = zip(start, shape, array.shape, strict=True)
@@ -345,12 +367,23 @@ class NumpyTiles:
         return np.vectorize(f, [tiles[0].dtype])(*tiles)
 
 
-def function_of(source, fp, dot):
+def function_of(source, fp, dot, **more):
     source += f"\ndef dot(a, b, dtype):\n    return {dot}\n"
     name = f"<tiles {hash(source)}>"
     linecache.cache[name] = (0, None, source.splitlines(True), name)
-    exec(compile(source, name, "exec"), scope := {"np": np, "fp": fp, "__name__": "generated"})
+    exec(
+        compile(source, name, "exec"), scope := {"np": np, "fp": fp, "__name__": "generated"} | more
+    )
     return scope["program"]
+
+
+def run_in_numpy(source, blocks, arrays, **names):
+    model = types.SimpleNamespace(**vars(ml_dtypes), tile=NumpyTiles)
+    program = function_of(source, model, "a.astype(dtype) @ b.astype(dtype)", **names)
+    for block in range(blocks):
+        model.block_idx = types.SimpleNamespace(x=block)
+        model.thread_idx = types.SimpleNamespace(x=0, y=0, z=0)
+        program(*arrays)
 
 
 def run_seed(seed, *, races=False):
@@ -362,20 +395,38 @@ def run_seed(seed, *, races=False):
     with fp.check() if races else contextlib.nullcontext():
         views = (view(x) for x, (_, view) in zip(given, arrays, strict=True))
         kernel[generator.blocks, generator.threads](*views)
-    model = types.SimpleNamespace(**vars(ml_dtypes), tile=NumpyTiles)
-    program = function_of(source, model, "a.astype(dtype) @ b.astype(dtype)")
-    for block in range(generator.blocks):
-        model.block_idx = types.SimpleNamespace(x=block)
-        model.thread_idx = types.SimpleNamespace(x=0, y=0, z=0)
-        program(*(view(data) for data, view in arrays))
+    run_in_numpy(source, generator.blocks, [view(data) for data, view in arrays])
     for name, found, (data, _) in zip(generator.arrays, given, arrays, strict=True):
         np.testing.assert_array_equal(np.float64(found.numpy()), np.float64(data), name)
+
+
+def run_gradient_seed(seed, *, races=False):
+    """Raises `AssertionError` unless the gradient gives NumPy's derivative in random directions."""
+    generator, step = SmoothGenerator(seed), 1e-30
+    source, arrays, rng = generator.program(), generator.arrays, generator.rng
+    seeds = [rng.normal(size=data.shape) for data, _ in arrays.values()]
+    adjoints, views = [*map(fp.asarray, seeds)], [view for _, view in arrays.values()]
+    with fp.check() if races else contextlib.nullcontext():
+        fp.vjp(fp.kernel(function_of(source, fp, "a @ b")))[generator.blocks, generator.threads](
+            *(view(fp.asarray(data)) for data, view in arrays.values()),
+            adjoints={x: view(d) for x, view, d in zip(arrays, views, adjoints, strict=True)},
+        )
+    complex_numpy = types.SimpleNamespace(**vars(np) | {"float64": np.complex128})
+    for name, adjoint in zip(arrays, adjoints, strict=True):
+        direction = rng.normal(size=adjoint.shape)
+        moved = [x + 1j * step * (direction if y == name else 0) for y, (x, _) in arrays.items()]
+        given = [view(x) for view, x in zip(views, moved, strict=True)]
+        signless = lambda x: np.where(x.real < 0, -x, x)  # noqa: E731
+        run_in_numpy(source, generator.blocks, given, np=complex_numpy, abs=signless)
+        terms = [x.imag / step * y for x, y in zip(moved, seeds, strict=True)]
+        error = (adjoint.numpy() * direction).sum() - sum(x.sum() for x in terms)
+        assert abs(error) <= 1e-9 * (1 + sum(abs(x).sum() for x in terms)), name
 
 
 _CROWDED = "out of memory beside the other processes"
 
 
-def report(seed, target, races, is_alone=False):
+def report(seed, target, races, gradients, is_alone=False):
     """Returns the outcome, the instructions of interest in the code, and any failure's text."""
     if target:
         get_device().target, get_device().specific_target = find_target(target), None
@@ -384,10 +435,12 @@ def report(seed, target, races, is_alone=False):
         with mock.patch.object(
             driver, "run", lambda job: artifacts.append(run(job)) or artifacts[-1]
         ):
-            run_seed(seed, races=races)
+            (run_gradient_seed if gradients else run_seed)(seed, races=races)
     except Exception as error:
         if target and "bytes of shared memory" in str(error):
             return "too large for the target", [], ""
+        if gradients and "E0411" in str(error):
+            return f"refused: {error.diagnostics[0].message}", [], ""
         if isinstance(error, MemoryError) and not is_alone:
             return _CROWDED, [], ""
         return "failed", [], f"seed {seed}:\n{traceback.format_exc(-1)[:1000]}\n"
@@ -402,16 +455,19 @@ def main():
     parser.add_argument("--target", help="compile for an older GPU, to take its path")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--check", action="store_true", help="use the race checker")
+    parser.add_argument("--gradients", action="store_true", help="test derivatives")
     parser.add_argument("--show", action="store_true", help="print the first program and stop")
     options = parser.parse_args()
     if options.show:
-        generator = Generator(options.first)
+        generator = (SmoothGenerator if options.gradients else Generator)(options.first)
         print(generator.program(), f"# in blocks of {generator.threads} threads")
         return
     os.environ |= {"FENCEPOST_DEVICE": options.device, "FENCEPOST_CACHE": "off"}
     start, counts = time.time(), collections.Counter()
     seeds = range(options.first, options.first + options.count)
-    work = functools.partial(report, target=options.target, races=options.check)
+    work = functools.partial(
+        report, target=options.target, races=options.check, gradients=options.gradients
+    )
     spawn, crowded = multiprocessing.get_context("spawn"), []
 
     def note(seed, outcome, instructions, failure):

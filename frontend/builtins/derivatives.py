@@ -26,6 +26,7 @@ from ..needs import Need
 from ..numeric.conversions import materialise
 from ..objects.attributes import copy_of_record
 from ..registry import WITH_RULES, builtin
+from ..tiles.elementwise import mapped
 from ..tracer import Tracer
 from ..values import (
     ArrayValue,
@@ -36,6 +37,7 @@ from ..values import (
     Record,
     Scalar,
     SmallArray,
+    TileValue,
     Tuple,
     Value,
     copied,
@@ -76,7 +78,12 @@ def _stopped(t: Tracer, value: Value) -> Value:
 
 @builtin(derivatives.stop_gradient)
 def _stop_gradient(t: Tracer, x: Value) -> Value:
-    return _stopped(t, _numbers(t, x))
+    stopped = _stopped(t, _numbers(t, x))
+    if not any(isinstance(leaf, TileValue) for leaf in leaves(stopped)):
+        return stopped
+    stop = functools.partial(_stopped, t)
+    fresh = [mapped(t, stop, [x]) if isinstance(x, TileValue) else x for x in leaves(stopped)]
+    return with_leaves(stopped, (leaf.ir for leaf in fresh))
 
 
 @builtin(derivatives.grad)
@@ -176,6 +183,9 @@ def _with_rule(
     keywords: Mapping[str, Value],
 ) -> Value:
     result = _numbers(t, function([t.settle(_stopped(t, x)) for x in arguments], keywords))
+    if any(isinstance(leaf, TileValue) for x in (*arguments, result) for leaf in leaves(x)):
+        help = "apply the function to each element, with `fp.tile.map`"
+        t.fail("E0412", "a function of `fp.custom_vjp` cannot take or give a tile", help)
     template = generalised(result)
     result = with_leaves(template, iter(coerce(t, result, template)))
     if not (computed := _floats(result)):

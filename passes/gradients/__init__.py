@@ -11,7 +11,7 @@ these steps:
    `refusals` reports what has no derivative.
 3. `reverse/sweep` emits the *reverse sweep*, which visits the ops backwards and computes the
    *adjoint* of each active value: the derivative of the output with respect to it. The rules are in
-   `reverse/numbers` for arithmetic, and in `reverse/shadows` for memory.
+   `reverse/numbers` for arithmetic, `reverse/shadows` for memory and `reverse/tiles` for tiles.
 4. The reverse sweep computes again each value that it needs, where it can. `reverse/checkpoints`
    does that for loop-carried values. `reverse/saving` makes the forward sweep keep the others.
    `reverse/reloading` keeps none of a shared tile that each iteration fills, and `reverse/undoing`

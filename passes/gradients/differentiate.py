@@ -1,6 +1,5 @@
 """`differentiate`: turns a kernel into the one that computes its vector-Jacobian product."""
 
-import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -37,7 +36,6 @@ from ...dialects.ops.functions import ArgumentOp, FuncOp, ReturnOp
 from ...dialects.ops.messages import CheckOp
 from ...dialects.ops.over import OverExtentOp, OverIndexOp
 from ...dialects.ops.threads import GridBarrierOp
-from ...dialects.tiles.ops import TileOp
 from ...dialects.traits import Cooperates
 from ..analysis.uniformity import Uniformity, UniformityAnalysis
 from ..validate import Validate
@@ -59,10 +57,10 @@ from .reverse.sweep import ReverseSweep, synchronizes
 from .reverse.undoing import plan_undoing
 from .single_exits import SingleExits
 from .variables import terminator
+from .with_tiles import order_threads_around_tiles, refuse_saved_tiles, refuse_unequal_threads
 
 _MOST_LOCAL_BYTES = 2048
 """A thread keeps its stacks in local memory if they are known to be no larger than this."""
-_TILES_HELP = "write the gradient as a kernel of its own, or this kernel without tiles"
 _RAN_OUT = "the gradient's scratch memory holds {int} values for each thread, and one needs {int}"
 
 
@@ -120,6 +118,7 @@ class Differentiate(ModulePass):
                 raise refusal("E0505", f"the kernel has no array `{name}` to differentiate", help)
         expand_gradients(op)
         _Derivation(self, op, types).run()
+        refuse_unequal_threads(op)
         Validate().apply(ctx, op)
 
 
@@ -131,10 +130,8 @@ def _forward_sweep(module: ModuleOp) -> FuncOp:
     for function in graph.ops.keys() - {entry}:
         Rewriter.erase_op(function)
     graph = CallGraph(module)
-    tiles = (op for op in graph.ops[entry] if isinstance(op, TileOp))
-    refuse(
-        (op, "code with tiles has no derivative", _TILES_HELP) for op in itertools.islice(tiles, 1)
-    )
+    order_threads_around_tiles(graph)
+    graph = CallGraph(module)
     cooperating = [op for op in graph.ops[entry] if op.has_trait(Cooperates)]
     analysis = UniformityAnalysis(graph) if cooperating else None
     levels = {op: analysis.of_control(op) for op in cooperating if analysis}
@@ -253,6 +250,7 @@ class _Derivation:
         live = self._liveness(saved)
         refuse_chance(memory, live)
         saved.keep(live.__contains__)
+        refuse_saved_tiles(saved.kept_by_loops())
         stacks = self._stacks(saved)
         saved.push_and_pop(stacks)
         scratch = [stack for stack in stacks.values() if stack.thread]

@@ -16,6 +16,8 @@ from ...dialects.ops.control import ExitOp, ForOp, IfOp, LoopOp
 from ...dialects.ops.derivatives import CustomVjpOp, StopGradientOp
 from ...dialects.ops.functions import CallOp, ReturnOp
 from ...dialects.ops.numbers import MathOp
+from ...dialects.tiles.ops import MapOp, TileAccessOp
+from ...dialects.tiles.types import is_tile, tile_type
 from ..analysis.flow import Edge, reached_along
 from .memory import Memory, Root, is_array, passing_edges, read_arrays, written_arrays
 from .variables import terminator
@@ -25,6 +27,11 @@ _PIECEWISE_CONSTANT = (
     *(math.FloorOp, math.CeilOp, math.TruncOp, math.RoundOp, math.RoundEvenOp),
 )
 _ONLY_PASSING = (arith.SelectOp, ExitOp, IfOp, ForOp, LoopOp, CallOp, ReturnOp)
+
+
+def holds_inexact(value: SSAValue) -> bool:
+    """Returns whether a value is a float, a complex number or a tile of floats."""
+    return tile_type(value).element.kind == "f" if is_tile(value) else is_inexact(value.type)
 
 
 class Contents(NamedTuple):
@@ -54,6 +61,10 @@ class Flows:
         return [Contents(self.memory.region(root)) for root in roots]
 
     def _edges(self, op: Operation) -> Iterator[tuple[Hashable, Hashable]]:
+        if isinstance(op, MapOp):
+            yield from zip(op.tiles, op.body.block.args, strict=True)
+            yield terminator(op.body.block).operands[0], op.result
+            return
         if isinstance(op, _ONLY_PASSING + _PIECEWISE_CONSTANT) or not op.operands:
             return
         if isinstance(op, CollectiveOp):
@@ -62,6 +73,8 @@ class Flows:
         numbers = [x for x in op.operands if not is_array(x)]
         if isinstance(op, AccessOp):
             numbers = op.operands[1 + len(op.indices) :]
+        elif isinstance(op, TileAccessOp):
+            numbers = op.operands[-1:]
         elif isinstance(op, CustomVjpOp):
             numbers = op.operands if self._is_summary else op.inputs
         elif isinstance(op, math.CopySignOp):
@@ -69,7 +82,7 @@ class Flows:
         elif isinstance(op, MathOp) and op.function.data == "logb":
             numbers = []
         read, results = read_arrays(op), [x for x in op.results if not is_array(x)]
-        if results and not any(is_inexact(x.type) for x in results):
+        if results and not any(map(holds_inexact, results)):
             read = [array for array in read if not self._is_part_of_a_record(array)]
         yield from ((x, op) for x in (*numbers, *self.contents(self.memory.roots(read))))
         if op.regions and not isinstance(op, CustomVjpOp):

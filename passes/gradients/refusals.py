@@ -24,10 +24,21 @@ from ...dialects.ops.derivatives import CustomVjpOp
 from ...dialects.ops.foreign import AsmOp, ExternCallOp
 from ...dialects.ops.functions import CallOp
 from ...dialects.ops.warps import ActiveOp, MmaOp
+from ...dialects.tiles.ops import (
+    DotOp,
+    ItemOp,
+    MapOp,
+    RelabelOp,
+    TileAccessOp,
+    TileLoadOp,
+    TileOp,
+    TileReduceOp,
+    TileWriteOp,
+)
 from ..analysis.lifetimes import surviving_arrays
 from ..analysis.waiting import waiting_loops
 from .faults import Fault, refuse
-from .flows import Activity
+from .flows import Activity, holds_inexact
 from .liveness import Liveness
 from .memory import Memory, Root, read_arrays, written_arrays
 from .reverse.numbers import has_derivative
@@ -36,6 +47,9 @@ from .variables import Loop
 
 OWN_RULE = "give it a derivative with `fp.custom_vjp`, or use `fp.stop_gradient` on what it takes"
 _OWN_KERNEL = "move this to a kernel that writes no floats, or avoid it by `fp.custom_vjp`"
+_LOAD_A_TILE = "use `fp.tile.load`, or gather the values in another kernel"
+_FROM_BITS = "a number that is computed from the bits of a float"
+_TILE_OPS = (TileLoadOp, TileWriteOp, RelabelOp, TileReduceOp, ItemOp, DotOp)
 _NAMES: dict[type[Operation], str] = {
     AsmOp: "inline assembly",
     ExternCallOp: "an external function",
@@ -80,6 +94,8 @@ def refuse_active_ops(activity: Activity, changing: Collection[Root]) -> None:
 def _faults(op: Operation, activity: Activity, changing: Collection[Root]) -> Iterator[Fault]:
     if isinstance(op, CustomVjpOp):
         yield from _rule_faults(op, activity, changing)
+    elif isinstance(op, TileOp):
+        yield from _tile_faults(op, activity, changing)
     elif not (activity.gives(op) or activity.writes(op)) or isinstance(op, IfOp | Loop):
         return
     elif isinstance(op, AccessOp):
@@ -87,13 +103,38 @@ def _faults(op: Operation, activity: Activity, changing: Collection[Root]) -> It
     elif not (has_derivative(op) or isinstance(op, CollectiveOp)):
         name = _NAMES.get(type(op), f"`{op.name}`")
         if op.dialect_name() in ("arith", "math") and not any(map(is_inexact, op.operand_types)):
-            name = "a number that is computed from the bits of a float"
+            name = _FROM_BITS
         yield op, f"{name} has no derivative", OWN_RULE
 
 
-def _access_faults(op: AccessOp, activity: Activity) -> Iterator[Fault]:
-    memory, element = activity.memory, op.element
-    for origin in memory.origins(op.array):
+def _tile_faults(op: TileOp, activity: Activity, changing: Collection[Root]) -> Iterator[Fault]:
+    memory = activity.memory
+    if isinstance(op, MapOp):
+        for inner in ops_in(op.body.block):
+            regions = memory.regions(read_arrays(inner))
+            if any(region in changing for region in regions):
+                message = "this function of a tile's elements reads an array that the kernel writes"
+                yield inner, f"{message}, and so cannot run again for a gradient", _LOAD_A_TILE
+            elif regions and activity.gives(inner):
+                message = (
+                    "a function of a tile's elements cannot gather values that need a gradient"
+                )
+                yield inner, message, _LOAD_A_TILE
+    elif activity.gives(op) or activity.writes(op):
+        if isinstance(op, TileAccessOp):
+            yield from _array_faults(op, op.accessed.element, activity)
+        if isinstance(op, TileLoadOp) and op.fill in activity:
+            yield op, "`fill` has no derivative", "choose that value with `np.where`"
+        elif activity.gives(op) and not holds_inexact(op.results[0]):
+            yield op, f"{_FROM_BITS} has no derivative", OWN_RULE
+        elif not isinstance(op, _TILE_OPS):
+            yield op, f"`{op.name}` has no derivative", "differentiate before `assign-layouts`"
+
+
+def _array_faults(op: Operation, element: ScalarType, activity: Activity) -> Iterator[Fault]:
+    """Yields the faults of an access that come from the memory which it touches."""
+    memory = activity.memory
+    for origin in memory.origins(op.operands[0]):
         own = array_type(origin).element
         if isinstance(origin.owner, DynamicSharedOp):
             message = "a derivative cannot follow values through dynamic shared memory"
@@ -108,6 +149,11 @@ def _access_faults(op: AccessOp, activity: Activity) -> Iterator[Fault]:
                     f"a derivative cannot follow `{own}` that is viewed as `{element}`",
                     OWN_RULE,
                 )
+
+
+def _access_faults(op: AccessOp, activity: Activity) -> Iterator[Fault]:
+    memory, element = activity.memory, op.element
+    yield from _array_faults(op, element, activity)
     if isinstance(op, LoadOp | StoreOp) or (element.kind not in "fc" and not activity.gives(op)):
         return
     regions = memory.regions([op.array])

@@ -25,12 +25,17 @@ from ...dialects.ops.control import (
     YieldOp,
     ancestors,
 )
+from ...dialects.tiles.building import map_tiles
+from ...dialects.tiles.types import TileValueType
 
 Loop: TypeAlias = ForOp | LoopOp
 
 
 def zero_of(ir: Builder, type: Attribute) -> SSAValue:
-    """Inserts the number zero of any type."""
+    """Inserts the number zero of any type, or a tile of zeros."""
+    if isinstance(type, TileValueType):
+        element, shape = type.data.element, type.data.shape
+        return map_tiles(ir, element, [], lambda: ir.constant(0, ir_type(element)), shape)
     if (number := number_type_for(type)) and number.kind == "c":
         zero = ir.constant(0, ir_type(number.part))
         return ir.apply(complex_dialect.CreateOp, zero, zero, to=type)

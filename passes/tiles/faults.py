@@ -66,6 +66,18 @@ def tile_faults(graph: CallGraph, target: Target) -> list[Diagnostic]:
     return list(errors.values())
 
 
+def first_unequal_use(graph: CallGraph) -> Operation | None:
+    """Returns the first use of a tile that the threads of a block may not all make alike."""
+    ops = [op for op in graph.all_ops() if isinstance(op, TileOp)]
+    analysis = UniformityAnalysis(graph, is_race_free=True) if ops else None
+    for op in ops:
+        assert analysis is not None
+        inputs = _inputs(op, ops_in(op.body.block) if isinstance(op, MapOp) else [])
+        if not analysis.is_convergent(op) or any(analysis.of(x) < Uniformity.BLOCK for x in inputs):
+            return op
+    return None
+
+
 def _calls(graph: CallGraph, op: Operation, functions: Collection[FuncOp]) -> bool:
     return type(op) is CallOp and graph.callee(op) in functions
 

@@ -141,11 +141,3 @@ def test_a_tile_that_cannot_fit_is_refused():
 def test_a_launch_over_a_shape_has_no_blocks_for_tiles():
     with pytest.raises(fp.CompileError, match="E0408"):
         fp.kernel(stored(corner)).over(8)(A)
-
-
-def test_the_gradient_of_tile_code_is_refused():
-    kernel = fp.kernel(lambda a, out: fp.tile.store(out, (0, 0), 2 * corner(a)))
-    a, out = (fp.zeros((8, 8)) for _ in range(2))
-    with pytest.raises(fp.CompileError, match="E0411") as error:
-        fp.vjp(kernel)[1, 32](a, out, adjoints={"a": fp.zeros_like(a), "out": fp.zeros_like(a)})
-    assert "tile" in error.value.diagnostics[0].message

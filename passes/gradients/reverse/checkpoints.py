@@ -25,6 +25,23 @@ Step = Callable[[SSAValue, list[SSAValue]], list[SSAValue]]
 """Inserts one iteration, given its number and its carried values, and returns the next values."""
 
 
+def state_from_the_start(
+    ir: Builder, initial: Sequence[SSAValue], wanted: SSAValue, step: Step
+) -> list[SSAValue]:
+    """Inserts code that runs all iterations before `wanted` again, and returns their state.
+
+    This is for a loop with tiles, which neither fit checkpoints nor may depend on a local array.
+    """
+    variables, names = Variables(ir), range(len(initial))
+    variables.values.update(enumerate(initial))
+
+    def iterate(number: SSAValue) -> None:
+        variables.values.update(enumerate(step(number, [variables[at] for at in names])))
+
+    variables.loop(names, [ir.constant(0), wanted, ir.constant(1)], iterate)
+    return [variables[at] for at in names]
+
+
 class Checkpoints:
     """A stack of a loop's states, each with the number of the iteration that it goes into."""
 

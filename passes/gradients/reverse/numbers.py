@@ -16,16 +16,28 @@ from xdsl.dialects import complex as complex_dialect
 from xdsl.dialects.builtin import ComplexType, FloatAttr, UnitAttr, f32
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from ....dialects.attributes import bits_of
+from ....core.types.value_types import ScalarType
+from ....dialects.attributes import bits_of, ir_type, number_type_for
 from ....dialects.builder import Builder
 from ....dialects.ops.derivatives import StopGradientOp
 from ....dialects.ops.numbers import MATH_OPS, MathOp, MultiplyAddOp
+from ....dialects.tiles.building import map_tiles
+from ....dialects.tiles.types import TileType, TileValueType, is_tile, tile_type
 from ..variables import zero_of
 
 _GUARD = "guards_zero"
 
 
+def adjoint_element(type: Attribute) -> ScalarType:
+    """Returns the element of a tile that holds the adjoints of such numbers."""
+    element = number_type_for(adjoint_type(type))
+    assert element is not None
+    return element
+
+
 def adjoint_type(type: Attribute) -> Attribute:
+    if isinstance(type, TileValueType):
+        return TileValueType(TileType(adjoint_element(ir_type(type.data.element)), type.data.shape))
     return type if isinstance(type, ComplexType) or bits_of(type) > 16 else f32  # pyright: ignore
 
 
@@ -56,6 +68,8 @@ def from_parts(ir: Builder, parts: list[SSAValue]) -> SSAValue:
 
 
 def added(ir: Builder, a: SSAValue, b: SSAValue) -> SSAValue:
+    if is_tile(a):
+        return map_tiles(ir, tile_type(a).element, [a, b], functools.partial(added, ir))
     pairs = zip(parts_of(ir, a), parts_of(ir, b), strict=True)
     return from_parts(ir, [ir.apply(arith.AddfOp, *pair) for pair in pairs])
 

@@ -83,6 +83,9 @@ class Saved:
             value = self._hoisted[value]
         return value
 
+    def kept_by_loops(self) -> list[tuple[Loop, SSAValue]]:
+        return [(loop, value) for loop, frame in self._frames.items() for value in frame]
+
     def depths(self) -> dict[Attribute, int | None]:
         """Returns the most values of each type that a thread pushes, or None if it is not known."""
         totals, unknown = Counter[Attribute](), set[Attribute]()

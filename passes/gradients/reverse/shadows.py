@@ -126,13 +126,13 @@ class Shadows:
         self._ir, self._memory, self._arrays, self._owned = ir, activity.memory, arrays, owned
         self._by_lane = lane_dependent(activity.memory.ops)
 
-    def _shadow(
+    def shadow_of(
         self, array: SSAValue, value_of: ValueOf
     ) -> tuple[SSAValue, SSAValue | None] | None:
         """Returns the shadow of a view, and the condition if only some of its roots have one."""
         ir, op = self._ir, array.owner
         if op in self._memory.position and isinstance(op, ViewOp | FieldOp):
-            if (found := self._shadow(op.array, value_of)) is None:
+            if (found := self.shadow_of(op.array, value_of)) is None:
                 return None
             is_wide = array_type(found[0]).element != array_type(op.array).element
             type = shadow_type(array_type(array), is_wide=is_wide)
@@ -146,7 +146,7 @@ class Shadows:
                 layout[type.ndim :] = strides
             return ir.value(ViewOp(found[0], offset, layout, type)), found[1]
         if op in self._memory.position and isinstance(op, arith.SelectOp):
-            a, b = (self._shadow(x, value_of) for x in (op.lhs, op.rhs))
+            a, b = (self.shadow_of(x, value_of) for x in (op.lhs, op.rhs))
             if (either := a or b) is None:
                 return None
             condition = value_of(op.cond)
@@ -167,7 +167,7 @@ class Shadows:
     ) -> list[SSAValue]:
         """Visits the shadow of an element, or of its two parts. Zero stands for a skipped visit."""
         ir, variables = self._ir, Variables(self._ir)
-        if (found := self._shadow(op.array, value_of)) is None:
+        if (found := self.shadow_of(op.array, value_of)) is None:
             return []
         type = array_type(found[0])
         is_own = type.space is Space.LOCAL or self._owned.issuperset(self._memory.roots([op.array]))

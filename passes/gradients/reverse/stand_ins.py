@@ -21,6 +21,7 @@ from ....dialects.attributes import array_type
 from ....dialects.builder import Builder
 from ....dialects.ops.arrays import AccessOp, ExtentOp, StrideOp, ViewOp
 from ....dialects.ops.threads import ANY_VALUE, CoordinateOp
+from ....dialects.tiles.ops import TileLoadOp
 from ...analysis.flow import reached
 from ...atomics.aggregate import STRIPE
 from ..faults import refuse
@@ -33,6 +34,9 @@ _SCATTERING = 1, 19, 107
 """Odd factors for a block's x, y and z, so that neighbours along any axis get different stripes."""
 _NARROW = "the adjoints of these 16-bit floats cannot be summed in float32, and the sum would stall"
 _NARROW_HELP = "keep them in an aligned array of their own, not in a record, or use float32"
+
+_TINY = "the adjoints of 8-bit floats would be summed in 8 bits, and the sum would stall"
+_TINY_HELP = "keep the array in bfloat16, and convert its elements in the kernel"
 
 
 class StandIns(NamedTuple):
@@ -93,10 +97,11 @@ def choose_stand_ins(
                 mixed.update([root] * (len(origins) > 1))
                 is_alone = root in owned or type.space is Space.LOCAL
                 is_repeated = not is_alone or memory.latest[op] != memory.position[op]
-                if is_repeated and isinstance(op, AccessOp) and activity.gives(op):
+                if is_repeated and isinstance(op, AccessOp | TileLoadOp) and activity.gives(op):
                     gathering.setdefault(root, op)
     elements = {root: array_type(op.operands[0]).element for root, op in gathering.items()}
     halves = [root for root, element in elements.items() if element in _HALVES]
+    refuse((gathering[root], _TINY, _TINY_HELP) for root, x in elements.items() if x.size == 1)
     stuck = reached(unfit, edges)
     refuse((gathering[root], _NARROW, _NARROW_HELP) for root in halves if root in stuck)
     # The host adds the stripes to the real shadow afterwards, so their array must only be read.

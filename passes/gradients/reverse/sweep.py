@@ -32,6 +32,7 @@ from ....dialects.ops.foreign import AsmOp
 from ....dialects.ops.messages import CheckOp
 from ....dialects.ops.threads import BarrierOp, GridBarrierOp
 from ....dialects.ops.warps import WarpSyncOp
+from ....dialects.tiles.ops import MapOp, TileAccessOp, TileOp
 from ....dialects.traits import Cooperates, OrdersMemory
 from ...analysis.flow import carried_values
 from ..convergence import is_for_a_block
@@ -50,11 +51,12 @@ from ..variables import (
     with_ancestors,
     zero_of,
 )
-from .checkpoints import Checkpoints
+from .checkpoints import Checkpoints, state_from_the_start
 from .numbers import added, adjoint_type, are_zero, converted, operand_adjoints, zero_if
 from .reloading import Reload
 from .saving import Saved
 from .shadows import Shadows
+from .tiles import reverse_access, reverse_map, tile_adjoints
 from .undoing import Undoing
 
 Values: TypeAlias = MutableMapping[SSAValue, SSAValue]
@@ -63,9 +65,14 @@ Adjoints: TypeAlias = dict[SSAValue, SSAValue]
 """The adjoints that have been gathered so far. One that it lacks is zero."""
 
 
+def _exchanges(op: Operation) -> bool:
+    """Returns whether `op` depends on other threads. An op on tiles only divides its work."""
+    return op.has_trait(Cooperates) and not isinstance(op, TileOp)
+
+
 def synchronizes(op: Operation) -> bool:
     """Returns whether threads wait for each other at `op`, and then see each other's writes."""
-    return op.has_trait(Cooperates) and OrdersMemory in effects_of(op)
+    return _exchanges(op) and OrdersMemory in effects_of(op)
 
 
 class ReverseSweep:
@@ -190,6 +197,8 @@ class ReverseSweep:
                     zero_if(ir, is_unused, converted(ir, x, adjoint_type(x.type))) for x in found
                 )
                 shares += zip(op.inputs, wide, strict=True)
+            elif isinstance(op, TileOp):
+                shares += self._tile_op(op, values, adjoints)
             elif synchronizes(op):
                 shares += self._synchronize(op, value_of, adjoints)
             elif isinstance(op, AccessOp) and written_arrays(op):
@@ -205,6 +214,25 @@ class ReverseSweep:
                 shares += operand_adjoints(ir, op, seed, value_of, is_active)
             for value, share in shares:
                 self._give(adjoints, value, share)
+
+    def _tile_op(
+        self, op: TileOp, values: Values, adjoints: Adjoints
+    ) -> Iterable[tuple[SSAValue, SSAValue]]:
+        ir, seed = self._ir, adjoints.pop(op.results[0]) if op.results else None
+
+        def value_of(value: SSAValue) -> SSAValue:
+            return values.get(value, value)
+
+        def reverse_body(body: Block, elements: Sequence[SSAValue], seed: SSAValue) -> Adjoints:
+            inner: Values = ChainMap(dict(zip(body.args, elements, strict=True)), values)
+            return self._block(body, inner, [(0, seed)])
+
+        if isinstance(op, TileAccessOp):
+            return reverse_access(ir, op, seed, self._shadows, value_of)
+        assert seed is not None
+        if isinstance(op, MapOp):
+            return reverse_map(ir, op, seed, value_of, reverse_body)
+        return tile_adjoints(ir, op, seed, value_of, self._activity.__contains__)
 
     def _synchronize(
         self, op: Operation, value_of: Callable[[SSAValue], SSAValue], adjoints: Adjoints
@@ -346,7 +374,10 @@ class ReverseSweep:
         )
         if needed:
             first = [values.get(op.initial[at], op.initial[at]) for at in needed]
-            state = Checkpoints(ir, first, count).state_before(start, body.args[0], step)
+            if any(isinstance(x, TileOp) for x in ops_in(op.body.block)):
+                state = state_from_the_start(start, first, body.args[0], step)
+            else:
+                state = Checkpoints(ir, first, count).state_before(start, body.args[0], step)
             known.update(zip((carried[at] for at in needed), state, strict=True))
         for original, value in known.items():
             Rewriter.replace_op(_maker(inner[original]), [], [value])
@@ -375,7 +406,7 @@ def _carry_along(loop: Loop, body: Block, inner: Values, needed: Sequence[int]) 
 
 def _is_fleeting(op: Operation, memory: Memory, changing: set[Root]) -> bool:
     """Returns whether `op` itself may give other results if it runs again later."""
-    if op.has_trait(Cooperates) or (isinstance(op, AsmOp) and not op.pure):
+    if _exchanges(op) or (isinstance(op, AsmOp) and not op.pure):
         return True
     is_used = any(result.first_use for result in op.results)
     return is_used and not changing.isdisjoint(memory.regions(read_arrays(op)))
