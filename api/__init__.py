@@ -77,7 +77,7 @@ if TYPE_CHECKING:
     from fencepost.runtime.launch.saved import load_ir
     from fencepost.runtime.streams import Event, Graph, Stream
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Array",

@@ -6,7 +6,7 @@ from typing import Any
 
 from xdsl.universe import Universe
 
-from fencepost.compiler.registry import DEFAULT_NAMES
+from fencepost.compiler.registry import CONVERSION, DEFAULT_NAMES
 
 
 def _dialect(name: str) -> Any:
@@ -23,5 +23,5 @@ UNIVERSE = Universe(
         "tile": functools.partial(_dialect, "Tile"),
         "llvm_ext": functools.partial(_dialect, "LLVMExt"),
     },
-    all_passes={name: functools.partial(_pass, name) for name in DEFAULT_NAMES},
+    all_passes={name: functools.partial(_pass, name) for name in (*DEFAULT_NAMES, CONVERSION)},
 )

@@ -13,9 +13,10 @@ from ..dialects.io.text import print_module
 from ..passes.gradients.differentiate import AddedNames, Differentiate, added_names
 from ..passes.gradients.expand import expand_gradients
 from ..passes.gradients.footprint import Footprint, footprint_of
-from .driver import apply_passes, captured_module, compiling, name_of
+from .driver import apply_passes, captured_module, name_of
 from .job import Job, SavedIr, Stage
 from .pass_lookup import entry_of, instance_of, is_registered
+from .pass_runner import compiling
 from .pipeline import Pipeline, entries_of
 
 _FIRST_STEPS = ("validate", "lower-builtins")
@@ -97,7 +98,7 @@ def _by_keyword(module: ModuleOp, name: str) -> SavedIr:
     )
     module.attributes.pop(header.CONSTANTS, None)
     return SavedIr(
-        "",
+        print_module(module),
         "<gradient>",
         (),
         name=name,

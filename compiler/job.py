@@ -42,7 +42,7 @@ class SavedIr(NamedTuple):
     forgets_launch: bool = False
     """Whether to drop the description of the launch that the IR was being compiled for."""
     module: Any = None
-    """A module of our own making, which stands in for the text. Each compile takes a copy."""
+    """The module that the text was printed from, which saves parsing. Each compile takes a copy."""
     converted: str = ""
     """If the text is in MLIR's own dialects, the kernel that `conversion` made of it."""
     conversion: Pipeline | None = None
@@ -52,7 +52,7 @@ class SavedIr(NamedTuple):
     @property
     def is_cacheable(self) -> bool:
         """Whether the text alone says what the kernel does. A user's dialect might change."""
-        return self.module is None and not self.dialects
+        return not self.dialects
 
     def lines_of(self, path: str) -> list[str]:
         return self.text.splitlines() if path == self.file else linecache.getlines(path)

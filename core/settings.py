@@ -17,10 +17,11 @@ def debugging() -> bool:
     return os.environ.get("FENCEPOST_DEBUG", "0") not in ("", "0")
 
 
-CHECK, CHECKED, FAULTY = "FENCEPOST_CHECK_FOR_COMMAND", b".", b"!"
+CHECK, CHECKED, FAULTY, EXPECTED = "FENCEPOST_CHECK_FOR_COMMAND", b".", b"!", b"?"
 """The environment variable by which `fencepost check` configures a script's processes.
 
-They append to the command's tally file: `CHECKED` for each launch, and `FAULTY` for each fault.
+They append to the command's tally file: `CHECKED` for each launch, and `FAULTY` for each fault,
+or `EXPECTED` for one inside the script's own `fp.check()`.
 """
 
 

@@ -29,8 +29,8 @@ from ..core.targets.target import Target, find_target
 from ..core.types.signatures import parse_type
 from .attributes import erased, text_attribute, text_of
 
-FORMAT_VERSION = 1
-"""Of IR as text. A later release must read every earlier version."""
+FORMAT_VERSION = 2
+"""Of IR as text. Every earlier version has to be read too. Version 2 only adds to version 1."""
 
 VERSION = "kernel.version"
 TARGET = "kernel.target"

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from ..core import settings
 from ..core.types.arrays import CPU, Described
 from .backends import gpu_count, is_usable, open_device, seems_to_have_a_gpu
-from .device import Device, refuse_to_wait_in_a_graph
+from .current_stream import refuse_to_wait_in_a_graph
+from .device import Device
 from .warning import warn_the_user
 
 _opened: dict[str, Device] = {}

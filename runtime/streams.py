@@ -7,8 +7,7 @@ from typing import Any, Self
 
 from ..core.errors import LaunchError
 from ..core.types.arrays import CPU
-from .device import (
-    DeviceEvent,
+from .current_stream import (
     DeviceGraph,
     DeviceStream,
     chosen_stream,
@@ -17,6 +16,7 @@ from .device import (
     leave_stream,
     refuse_to_wait_in_a_graph,
 )
+from .device import DeviceEvent
 from .devices import get_device
 from .interop.foreign_streams import foreign_stream
 from .recorders import current_recorder

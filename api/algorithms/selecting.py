@@ -22,7 +22,7 @@ from fencepost.core.types.value_types import ScalarType
 from fencepost.runtime.arrays.array import Array
 from fencepost.runtime.arrays.creation import empty
 from fencepost.runtime.arrays.kernels import copy_element
-from fencepost.runtime.device import entered, is_recording
+from fencepost.runtime.current_stream import entered, is_recording
 
 _WARPS, _FEW_WARPS, _RESIDENT_WARPS = 16, 8, 32
 _MOST_ITEMS, _BYTES_PER_THREAD = 32, 128

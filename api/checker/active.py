@@ -40,10 +40,9 @@ def count_launch(check: CheckRecord) -> None:
 
 
 def count_fault(check: CheckRecord) -> None:
-    """Counts a fault, and reports it to `fencepost check` if the check is that command's own."""
+    """Counts a fault. A script may expect one inside its own `fp.check()`."""
     check.faults += 1
-    if (None, check) in open_checks:  # a script may expect a fault inside its own `fp.check()`
-        _report_to_command(settings.FAULTY)
+    _report_to_command(settings.FAULTY if (None, check) in open_checks else settings.EXPECTED)
 
 
 def _report_to_command(mark: bytes) -> None:

@@ -15,7 +15,8 @@ from fencepost.compiler.pipeline import Pipeline
 from fencepost.core.forking import lazy_import
 from fencepost.core.settings import CheckingCommand
 from fencepost.core.targets.target import CPU_TARGET, find_target
-from fencepost.runtime.device import Device, LoadedKernel, is_recording
+from fencepost.runtime.current_stream import is_recording
+from fencepost.runtime.device import Device, LoadedKernel
 from fencepost.runtime.instruments import Instrument, attached
 from fencepost.runtime.warning import warn_the_user
 

@@ -11,8 +11,7 @@ from fencepost.checker.analysis import too_large
 from fencepost.core import limits
 from fencepost.core.abi.layout import Layout, slot_codes
 from fencepost.core.types.arrays import CPU, ArrayInfo
-from fencepost.core.types.dtypes import dtype_of
-from fencepost.core.types.value_types import ArrayType
+from fencepost.core.types.value_types import ArrayType, ScalarType
 from fencepost.runtime.arrays.strides import byte_range
 from fencepost.runtime.device import Device, Memory
 
@@ -85,10 +84,11 @@ def on_the_host(
 
 
 def contents_of(array: ArrayArgument) -> np.ndarray[Any, Any]:
-    """Returns a NumPy view of an array on the host."""
+    """Returns a NumPy view of an array on the host. A record is bytes: a layout has no fields."""
     info, (start, end) = array.info, byte_range(array.info)
     memory: Any = (ctypes.c_char * (end - start)).from_address(start)
-    dtype = dtype_of(info.type.element)
+    element = info.type.element
+    dtype = element.dtype if isinstance(element, ScalarType) else np.dtype(f"V{element.size}")
     return np.ndarray(info.shape, dtype, memory, info.address - start, info.strides)
 
 

@@ -21,6 +21,7 @@ from fencepost.core import limits
 from fencepost.core.abi import tracing
 from fencepost.core.abi.tracing import Kind, Traced
 from fencepost.core.errors import RaceError
+from fencepost.core.types.dtypes import dtype_of
 from fencepost.core.types.value_types import Space
 from fencepost.runtime.cpu.loader import CpuKernel, CpuLaunch
 from fencepost.runtime.device import LaunchConfig
@@ -87,6 +88,12 @@ class CheckedLaunch:
     def _snapshot(self) -> Snapshot:
         return Snapshot([*map(contents_of, self._results)])
 
+    def _dtype_of(self, name: str) -> np.dtype[Any]:
+        """Returns the dtype of a parameter. That of a record of saved IR is only bytes."""
+        interface = self.kernel.artifact.interface
+        dtype = dtype_of(interface.reads[interface.parameters[name]].expected.element)
+        return np.dtype(f"V{dtype.itemsize}") if dtype.names == () else dtype
+
     def _code(self, running: CpuLaunch) -> TracedCode:
         kernel = self.kernel
         step = functools.partial(kernel.worker, running.parameters, running.launch)
@@ -147,8 +154,11 @@ class CheckedLaunch:
                 before.restore()
             explanation = self._explanation(failed, check, "by an exhaustive check")
             self._conclude(failed, explanation, check)
-        names = [array.name for array in self._results]
-        check.outcomes = [dict(zip(names, x.copies, strict=True)) for x in outcomes.values()]
+        dtypes = {array.name: self._dtype_of(array.name) for array in self._results}
+        check.outcomes = [
+            {name: copy.view(dtypes[name]) for name, copy in zip(dtypes, x.copies, strict=True)}
+            for x in outcomes.values()
+        ]
         next(iter(outcomes.values())).restore()
 
     def _search(

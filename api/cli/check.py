@@ -31,6 +31,11 @@ def run(options: argparse.Namespace) -> None:
     """
     if not os.path.isfile(options.script):
         raise UsageError(f"there is no file {options.script}")
+    if options.script.endswith(".mlir"):
+        raise UsageError(
+            f"{options.script} is IR, and not a script\nhelp: check a script that launches "
+            "`fp.load_ir(Path(...))`, since the checker needs arguments and a grid"
+        )
     if options.seed < 0:
         raise UsageError("the seed must be at least 0")
     if options.seeds < 1:
@@ -49,6 +54,8 @@ def run(options: argparse.Namespace) -> None:
     launches = count(marks.count(settings.CHECKED), "launch", "launches")
     faults = marks.count(settings.FAULTY)
     found = count(faults, "fault") if faults else "nothing"
+    if own := marks.count(settings.EXPECTED):
+        found += f", apart from {count(own, 'fault')} inside the script's own `fp.check()`"
     last = options.seed + options.seeds - 1
     seeds = f"seeds {options.seed} to {last}" if options.seeds > 1 else f"seed {last}"
     print(f"checked {launches} with the {seeds}, and found {found}", file=sys.stderr)

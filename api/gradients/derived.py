@@ -19,7 +19,8 @@ from fencepost.gradients.buffers import Buffer, groups_of
 from fencepost.gradients.stand_ins import StandIns
 from fencepost.runtime.arrays.array import Array, allocate
 from fencepost.runtime.arrays.creation import zeros
-from fencepost.runtime.device import LaunchConfig, LoadedKernel, current, is_recording
+from fencepost.runtime.current_stream import current, is_recording
+from fencepost.runtime.device import LaunchConfig, LoadedKernel
 from fencepost.runtime.devices import get_device
 from fencepost.runtime.instruments import current_instrument
 from fencepost.runtime.launch.kernel import Kernel, dispatcher_of

@@ -17,7 +17,7 @@ from fencepost.gradients.steps import AddressSpace, Allocation, Fill, Launch, Re
 from fencepost.gradients.watching import Watcher
 from fencepost.runtime.arrays.kernels import copy_element
 from fencepost.runtime.arrays.strides import byte_range
-from fencepost.runtime.device import is_recording, using_stream
+from fencepost.runtime.current_stream import is_recording, using_stream
 from fencepost.runtime.devices import get_device
 from fencepost.runtime.instruments import current_instrument
 from fencepost.runtime.launch.kernel import dispatcher_of

@@ -105,11 +105,9 @@ def job_for(
     definition: Any, examples: Mapping[str, Any], keywords: Mapping[str, Any], artifact: Artifact
 ) -> Job:
     """Returns a job that captures a kernel for the target and the types of an artifact of it."""
-    if isinstance(definition, SavedDefinition):
-        message = f"`{artifact.name}` was loaded from IR, which lacks the rules of its derivative"
-        raise refusal(
-            "E0411", message, "launch its Python function, with `fp.custom_vjp` if need be"
-        )
+    if isinstance(definition, SavedDefinition) and not definition.saved.converted:
+        message = f"`{artifact.name}` is saved IR, which lacks the rules of its derivative"
+        raise refusal("E0411", message, "launch the kernel that the IR was saved from")
     job: Job = definition.job(examples, keywords, artifact.target)
     reads = (artifact.interface.reads[at] for at in artifact.interface.parameters.values())
     types = {read.path: read.expected for read in reads if isinstance(read.expected, ArrayType)}

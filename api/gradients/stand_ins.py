@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from fencepost.core.types.arrays import ArrayInfo
@@ -48,7 +49,8 @@ class StandIns:
             if type.ndim > adjoints[name].type.ndim:
                 self.views[name] = self._striped(adjoints[name], type, threads)
             elif adjoints[name].size:
-                self._copied[name] = adjoints[name]
+                own = adjoints[name]  # a tape gives it its array's type, which may be read-only
+                self._copied[name] = own._replace(type=replace(own.type, readonly=False))
         for (low, high), names in groups_of(self._copied.items()):
             buffer = Buffer.new((0, 2 * (high - low)), adjoints[names[0]].device)
             for name in names:

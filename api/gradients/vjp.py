@@ -25,7 +25,7 @@ from fencepost.gradients.originals import (
     values_of,
 )
 from fencepost.passes.gradients.differentiate import Differentiate
-from fencepost.runtime.device import DeviceStream, using_stream
+from fencepost.runtime.current_stream import DeviceStream, using_stream
 from fencepost.runtime.devices import get_device
 from fencepost.runtime.launch.compiled import CompiledKernel
 from fencepost.runtime.launch.geometry import parse_config

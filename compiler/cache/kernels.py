@@ -73,9 +73,9 @@ def _group_name(job: Job) -> str:
     outlines = [_outline(argument) for argument in roots.arguments]
     if isinstance(saved := job.source, SavedIr):  # the file's name is in the code's locations
         code = saved.converted or saved.text, saved.file, saved.forgets_launch
-    else:
-        code = of_function(roots.kernel)
-    return digest(code, outlines, job.options, job.domain, str(job.pipeline), tools)
+    else:  # only capture needs the domain: IR has its own
+        code = of_function(roots.kernel), job.domain
+    return digest(code, outlines, job.options, str(job.pipeline), tools)
 
 
 def _entry_name(

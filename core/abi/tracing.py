@@ -107,7 +107,6 @@ class Kind(StrEnum):
     """
 
 
-WAITS = (Kind.BARRIER, Kind.GRID_BARRIER, Kind.WAIT)
 QUESTIONS = (Kind.TURN, Kind.SKIP_TRIES)
 """The kinds whose op has a result."""
 PLAIN_WRITES = (Kind.WRITE, Kind.COPY)
@@ -260,4 +259,3 @@ EVENT_WORDS = 3
 An atomic access has its `DEPTH` above the 32 bits of its offset.
 """
 LOG_EVENTS = 1 << 16
-LOG_WORDS = EVENTS + EVENT_WORDS * LOG_EVENTS

@@ -27,7 +27,7 @@ from ...core.forking import COMPILING
 from ...core.messages.diagnostics import Diagnostic, Span, suggestion
 from ...core.stack import deep_stack
 from ..llvm_ext import STORE_ORDERING
-from ..module import FORMAT_VERSION, VERSION, set_sources, sources_of, target_of
+from ..module import FORMAT_VERSION, VERSION, set_sources, set_version, sources_of, target_of
 from .text import new_context
 from .verification import find_fault, is_kernel
 
@@ -112,7 +112,7 @@ class IrText:
         raise CompileError([Diagnostic("E0507", message, help, span)]) from None
 
     def check_limits(self, *, is_upstream: bool = False) -> None:
-        """Refuses text of another format version, and text that would be too costly to parse."""
+        """Refuses text of an unknown format version, and text that would be too costly to parse."""
         depth = 0
         for match in _NOTABLE.finditer(self.text):
             depth = max(0, depth + bool(match["open"]) - bool(match["close"]))
@@ -125,9 +125,9 @@ class IrText:
             if match["wide"] or (match["costly"] and not is_upstream):
                 message = "aliases, dense attributes and integers this wide have no use in a kernel"
                 self.fail(match.start(), message, _SYNTAX_HELP, match.end())
-            if match["version"] not in (None, str(FORMAT_VERSION)):
+            if match["version"] not in (None, *map(str, range(1, FORMAT_VERSION + 1))):
                 message = f"this IR is of format version {match['version'][:20]}"
-                help = f"this fencepost reads version {FORMAT_VERSION}: upgrade it"
+                help = f"this fencepost reads versions up to {FORMAT_VERSION}: upgrade it"
                 self.fail(match.start(), message, help, match.end())
 
     def parse(
@@ -176,6 +176,8 @@ def parse_module(text: str, name: str = "<ir>", dialects: Iterable[Dialect] = ()
         start = parser.starts.get(fault.op, 0)
         start = max(start, source.text.find(fault.attribute, start))
         source.fail(start, fault.message, _SYNTAX_HELP, len(source.text))
+    if VERSION in module.attributes:
+        set_version(module)  # passes may add what an earlier version lacks
     if parser.unlocated and is_kernel(module):
         locate(module, {op: parser.starts[op] for op in parser.unlocated}, source)
     if is_kernel(module) and target_of(module).family != "nvptx":

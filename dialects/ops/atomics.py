@@ -29,7 +29,7 @@ from .control import TakesYield, YieldOp, print_body
 
 
 class OrderedOp(KernelOp):
-    """The base of ops with an `order` and a `scope`, which a pass may only strengthen."""
+    """The base of ops with an `order` and a `scope`, which are always safe to strengthen."""
 
     order_name = prop_def(StringAttr, prop_name="order")
     scope_name = prop_def(StringAttr, prop_name="scope")

@@ -54,6 +54,25 @@ def print_body(printer: Printer, region: Region) -> None:
     printer.print_region(region, print_entry_block_args=False)
 
 
+def print_function(printer: Printer, region: Region) -> None:
+    """Prints a region that is a function of numbers, as in ` with (%x, %y) {...}`."""
+    printer.print_string(" with ")
+    with printer.in_parens():
+        printer.print_list(region.block.args, printer.print_ssa_value)
+    print_body(printer, region)
+
+
+def parse_function(parser: Parser, types: Sequence[Attribute], each: str) -> Region:
+    """Parses what `print_function` prints. `each` says in an error what the names stand for."""
+    parser.parse_keyword("with")
+    names = parser.parse_comma_separated_list(
+        parser.Delimiter.PAREN, lambda: parser.parse_argument(expect_type=False)
+    )
+    if len(names) != len(types):
+        parser.raise_error(f"expected one name for each {each}")
+    return parser.parse_region([name.resolve(x) for name, x in zip(names, types, strict=True)])
+
+
 def _print_carried(printer: Printer, names: Sequence[SSAValue], values: Sequence[SSAValue]) -> None:
     def print_one(pair: tuple[SSAValue, SSAValue]) -> None:
         printer.print_ssa_value(pair[0])

@@ -16,7 +16,7 @@ from xdsl.traits import Pure, RecursiveMemoryEffect
 
 from ..attributes import is_inexact
 from ..io.syntax import KernelOp, require
-from .control import TakesYield, YieldOp, print_body
+from .control import TakesYield, YieldOp, parse_function, print_function
 
 
 @irdl_op_definition
@@ -56,22 +56,12 @@ class DerivativeOp(TakesYield):
 
     def print(self, printer: Printer) -> None:
         super().print(printer)
-        printer.print_string(" with ")
-        with printer.in_parens():
-            printer.print_list(self.body.block.args, printer.print_ssa_value)
-        print_body(printer, self.body)
+        print_function(printer, self.body)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         op = super().parse(parser)
-        parser.parse_keyword("with")
-        names = parser.parse_comma_separated_list(
-            parser.Delimiter.PAREN, lambda: parser.parse_argument(expect_type=False)
-        )
-        if len(names) != len(op.results):
-            parser.raise_error("expected one name for each result")
-        pairs = zip(names, op.result_types, strict=True)
-        op.add_region(parser.parse_region([name.resolve(type) for name, type in pairs]))
+        op.add_region(parse_function(parser, op.result_types, "result"))
         return op
 
 

@@ -26,10 +26,10 @@ from xdsl.traits import RecursiveMemoryEffect
 from ...core.types.value_types import FLOAT32, INT32, UINT8, ArrayType, ScalarType, Space
 from ..attributes import KernelArrayType, array_type, ir_type
 from ..io.syntax import KernelOp, Keyword, require
-from ..ops.control import TakesYield, YieldOp, print_body
+from ..ops.control import TakesYield, YieldOp, parse_function, print_function
 from ..traits import Cooperates, OrdersMemory, Reads, Synchronizes, Writes
 from .layouts import Bit, InShared, Shape, bits_of_shape, padded
-from .types import TileType, TileValueType, tile_type
+from .types import TileType, TileValueType, is_tile, tile_type
 
 
 class TileOp(KernelOp):
@@ -170,23 +170,15 @@ class MapOp(TileOp, TakesYield):
 
     def print(self, printer: Printer) -> None:
         super().print(printer)
-        printer.print_string(" with ")
-        with printer.in_parens():
-            printer.print_list(self.body.block.args, printer.print_ssa_value)
-        print_body(printer, self.body)
+        print_function(printer, self.body)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         op = super().parse(parser)
-        parser.parse_keyword("with")
-        names = parser.parse_comma_separated_list(
-            parser.Delimiter.PAREN, lambda: parser.parse_argument(expect_type=False)
-        )
-        types = [x.data.element for x in op.operand_types if isinstance(x, TileValueType)]
-        if not len(names) == len(types) == len(op.operands):
-            parser.raise_error("expected tiles, and one name for each")
-        arguments = [name.resolve(ir_type(type)) for name, type in zip(names, types, strict=True)]
-        op.add_region(parser.parse_region(arguments))
+        if not all(map(is_tile, op.operands)):
+            parser.raise_error("expected tiles")
+        types = [ir_type(tile_type(tile).element) for tile in op.operands]
+        op.add_region(parse_function(parser, types, "tile"))
         return op
 
     @classmethod

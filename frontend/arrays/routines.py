@@ -19,8 +19,10 @@ for _name in [
     "median",
     "polyval",
     "ptp",
+    "ravel_multi_index",
     "select",
     "take",
+    "unravel_index",
 ]:
     in_library(getattr(np, _name), getattr(vectors, _name))
 in_library(np.isclose, vectors.is_close, is_elementwise=True)

@@ -19,6 +19,7 @@ from xdsl.ir import Block
 from ...core import limits
 from ...core.abi.call_signature import KNOWN_AT_COMPILE_TIME, marked_parameters
 from ...core.host.libraries import Origin, is_frozen, module_of, origin_of
+from ...core.host.received_sources import NO_FILE
 from ...core.messages.diagnostics import Diagnostic, Span
 from ...core.stack import deep_stack
 from ...dialects.builder import name_value
@@ -71,6 +72,13 @@ from .unification import MismatchError, coerce, generalised, ir_types, link, ren
 _LIBRARY = (library.__name__, random.__name__)
 """The modules whose functions implement builtins. Errors in them point at the user's call."""
 _ONLY_ON_THE_HOST = ("enum", "random")
+_NO_SOURCE_HELP = (
+    "define it in a file or a notebook, or run its text with `fp.define` and not `exec`"
+)
+_PICKLED_HELP = (
+    "a pickled function has no source: put it in a module that the workers can import, or let the "
+    "task refer to any kernel of the script, which brings the script's text"
+)
 
 
 def definition_of(program: Program, function: FunctionType) -> Definition | Diagnostic:
@@ -87,7 +95,7 @@ def definition_of(program: Program, function: FunctionType) -> Definition | Diag
         return Diagnostic(
             "E0101",
             f"the source of {name} is not available",
-            "define it in a file or a notebook, or run its text with `fp.define` and not `exec`",
+            _PICKLED_HELP if code.co_filename == NO_FILE else _NO_SOURCE_HELP,
             notes=(f"it was compiled from {code.co_filename}",),
         )
     except ChangedSourceError:

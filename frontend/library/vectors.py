@@ -67,6 +67,45 @@ def take(a: Any, indices: Any, axis: Any = None) -> Any:
     return values[(*(slice(None),) * (axis % values.ndim), at)].copy()
 
 
+def _integers(values: Any) -> Any:
+    found: Any = np.array(values)
+    if found.dtype.kind not in "iub":
+        raise TypeError("only int indices permitted")
+    return found.astype(np.int64)
+
+
+def _extents(shape: Any) -> Any:
+    extents: Any = _integers(shape).reshape(-1)
+    if np.any(extents <= 0) or np.prod(extents.astype(np.float64)) >= 2.0**63:
+        raise ValueError("the shape needs positive extents, whose product fits in int64")
+    return extents
+
+
+def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise") -> Any:
+    extents, flat = _extents(dims), np.int64(0)
+    if len(multi_index) != len(extents):
+        raise ValueError("`multi_index` needs one item for each axis of `dims`")
+    for axis in static_range(len(extents)):
+        at, n = _integers(multi_index[axis]), extents[axis]
+        own = mode if isinstance(mode, str) else mode[axis]
+        if own not in ("raise", "wrap", "clip"):
+            raise ValueError('`mode` must be "raise", "wrap" or "clip"')
+        if own == "raise" and np.any((at < 0) | (at >= n)):
+            raise ValueError("invalid entry in coordinates array")
+        flat = flat * n + (at % n if own == "wrap" else np.clip(at, 0, n - 1))
+    return flat
+
+
+def unravel_index(indices: Any, shape: Any) -> Any:
+    extents, rest = _extents(shape), _integers(indices)
+    if ((rest < 0) | (rest >= extents.prod())).any():
+        raise ValueError("an index of `np.unravel_index` is out of bounds for the shape")
+    found: Any = ()
+    for axis in static_range(len(extents) - 1, -1, -1):
+        found, rest = (rest % extents[axis], *found), rest // extents[axis]
+    return found
+
+
 def ptp(a: Any, axis: Any = None) -> Any:
     return np.max(a, axis) - np.min(a, axis)
 

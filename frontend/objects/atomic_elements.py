@@ -21,7 +21,17 @@ from ...core.types.value_types import (
 )
 from ...dialects.ops.arrays import AllocOp, LoadOp, StoreOp, field_type
 from ..tracer import Tracer
-from ..values import ArrayValue, Constant, Record, Scalar, SmallArray, Tuple, Value
+from ..values import (
+    ArrayValue,
+    Constant,
+    Record,
+    Scalar,
+    SmallArray,
+    TileValue,
+    Tuple,
+    Value,
+    leaves,
+)
 from .elements import load, record_fields, reinterpret, require_writable, store, stored_number
 from .indexing import element_positions
 
@@ -58,7 +68,9 @@ class AtomicElement:
                 "E0304",
                 f"an atomic operation needs one element of `{self._name}`, which has "
                 f"{count(array.type.ndim, 'axis', 'axes')}",
-                "give one integer for each axis, in a tuple if there are several",
+                "a tile cannot scatter: use `fp.tile.atomic_add`, or one index in each thread"
+                if any(isinstance(leaf, TileValue) for leaf in leaves(index))
+                else "give one integer for each axis, in a tuple if there are several",
             )
         element = array.type.element
         if isinstance(element, RecordType) and element.size not in _CARRIERS:

@@ -409,6 +409,8 @@ def _why_unusable(found: Any) -> tuple[str, str]:
         return reason, "read the file on the host, and pass its contents as an array"
     if hasattr(found, "__array__") or hasattr(found, "__dlpack__"):
         return reason, "make it a plain array with `fp.asarray(...)`"
+    if libraries.origin_of(type(found)) is libraries.Origin.FENCEPOST and callable(found):
+        return reason, "a kernel cannot launch another: launch it from the host, or call a helper"
     if callable(found):
         return reason, "a kernel can call plain Python functions; pass one without its decorator"
     return reason, "pass the numbers and arrays that it holds"

@@ -190,7 +190,7 @@ def _elementwise(
 
 @special("truth", TileValue)
 def _truth(t: Tracer, tile: TileValue) -> Value:
-    help = "test `.any()` or `.all()`, or choose for each element with `np.where`"
+    help = "test `.any()` or `.all()`, or choose for each element with `np.where` or `np.maximum`"
     return t.fail("E0303", f"a `{tile}` is neither true nor false", help)
 
 

@@ -47,6 +47,7 @@ from .variables import Loop
 
 OWN_RULE = "give it a derivative with `fp.custom_vjp`, or use `fp.stop_gradient` on what it takes"
 _OWN_KERNEL = "move this to a kernel that writes no floats, or avoid it by `fp.custom_vjp`"
+_STORE_INDICES = "let one kernel write only integers, such as places, and the next move the floats"
 _LOAD_A_TILE = "use `fp.tile.load`, or gather the values in another kernel"
 _FROM_BITS = "a number that is computed from the bits of a float"
 _TILE_OPS = (TileLoadOp, TileWriteOp, RelabelOp, TileReduceOp, ItemOp, DotOp)
@@ -216,7 +217,7 @@ def refuse_chance(memory: Memory, live: Liveness) -> None:
         if any(result in live for result in op.results) and depends_on_timing(op, memory):
             what = _NAMES[AsmOp] if isinstance(op, AsmOp) else "this operation"
             message = f"the gradient needs the result of {what}, which may differ from run to run"
-            help = "mark it `pure`" if isinstance(op, AsmOp) else _OWN_KERNEL
+            help = "mark it `pure`" if isinstance(op, AsmOp) else _STORE_INDICES
             faults.append((op, message, help))
     refuse(faults)
 

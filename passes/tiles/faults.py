@@ -15,6 +15,7 @@ from ...dialects.attributes import array_type
 from ...dialects.call_graph import CallGraph, ops_in
 from ...dialects.effects import effects_of
 from ...dialects.ops.arrays import LoadOp, StoreOp
+from ...dialects.ops.derivatives import GradientOp
 from ...dialects.ops.functions import CallOp, FuncOp
 from ...dialects.ops.threads import CoordinateOp
 from ...dialects.ops.warps import LaneOp
@@ -38,6 +39,8 @@ _LOCAL_HELP = (
 )
 _NESTED = "a function of a tile's elements cannot use another tile"
 _NESTED_HELP = "pass that tile to `fp.tile.map` too, or reduce it to a number before the call"
+_IN_A_GRADIENT = "the function of an `fp.grad` cannot use a tile"
+_IN_A_GRADIENT_HELP = "use `fp.Tape` on the kernel, or `fp.grad` inside `fp.tile.map`"
 _EFFECT = "a function of a tile's elements cannot write memory, print, or depend on its thread"
 _EFFECT_HELP = "return a value for `fp.tile.store`; `fp.tile.arange` gives each element's position"
 
@@ -49,6 +52,9 @@ def tile_faults(graph: CallGraph, target: Target) -> list[Diagnostic]:
         return []
     analysis, acting = UniformityAnalysis(graph, is_race_free=True), graph.reaching(_has_an_effect)
     using_tiles, errors = graph.reaching(lambda op: isinstance(op, TileOp)), dict[str, Diagnostic]()
+    for op in (op for op in graph.all_ops() if isinstance(op, GradientOp)):
+        if any(isinstance(x, TileOp) or _calls(graph, x, using_tiles) for x in op.body.walk()):
+            return [diagnose(graph, op, "E0411", _IN_A_GRADIENT, _IN_A_GRADIENT_HELP)]
     for op in ops:
         inner = ops_in(op.body.block) if isinstance(op, MapOp) else []
         if any(isinstance(x, TileOp) or _calls(graph, x, using_tiles) for x in inner):

@@ -69,7 +69,7 @@ def _shuffle(c: Converter, op: Operation) -> Sequence[SSAValue]:
 def _reduce(c: Converter, op: Operation) -> SSAValue:
     if part(op, "cluster_size"):
         c.refuse("a reduction in clusters cannot be converted", "use `gpu.shuffle`")
-    ir, value, c.uses_threads, c.uses_warps = c.ir, c[op.operands[0]], True, True
+    ir, value, c.uses_threads = c.ir, c[op.operands[0]], True
     with ir.inside(Block(arg_types=[value.type] * 2)) as body:
         if kind := part(op, "op"):
             suffix = "i" if isinstance(value.type, IntegerType) else "f"
@@ -78,6 +78,7 @@ def _reduce(c: Converter, op: Operation) -> SSAValue:
         else:
             ir.add(YieldOp(c.inline(op.regions[0], body.args)))
     group = ThreadGroup.BLOCK if name_of(op) == "gpu.all_reduce" else ThreadGroup.WARP
+    c.uses_warps |= group is ThreadGroup.WARP
     return ir.value(CollectiveReduceOp(group, [value], body))
 
 

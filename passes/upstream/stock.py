@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from xdsl.context import Context
-from xdsl.dialects import arith, memref, scf
-from xdsl.dialects.builtin import IndexType, IntegerAttr, ModuleOp, UnitAttr
+from xdsl.dialects import arith, cf, memref, scf
+from xdsl.dialects.builtin import IndexType, IntegerAttr, ModuleOp, TensorType, UnitAttr
 from xdsl.ir import Operation, SSAValue
+from xdsl.ir.affine import AffineDimExpr
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import Rewriter
 
@@ -27,9 +28,10 @@ def _reporting(c: Converter, op: Operation) -> Generator[None]:
         yield
     except Exception as error:  # xDSL's passes raise whatever suits them
         reason = " ".join(str(error).strip().rpartition("\n\n")[2].split())[:200]
+        has_tensors = any(isinstance(type, TensorType) for type in op.operand_types)
         c.refuse(
             f"xDSL cannot lower `{name_of(op)}`: {reason or type(error).__name__}",
-            help_for(name_of(op)),
+            help_for("tensor" if has_tensors else name_of(op)),
         )
 
 
@@ -64,11 +66,25 @@ def _fold_into_accesses(view: Any) -> None:
         Rewriter.erase_op(view)
 
 
+def _require_equal_extents(op: Any) -> None:
+    """Inserts checks that the axes which one loop of a structured op runs over are equally long."""
+    ir, extents = Builder.before(op), dict[int, SSAValue]()
+    for operand, map in zip(op.operands, op.get_indexing_maps(), strict=True):
+        for axis, index in enumerate(map.data.results):
+            if isinstance(index, AffineDimExpr):
+                position = ir.value(arith.ConstantOp(IntegerAttr(axis, IndexType())))
+                own = ir.value(memref.DimOp(operand, position))
+                if (first := extents.setdefault(index.position, own)) is not own:
+                    message = f"the shapes of the operands of `{op.name}` do not match"
+                    ir.add(cf.AssertOp(ir.value(arith.CmpiOp(first, own, "eq")), message))
+
+
 def _to_loops(op: Any) -> None:
     """Lowers one structured op, and marks the outer loops that its iterators say are parallel."""
     op.verify(verify_nested_ops=False)
     kinds = [x.data.value for x in op.get_iterator_types()]
     location, after = op.location, op.next_op
+    _require_equal_extents(op)
     # The stock pattern goes wrong if the body yields one of these as it is.
     for query in [x for x in op.walk() if x.name == "linalg.index"]:
         ir, index = Builder.after(query), query.results[0]

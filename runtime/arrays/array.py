@@ -16,7 +16,8 @@ from ...core.messages import equivalents
 from ...core.types import dtypes
 from ...core.types.arrays import CPU, describe, describe_if_supported, info_of
 from ...core.types.value_types import dense_strides, holds_floats
-from ..device import Device, Memory, entered, is_recording, refuse_to_wait_in_a_graph
+from ..current_stream import entered, is_recording, refuse_to_wait_in_a_graph
+from ..device import Device, Memory
 from ..devices import get_device
 from ..instruments import attached
 from ..interop import dlpack
@@ -305,8 +306,8 @@ class Array(DeviceArray):
 
     def _no_arithmetic(self, *_: Any) -> NoReturn:
         raise TypeError(
-            "an fp.Array does no arithmetic: write `fp.map(lambda x, y: x + y, a, b)`, or compute "
-            "on `a.numpy()`, or on `a.item()` for one number"
+            "an fp.Array does no arithmetic: write it as in `fp.map(lambda x, y: x + y, a, b)`, "
+            "or compute on `a.numpy()` or `a.item()`, which a gradient takes for constants"
         )
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = _no_arithmetic
@@ -322,7 +323,8 @@ def _refuse_under_a_recorder(array: Array) -> None:
     if current_recorder() and holds_floats(info_of(array).type):
         raise Error(
             "a tape cannot follow an array into another library, or into a list\n"
-            "help: compute with kernels and `fp.map`, or take its values as constants by `.numpy()`"
+            "help: compute with kernels and `fp.map`, and join arrays by `whole[i] = part`; "
+            "`.numpy()` gives the values as constants"
         )
 
 

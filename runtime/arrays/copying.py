@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.types import dtypes
 from ...core.types.arrays import CPU, info_of
-from ..device import using_stream
+from ..current_stream import using_stream
 from ..devices import get_device
 from ..interop.borrowed import require_unmoved
 from ..recorders import current_recorder

@@ -11,7 +11,8 @@ from ...compiler.job import Artifact
 from ...core.forking import lazy_import
 from ...core.targets.target import CPU_TARGET, Target
 from ...core.types.arrays import CPU
-from ..device import Device, DeviceEvent, DeviceGraph, DeviceStream, HostBytes, LoadedKernel, Memory
+from ..current_stream import DeviceGraph, DeviceStream
+from ..device import Device, DeviceEvent, HostBytes, LoadedKernel, Memory
 from ..interop.borrowed import require_unmoved
 from .loader import CpuKernel
 from .streams import CpuEvent, CpuGraph, submit

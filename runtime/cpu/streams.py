@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable
 
 from ...core.types.arrays import CPU
-from ..device import DeviceEvent, DeviceGraph, DeviceStream, chosen_stream
+from ..current_stream import DeviceGraph, DeviceStream, chosen_stream
+from ..device import DeviceEvent
 
 
 class CpuEvent(DeviceEvent):

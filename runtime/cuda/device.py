@@ -8,17 +8,8 @@ from typing import Any
 from ...compiler.job import Artifact
 from ...core.errors import LaunchError
 from ...core.targets.target import Target, nvidia_target, specific_target
-from ..device import (
-    Device,
-    DeviceEvent,
-    DeviceGraph,
-    DeviceStream,
-    HostBytes,
-    LoadedKernel,
-    Memory,
-    chosen_stream,
-    current,
-)
+from ..current_stream import DeviceGraph, DeviceStream, chosen_stream, current
+from ..device import Device, DeviceEvent, HostBytes, LoadedKernel, Memory
 from . import driver
 from .context import PrimaryContext
 from .foreign_graphs import capture_on, is_capturing, is_legacy_blocked

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ..device import DeviceStream
+from ..current_stream import DeviceStream
 from . import driver
 
 _SEMAPHORE_BYTES = 32

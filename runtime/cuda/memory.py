@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..device import DeviceStream, HostBytes, Memory
+from ..current_stream import DeviceStream
+from ..device import HostBytes, Memory
 from . import driver
 from .context import PrimaryContext
 from .foreign_graphs import is_capturing, is_legacy_blocked

@@ -17,7 +17,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from ...core.errors import LaunchError
-from ..device import PER_THREAD_HANDLE, DeviceStream, LastUse, chosen_stream, current
+from ..current_stream import PER_THREAD_HANDLE, DeviceStream, chosen_stream, current
+from ..device import LastUse
 from ..interop.borrowed import BorrowedMemory, require_unmoved
 from . import driver
 from .context import PrimaryContext

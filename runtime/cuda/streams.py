@@ -3,7 +3,8 @@
 import ctypes
 from typing import Any
 
-from ..device import DeviceEvent, DeviceGraph, DeviceStream
+from ..current_stream import DeviceGraph, DeviceStream
+from ..device import DeviceEvent
 from . import driver
 from .context import PrimaryContext
 from .foreign_graphs import is_legacy_blocked

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.errors import LaunchError
-from ..device import DeviceStream
+from ..current_stream import DeviceStream
 
 
 class BorrowedMemory(NamedTuple):

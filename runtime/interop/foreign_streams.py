@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ..device import LEGACY_HANDLE, PER_THREAD_HANDLE, DeviceStream
+from ..current_stream import LEGACY_HANDLE, PER_THREAD_HANDLE, DeviceStream
 
 
 def foreign_stream(stream: Any) -> DeviceStream | None:

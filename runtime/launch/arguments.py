@@ -84,7 +84,10 @@ def mismatch(artifact: Artifact, read: Read, keywords: Mapping[str, Any], help: 
     elif read.check is Expectation.DECLARED and isinstance(read.expected, ScalarType):
         help = "pass a number of the type that the IR declares, or save the IR again for this one"
     elif read.check is Expectation.DECLARED:
-        help = "pass what the IR declares: `::1` is unit stride, and only `const` is read-only"
+        help = (
+            "pass that dtype and rank, if need be as a view such as `a.view(np.int8)`; a number is "
+            "a fixed extent, `::1` is unit stride, and only a `const` array may be read-only"
+        )
     return LaunchError(f"`{artifact.name}` was compiled for {wanted}\nhelp: {help}")
 
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...core.abi.domain import Domain
 from ...core.errors import LaunchError
-from ..device import DeviceStream, Launch
+from ..current_stream import DeviceStream
+from ..device import Launch
 from ..instruments import attached, current_instrument
 from ..native.loading import native
 from ..native.sites import shape_site

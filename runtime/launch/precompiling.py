@@ -8,7 +8,7 @@ from ...compiler import building
 from ...compiler.cache.files import Store
 from ...compiler.cache.kernels import files_for
 from ...compiler.cache.libraries import DiskLibraryCache
-from ...compiler.job import Artifact, Job, SavedIr
+from ...compiler.job import Artifact, Job
 from ...compiler.variants import variants
 from ...core.abi.domain import Domain
 from ...core.errors import CompileError, Error
@@ -66,8 +66,6 @@ class Precompiler:
             return
         definition = _definition_of(kernel)
         job = definition.job(definition.examples(arguments, keywords, signature), keywords)
-        if isinstance(job.source, SavedIr):
-            raise TypeError("a kernel from IR cannot be precompiled; its first launch is cached")
         for target in self.targets:
             for_target = dataclasses.replace(job, target=target)
             found = guessing_the_shape(for_target, lambda job: list(variants(job)))
@@ -99,8 +97,8 @@ def _definition_of(given: object) -> KernelDefinition:
     kernel, domain = given.__fencepost_parts__() if isinstance(given, Over) else (given, None)
     if not isinstance(kernel, Kernel):
         raise TypeError(
-            "`precompile` needs an `@fp.kernel`, `fp.map`, `fp.reduce` or `fp.scan`, "
-            f"not {kernel!r}"
+            f"`precompile` needs an `@fp.kernel` or an algorithm like `fp.map`, not {kernel!r}\n"
+            "help: for a gradient or anything else, run the program once, which fills the cache"
         )
     return dataclasses.replace(dispatcher_of(kernel).definition, domain=domain)  # pyright: ignore[reportUnknownArgumentType]
 

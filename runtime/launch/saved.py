@@ -188,8 +188,9 @@ def load_ir(
     except CompileError as error:
         raise error.with_traceback(None) from None
     saved = saved._replace(forgets_launch=not saved.has_assumptions)  # it stays as general as it is
-    is_default = pipeline is None or (saved.converted and not rest.names)
-    return kernel_from_ir(saved, remaining_passes(saved.is_lowered) if is_default else rest)
+    if pipeline is None or (saved.converted and "lower-to-llvm" not in rest.names):
+        rest = Pipeline(entries_of(rest) + entries_of(remaining_passes(saved.is_lowered)))
+    return kernel_from_ir(saved, rest)
 
 
 def remaining_passes(is_lowered: bool) -> Pipeline:

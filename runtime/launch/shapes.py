@@ -13,7 +13,8 @@ from ...core.host.guards import Bound
 from ...core.messages.diagnostics import count
 from ...core.targets.geometry import MAX_GRID
 from ..cores import core_count
-from ..device import DeviceStream, Geometry, LoadedKernel
+from ..current_stream import DeviceStream
+from ..device import Geometry, LoadedKernel
 from .arguments import overflow_in
 
 _THREADS = 256

@@ -6,7 +6,8 @@ from typing import Any
 
 from ..arrays.base import DeviceArray
 from ..arrays.layouts import View
-from ..device import LastUse, current, entered
+from ..current_stream import current, entered
+from ..device import LastUse
 from ..instruments import attached
 from .formats import MARK_WORDS, MARKED_BITS, NAMES, Name, Shared
 

@@ -4,7 +4,8 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..device import DeviceStream, LaunchConfig
+from ..current_stream import DeviceStream
+from ..device import LaunchConfig
 
 GRID_SIZES = struct.Struct("8q")
 _MOST_SHARED_BYTES = (1 << 31) - 1

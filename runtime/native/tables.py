@@ -13,7 +13,8 @@ from ...core.host.guards import as_declared_number, is_unsupported, number_slots
 from ...core.host.reads import MISSING, Expectation, PythonFunction, Read, Step, value_key
 from ...core.types.arrays import ArrayInfo, Described, describe
 from ...core.types.value_types import ArrayType, ScalarType
-from ..device import DeviceStream, LoadedKernel
+from ..current_stream import DeviceStream
+from ..device import LoadedKernel
 from ..launch.shapes import geometry_for
 from .expressions import UnsupportedError, program_for
 from .formats import MOST_READS, PARAMETER_WORDS, Fetch, Pack, Table, Test

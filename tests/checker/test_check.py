@@ -288,3 +288,17 @@ def test_the_command_follows_threads_and_processes(tmp_path, one_cache):
     done = command("check", script)
     assert done.returncode == 1
     assert "checked 3 launches with the seed 0, and found 3 faults" in done.stderr
+
+
+def test_records_are_restored_between_runs_and_keep_their_fields(device):
+    @fp.kernel
+    def widen(spans):
+        spans[fp.block_idx.x].high += 1
+
+    spans = fp.asarray([Span(1, 2)])
+    with fp.check(seeds=3):
+        widen[1, 1](spans)
+    with fp.check(exhaustive=True) as check:
+        widen[1, 1](spans)
+    assert spans.numpy().tolist() == [(1, 4)]
+    assert [each["spans"]["high"].tolist() for each in check.outcomes] == [[4]]

@@ -488,3 +488,14 @@ def test_flat_of_a_view_or_a_copy_and_a_search_for_nothing():
 
     for n in (0, 1):
         agrees(change, whole(2, 2), n)
+
+
+def test_indices_are_raveled_and_unraveled(device):
+    def cells(at, n):
+        wrapped = np.ravel_multi_index(at, (n, 4), mode="wrap")
+        clipped = np.ravel_multi_index((at, 1), (3, n), mode=("clip", "raise"))
+        return wrapped, clipped[0], clipped[1], np.unravel_index(wrapped, (2, n, 2))
+
+    same_as_python(cells, np.array([-1, 6], np.int32), 5)
+    with pytest.raises(ValueError, match="invalid entry"):
+        on_device(lambda n: np.ravel_multi_index((n, 0), (2, 2)), 2)

@@ -1,6 +1,8 @@
 """`fp.torch_op` and `fp.jax_op`, under those libraries' own checks."""
 
+import copy
 import functools
+import pickle
 import warnings
 
 import numpy as np
@@ -234,3 +236,26 @@ def test_jax_raises_if_the_function_changed_before_the_backward_pass(jax, device
 def test_jax_raises_what_the_function_raises(jax):
     with pytest.raises(Exception, match="has to return one array"):
         fp.jax_op(lambda x: None)(X).block_until_ready()
+
+
+def gathered(x, index):
+    return fp.map(lambda i: x[i], index)
+
+
+def test_a_gather_of_narrow_floats_has_a_gradient(torch, device):
+    op = fp.torch_op(result=lambda x, index: (index.shape, fp.bfloat16))(gathered)
+    x = torch.ones(3, dtype=torch.bfloat16, device=device, requires_grad=True)
+    op(index=torch.tensor([0, 0, 2, 0], device=device), x=x).sum().backward()
+    assert x.grad.tolist() == [3, 0, 1]
+    with pytest.raises(TypeError, match="annotate the parameter"):
+        op(x, 2)
+
+
+def test_a_module_that_holds_an_op_can_be_copied_and_pickled(torch, device, monkeypatch):
+    plain, decorated = fp.torch_op(gathered), fp.torch_op(pair)
+    monkeypatch.setitem(globals(), "pair", decorated)
+    module = torch.nn.Module()
+    module.plain, module.decorated = plain, decorated
+    for other in copy.deepcopy(module), pickle.loads(pickle.dumps(module)):
+        x, index = torch.tensor([1.0, 2.0], device=device), torch.tensor([1, 1], device=device)
+        assert other.decorated is decorated and other.plain(x, index).tolist() == [2, 2]

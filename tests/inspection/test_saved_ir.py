@@ -150,8 +150,8 @@ def test_an_exception_name_is_never_called_unless_it_is_one(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "line", "said"),
     [
-        ("version = 1", "version = 2", 2, "format version 2"),
-        ("  kernel.version = 1,\n", "", 1, "no `kernel.version = 1`"),
+        ("version = 1", "version = 3", 2, "format version 3"),
+        ("  kernel.version = 1,\n", "", 1, "no `kernel.version = 2`"),
         ("sm_90", "sm_9", 3, "did you mean `sm_90`"),
         ("kernel.target", "kernel.targt", 3, "did you mean `kernel.target`"),
         ('"i: int"', '"i: itn"', 4, "`kernel.parameters` is malformed"),

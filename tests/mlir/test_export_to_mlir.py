@@ -12,6 +12,7 @@ import fencepost as fp
 from fencepost.compiler import driver
 from fencepost.compiler.reading import upstream_text_of
 from fencepost.core.targets.target import find_target
+from fencepost.dialects import print_module
 
 pytestmark = pytest.mark.compiles_once
 EXAMPLES = ROOT / "examples"
@@ -37,7 +38,7 @@ def test_each_example_becomes_ptx_that_assembles(name, monkeypatch, tmp_path):
         stages = []
         lowered = dataclasses.replace(job, target=target, readable=True)
         driver._lower(lowered, [], stages)
-        modules.append(driver.print_module(stages[0]))
+        modules.append(print_module(stages[0]))
         return run(job)
 
     monkeypatch.setenv("FENCEPOST_DEVICE", "cpu")

@@ -404,3 +404,63 @@ def test_damaged_text_gets_a_located_error(first):
             refusals += 1
             assert all(x.code != "E0599" and x.span for x in error.diagnostics), (seed, str(error))
     assert refusals > 50
+
+
+def test_operands_of_linalg_need_matching_shapes(device):
+    matmul = fp.load_ir(function_of_matrices("linalg.matmul ins(%a, %b : T, T) outs(%c : T)"))
+    matmul(fp.full((2, 5), 1.0), fp.full((5, 3), 1.0), c := fp.zeros((2, 3)))
+    assert (c.numpy() == 5).all()
+    for shapes in [(2, 2), (5, 3), (2, 3)], [(2, 5), (5, 3), (3, 3)]:
+        with pytest.raises(AssertionError, match="do not match"):
+            matmul(*map(fp.zeros, shapes))
+            fp.synchronize()
+
+
+def function_of_matrices(body, type="memref<?x?xf64>"):
+    return f"func.func @f(%a: T, %b: T, %c: T) {{\n{body}\nreturn\n}}".replace("T", type)
+
+
+def test_a_function_of_linalg_has_a_gradient_and_can_be_precompiled(device, tmp_path, monkeypatch):
+    use_cache(monkeypatch, tmp_path)
+    text = function_of_matrices("linalg.matmul ins(%a, %b : T, T) outs(%c : T)")
+    a, b = np.arange(6.0).reshape(2, 3), np.arange(12.0).reshape(3, 4)
+    arrays = fp.asarray(a), fp.asarray(b), fp.zeros((2, 4))
+    fp.precompile(fp.load_ir(text), *arrays)
+    with counting() as counts:
+        fp.load_ir(text)(*arrays)
+    assert counts == [0, 1]
+    with fp.Tape() as tape:
+        fp.load_ir(text)(*arrays)
+    (found,) = tape.gradient(arrays[2], arrays[:1], seed := np.arange(8.0).reshape(2, 4))
+    assert np.array_equal(found.numpy(), seed @ b.T)
+
+
+def test_linalg_on_tensors_is_to_be_bufferized():
+    text = function_of_matrices(
+        "%r = linalg.add ins(%a, %b : T, T) outs(%c : T) -> T", "tensor<4xf32>"
+    )
+    with pytest.raises(fp.CompileError, match="bufferize"):
+        fp.load_ir(text)
+
+
+BLOCK_SUM = """
+gpu.module @m {
+  gpu.func @total(%a: memref<?xf32>) kernel {
+    %i = gpu.thread_id x
+    %x = memref.load %a[%i] : memref<?xf32>
+    %sum = gpu.all_reduce add %x {} : (f32) -> f32
+    memref.store %sum, %a[%i] : memref<?xf32>
+    gpu.return
+  }
+}"""
+
+
+def test_a_reduction_over_a_block_suits_waves_of_64_lanes():
+    assert "s_barrier" in fp.load_ir(BLOCK_SUM).compile(target="gfx942").asm
+
+
+def test_a_pipeline_with_none_of_our_passes_gets_a_converted_kernel(tmp_path):
+    (path := tmp_path / "total.mlir").write_text(BLOCK_SUM)
+    assert "kernel.collective.reduce" in command("opt", path, "-p", "cse").stdout
+    kernel = fp.load_ir(path, pipeline=fp.Pipeline.parse("convert-to-kernel,cse"))
+    assert kernel.pipeline.names == ("cse", *fp.Pipeline.default().names)

@@ -11,7 +11,7 @@ import pytest
 from llvm_tools import need_rocm, run_tool
 from support import ROOT, use_cache
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks_of(page, language):

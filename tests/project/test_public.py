@@ -75,6 +75,7 @@ def test_the_public_names_are_pinned():
     lines += [
         *(f"pass {name}" for name in PASSES),
         *(op.name for op in fp.dialects.Kernel.operations),
+        *(op.name for op in fp.dialects.Tile.operations),
     ]
     if os.environ.get("UPDATE_SNAPSHOTS"):
         (HERE / "public.txt").write_text("\n".join(lines) + "\n")
@@ -93,3 +94,14 @@ def test_every_public_name_has_a_docstring_and_types():
             wanted = {*inspect.signature(function).parameters, "return"} - {"self", "cls"}
             bare += [f"{path}: {each}" for each in wanted - function.__annotations__.keys()]
     assert not bare, "\n".join(bare)
+
+
+def test_the_manual_names_every_function_of_the_package_and_its_modules():
+    manual = " ".join(
+        page.read_text("utf-8") for page in (HERE.parent.parent / "docs").glob("*.md")
+    )
+    quoted = set(re.findall(r"\w+", " ".join(re.findall(r"`+([^`]+)`+", manual))))
+    names = (path for path, found in public() if function_in(found) and "__" not in path)
+    assert [
+        path for path in names if path.count(".") < 3 and path.split(".")[-1] not in quoted
+    ] == []

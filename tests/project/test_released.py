@@ -153,3 +153,8 @@ def test_a_saved_atomic_store_whose_text_has_no_ordering_gets_the_strongest():
 def test_a_saved_pipeline_parses():
     text = (SAVED / "1-pipeline.txt").read_text()
     assert str(fp.Pipeline.parse(text)) == text.strip()
+
+
+def test_ir_of_an_earlier_format_is_saved_again_in_the_present_one():
+    assert "kernel.version = 1 " in (path := SAVED / "1-capture.mlir").read_text()
+    assert "kernel.version = 2 " in fp.load_ir(path).compile().stage("capture").ir

@@ -14,7 +14,8 @@ from fencepost.core.settings import Options
 from fencepost.runtime.launch.definition import KernelDefinition
 from fencepost.runtime.launch.kernel import Kernel
 
-_POSITIONS = "pass positions as one more array, or write a kernel for `k.over(shape)`"
+_POSITIONS = "pass positions as one more array; for threads, blocks or tiles, write a kernel"
+_UNCOMPILABLE = "the function that this call was given cannot be compiled for the device"
 
 
 def kernel_for(
@@ -83,6 +84,8 @@ def _as_seen_from(caller: Frame, error: Diagnostic) -> Diagnostic:
 
     if error.code == "E0408":
         error = dataclasses.replace(error, help=_POSITIONS)
+    elif error.code == "E0301" and not is_users(error.span):  # it names a variable of ours
+        error = dataclasses.replace(error, message=_UNCOMPILABLE)
     labels = tuple(label for label in error.labels if is_users(label.span))
     calls = (*(call for call in error.calls if is_users(call.span)), caller)
     if is_users(error.span):

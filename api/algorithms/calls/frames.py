@@ -18,7 +18,8 @@ from fencepost.runtime.arrays.array import allocate_like
 from fencepost.runtime.arrays.base import place_of
 from fencepost.runtime.arrays.creation import zeroed
 from fencepost.runtime.arrays.layouts import ArrayLayout, View, layout_of_info
-from fencepost.runtime.device import Device, entered
+from fencepost.runtime.current_stream import entered
+from fencepost.runtime.device import Device
 
 Getter: TypeAlias = Callable[[list[Any]], Any]
 """Computes something from a frame."""

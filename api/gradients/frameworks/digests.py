@@ -24,7 +24,7 @@ from fencepost.gradients.steps import AddressSpace, Allocation
 from fencepost.gradients.watching import add_checksum_of
 from fencepost.runtime.arrays.array import Array
 from fencepost.runtime.arrays.strides import byte_range
-from fencepost.runtime.device import using_stream
+from fencepost.runtime.current_stream import using_stream
 from fencepost.runtime.launch.kernel import internal_kernel
 from fencepost.runtime.recorders import BoundLaunch, Recorder, recording_with
 

@@ -52,6 +52,22 @@ class ArrayFunction:
         given: Any = result or self._like_first
         self.results: list[Result] = list(given) if self.gives_tuple else [given]
 
+    def in_order(self, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
+        """Returns one value for each parameter. `torch.compile` has to be able to trace this."""
+        rest = list(self.kinds)[len(arguments) :]
+        if len(arguments) > len(self.kinds) or sorted(rest) != sorted(keywords):
+            names = ", ".join(self.kinds)
+            raise TypeError(f"`{self.name}` takes {len(self.kinds)} arguments, once each: {names}")
+        return (*arguments, *[keywords[name] for name in rest])
+
+    def described(self, arguments: Sequence[Any]) -> list[tuple[tuple[int, ...], Any]]:
+        """Returns the shape and the dtype of each result."""
+        found: list[Any] = [each(*arguments) for each in self.results]
+        pairs = [(x.shape, x.dtype) if hasattr(x, "dtype") else x for x in found]
+        if not all(isinstance(x, tuple | list) and len(x) == 2 for x in pairs):  # pyright: ignore
+            raise TypeError(f"`result=` of `{self.name}` has to return a shape and a dtype")
+        return [(tuple(shape), dtype) for shape, dtype in pairs]
+
     def _like_first(self, *arguments: Any) -> tuple[Sequence[int], Any]:
         return arguments[self.arrays[0]].shape, arguments[self.arrays[0]].dtype
 

@@ -13,7 +13,8 @@ from fencepost.gradients.frameworks import xla
 from fencepost.gradients.frameworks.digests import DIGEST_SHAPE
 from fencepost.gradients.frameworks.functions import ArrayFunction, Result
 from fencepost.runtime.arrays.array import Array
-from fencepost.runtime.device import Memory, using_stream
+from fencepost.runtime.current_stream import using_stream
+from fencepost.runtime.device import Memory
 from fencepost.runtime.devices import get_device
 from fencepost.runtime.interop.borrowed import BorrowedMemory
 from fencepost.runtime.interop.foreign_streams import transient_stream
@@ -24,12 +25,14 @@ _Layout = tuple[tuple[int, ...], np.dtype[Any]]
 
 
 def jax_op(
-    f: Callable[..., Any], result: Result | Sequence[Result] | None = None
+    f: Callable[..., Any] | None = None, result: Result | Sequence[Result] | None = None
 ) -> Callable[..., Any]:
     """Makes a function for `jax.jit` and `jax.grad` of a function that launches kernels.
 
     `f` and `result` are as for `fp.torch_op`. A number is static, so it must not be traced.
     """
+    if f is None:
+        return functools.partial(jax_op, result=result)
     jax, function = _jax(), ArrayFunction(f, result)
     static = tuple(at for at in range(len(function.kinds)) if at not in function.arrays)
 
@@ -59,8 +62,7 @@ def jax_op(
         return call(*operands, call=np.int64(number_of(numbers, layouts, wanted)))
 
     def described(arguments: Sequence[Any]) -> list[Any]:
-        found = (each(*arguments) for each in function.results)
-        return [jax.ShapeDtypeStruct(tuple(shape), dtype) for shape, dtype in found]
+        return [jax.ShapeDtypeStruct(*each) for each in function.described(arguments)]
 
     def packed(results: Sequence[Any]) -> Any:
         return tuple(results) if function.gives_tuple else results[0]
@@ -99,11 +101,8 @@ def jax_op(
     op.defvjp(remember, differentiate, symbolic_zeros=True)
 
     @functools.wraps(f)
-    def call(*arguments: Any) -> Any:
-        if len(arguments) != len(function.kinds):
-            raise TypeError(
-                f"`{function.name}` takes {len(function.kinds)} arguments, not {len(arguments)}"
-            )
+    def call(*given: Any, **keywords: Any) -> Any:
+        arguments = function.in_order(given, keywords)
         if any(isinstance(arguments[at], jax.Array) for at in static):
             raise TypeError(
                 f"a number of `{function.name}` is static: pass one that is traced as an array"

@@ -1,16 +1,20 @@
 """`fp.torch_op`, which registers two custom operators with PyTorch: a function and its gradient."""
 
+import functools
 import itertools
 import re
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, cast
+
+import numpy as np
 
 from fencepost.core.forking import lazy_import
 from fencepost.gradients.frameworks.digests import DIGEST_SHAPE
 from fencepost.gradients.frameworks.functions import ArrayFunction, Recording, Result
 from fencepost.runtime.arrays.array import Array, borrow
-from fencepost.runtime.device import using_stream
+from fencepost.runtime.current_stream import using_stream
 from fencepost.runtime.interop.borrowed import BorrowedMemory, is_exact_tensor
 from fencepost.runtime.interop.foreign_streams import torch_stream_getters
 
@@ -18,13 +22,18 @@ _numbers = itertools.count()
 _SCHEMA_TYPES = {None: "Tensor", "int": "SymInt", "float": "float", "bool": "bool"}
 
 
-def torch_op(f: Callable[..., Any], result: Result | Sequence[Result] | None = None) -> Any:
+def torch_op(
+    f: Callable[..., Any] | None = None, result: Result | Sequence[Result] | None = None
+) -> Any:
     """Makes a differentiable PyTorch operator of a function that launches kernels.
 
     `f` gets its tensors as read-only `fp.Array`s, and returns new arrays. A parameter annotated
     `int`, `float` or `bool` takes a number. `result(*args)` gives the result's shape and dtype, by
     default those of the first tensor. A tuple of such functions stands for a tuple of results.
+    With no `f`, it returns a decorator.
     """
+    if f is None:
+        return functools.partial(torch_op, result=result)
     torch, function = lazy_import("torch"), ArrayFunction(f, result)
     name = f"fencepost::op{next(_numbers)}_{re.sub(r'[^A-Za-z0-9_]', '', function.name)}"
     types = [_SCHEMA_TYPES[kind] for kind in function.kinds.values()]
@@ -32,8 +41,10 @@ def torch_op(f: Callable[..., Any], result: Result | Sequence[Result] | None = N
 
     def new_results(*arguments: Any) -> tuple[Any, ...]:
         first = arguments[function.arrays[0]]
-        described = (each(*arguments) for each in function.results)
-        return tuple(first.new_empty(tuple(shape), dtype=dtype) for shape, dtype in described)
+        return tuple(
+            first.new_empty(shape, dtype=_torch_dtype(torch, dtype))
+            for shape, dtype in function.described(arguments)
+        )
 
     def new_outputs(*given: Any) -> tuple[Any, ...]:
         """The operator takes `makes_digest` last, and gives a digest after the results."""
@@ -83,14 +94,13 @@ def torch_op(f: Callable[..., Any], result: Result | Sequence[Result] | None = N
     op.register_autograd(differentiate, setup_context=remember)
     eager, registered = _eager_function(torch, function, new_results), type(op).__call__
 
-    def call(self: Any, *arguments: Any) -> Any:
-        if len(arguments) != len(types):
-            raise TypeError(f"`{function.name}` takes {len(types)} arguments, not {len(arguments)}")
+    def call(self: Any, *given: Any, **keywords: Any) -> Any:
+        arguments = function.in_order(given, keywords)
         makes_digest = torch.is_grad_enabled() and any(
             [getattr(arguments[at], "requires_grad", False) for at in function.arrays]  # noqa: C419
         )
         if is_eager := not torch.compiler.is_compiling():
-            _refuse_tensors_for_numbers(torch, function, arguments)
+            _check_kinds(torch, function, arguments)
             # The tensors that a compiler traces have no memory.
             is_eager = all(is_exact_tensor(arguments[at]) for at in function.arrays)
         if is_eager and makes_digest:
@@ -99,14 +109,33 @@ def torch_op(f: Callable[..., Any], result: Result | Sequence[Result] | None = N
             results = registered(self, *arguments, makes_digest)[:-1]
         return tuple(results) if function.gives_tuple else results[0]
 
-    op.__class__ = type("TorchOp", (op.__class__,), {"__call__": call})
+    def reduce(self: Any) -> Any:
+        """Pickles the op by its name if it was a decorator, which hides the function's."""
+        is_named = getattr(sys.modules.get(f.__module__), function.name, None) is self
+        return function.name if is_named else (torch_op, (f, result))
+
+    methods = {"__call__": call, "__reduce__": reduce, "__deepcopy__": _itself}
+    op.__class__ = type("TorchOp", (op.__class__,), {"__module__": f.__module__, **methods})
     return op
 
 
-def _refuse_tensors_for_numbers(torch: Any, function: ArrayFunction, given: Sequence[Any]) -> None:
-    pairs = zip(function.kinds.values(), given, strict=True)
-    if any(kind and torch.is_tensor(x) for kind, x in pairs):
-        raise TypeError(f"`{function.name}` takes a tensor only for a parameter that is no number")
+def _itself(op: Any, memo: object) -> Any:
+    return op
+
+
+def _torch_dtype(torch: Any, dtype: Any) -> Any:
+    return dtype if isinstance(dtype, torch.dtype) else getattr(torch, np.dtype(dtype).name)
+
+
+def _check_kinds(torch: Any, function: ArrayFunction, given: Sequence[Any]) -> None:
+    for (name, kind), value in zip(function.kinds.items(), given, strict=True):
+        if kind and torch.is_tensor(value):
+            raise TypeError(f"`{name}` of `{function.name}` is annotated `{kind}`, and is a tensor")
+        if not (kind or torch.is_tensor(value)):
+            raise TypeError(
+                f"`{name}` of `{function.name}` takes a tensor, not a `{type(value).__name__}`\n"
+                "help: for a number, annotate the parameter with `int`, `float` or `bool`"
+            )
 
 
 def _eager_function(torch: Any, function: ArrayFunction, new_results: Callable[..., Any]) -> Any:
