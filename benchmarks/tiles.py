@@ -1,6 +1,6 @@
 """Tile kernels beside cuBLAS, Triton and PyTorch's attention, on a GPU.
 
-    python benchmarks/tiles.py [products] [rows] [attention] [compiles]
+    python benchmarks/tiles.py [products] [rows] [attention] [gradients] [compiles]
 
 The data is random and normal. The contenders take turns, and each result is first checked in
 higher precision. Where a contender has several configurations, its best one counts.
@@ -9,6 +9,7 @@ higher precision. Where a contender has several configurations, its best one cou
 import argparse
 import functools
 import gc
+import inspect
 import math
 import os
 import statistics
@@ -166,6 +167,68 @@ def attend(heads=4 * 32, tokens=4096, size=128):
         compare("causal " * is_causal + "attention", work, "TFLOP/s", contenders, check)
 
 
+def gradient(title, kernel, sizes, inputs, constants, model):
+    """Prints the times of a kernel, of its derived kernel, and of PyTorch's backward pass."""
+    out = model(**inputs)
+    arrays, seed = {**inputs, "out": torch.empty_like(out)}, torch.randn_like(out)
+    names = [*inspect.signature(kernel).parameters]
+    adjoints = {name: torch.zeros_like(x) for name, x in zip(names, arrays.values(), strict=False)}
+    *found, weights = adjoints.values()
+    weights.copy_(seed)
+
+    def backward():
+        fp.vjp(kernel)[sizes](*arrays.values(), *constants, adjoints=adjoints)
+
+    backward()
+    exact = {name: x.float().requires_grad_() for name, x in inputs.items()}
+    expected = torch.autograd.grad(model(**exact), [*exact.values()], seed.float())
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours - theirs).abs().max() < 2**-6 * theirs.abs().max(), title
+    leaves = {name: x.detach().requires_grad_() for name, x in inputs.items()}
+    out = model(**leaves)
+    launches = (
+        lambda: kernel[sizes](*arrays.values(), *constants),
+        backward,
+        lambda: torch.autograd.grad(out, [*leaves.values()], seed, retain_graph=True),
+    )
+    times = [statistics.median(seconds_for(each, 3) for _ in range(3)) for each in launches]
+    print(
+        "{}, ms: forward {:.2f}, gradient {:.2f}, PyTorch's {:.2f}".format(
+            title, *(1000 * x for x in times)
+        ),
+        flush=True,
+    )
+
+
+def gradients(size=4096):
+    a, b, x = normal(size, size), normal(size, size), normal(8 * size, size)
+    gradient(
+        "product",
+        matmul,
+        ((size // 256, size // 128), 256),
+        {"a": a, "b": b},
+        (),
+        lambda a, b: a @ b,
+    )
+    gradient("softmax", normalise.softmax, (len(x), 256), {"x": x}, [size], lambda x: x.softmax(1))
+    gradient(
+        "layer norm",
+        normalise.layer_norm,
+        (len(x), 256),
+        {"x": x, "gain": normal(size), "bias": normal(size)},
+        [size],
+        lambda x, gain, bias: functional.layer_norm(x, [size], gain, bias),
+    )
+    gradient(
+        "attention",
+        attention.attend,
+        ((1024 // attention.QUERIES, 128), 256),
+        {name: normal(128, 1024, 64) for name in "qkv"},
+        (64, False),
+        lambda q, k, v: functional.scaled_dot_product_attention(q[None], k[None], v[None])[0],
+    )
+
+
 def first_product(contender):
     """Prints the time to the first product, once another kernel has loaded the compiler."""
     a, b, c = (normal(4096, 4096) for _ in range(3))
@@ -205,7 +268,8 @@ def compiles(runs=3):
 
 
 def main():
-    parts = {"products": products, "rows": rows, "attention": attend, "compiles": compiles}
+    parts = {"products": products, "rows": rows, "attention": attend}
+    parts |= {"gradients": gradients, "compiles": compiles}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", default=parts)
     parser.add_argument("--first", help=argparse.SUPPRESS)
