@@ -6,10 +6,20 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, Self, cast, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    NoReturn,
+    ParamSpec,
+    Self,
+    cast,
+    overload,
+)
 
 from ...compiler.pipeline import Pipeline
 from ...core.errors import LaunchError
+from ...core.forking import lazy_import
 from ...core.host.redefinition import follow_autoreload, patch_in_place
 from ...core.messages.diagnostics import suggestion
 from ...core.messages.equivalents import missing
@@ -20,7 +30,9 @@ from .dispatcher import Dispatcher
 from .geometry import parse_config
 from .launchable import Launchable
 from .methods import BoundKernel, is_method_of
-from .pickling import FunctionByName, FunctionByValue, pickled_function
+
+if TYPE_CHECKING:
+    from .pickling import FunctionByName, FunctionByValue
 
 P = ParamSpec("P")
 
@@ -62,7 +74,8 @@ class Kernel(Launchable, Generic[P]):
     def __reduce__(self) -> tuple[Any, ...]:
         """cloudpickle sends the function with its source, and plain pickle sends its name."""
         definition = self._dispatcher.definition
-        function = pickled_function(definition, inspect.currentframe())
+        pickling = lazy_import(".pickling", __package__)  # few programs need it
+        function = pickling.pickled_function(definition, inspect.currentframe())
         return _unpickle, (function, definition.options, definition.pipeline)
 
     def __deepcopy__(self, memo: Any = None) -> Kernel[P]:
