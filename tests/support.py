@@ -37,15 +37,19 @@ def is_quick():
     return not EXHAUSTIVE and len(fp.devices()) == 1
 
 
+def _tries_every_case():
+    return len(fp.devices()) > 1 or os.environ.get("EXHAUSTIVE") == "all"
+
+
 def thinned(cases, step):
-    """Every `step`th of `cases`, so that CI keeps to its time. A machine with a GPU gets all."""
-    return [*cases][:: step if len(fp.devices()) == 1 else 1]
+    """Every `step`th of `cases`, so that CI keeps to its time; all with a GPU or EXHAUSTIVE=all."""
+    return [*cases][:: 1 if _tries_every_case() else step]
 
 
 def in_ci(cases, kept):
-    """`kept`, so that CI keeps to its time, and all `cases` with a GPU or with EXHAUSTIVE=all."""
+    """As `thinned`, with the cases that are `kept` given one by one."""
     assert all(case in cases for case in kept)
-    return cases if len(fp.devices()) > 1 or os.environ.get("EXHAUSTIVE") == "all" else kept
+    return cases if _tries_every_case() else kept
 
 
 def quickly(cases, kept):

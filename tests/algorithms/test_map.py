@@ -256,8 +256,8 @@ def test_a_mapped_function_has_no_index(out):
 
 
 def test_a_function_that_cannot_be_compiled_is_named():
-    for function, name in ((np.unique, "f"), (np.spacing, "spacing")):
-        with pytest.raises(fp.CompileError, match=f"`{name}` cannot be compiled"):
+    for function, name in ((np.unique, "this call was given"), (np.spacing, "`spacing`")):
+        with pytest.raises(fp.CompileError, match=f"{name} cannot be compiled"):
             fp.map(function, fp.zeros(3))
 
 

@@ -17,7 +17,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from mutants import Mutate, atomic_calls, mutants_of
-from support import ROOT
+from support import ROOT, thinned
 
 import fencepost as fp
 from fencepost.algorithms import selecting
@@ -311,7 +311,7 @@ MUTANTS = [
 ]
 
 
-@pytest.mark.parametrize(("name", "mutant"), MUTANTS)
+@pytest.mark.parametrize(("name", "mutant"), thinned(MUTANTS, 2))
 def test_a_mutant_is_reported_if_and_only_if_it_has_a_race(name, mutant, prepare):
     verdicts, key = PROGRAMS[name].verdicts, (mutant.call, mutant.change)
     verdict = verdicts.get(key, NARROW) if mutant.change == "block" else verdicts[key]

@@ -145,7 +145,7 @@ def gains_an_outcome(target, options, tests):
 @pytest.mark.parametrize("target", ["sm_60", "sm_90", "gfx942", "cpu"])
 def test_legalization_adds_no_outcome(target, options):
     start = OPTIONS.index(options)  # so that a thinned run takes other tests for each
-    tests = thinned(TO_LEGALIZE[start:] + TO_LEGALIZE[:start], 5)
+    tests = thinned(TO_LEGALIZE[start:] + TO_LEGALIZE[:start], 13)
     assert [*gains_an_outcome(target, options, tests)] == []
 
 

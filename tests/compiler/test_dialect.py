@@ -68,8 +68,8 @@ def stages_over_a_shape():
 
 
 def test_every_stage_round_trips(stages, stages_over_a_shape):
-    for stage in (*stages, *stages_over_a_shape):
-        assert_round_trips(stage.ir)
+    for ir in {stage.ir for stage in (*stages, *stages_over_a_shape)}:
+        assert_round_trips(ir)
 
 
 def test_the_sample_has_every_op(stages, stages_over_a_shape):
@@ -87,7 +87,7 @@ def test_the_sample_has_every_op(stages, stages_over_a_shape):
 
 def test_every_op_keeps_its_source_line(stages):
     lines = dict(enumerate(Path(__file__).read_text(encoding="utf-8").splitlines(), 1))
-    for stage in stages:
+    for stage in {stage.ir: stage for stage in stages}.values():
         if stage.name != "lower-to-llvm":
             kernel = next(iter(parse_module(stage.ir).ops))
             written = [op for op in kernel.walk() if op.name != "kernel.yield" or op.operands]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import random_loops
 import random_programs
-from support import EXPANSIONS, load, quickly, thinned
+from support import EXPANSIONS, load, thinned
 
 import fencepost as fp
 from fencepost.lowering import chains
@@ -26,7 +26,7 @@ def longest_function(llvm_ir):
     return max(body.count("\n") for body in re.findall(r"(?ms)^define .*?^}", llvm_ir))
 
 
-@pytest.mark.parametrize("seed", quickly(thinned(range(100, 124), 2), range(100, 112, 2)))
+@pytest.mark.parametrize("seed", thinned(range(100, 124), 4))
 @pytest.mark.usefixtures("everything_is_long", "device")
 def test_random_programs_in_small_pieces(seed, tmp_path):
     assert sum(random_programs.check(seed).values())

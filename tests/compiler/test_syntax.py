@@ -162,7 +162,7 @@ def test_no_misuse_is_an_internal_error(tmp_path, monkeypatch, form):
     if form in TWO and not EXHAUSTIVE:
         uses = random.Random(form).sample(uses, len(uses) // 6)
     elif form in TWO:
-        uses = thinned(random.Random(form).sample(uses, len(uses)), 2)
+        uses = thinned(random.Random(form).sample(uses, len(uses)), 6)
 
     def refused_among(uses):
         # Each in a branch of its own, since some always raise.

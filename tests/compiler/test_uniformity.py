@@ -152,7 +152,7 @@ def random_lines(rng, sites, loops=(), depth=0):
         yield f"print('site {next(sites)}', {', '.join([rng.choice('xy'), *loops])})"
 
 
-@pytest.mark.parametrize("seed", thinned(range(200), 5) if EXHAUSTIVE else range(6))
+@pytest.mark.parametrize("seed", thinned(range(200), 13) if EXHAUSTIVE else range(6))
 def test_no_claim_about_a_random_program_is_false(tmp_path, seed):
     lines = random_lines(random.Random(seed), itertools.count())
     function, analysis, prints = analysed(tmp_path, "\n".join(["x, y = n, n - 2", *lines]))

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 from llvm_tools import need_rocm, run_tool
-from support import ROOT, assemble, command, quickly, run_example
+from support import ROOT, assemble, command, in_ci, run_example
 
 import fencepost as fp
 from fencepost.compiler import driver
@@ -29,7 +29,10 @@ def compiled_by_llc(mlir):
     return run_tool("llc", *options, given=translated(mlir)).decode()
 
 
-@pytest.mark.parametrize("name", quickly(NAMES, ["ticket_lock", "tiles/linear_layer"]))
+SAMPLE = ["ticket_lock", "ray_tracer", "gradients/forces", "tiles/linear_layer"]
+
+
+@pytest.mark.parametrize("name", in_ci(NAMES, SAMPLE))
 def test_each_example_becomes_ptx_that_assembles(name, monkeypatch, tmp_path):
 
     modules, run, target = [], driver.run, find_target("sm_90a")

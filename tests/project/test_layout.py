@@ -16,7 +16,7 @@ SOURCES = {
     for folder in HEIGHT
     for path in sorted((ROOT / folder).rglob("*.py"))
 }
-DRIVERS = "compiler/driver.py", "compiler/deriving.py", "compiler/reading.py"
+DRIVERS = [f"compiler/{name}.py" for name in ("driver", "pass_runner", "deriving", "reading")]
 COMPUTED_IMPORTS = {
     "api/__init__.py": [f"fencepost{name}" for name in (*fp._EXPORTS, *fp._MODULES.values())],
     "compiler/registry.py": [f"fencepost.{each.module}" for each in REGISTERED],

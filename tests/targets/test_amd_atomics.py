@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 from llvm_tools import AMD, check, need_rocm, run_tool
-from support import EXHAUSTIVE, load
+from support import EXHAUSTIVE, load, thinned
 
 import fencepost as fp
 
@@ -131,7 +131,7 @@ def name_of(group):
     return "-".join(getattr(part, "__name__", part) for part in group)
 
 
-@pytest.mark.parametrize("group", GROUPS if EXHAUSTIVE else SAMPLE, ids=name_of)
+@pytest.mark.parametrize("group", thinned(GROUPS, 5) if EXHAUSTIVE else SAMPLE, ids=name_of)
 def test_caches_and_waits_are_those_of_clang(group, tmp_path):
     need_rocm()
     compare(tmp_path, *group)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import re
 from collections.abc import Callable, Hashable
 from typing import Any, NoReturn
 
@@ -15,7 +16,8 @@ from fencepost.runtime.launch.definition import KernelDefinition
 from fencepost.runtime.launch.kernel import Kernel
 
 _POSITIONS = "pass positions as one more array; for threads, blocks or tiles, write a kernel"
-_UNCOMPILABLE = "the function that this call was given cannot be compiled for the device"
+_OUR_NAME, _GIVEN = r"^`(\w+\.)*(f|op|keep)`", "the function that this call was given"
+"""What our kernels call a user's function, and what an error calls it instead."""
 
 
 def kernel_for(
@@ -84,8 +86,8 @@ def _as_seen_from(caller: Frame, error: Diagnostic) -> Diagnostic:
 
     if error.code == "E0408":
         error = dataclasses.replace(error, help=_POSITIONS)
-    elif error.code == "E0301" and not is_users(error.span):  # it names a variable of ours
-        error = dataclasses.replace(error, message=_UNCOMPILABLE)
+    elif error.code == "E0301" and not is_users(error.span):
+        error = dataclasses.replace(error, message=re.sub(_OUR_NAME, _GIVEN, error.message))
     labels = tuple(label for label in error.labels if is_users(label.span))
     calls = (*(call for call in error.calls if is_users(call.span)), caller)
     if is_users(error.span):
