@@ -80,6 +80,24 @@ def test_a_call_is_replayed_natively_on_streams_in_graphs_and_in_threads(device,
         assert_same_bits(result, expected(host))
 
 
+def test_pytorchs_graph_captures_a_sort_and_a_search(gpu):
+    torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+    x, graph = torch.rand(SIZE, device="cuda"), torch.cuda.CUDAGraph()
+
+    def calls():
+        return fp.searchsorted(fp.sort(x), x), fp.argmax(x)
+
+    calls()
+    with torch.cuda.graph(graph):
+        ranks, best = calls()
+    for _ in range(2):
+        x.uniform_()
+        graph.replay()
+        torch.cuda.synchronize()
+        assert ranks.numpy().tolist() == torch.searchsorted(x.sort().values, x).tolist()
+        assert best.item() == x.argmax().item()
+
+
 def test_numpys_sort_takes_its_place_in_a_graph():
     a = fp.zeros(SIZE, np.float32, device="cpu")
     with fp.Graph(device="cpu") as graph:
