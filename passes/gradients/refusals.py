@@ -48,7 +48,7 @@ from .variables import Loop
 OWN_RULE = "give it a derivative with `fp.custom_vjp`, or use `fp.stop_gradient` on what it takes"
 _OWN_KERNEL = "move this to a kernel that writes no floats, or avoid it by `fp.custom_vjp`"
 _STORE_INDICES = "let one kernel write only integers, such as places, and the next move the floats"
-_LOAD_A_TILE = "use `fp.tile.load`, or gather the values in another kernel"
+_LOAD_A_TILE = "read a number or load a tile before the call, or gather in another kernel"
 _FROM_BITS = "a number that is computed from the bits of a float"
 _TILE_OPS = (TileLoadOp, TileWriteOp, RelabelOp, TileReduceOp, ItemOp, DotOp)
 _NAMES: dict[type[Operation], str] = {

@@ -15,8 +15,9 @@ from .faults import refuse
 from .memory import Memory, is_array, parameters_in
 
 _HELP = (
-    "a loop saves values if it has a barrier or a collective, or reads what the kernel writes: "
-    "move those to another kernel"
+    "a loop has to save values if it has a barrier or a collective, or depends on an array that "
+    "the kernel writes, also through another argument: write to a separate output, drop a barrier "
+    "that only tiles would use, or unroll the loop with `fp.static_range`"
 )
 
 

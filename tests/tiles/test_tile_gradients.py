@@ -69,11 +69,17 @@ def test_attention(device, is_causal):
     )
 
 
-def test_the_products_of_a_gradient_use_tensor_cores_and_repeat_no_loop():
-    shapes = (256, 256), (256, 256), 256, (256, 256)
-    arrays = [np.zeros(shape, fp.bfloat16) for shape in shapes]
-    derived = fp.vjp(example("tiles/linear_layer")["linear"])[(1, 2), 256]
-    c = derived.compile(*arrays, adjoints=["x", "weights", "out"], target="sm_90")
+@pytest.mark.parametrize("dtype", [fp.bfloat16, np.float16])
+def test_the_products_of_a_gradient_use_tensor_cores_and_repeat_no_loop(dtype):
+    @fp.kernel(max_threads=128)
+    def layer(x, weights, out):
+        total = fp.tile.zeros((32, 32), np.float32)
+        for k in range(0, len(weights), 32):
+            total += fp.tile.load(x, (0, k), (32, 32)) @ fp.tile.load(weights, (k, 0), (32, 32))
+        fp.tile.store(out, (0, 0), np.tanh(total))
+
+    arrays = [np.zeros((256, 256), dtype) for _ in range(3)]
+    c = fp.vjp(layer)[1, 128].compile(*arrays, adjoints=["x", "weights", "out"], target="sm_80")
     ir = c.stage("differentiate").ir
     assert (ir.count("tile.dot"), ir.count("kernel.for")) == (3, 2) and "mma.sync" in c.asm
 
@@ -103,6 +109,20 @@ def test_tiles_mix_with_threads_loops_and_numbers(device):
     with fp.check():
         found = taped(with_threads[2, 8], [x, scale, np.zeros(8)], seed=seed)
     np.testing.assert_allclose(np.concatenate(found[:2]), differences(model, [*x, *scale]), 1e-7)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_product_ignores_nans_that_are_not_stored_and_keeps_tiny_adjoints(device, dtype):
+    @fp.kernel
+    def product(a, b, out):
+        left, right = (fp.tile.load(x, (0, 0), (16, 16), fill=np.nan) for x in (a, b))
+        fp.tile.store(out, (0, 0), left @ right)
+
+    a, b = (RNG(0).integers(1, 5, shape).astype(dtype) for shape in [(15, 16), (16, 9)])
+    seed = np.float32(RNG(1).uniform(1, 2, (15, 9)) * 2.0**-26)
+    found = taped(product[1, 32], [a * 1024, b * 1024, np.zeros((15, 9), np.float32)], seed=seed)
+    for ours, theirs in zip(found, [1024 * seed @ b.T, 1024 * (a.T @ seed)], strict=False):
+        np.testing.assert_allclose(ours, theirs, 2**-9)
 
 
 def test_a_tie_goes_to_the_first_and_a_rule_holds_for_each_element(device):

@@ -4,10 +4,12 @@ The adjoint of a tile is a tile. A number that all threads hold is a value of ea
 true adjoint is the sum of theirs: a tile gives its share to one thread, and takes from them all.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
 from xdsl.dialects import arith
+from xdsl.dialects.math import AbsFOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ....core.targets.geometry import Coordinate
@@ -165,16 +167,35 @@ def _reverse_product(
     value_of: ValueOf,
     is_active: Callable[[SSAValue], bool],
 ) -> Shares:
-    """The seed may be rounded to bfloat16, but not to float16, in which it could underflow."""
+    """Gives `seed @ b.T` to `a`, and `a.T @ seed` to `b`. Narrow floats stay on tensor cores."""
     own, wide = tile_type(op.a).element, tile_type(seed).element
-    element = wide if own is FLOAT16 or own.size > 2 else BFLOAT16
+    element = BFLOAT16 if own.size == 1 else own
+    sizes = map_tiles(ir, wide, [seed], functools.partial(ir.apply, AbsFOp))
+    of_rows, of_columns = (ir.value(TileReduceOp(Reduction.MAX, sizes, [at])) for at in (1, 0))
     rounded = _as(ir, element, seed)
-    for operand, other, is_left in ((op.a, op.b, True), (op.b, op.a, False)):
-        if is_active(operand):
-            transposed = ir.value(TransposeOp(_as(ir, element, value_of(other)), [1, 0]))
-            factors = (rounded, transposed) if is_left else (transposed, rounded)
-            zeros = zero_of(ir, adjoint_type(operand.type))
-            yield operand, ir.value(DotOp(*factors, zeros))
+
+    def unless_unused(x: SSAValue, largest: SSAValue) -> SSAValue:
+        # An adjoint of zero stays zero beside a NaN, such as one in the rows past an array's end.
+        return ir.select(ir.compare("oeq", largest, 0), zero_of(ir, x.type), x)
+
+    def scaled_down(x: SSAValue, largest: SSAValue) -> SSAValue:
+        scale = ir.select(ir.compare("oeq", largest, 0), ir.constant(1, x.type), largest)
+        return converted(ir, ir.apply(arith.DivfOp, x, scale), ir_type(FLOAT16))
+
+    sides = (op.a, op.b, of_rows, of_columns), (op.b, op.a, of_columns, of_rows)
+    for is_right, (operand, other, of_results, of_terms) in enumerate(sides):
+        if not is_active(operand):
+            continue
+        kept = map_tiles(ir, element, [_as(ir, element, value_of(other)), of_terms], unless_unused)
+        if own is FLOAT16:  # an adjoint could underflow or overflow in it
+            rounded = map_tiles(ir, FLOAT16, [seed, of_results], scaled_down)
+        transposed = ir.value(TransposeOp(kept, [1, 0]))
+        factors = (transposed, rounded) if is_right else (rounded, transposed)
+        share = ir.value(DotOp(*factors, zero_of(ir, adjoint_type(operand.type))))
+        if own is FLOAT16:
+            times = functools.partial(ir.apply, arith.MulfOp)
+            share = map_tiles(ir, wide, [share, of_results], times)
+        yield operand, share
     yield op.sums, seed
 
 
