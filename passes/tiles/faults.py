@@ -1,6 +1,6 @@
 """Finds the uses of tiles that have no meaning, for `validate`."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from xdsl.ir import Operation, SSAValue
 from xdsl.traits import RecursiveMemoryEffect
@@ -63,7 +63,7 @@ def tile_faults(graph: CallGraph, target: Target) -> list[Diagnostic]:
             error = diagnose(graph, op, "E0412", _EFFECT, _EFFECT_HELP)
         elif not analysis.is_convergent(op):
             error = diagnose(graph, op, "E0413", _UNREACHED, _UNREACHED_HELP)
-        elif unequal := [x for x in _inputs(op, inner) if analysis.of(x) < Uniformity.BLOCK]:
+        elif unequal := _unequal_inputs(op, analysis):
             help = _LOCAL_HELP if any(map(_is_local, sources_of(unequal[0]))) else _UNEQUAL_HELP
             error = diagnose(graph, op, "E0413", _UNEQUAL, help)
         else:
@@ -78,8 +78,7 @@ def first_unequal_use(graph: CallGraph) -> Operation | None:
     analysis = UniformityAnalysis(graph, is_race_free=True) if ops else None
     for op in ops:
         assert analysis is not None
-        inputs = _inputs(op, ops_in(op.body.block) if isinstance(op, MapOp) else [])
-        if not analysis.is_convergent(op) or any(analysis.of(x) < Uniformity.BLOCK for x in inputs):
+        if not analysis.is_convergent(op) or _unequal_inputs(op, analysis):
             return op
     return None
 
@@ -99,7 +98,8 @@ def _has_an_effect(op: Operation) -> bool:
     return not (is_private or effects_of(op) <= _REPEATABLE)
 
 
-def _inputs(op: Operation, inner: list[Operation]) -> Iterator[SSAValue]:
-    """Yields the operands of `op`, and the values from outside that its body uses."""
-    yield from op.operands
-    yield from (x for each in inner for x in each.operands if not op.is_ancestor(x.owner))
+def _unequal_inputs(op: Operation, analysis: UniformityAnalysis) -> list[SSAValue]:
+    """Returns the operands, and the values that a body captures, on which a block may disagree."""
+    inner = ops_in(op.body.block) if isinstance(op, MapOp) else []
+    captured = (x for each in inner for x in each.operands if not op.is_ancestor(x.owner))
+    return [x for x in (*op.operands, *captured) if analysis.of(x) < Uniformity.BLOCK]

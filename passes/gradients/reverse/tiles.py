@@ -64,7 +64,10 @@ def reverse_access(
         if isinstance(op, TileStoreOp):
             ir.add(TileStoreOp(shadow, start, zero_of(ir, taken.type)))
 
-    variables.branch(exists, build) if exists else build()
+    if exists:
+        variables.branch(exists, build)
+    else:
+        build()
     if not seed:
         yield op.operands[-1], variables[op]
 
@@ -182,6 +185,7 @@ def _reverse_product(
         scale = ir.select(ir.compare("oeq", largest, 0), ir.constant(1, x.type), largest)
         return converted(ir, ir.apply(arith.DivfOp, x, scale), ir_type(FLOAT16))
 
+    # Each operand's share sums along one axis of the seed, and keeps the other.
     sides = (op.a, op.b, of_rows, of_columns), (op.b, op.a, of_columns, of_rows)
     for is_right, (operand, other, of_results, of_terms) in enumerate(sides):
         if not is_active(operand):
