@@ -28,7 +28,7 @@ _WARPS, _FEW_WARPS, _RESIDENT_WARPS = 16, 8, 32
 _MOST_ITEMS, _BYTES_PER_THREAD = 32, 128
 _MIN_SIZE_FOR_LARGE_TILES = 1 << 22
 """A shorter array takes small tiles, which also save a launch by clearing their own board."""
-_MOST_WASTED_BYTES = 1 << 20
+_MOST_WASTED_BYTES, _HEAD = 1 << 20, 1024
 
 
 def filter(keep: Callable[[Any], Any] | None, a: Any) -> Array:
@@ -55,8 +55,8 @@ def prepare_flatnonzero(a: Any) -> Call:
 def run_and_trim(name: str, call: Call) -> list[Array]:
     """Runs an algorithm that returns a `Size` and some arrays, and cuts those to that length.
 
-    A result that would hold on to far more memory than it needs is copied. One that is wrapped in a
-    tuple is returned whole.
+    A result that would hold on to far more memory than it needs is copied. One that is alone in a
+    tuple is returned whole, and a pair is from `with_head`.
     """
     if entered and is_recording():
         raise LaunchError(
@@ -65,17 +65,31 @@ def run_and_trim(name: str, call: Call) -> list[Array]:
         )
     (size, *arrays), results = run(*call), list[Array]()
     for array in arrays:
-        if type(array) is tuple:
-            results.extend(cast(tuple[Array], array))
-        elif 8 * size < len(array) and array.nbytes > _MOST_WASTED_BYTES:
-            results.append(_copy_of_start(array, size))
-        else:
-            results.append(array[:size])
+        if type(array) is not tuple:
+            results.append(_trimmed(array, size))
+            continue
+        whole, *head = cast(tuple[Array, ...], array)
+        results.append(_trimmed(head[0] if size <= _HEAD else whole, size) if head else whole)
     return results
 
 
-def _copy_of_start(array: Array, size: int) -> Array:
-    """Copies by a launch, which takes a fraction of the host's time for a driver's copy."""
+def with_head(work: Work, array: ArrayInfo) -> Any:
+    """Pairs a large result that is often short with a copy of its start, on a GPU.
+
+    That copy is queued before the wait, where one of just the right size would have to follow it.
+    """
+    is_large = array.size > max(_HEAD, _MOST_WASTED_BYTES // array.type.element.size)
+    if work.is_taped or not (work.has_warps and is_large):
+        return array
+    head = work.allocate((_HEAD,), dtype_of(array.type.element))
+    work.launch(copy_element, head.shape, head, array)
+    return array, head
+
+
+def _trimmed(array: Array, size: int) -> Array:
+    """Any copy is by a launch, which takes a fraction of the host's time for a driver's copy."""
+    if 8 * size >= len(array) or array.nbytes <= _MOST_WASTED_BYTES:
+        return array[:size]
     out = empty(size, array.dtype, device=array.device)
     copy_element.over((size,))(out, array)
     return out

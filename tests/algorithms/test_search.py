@@ -144,3 +144,16 @@ def test_bad_arguments():
         with pytest.raises(error, match=message):
             call()
     assert fp.argmax(a, 0).shape == (0,)
+
+
+def test_few_unique_values_come_from_a_short_array(each_kind_of_code, monkeypatch):
+    monkeypatch.setattr(selecting, "_MOST_WASTED_BYTES", 9000)
+    for distinct in [3, 1024, 1025] * 2:  # the later calls are replays
+        host = (np.arange(9000) * 7919 % distinct).astype(np.int16)
+        values, counts = fp.unique(fp.asarray(host), return_counts=True)
+        for found, expected in zip(
+            (values, counts), np.unique(host, return_counts=True), strict=True
+        ):
+            assert_same_bits(found, expected)
+            assert found._memory.owner.size <= 9000
+        assert_same_bits(fp.unique(fp.asarray(host)), np.arange(distinct, dtype=np.int16))

@@ -16,6 +16,7 @@ from fencepost.algorithms.selecting import (
     run_and_trim,
     select_elements,
     select_indices,
+    with_head,
 )
 from fencepost.algorithms.sorting.radix import gather
 from fencepost.algorithms.sorting.sort import arrange
@@ -65,7 +66,8 @@ def _unique(
         is_number = isinstance(whole.type.element, ScalarType)  # NumPy's records keep each NaN
         rule = Differs(tuple(views.columns_of("ar", ordered)), equal_nan and is_number)
         if not (order or gives_counts):
-            return select_elements(work, None, rule, ordered)
+            size, values = select_elements(work, None, rule, ordered)
+            return size, with_head(work, values)
         count, starts = select_indices(work, None, rule, ordered)
         results: list[Any] = [Size(count), gather_selected(work, ordered, starts, count)]
         if order and gives_index:
@@ -77,7 +79,7 @@ def _unique(
         if gives_counts:
             results.append(counts := work.allocate(starts.shape, np.int64))
             work.launch(kernel_for(measure_runs, None), starts.shape, starts, count, counts)
-    return tuple(results)
+        return tuple(with_head(work, x) if type(x) is ArrayInfo else x for x in results)
 
 
 def _sorted(work: Work, a: ArrayInfo, with_order: bool) -> tuple[ArrayInfo, ArrayInfo | None]:
