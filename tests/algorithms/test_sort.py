@@ -23,7 +23,7 @@ from views import (
 )
 
 import fencepost as fp
-from fencepost.algorithms.sorting import radix
+from fencepost.algorithms.sorting import radix, with_numpy
 
 pytestmark = [pytest.mark.usefixtures("device"), pytest.mark.compiles_once]
 EDGES = [32, 256, 512, 2048, 4096, 8192]
@@ -216,3 +216,12 @@ def test_bad_arguments():
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+@pytest.mark.parametrize("rare", [0, 2000])
+def test_numpy_sorts_few_values_in_pieces(monkeypatch, rare):
+    monkeypatch.setattr(with_numpy, "core_count", lambda: 3)
+    rng = np.random.default_rng(rare)
+    host = rng.choice(np.float32([np.nan, -np.nan, 0.0, -0.0, 2.5, -np.inf]), 400_001)
+    host[rng.integers(len(host), size=rare)] = rng.normal(size=rare)
+    assert_same_bits(fp.sort(fp.asarray(host, device="cpu")), np.sort(host, kind="stable"))

@@ -49,7 +49,10 @@ def _sort_copy(a: Any, out: Any, found: Any, *, reverse: bool) -> None:
         pieces = np.array_split(out, min(workers, len(out)))
         while 2 * len(pieces) <= workers and _has_many_values(out[0]):
             pieces = [half for halves in pool.map(_halved, pieces) for half in halves]
-        list(pool.map(np.ndarray.sort, pieces))
+        if len(pieces) == 1 < workers:
+            _sort_few_values(pool, workers, out[0])
+        else:
+            list(pool.map(np.ndarray.sort, pieces))
     if reverse:
         out[...] = out[:, ::-1]
     if has_ties_that_differ:  # a quicksort loses the order and the bits of zeros and NaNs
@@ -61,6 +64,30 @@ def _halved(rows: Any) -> tuple[Any, Any]:
     """Splits each row at its median, so that the halves can be sorted apart."""
     rows.partition(middle := rows.shape[1] // 2)
     return rows[:, :middle], rows[:, middle:]
+
+
+def _sort_few_values(pool: ThreadPoolExecutor, workers: int, row: Any) -> None:
+    """Sorts pieces of a row apart, and then writes their runs of equal values in order."""
+    found = list(pool.map(_sorted_runs, np.array_split(row, workers)))
+    runs = [run for each in found for run in each]
+    lengths = np.array([length for _, length in runs])
+    if lengths.sum() < len(row):  # the sample missed many values, so merge the sorted pieces
+        return row.sort(kind="stable")
+    values = np.array([value for value, _ in runs], row.dtype)
+    order = values.argsort()
+    parts = np.split(row, lengths[order].cumsum()[:-1])
+    list(pool.map(np.ndarray.fill, parts, values[order]))
+
+
+def _sorted_runs(piece: Any) -> list[tuple[Any, int]]:
+    """Sorts a piece, and returns the value and the length of each of its first `_SAMPLE` runs."""
+    piece.sort()
+    runs, start = list[tuple[Any, int]](), 0
+    while start < len(piece) and len(runs) < _SAMPLE:
+        stop = int(piece.searchsorted(piece[start], "right"))
+        runs.append((piece[start], stop - start))
+        start = stop
+    return runs
 
 
 def _has_many_values(row: Any) -> bool:
