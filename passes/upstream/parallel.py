@@ -70,6 +70,21 @@ def _only_loop(block: Block) -> ForOp | None:
     return cast(ForOp, loop) if is_alone and loop and PARALLEL in loop.attributes else None
 
 
+def _extent(loop: ForOp, length: str, names: Mapping[SSAValue, str]) -> str:
+    """Returns an expression for the number of threads that a loop of some length gets.
+
+    An empty loop gets one if a check before it fails, so that the exception is still raised.
+    """
+    extent, conditions, op = f"max(0, {length})", dict[str, None](), loop
+    while op := op.prev_op:
+        if isinstance(op, CheckOp) and (condition := _on_the_host(op.condition, names)):
+            conditions[condition] = None
+            if len(longer := f"max((not {' * '.join(conditions)}), {length})") > MAX_LENGTH:
+                break
+            extent = longer
+    return extent
+
+
 def launch_over_a_shape(module: ModuleOp, entry: FuncOp) -> None:
     """Gives each iteration of the nest a thread, and records how the host finds the shape."""
     block, shape = entry.body.block, list[str]()
@@ -80,10 +95,10 @@ def launch_over_a_shape(module: ModuleOp, entry: FuncOp) -> None:
         start, stop, step = bounds = [_on_the_host(x, names) for x in loop.operands]
         if None in bounds:
             break
-        length = stop if start == "0" else f"{stop} - {start}"
+        length = f"{stop}" if start == "0" else f"{stop} - {start}"
         length = length if step == "1" else f"floor_div({length} - 1, {step}) + 1"
         ir, axis = Builder.before(loop), len(shape)
-        shape.append(f"max(0, {length})")
+        shape.append(_extent(loop, length, names))
         wanted, given = trips(ir, *loop.operands), ir.value(OverExtentOp(axis))
         message = f"axis {axis} of the launch's shape is {{int}}, and this loop has {{int}} steps"
         help = "call the kernel as a function, which finds the shape by itself"

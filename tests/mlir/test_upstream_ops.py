@@ -410,7 +410,14 @@ def test_operands_of_linalg_need_matching_shapes(device):
     matmul = fp.load_ir(function_of_matrices("linalg.matmul ins(%a, %b : T, T) outs(%c : T)"))
     matmul(fp.full((2, 5), 1.0), fp.full((5, 3), 1.0), c := fp.zeros((2, 3)))
     assert (c.numpy() == 5).all()
-    for shapes in [(2, 2), (5, 3), (2, 3)], [(2, 5), (5, 3), (3, 3)]:
+    matmul(fp.zeros((0, 5)), fp.zeros((5, 3)), fp.zeros((0, 3)))
+    fp.synchronize()
+    for shapes in (
+        [(2, 2), (5, 3), (2, 3)],
+        [(2, 5), (5, 3), (3, 3)],
+        [(0, 5), (5, 3), (3, 3)],  # these two have no iteration
+        [(2, 5), (5, 0), (2, 3)],
+    ):
         with pytest.raises(AssertionError, match="do not match"):
             matmul(*map(fp.zeros, shapes))
             fp.synchronize()
