@@ -74,9 +74,10 @@ def run_and_trim(name: str, call: Call) -> list[Array]:
 
 
 def with_head(work: Work, array: ArrayInfo) -> Any:
-    """Pairs a large result that is often short with a copy of its start, on a GPU.
+    """Returns a large array on a GPU together with a copy of its start, and any other one alone.
 
-    That copy is queued before the wait, where one of just the right size would have to follow it.
+    If the result turns out to be short, that copy serves as the result. It is queued before the
+    host waits for the size, whereas a copy of the exact size could only start afterwards.
     """
     is_large = array.size > max(_HEAD, _MOST_WASTED_BYTES // array.type.element.size)
     if work.is_taped or not (work.has_warps and is_large):
@@ -87,7 +88,10 @@ def with_head(work: Work, array: ArrayInfo) -> Any:
 
 
 def _trimmed(array: Array, size: int) -> Array:
-    """Any copy is by a launch, which takes a fraction of the host's time for a driver's copy."""
+    """Returns the first `size` elements, as a view unless that would keep much memory alive.
+
+    A copy is made by a launch, which takes a fraction of the host's time for a driver's copy.
+    """
     if 8 * size >= len(array) or array.nbytes <= _MOST_WASTED_BYTES:
         return array[:size]
     out = empty(size, array.dtype, device=array.device)

@@ -36,6 +36,7 @@ from ...dialects.ops.functions import ArgumentOp, FuncOp, ReturnOp
 from ...dialects.ops.messages import CheckOp
 from ...dialects.ops.over import OverExtentOp, OverIndexOp
 from ...dialects.ops.threads import GridBarrierOp
+from ...dialects.tiles.ops import TileOp
 from ...dialects.traits import Cooperates
 from ..analysis.uniformity import Uniformity, UniformityAnalysis
 from ..validate import Validate
@@ -130,8 +131,9 @@ def _forward_sweep(module: ModuleOp) -> FuncOp:
     for function in graph.ops.keys() - {entry}:
         Rewriter.erase_op(function)
     graph = CallGraph(module)
-    order_threads_around_tiles(graph)
-    graph = CallGraph(module)
+    if any(isinstance(op, TileOp) for op in graph.ops[entry]):
+        order_threads_around_tiles(graph)
+        graph = CallGraph(module)
     cooperating = [op for op in graph.ops[entry] if op.has_trait(Cooperates)]
     analysis = UniformityAnalysis(graph) if cooperating else None
     levels = {op: analysis.of_control(op) for op in cooperating if analysis}

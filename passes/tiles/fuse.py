@@ -1,11 +1,13 @@
 """`fuse-tiles`: joins elementwise ops on tiles, and lets a product add to its sums directly."""
 
+import functools
 from dataclasses import dataclass
+from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -15,7 +17,8 @@ from ...dialects.attributes import ir_type
 from ...dialects.builder import Builder, constant_value
 from ...dialects.call_graph import ops_in
 from ...dialects.effects import is_speculable
-from ...dialects.ops.control import UndefinedOp, YieldOp
+from ...dialects.ops.control import UndefinedOp
+from ...dialects.tiles.building import map_tiles
 from ...dialects.tiles.ops import DotOp, MapOp, TileOp
 from ...dialects.tiles.types import is_tile, tile_type
 from ..analysis.floats import float_constant
@@ -53,12 +56,13 @@ def tile_ops(module: ModuleOp) -> list[Operation]:
     for at, op in enumerate(ops):
         if isinstance(op, arith.SelectOp | UndefinedOp) and is_tile(op.result):
             ir, type = Builder.before(op), tile_type(op.result)
-            element, tiles = ir_type(type.element), op.operands[1:]
-            with ir.inside(Block(arg_types=[element] * len(tiles))) as body:
-                result = ir.select(op.operands[0], *body.args) if tiles else ir.constant(0, element)
-                ir.add(YieldOp([result]))
-            ops[at] = ir.add(MapOp(tiles, body, type))
-            Rewriter.replace_op(op, [], ops[at].results)
+            if isinstance(op, UndefinedOp):
+                build = functools.partial(ir.constant, 0, ir_type(type.element))
+            else:
+                build = functools.partial(ir.select, op.cond)
+            tile = map_tiles(ir, type.element, op.operands[1:], build, type.shape)
+            ops[at] = cast(Operation, tile.owner)
+            Rewriter.replace_op(op, [], [tile])
     return [op for op in ops if isinstance(op, TileOp)]
 
 

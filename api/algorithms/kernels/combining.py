@@ -138,7 +138,7 @@ def type_of_total(op: Any, a: Any, init: Any, steps: int) -> None:
     note_result(_widened_total, op, a[()], init, steps)
 
 
-def hidden(value: Any) -> Any:
+def opaque_copy(value: Any) -> Any:
     """Returns an equal value that the compiler cannot relate to this one. The whole warp calls it.
 
     The result stays in a register, and what was derived from the argument need not.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from fencepost.algorithms.kernels.combining import Combiner, hidden
+from fencepost.algorithms.kernels.combining import Combiner, opaque_copy
 from fencepost.algorithms.kernels.look_back import (
     Board,
     announce_count,
@@ -117,7 +117,7 @@ def select_by_warps(
         own = [a[first + step] if step < left else any_one for step in steps]
         for i in range(first, len(a), warp.size):
             flags |= np.uint32(rule(a[i], i)) << np.uint32((i - first) // warp.size)
-    flags = hidden(flags)  # or else each partial result would stay in a register
+    flags = opaque_copy(flags)  # or else each partial result would stay in a register
 
     totals, places = shared(warps, np.uint32), shared(warps, np.uint64)
     total = warp.reduce(np.add, np.uint32(flags.bit_count()))

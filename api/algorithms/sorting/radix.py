@@ -79,7 +79,7 @@ def _real_keys(work: Work, column: ArrayInfo) -> list[ArrayInfo]:
 
 
 def gather(work: Work, values: ArrayInfo, order: ArrayInfo, out: ArrayInfo) -> None:
-    """Writes each row of `values` to `out`, at the indices in that row of `order`."""
+    """Sets `out[row, i]` to `values[row, order[row, i]]`."""
     work.launch(kernel_for(short_rows.gather, None), out.shape, values, order, out)
 
 

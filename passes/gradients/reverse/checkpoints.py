@@ -25,6 +25,18 @@ Step = Callable[[SSAValue, list[SSAValue]], list[SSAValue]]
 """Inserts one iteration, given its number and its carried values, and returns the next values."""
 
 
+def _run_again(
+    ir: Builder, variables: Variables, count: int, start: SSAValue, stop: SSAValue, step: Step
+) -> None:
+    """Inserts a loop over some iterations, whose state is the variables 0 to `count - 1`."""
+    names = range(count)
+
+    def iterate(number: SSAValue) -> None:
+        variables.values.update(enumerate(step(number, [variables[at] for at in names])))
+
+    variables.loop(names, [start, stop, ir.constant(1)], iterate)
+
+
 def state_from_the_start(
     ir: Builder, initial: Sequence[SSAValue], wanted: SSAValue, step: Step
 ) -> list[SSAValue]:
@@ -32,14 +44,10 @@ def state_from_the_start(
 
     This is for a loop with tiles, which neither fit checkpoints nor may depend on a local array.
     """
-    variables, names = Variables(ir), range(len(initial))
+    variables = Variables(ir)
     variables.values.update(enumerate(initial))
-
-    def iterate(number: SSAValue) -> None:
-        variables.values.update(enumerate(step(number, [variables[at] for at in names])))
-
-    variables.loop(names, [ir.constant(0), wanted, ir.constant(1)], iterate)
-    return [variables[at] for at in names]
+    _run_again(ir, variables, len(initial), ir.constant(0), wanted, step)
+    return [variables[at] for at in range(len(initial))]
 
 
 class Checkpoints:
@@ -67,15 +75,12 @@ class Checkpoints:
         loaded = (ir.value(LoadOp(array, [top])) for array in self._arrays)
         variables.values.update(zip([_AT, *names], loaded, strict=True))
 
-        def iterate(number: SSAValue) -> None:
-            variables.values.update(enumerate(step(number, [variables[at] for at in names])))
-
         def advance() -> SSAValue:
             at, top = variables[_AT], variables[_TOP]
             free = ir.apply(arith.SubiOp, ir.constant(self._slots - 1), top)
             stride = self._stride(ir, ir.apply(arith.SubiOp, wanted, at), free)
             variables[_AT] = reached = ir.apply(arith.AddiOp, at, stride)
-            variables.loop(names, [at, reached, ir.constant(1)], iterate)
+            _run_again(ir, variables, len(names), at, reached, step)
 
             def push() -> None:
                 variables[_TOP] = ir.apply(arith.AddiOp, top, ir.constant(1))

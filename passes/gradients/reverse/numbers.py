@@ -14,11 +14,13 @@ from typing import Any
 from xdsl.dialects import arith
 from xdsl.dialects import complex as complex_dialect
 from xdsl.dialects.builtin import ComplexType, FloatAttr, UnitAttr, f32
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ....core.types.value_types import ScalarType
 from ....dialects.attributes import bits_of, ir_type, number_type_for
 from ....dialects.builder import Builder
+from ....dialects.ops.collectives import CollectiveReduceOp, ThreadGroup
+from ....dialects.ops.control import YieldOp
 from ....dialects.ops.derivatives import StopGradientOp
 from ....dialects.ops.numbers import MATH_OPS, MathOp, MultiplyAddOp
 from ....dialects.tiles.building import map_tiles
@@ -72,6 +74,16 @@ def added(ir: Builder, a: SSAValue, b: SSAValue) -> SSAValue:
         return map_tiles(ir, tile_type(a).element, [a, b], functools.partial(added, ir))
     pairs = zip(parts_of(ir, a), parts_of(ir, b), strict=True)
     return from_parts(ir, [ir.apply(arith.AddfOp, *pair) for pair in pairs])
+
+
+def added_over(
+    ir: Builder, group: ThreadGroup, values: Sequence[SSAValue], mask: SSAValue | None = None
+) -> Sequence[SSAValue]:
+    """Returns the sum of each value over the threads of a group."""
+    with ir.inside(Block(arg_types=[value.type for value in values] * 2)) as body:
+        pairs = zip(body.args, body.args[len(values) :], strict=False)
+        ir.add(YieldOp([added(ir, *pair) for pair in pairs]))
+    return ir.add(CollectiveReduceOp(group, values, body, mask)).results
 
 
 def zero_if(ir: Builder, condition: SSAValue, value: SSAValue) -> SSAValue:

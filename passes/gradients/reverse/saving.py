@@ -84,6 +84,7 @@ class Saved:
         return value
 
     def kept_by_loops(self) -> list[tuple[Loop, SSAValue]]:
+        """Returns each value that a loop saves in every iteration, with that loop."""
         return [(loop, value) for loop, frame in self._frames.items() for value in frame]
 
     def depths(self) -> dict[Attribute, int | None]:

@@ -5,7 +5,7 @@ again, and asks `saving` for the results of the others. It then visits the ops f
 """
 
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Collection, Iterable, MutableMapping, Sequence
+from collections.abc import Collection, Iterable, MutableMapping, Sequence
 from typing import Any, TypeAlias
 
 from xdsl.dialects import arith
@@ -18,7 +18,7 @@ from ....dialects.call_graph import ops_in
 from ....dialects.effects import effects_of
 from ....dialects.module import target_of
 from ....dialects.ops.arrays import AccessOp, StoreOp
-from ....dialects.ops.collectives import CollectiveReduceOp, CombiningOp
+from ....dialects.ops.collectives import CombiningOp
 from ....dialects.ops.control import (
     ContinueOp,
     ExitOp,
@@ -52,10 +52,10 @@ from ..variables import (
     zero_of,
 )
 from .checkpoints import Checkpoints, state_from_the_start
-from .numbers import added, adjoint_type, are_zero, converted, operand_adjoints, zero_if
+from .numbers import added, added_over, adjoint_type, are_zero, converted, operand_adjoints, zero_if
 from .reloading import Reload
 from .saving import Saved
-from .shadows import Shadows
+from .shadows import Shadows, ValueOf
 from .tiles import reverse_access, reverse_map, tile_adjoints
 from .undoing import Undoing
 
@@ -65,14 +65,14 @@ Adjoints: TypeAlias = dict[SSAValue, SSAValue]
 """The adjoints that have been gathered so far. One that it lacks is zero."""
 
 
-def _exchanges(op: Operation) -> bool:
-    """Returns whether `op` depends on other threads. An op on tiles only divides its work."""
+def _depends_on_other_threads(op: Operation) -> bool:
+    """An op on tiles does not count, since it only divides its work among the threads."""
     return op.has_trait(Cooperates) and not isinstance(op, TileOp)
 
 
 def synchronizes(op: Operation) -> bool:
     """Returns whether threads wait for each other at `op`, and then see each other's writes."""
-    return _exchanges(op) and OrdersMemory in effects_of(op)
+    return _depends_on_other_threads(op) and OrdersMemory in effects_of(op)
 
 
 class ReverseSweep:
@@ -198,7 +198,7 @@ class ReverseSweep:
                 )
                 shares += zip(op.inputs, wide, strict=True)
             elif isinstance(op, TileOp):
-                shares += self._tile_op(op, values, adjoints)
+                shares += self._tile_op(op, values, value_of, adjoints)
             elif synchronizes(op):
                 shares += self._synchronize(op, value_of, adjoints)
             elif isinstance(op, AccessOp) and written_arrays(op):
@@ -216,12 +216,9 @@ class ReverseSweep:
                 self._give(adjoints, value, share)
 
     def _tile_op(
-        self, op: TileOp, values: Values, adjoints: Adjoints
+        self, op: TileOp, values: Values, value_of: ValueOf, adjoints: Adjoints
     ) -> Iterable[tuple[SSAValue, SSAValue]]:
         ir, seed = self._ir, adjoints.pop(op.results[0]) if op.results else None
-
-        def value_of(value: SSAValue) -> SSAValue:
-            return values.get(value, value)
 
         def reverse_body(body: Block, elements: Sequence[SSAValue], seed: SSAValue) -> Adjoints:
             inner: Values = ChainMap(dict(zip(body.args, elements, strict=True)), values)
@@ -235,7 +232,7 @@ class ReverseSweep:
         return tile_adjoints(ir, op, seed, value_of, self._activity.__contains__)
 
     def _synchronize(
-        self, op: Operation, value_of: Callable[[SSAValue], SSAValue], adjoints: Adjoints
+        self, op: Operation, value_of: ValueOf, adjoints: Adjoints
     ) -> list[tuple[SSAValue, SSAValue]]:
         """Reverses a barrier or a collective. Of those, only a sum can still be active."""
         ir, mask = self._ir, getattr(op, "mask", None)
@@ -247,11 +244,7 @@ class ReverseSweep:
             return []
         active = [x.index for x in op.results if x in self._activity]
         seeds = [self._take(adjoints, op.results[at]) for at in active]
-        body = Block(arg_types=[seed.type for seed in seeds] * 2)
-        with ir.inside(body):
-            pairs = zip(body.args, body.args[len(seeds) :], strict=False)
-            ir.add(YieldOp([added(ir, *pair) for pair in pairs]))
-        totals = ir.add(CollectiveReduceOp(op.group, seeds, body, mask and value_of(mask))).results
+        totals = added_over(ir, op.group, seeds, mask and value_of(mask))
         return [(op.values[at], total) for at, total in zip(active, totals, strict=True)]
 
     def _block(
@@ -406,7 +399,7 @@ def _carry_along(loop: Loop, body: Block, inner: Values, needed: Sequence[int]) 
 
 def _is_fleeting(op: Operation, memory: Memory, changing: set[Root]) -> bool:
     """Returns whether `op` itself may give other results if it runs again later."""
-    if _exchanges(op) or (isinstance(op, AsmOp) and not op.pure):
+    if _depends_on_other_threads(op) or (isinstance(op, AsmOp) and not op.pure):
         return True
     is_used = any(result.first_use for result in op.results)
     return is_used and not changing.isdisjoint(memory.regions(read_arrays(op)))

@@ -16,7 +16,7 @@ from ....core.targets.geometry import Coordinate
 from ....core.types.value_types import BFLOAT16, FLOAT16, INT32, ScalarType
 from ....dialects.attributes import ir_type, scalar_element
 from ....dialects.builder import Builder
-from ....dialects.ops.collectives import CollectiveReduceOp, ThreadGroup
+from ....dialects.ops.collectives import ThreadGroup
 from ....dialects.ops.control import YieldOp
 from ....dialects.tiles.building import map_tiles
 from ....dialects.tiles.layouts import Shape
@@ -38,7 +38,7 @@ from ....dialects.tiles.types import TileType, tile_type
 from ..exchanges import flat_position, inline_copy
 from ..forward import tidy
 from ..variables import Variables, terminator, zero_of
-from .numbers import added, adjoint_element, adjoint_type, converted
+from .numbers import added_over, adjoint_element, adjoint_type, converted
 from .shadows import Shadows, ValueOf
 
 Shares = Iterator[tuple[SSAValue, SSAValue]]
@@ -147,7 +147,7 @@ def tile_adjoints(
     elif isinstance(op, ReshapeOp):
         yield operand, ir.value(ReshapeOp(seed, shape))
     elif isinstance(op, ItemOp):
-        total = _sum_over_the_block(ir, seed)
+        (total,) = added_over(ir, ThreadGroup.BLOCK, [seed])
         yield operand, map_tiles(ir, adjoint_element(total.type), [], lambda: total, shape)
     elif isinstance(op, DotOp):
         yield from _reverse_product(ir, op, seed, value_of, is_active)
@@ -155,12 +155,6 @@ def tile_adjoints(
         yield operand, map_tiles(ir, tile_type(seed).element, [seed], _itself, shape)
     else:
         yield operand, _give_to_the_first(ir, value_of(operand), value_of(op.results[0]), seed)
-
-
-def _sum_over_the_block(ir: Builder, value: SSAValue) -> SSAValue:
-    with ir.inside(Block(arg_types=[value.type] * 2)) as body:
-        ir.add(YieldOp([added(ir, *body.args)]))
-    return ir.value(CollectiveReduceOp(ThreadGroup.BLOCK, [value], body))
 
 
 def _reverse_product(
@@ -175,7 +169,7 @@ def _reverse_product(
     element = BFLOAT16 if own.size == 1 else own
     sizes = map_tiles(ir, wide, [seed], functools.partial(ir.apply, AbsFOp))
     of_rows, of_columns = (ir.value(TileReduceOp(Reduction.MAX, sizes, [at])) for at in (1, 0))
-    rounded = _as(ir, element, seed)
+    rounded = None if own is FLOAT16 else _as(ir, element, seed)
 
     def unless_unused(x: SSAValue, largest: SSAValue) -> SSAValue:
         # An adjoint of zero stays zero beside a NaN, such as one in the rows past an array's end.
@@ -187,18 +181,20 @@ def _reverse_product(
 
     # Each operand's share sums along one axis of the seed, and keeps the other.
     sides = (op.a, op.b, of_rows, of_columns), (op.b, op.a, of_columns, of_rows)
-    for is_right, (operand, other, of_results, of_terms) in enumerate(sides):
+    for is_right, (operand, other, largest_per_result, largest_per_term) in enumerate(sides):
         if not is_active(operand):
             continue
-        kept = map_tiles(ir, element, [_as(ir, element, value_of(other)), of_terms], unless_unused)
-        if own is FLOAT16:  # an adjoint could underflow or overflow in it
-            rounded = map_tiles(ir, FLOAT16, [seed, of_results], scaled_down)
+        kept = map_tiles(
+            ir, element, [_as(ir, element, value_of(other)), largest_per_term], unless_unused
+        )
+        # An adjoint could underflow or overflow in float16, so there each line of it is scaled.
+        narrow = rounded or map_tiles(ir, FLOAT16, [seed, largest_per_result], scaled_down)
         transposed = ir.value(TransposeOp(kept, [1, 0]))
-        factors = (transposed, rounded) if is_right else (rounded, transposed)
+        factors = (transposed, narrow) if is_right else (narrow, transposed)
         share = ir.value(DotOp(*factors, zero_of(ir, adjoint_type(operand.type))))
         if own is FLOAT16:
             times = functools.partial(ir.apply, arith.MulfOp)
-            share = map_tiles(ir, wide, [share, of_results], times)
+            share = map_tiles(ir, wide, [share, largest_per_result], times)
         yield operand, share
     yield op.sums, seed
 

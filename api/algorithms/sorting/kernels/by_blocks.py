@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fencepost.algorithms.kernels.combining import hidden
+from fencepost.algorithms.kernels.combining import opaque_copy
 from fencepost.algorithms.kernels.look_back import (
     announce_count,
     count_before,
@@ -101,7 +101,7 @@ def _load(route: Route, step: Pass, tile: _Tile, pad: Any) -> Any:
     own, steps = own_places(tile.items)[0], [k * warp.size for k in static_range(tile.items)]
     if route.counts_up(step):
         return [route.odd.dtype.type(tile.start + own) + k for k in steps]
-    source, left = route.source(step)[tile.base :], hidden(tile.size - np.int32(own))
+    source, left = route.source(step)[tile.base :], opaque_copy(tile.size - np.int32(own))
     return [source[tile.start + own + k] if k < left else pad for k in steps]
 
 
@@ -119,8 +119,8 @@ def _load_words(keys: Route, step: Pass, tile: _Tile, rows: Rows, greatest: Any)
 @in_bounds
 def _stage(staged: Any, counters: Any, rows: Rows, byte: int, own: Any) -> Any:
     """Puts a thread's keys at their ranks in shared memory, and returns the ranks."""
-    ranker, unsigned, byte = ranker_for(counters), UNSIGNED[staged.itemsize], hidden(byte)
-    zero, ranks = hidden(unsigned(0)), ()
+    ranker, unsigned, byte = ranker_for(counters), UNSIGNED[staged.itemsize], opaque_copy(byte)
+    zero, ranks = opaque_copy(unsigned(0)), ()
     for each in own:
         key = bitcast(bitcast(each, unsigned) ^ zero, staged.dtype)  # hides it, with no shuffle
         ranks = (*ranks, ranker.take_rank(digit_of(rows.word(key), byte)))
@@ -139,7 +139,7 @@ def _move(staged: Any, i: int, offsets: Any, rows: Rows, byte: int, out: Any, wr
 
 @in_bounds
 def _move_indices(staged: Any, size: Any, places: Any, out: Any) -> None:
-    left = hidden(size - np.int32(thread_idx.x))
+    left = opaque_copy(size - np.int32(thread_idx.x))
     for k, place in enumerate(places):
         if k * THREADS < left:
             out[int(place)] = staged[thread_idx.x + k * THREADS]

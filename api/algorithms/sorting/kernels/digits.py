@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fencepost.algorithms.kernels.combining import hidden
+from fencepost.algorithms.kernels.combining import opaque_copy
 from fencepost.algorithms.kernels.ordering import UNSIGNED
 from fencepost.frontend.library.primitives import as_unsigned, in_bounds
 from fencepost.language import atomic, block, warp
@@ -102,5 +102,5 @@ class Ranker(NamedTuple):
 def ranker_for(counters: Any) -> Ranker:
     everyone = UNSIGNED[warp.size // 8](as_unsigned(warp.ballot(True)))
     lower = everyone >> everyone.dtype.type(warp.size - 1 - warp.lane)
-    warp_id, up_to_here = hidden((np.uint32(thread_idx.x // warp.size), lower))
+    warp_id, up_to_here = opaque_copy((np.uint32(thread_idx.x // warp.size), lower))
     return Ranker(counters[warp_id], everyone, up_to_here)
