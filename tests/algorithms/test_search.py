@@ -31,6 +31,13 @@ def test_filters_keep_the_order_about_each_tiles_edge(dtype):
         assert_same_bits(fp.flatnonzero(fp.asarray(host)), np.flatnonzero(comparable(host)))
 
 
+def test_a_mask_of_any_density():
+    chances = np.random.default_rng(0).random(2 * CPU_TILE + 77)
+    for density in 0, 1e-5, 0.01, 0.5, 0.99, 1 - 1e-5, 1:
+        mask = chances < density
+        assert_same_bits(fp.flatnonzero(fp.asarray(mask)), np.flatnonzero(mask))
+
+
 def test_a_filter_of_records_in_any_view_asks_once_about_each(monkeypatch):
     monkeypatch.setattr(selecting, "_MIN_SIZE_FOR_LARGE_TILES", 0)
     host, calls = np.zeros((150, 120), [("x", np.int16), ("v", np.float32, 3)]), fp.zeros(1, int)

@@ -21,12 +21,15 @@ from fencepost.algorithms.kernels.look_back import (
 from fencepost.algorithms.kernels.segments import offsets_up_to
 from fencepost.frontend.library.primitives import in_bounds
 from fencepost.language import block, warp
+from fencepost.language.bits import trailing_zeros
 from fencepost.language.compile_time import Const, static_range
 from fencepost.language.memory import local, shared
 from fencepost.language.threads import grid_dim, index, thread_idx
 
 CPU_TILE = 1 << 17
 """The elements that one thread of the CPU takes at a time."""
+_GATHER_BITS = np.uint64(0x0102040810204080)
+"""A product with this has the lowest bit of each byte of the other factor in its top byte."""
 
 
 class Keeps(NamedTuple):
@@ -65,13 +68,23 @@ class Differs(NamedTuple):
 
 
 @in_bounds
+def _as_bits(words: Any, first: int) -> np.uint64:
+    """Packs 64 bytes that are 0 or 1 into bits, starting with byte `first` in the lowest bit."""
+    bits = np.uint64(0)
+    for k in static_range(8):
+        bits |= words[first // 8 + k] * _GATHER_BITS >> np.uint64(56) << np.uint64(8 * k)
+    return bits
+
+
+@in_bounds
 def select_by_threads(
     rule: Any, a: Any, out: Any, count: Any, board: Board, gives_indices: Const[bool]
 ) -> None:
     """Takes a tile in each block, which has only one thread."""
-    tile, flags, total = take_ticket(board.words, -1), local(CPU_TILE, np.uint8), np.uint32(0)
-    start = tile * CPU_TILE
-    for k in range(min(CPU_TILE, len(a) - start)):
+    tile, words = take_ticket(board.words, -1), local(CPU_TILE // 8, np.uint64)
+    start, flags, total = tile * CPU_TILE, words.view(np.uint8), np.uint32(0)
+    size = min(CPU_TILE, len(a) - start)
+    for k in range(size):
         flags[k] = is_kept = np.uint8(rule(a[start + k], start + k))
         total += is_kept
     announce_count(board, tile, total)
@@ -82,12 +95,14 @@ def select_by_threads(
         for k in range(CPU_TILE):
             out[place + k] = start + k if gives_indices else a[start + k]
     elif total:
-        last = min(CPU_TILE, len(a) - start) - 1
-        while not flags[last]:
-            last -= 1
-        for k in range(last + 1):  # with no branch: a kept element overwrites one that is not
-            out[place] = start + k if gives_indices else a[start + k]
-            place += int(flags[k])
+        for k in range(size, size + -size % 64):
+            flags[k] = 0
+        for first in range(0, size, 64):
+            waiting = _as_bits(words, first)
+            for _ in range(waiting.bit_count()):
+                at = start + first + int(trailing_zeros(waiting))
+                out[place] = at if gives_indices else a[at]
+                place, waiting = place + 1, waiting & waiting - 1
 
 
 @in_bounds
