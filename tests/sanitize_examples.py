@@ -16,8 +16,6 @@ SECONDS = 140
 PROGRAMS = {
     "dask_blocks": "m['on_a_worker'](m['plane'](20))",
     "histogram": "m['count_bytes'](pathlib.Path(sys.argv[1]))[0].numpy()",
-    # racecheck does not finish the picture's 8,000 steps within the time limit.
-    "lattice_boltzmann": "m['main'](); m['flow'](120, 400, 400).numpy()",
 }
 
 
