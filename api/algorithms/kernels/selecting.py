@@ -29,7 +29,7 @@ from fencepost.language.threads import grid_dim, index, thread_idx
 CPU_TILE = 1 << 17
 """The elements that one thread of the CPU takes at a time."""
 _GATHER_BITS = np.uint64(0x0102040810204080)
-"""A product with this has the lowest bit of each byte of the other factor in its top byte."""
+"""Multiplying eight bytes of 0 or 1 by this puts them in the product's top byte, as bits."""
 
 
 class Keeps(NamedTuple):

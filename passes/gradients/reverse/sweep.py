@@ -66,7 +66,7 @@ Adjoints: TypeAlias = dict[SSAValue, SSAValue]
 
 
 def _depends_on_other_threads(op: Operation) -> bool:
-    """An op on tiles does not count, since it only divides its work among the threads."""
+    """Returns whether `op` cooperates with other threads. An op on tiles only divides its work."""
     return op.has_trait(Cooperates) and not isinstance(op, TileOp)
 
 
