@@ -11,7 +11,10 @@ from pathlib import Path
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 TOOLS = ["memcheck", "racecheck", "synccheck"]
-SECONDS = 140
+SECONDS = 300
+# racecheck keeps host memory for each launch until the stream is synchronised, which would come to
+# 80 GiB for the 8,000 launches of the lattice Boltzmann example.
+OPTIONS = ["--error-exitcode", "9", "--force-synchronization-limit", "100"]
 # These need no cluster and no file, and run the example's own kernel.
 PROGRAMS = {
     "dask_blocks": "m['on_a_worker'](m['plane'](20))",
@@ -24,7 +27,7 @@ def sanitize(name, tool):
         f"import pathlib, runpy, sys; m = runpy.run_path(sys.argv[1]); {PROGRAMS.get(name, '')}"
     )
     arguments = ["-c", program] if name in PROGRAMS else []
-    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", sys.executable]
+    command = ["compute-sanitizer", "--tool", tool, *OPTIONS, sys.executable]
     command += [*arguments, str(EXAMPLES / f"{name}.py")]
     with tempfile.TemporaryDirectory() as folder:
         try:
