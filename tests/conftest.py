@@ -47,6 +47,16 @@ def pytest_runtest_setup(item):
         pytest.skip("a slow case, for a machine with a GPU or for EXHAUSTIVE=1")
 
 
+def pytest_terminal_summary(terminalreporter):
+    """Counts the skips by their reason. pytest's own list, `-rs`, has a line for every test."""
+    reasons = collections.Counter(
+        report.longrepr[2].removeprefix("Skipped: ")
+        for report in terminalreporter.stats.get("skipped", [])
+    )
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"{count:>5} skipped: {reason}")
+
+
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request, monkeypatch):
     """Runs the test with each kind of device as the default one."""
