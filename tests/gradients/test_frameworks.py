@@ -107,6 +107,23 @@ def test_eager_torch_follows_the_call_that_ran(torch, device):
         torch.func.jvp(op, (x.detach(),), (x.detach(),))
 
 
+def test_a_second_derivative_in_torch_raises(torch, device):
+    op, (x, w) = fp.torch_op(lambda x: fp.map(np.sin, x)), tensors(torch, device, WEIGHT, WEIGHT)
+    for scale, by in (1, x), (w, w):  # by the op's argument, and by the adjoint of its result
+        energy = (scale * op(x)).sum()
+        (force,) = torch.autograd.grad(energy, x, create_graph=True)
+        assert torch.allclose(force, scale * x.cos())
+        with pytest.raises(NotImplementedError, match="no second derivative"):
+            torch.autograd.grad(energy + force.square().sum(), by)
+    with pytest.raises(NotImplementedError, match="no second derivative"):
+        torch.autograd.functional.hessian(lambda x: op(x).sum(), x)
+
+
+def test_a_method_cannot_be_an_op(torch):
+    with pytest.raises(TypeError, match="is a method"):
+        fp.torch_op(lambda self, x: x)
+
+
 @fp.kernel
 def masked_copy(x, out):
     if x[fp.index()] < 0:

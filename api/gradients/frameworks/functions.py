@@ -44,6 +44,11 @@ class ArrayFunction:
                 )
             hint = hints.get(name)
             self.kinds[name] = next((x for kind, x in _NUMBERS.items() if hint in (kind, x)), None)
+        if "self" in self.kinds:
+            raise TypeError(
+                f"`{self.name}` is a method, and an op takes only arrays and numbers\n"
+                "help: make the op of a function, and call that from the method"
+            )
         self.arrays = [at for at, kind in enumerate(self.kinds.values()) if kind is None]
         """The positions of the parameters that take arrays."""
         if not self.arrays:

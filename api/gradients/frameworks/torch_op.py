@@ -154,16 +154,36 @@ def _eager_function(torch: Any, function: ArrayFunction, new_results: Callable[.
         ctx.recording = recording
         return results
 
-    def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
-        saved = dict(zip(function.arrays, ctx.saved_tensors, strict=True))
-        adjoints = {at: saved[at].new_empty(saved[at].shape) for at in ctx.wanted}
+    def adjoints_for(ctx: Any, seeds: Sequence[Any], tensors: Sequence[Any]) -> tuple[Any, ...]:
+        saved = dict(zip(function.arrays, tensors, strict=True))
+        adjoints = [saved[at].new_empty(saved[at].shape) for at in ctx.wanted]
         with _on_stream_of(seeds[0]):
-            ctx.recording.backward(_arrays(seeds), _arrays([*adjoints.values()]))
+            ctx.recording.backward(_arrays(seeds), _arrays(adjoints))
+        return tuple(adjoints)
+
+    def refuse(*_: Any) -> None:
+        raise NotImplementedError(f"the op `{function.name}` has no second derivative")
+
+    def run(_: Any, compute: Callable[[], Any], *dependencies: Any) -> Any:
+        return compute()
+
+    gradient = _autograd_function(torch, f"{function.name}_gradient", run, refuse)
+
+    def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
+        tensors = ctx.saved_tensors
+        compute = functools.partial(adjoints_for, ctx, seeds, tensors)
+        # Under `create_graph`, every path from an adjoint to what it depends on has to raise.
+        # PyTorch's `once_differentiable` leaves out the arguments, so their terms would be lost.
+        found = gradient.apply(compute, *seeds, *tensors) if torch.is_grad_enabled() else compute()
+        adjoints = dict(zip(ctx.wanted, found, strict=True))
         return tuple(adjoints.get(at) for at in range(len(function.kinds)))
 
-    once = torch.autograd.function.once_differentiable(backward)
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(once)}
-    return type(function.name, (torch.autograd.Function,), methods)
+    return _autograd_function(torch, function.name, forward, backward)
+
+
+def _autograd_function(torch: Any, name: str, forward: Any, backward: Any) -> Any:
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    return type(name, (torch.autograd.Function,), methods)
 
 
 def _captures_a_variable(recording: Recording) -> bool:
