@@ -29,6 +29,13 @@ class BoundLaunch(NamedTuple):
     domain: Domain | None
 
 
+class Copy(NamedTuple):
+    """A copy that may take no launch. With no source, it fills the target with one value."""
+
+    target: ArrayInfo
+    source: ArrayInfo | None
+
+
 class Recorder(ABC):
     """While a thread has a recorder, its copies and fills within one device are launches too."""
 
@@ -47,26 +54,49 @@ class Recorder(ABC):
         `source` is the dense array on another device that they were copied from, if there is one.
         """
 
+    @abstractmethod
+    def missed(self, work: BoundLaunch | Copy) -> None:
+        """Takes note of work that another thread is about to start. That thread makes the call."""
+
 
 class _Current(threading.local):
     recorder: Recorder | None = None
 
 
 _current = _Current()
+_in_use: list[tuple[int, Recorder]] = []
+"""Each recorder, after the identifier of its thread."""
 
 
 def current_recorder() -> Recorder | None:
     return _current.recorder if attached else None
 
 
+def tell_other_threads(work: BoundLaunch | Copy) -> None:
+    for thread, recorder in _in_use.copy():
+        if thread != threading.get_ident():
+            recorder.missed(work)
+
+
+def is_taken_by_a_recorder(launch: BoundLaunch, start: Callable[[], None]) -> bool:
+    """Has this thread's recorder carry out a launch, if there is one, and tells all the others."""
+    tell_other_threads(launch)
+    if recorder := current_recorder():
+        recorder.launch(launch, start)
+    return recorder is not None
+
+
 @contextmanager
 def recording_with(recorder: Recorder | None) -> Generator[None]:
     """Gives this thread a recorder, or with None takes its recorder away, for a while."""
-    outer, _current.recorder = _current.recorder, recorder
-    attached.extend([None] if recorder else [])
+    outer, _current.recorder, thread = _current.recorder, recorder, threading.get_ident()
+    if recorder:
+        _in_use.append((thread, recorder))
+        attached.append(None)
     try:
         yield
     finally:
         _current.recorder = outer
         if recorder:
             attached.remove(None)
+            _in_use.remove((thread, recorder))

@@ -4,7 +4,7 @@
 that are derived from it. `vjp` offers that to users for one launch.
 
 `tape` is the public face of a `log` of all that a thread does. `steps` names the memory in that
-log, `saving` keeps what a later launch overwrites, and `watching` notices writes that the log
-missed. `backward` runs the derived kernels in reverse, and `replaying` recomputes the launches
-between two checkpoints for it.
+log, and `saving` keeps what a later launch overwrites. `watching` and `other_threads` notice writes
+that the log missed. `backward` runs the derived kernels in reverse, and `replaying` recomputes the
+launches between two checkpoints for it.
 """

@@ -13,6 +13,7 @@ from fencepost.core.errors import Error, refusal
 from fencepost.core.types.arrays import ArrayInfo
 from fencepost.gradients.buffers import Buffer
 from fencepost.gradients.log import Log, Segment
+from fencepost.gradients.other_threads import ForeignWrite
 from fencepost.gradients.ranges import Cluster, Range, Ranges, overlap
 from fencepost.gradients.replaying import preserving, replay, rewind
 from fencepost.gradients.saving import Kept
@@ -37,13 +38,28 @@ def exposed_array_error(name: str) -> Error:
 
 
 class Backward:
-    """One gradient. `inputs` and `outputs` are non-empty arrays with their tape addresses."""
+    """One gradient. `inputs` and `outputs` are non-empty arrays with their tape addresses.
 
-    def __init__(self, log: Log, inputs: Sequence[ArrayInfo], outputs: Sequence[ArrayInfo]) -> None:
+    `late_writes` is what other threads wrote to the outputs after the last step that took them.
+    """
+
+    def __init__(
+        self,
+        log: Log,
+        inputs: Sequence[ArrayInfo],
+        outputs: Sequence[ArrayInfo],
+        late_writes: Sequence[ForeignWrite],
+    ) -> None:
         self._log = log
         self._steps = [step for segment in log.segments for step in segment.steps]
         varied = Ranges[None](map(byte_range, inputs))
-        reached = [_forward(step, varied) for step in self._steps]
+        reached: list[frozenset[str]] = []
+        for at, step in enumerate(self._steps):
+            for write in log.foreign_before.get(at, ()):
+                write.require_constant(varied)
+            reached.append(_forward(step, varied))
+        for write in late_writes:
+            write.require_constant(varied)
         useful = Ranges[None](map(byte_range, outputs))
         self._active = [
             _backward(*pair, useful) for pair in zip(self._steps[::-1], reached[::-1], strict=True)

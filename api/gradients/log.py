@@ -11,6 +11,7 @@ from fencepost.core.types.arrays import ArrayInfo
 from fencepost.gradients.buffers import Buffer, groups_of
 from fencepost.gradients.derived import Threads
 from fencepost.gradients.originals import arrays_among, differentiable_of, sharing_of, values_of
+from fencepost.gradients.other_threads import ForeignWrite, ForeignWrites
 from fencepost.gradients.ranges import Range, Ranges, overlap
 from fencepost.gradients.saving import Saver
 from fencepost.gradients.steps import AddressSpace, Allocation, Fill, Launch, Region, Step
@@ -21,7 +22,7 @@ from fencepost.runtime.current_stream import is_recording, using_stream
 from fencepost.runtime.devices import get_device
 from fencepost.runtime.instruments import current_instrument
 from fencepost.runtime.launch.kernel import dispatcher_of
-from fencepost.runtime.recorders import BoundLaunch, Recorder, recording_with
+from fencepost.runtime.recorders import BoundLaunch, Copy, Recorder, recording_with
 
 
 @dataclass(eq=False)
@@ -55,6 +56,9 @@ class Log(Recorder):
         """The memory that another library could reach while a launch used it."""
         self.has_failed = False
         """Whether a launch has raised, perhaps after some of its writes."""
+        self.foreign = ForeignWrites(self.addresses)
+        self.foreign_before: dict[int, list[ForeignWrite]] = {}
+        """For the number of a step, what other threads had written to its arrays."""
         self._needed = Ranges[None]()
         self._launches = 0
         self._repeated: dict[object, Launch] = {}
@@ -71,6 +75,9 @@ class Log(Recorder):
                 Region(byte_range(named), (), named), kept, source and self.addresses.name(source)
             )
             self.segments[-1].steps.append(fill)
+
+    def missed(self, work: BoundLaunch | Copy) -> None:
+        self.foreign.add(work)
 
     def launch(self, launch: BoundLaunch, start: Callable[[], None]) -> None:
         if is_recording() and self.watcher:
@@ -93,6 +100,8 @@ class Log(Recorder):
     def _describe(self, launch: BoundLaunch) -> Launch:
         kernel, values = differentiable_of(launch), values_of(launch)
         real = arrays_among(values)
+        if writes := self.foreign.take(real, launch.loaded.artifact.name):
+            self.foreign_before[sum(len(each.steps) for each in self.segments)] = writes
         arrays = {name: self.addresses.name(array) for name, array in real.items()}
         threads = Threads.of(launch.config, launch.domain)
         # A simulation repeats the same few launches, which then take one word each in the log.

@@ -37,13 +37,20 @@ class AddressSpace:
 
     def __init__(self) -> None:
         self._allocations, self._count = Ranges[Allocation](), 0
+        self._by_owner = weakref.WeakKeyDictionary[Any, Allocation]()
 
     def add(self, array: ArrayInfo) -> Allocation:
         self._count += 1
         self._live_near(range := byte_range(array))
         made = Allocation(range, self._count << 64, weakref.ref(array.owner))
         self._allocations.add(range, made)
+        self._by_owner[array.owner] = made
         return made
+
+    def range_of(self, array: ArrayInfo) -> Range:
+        """Returns the tape addresses of an array in our own memory. Any thread may call this."""
+        (low, high), made = byte_range(array), self._by_owner.get(array.owner)
+        return (low + made.shift, high + made.shift) if made else (low, high)
 
     def _live_near(self, range: Range) -> list[Allocation]:
         for each in self._allocations.items_near(range):

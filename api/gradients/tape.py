@@ -106,7 +106,10 @@ def gradients(
             raise ValueError("an output was not computed under the tape: move that into its block")
     log.look_for_changes()
     backward = Backward(
-        log, *([named[id(x)] for x in group if x.size] for group in (sources, targets))
+        log,
+        [named[id(x)] for x in sources if x.size],
+        [named[id(x)] for x in targets if x.size],
+        [write for x in targets if x.size for write in log.foreign.find("an output", info_of(x))],
     )
 
     def adjoint(array: Array) -> Array:

@@ -31,7 +31,13 @@ from fencepost.runtime.launch.compiled import CompiledKernel
 from fencepost.runtime.launch.geometry import parse_config
 from fencepost.runtime.launch.kernel import Kernel, dispatcher_of
 from fencepost.runtime.launch.launchable import Over
-from fencepost.runtime.recorders import BoundLaunch, Recorder, current_recorder, recording_with
+from fencepost.runtime.recorders import (
+    BoundLaunch,
+    Copy,
+    Recorder,
+    current_recorder,
+    recording_with,
+)
 
 
 def vjp(kernel: Kernel[...]) -> VjpKernel:
@@ -72,6 +78,9 @@ class _Interceptor(Recorder):
 
     def filled(self, array: ArrayInfo, data: Any, source: ArrayInfo | None) -> None:
         """A launch makes no arrays."""
+
+    def missed(self, work: BoundLaunch | Copy) -> None:
+        """The gradient of one launch does not depend on other work."""
 
 
 def _require_names(floats: Sequence[str], adjoints: Mapping[str, Any]) -> None:

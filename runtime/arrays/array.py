@@ -23,7 +23,7 @@ from ..instruments import attached
 from ..interop import dlpack
 from ..interop.borrowed import require_unmoved
 from ..interop.foreign_streams import is_instance_of
-from ..recorders import current_recorder
+from ..recorders import Copy, current_recorder, tell_other_threads
 from .base import DeviceArray, memory_of
 from .kernels import copy_elements
 from .layouts import ArrayLayout, index_quickly, layout_of
@@ -182,6 +182,8 @@ class Array(DeviceArray):
     def _fill(self, element: bytes) -> bool:
         """Sets every element to these bytes, or returns False if that needs a kernel."""
         size = self.size * len(element)
+        if attached:
+            tell_other_threads(Copy(info_of(self), None))
         is_bytewise = is_dense(self) and not current_recorder()
         return not size or (is_bytewise and self._device.fill(self._memory, size, element))
 
@@ -368,6 +370,8 @@ def _copy_into(target: Array, source: Array) -> None:
     device, memory, size = get_device(target.device), memory_of(target), target.dtype.itemsize
     total, same_dtype = target.size * size, source.dtype == target.dtype
     is_bytewise, is_small = same_dtype and is_dense(target), total < _MIN_BYTES_FOR_A_KERNEL
+    if attached:
+        tell_other_threads(Copy(info_of(target), info_of(source)))
     if current_recorder():
         copy_elements(info_of(target), info_of(source))
     elif is_bytewise and is_dense(source):

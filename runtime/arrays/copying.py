@@ -9,8 +9,9 @@ from ...core.types import dtypes
 from ...core.types.arrays import CPU, info_of
 from ..current_stream import using_stream
 from ..devices import get_device
+from ..instruments import attached
 from ..interop.borrowed import require_unmoved
-from ..recorders import current_recorder
+from ..recorders import Copy, current_recorder, tell_other_threads
 from ..streams import as_device_stream
 from .array import Array, borrow, is_dense
 from .base import memory_of
@@ -55,6 +56,8 @@ def copy(target: Any, source: Any, stream: Any = None) -> None:
     if abs(ends[0].address - ends[1].address) < size:
         raise ValueError("the target overlaps the source: write `target[...] = source`")
     chosen = as_device_stream(stream)
+    if attached:
+        tell_other_threads(Copy(info_of(to), info_of(origin)))
     if size and current_recorder():
         with using_stream(chosen):
             to[...] = origin

@@ -24,6 +24,8 @@ class _Allocation(np.ndarray[Any, Any]):
     """The `owner` of our memory on the host."""
 
     is_shared = False
+    __eq__: Any = object.__eq__  # so that it can be the key of a dict
+    __hash__: Any = object.__hash__
 
 
 class CpuDevice(Device):

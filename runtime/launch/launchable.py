@@ -14,7 +14,7 @@ from ..device import Launch
 from ..instruments import attached, current_instrument
 from ..native.loading import native
 from ..native.sites import shape_site
-from ..recorders import BoundLaunch, current_recorder
+from ..recorders import BoundLaunch, is_taken_by_a_recorder
 from ..streams import as_device_stream
 from .geometry import byte_count, parse_config, threads_in
 from .launcher import Launcher
@@ -148,11 +148,11 @@ def _slowly(
     own = launcher
     launcher = (launcher.for_instrument(instrument) if instrument else launcher).for_domain(domain)
     loaded, bound = launcher.bind(arguments, keywords, shape)
-    if attached and 0 not in shape and (recorder := current_recorder()):
+    if attached and 0 not in shape:
         config: Any = shape, stream, 0
         launch = BoundLaunch(own, loaded, arguments, keywords, bound, config, domain)
-        recorder.launch(launch, partial(launch_over, loaded, shape, stream, bound))
-        return
+        if is_taken_by_a_recorder(launch, partial(launch_over, loaded, shape, stream, bound)):
+            return
     launch_over(loaded, shape, stream, bound)
     if not (instrument or keywords or 0 in shape):
         launcher.note_slow_launch(loaded, arguments, bound[0])

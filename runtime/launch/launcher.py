@@ -16,7 +16,7 @@ from ..device import Launch, LaunchConfig, LoadedKernel
 from ..instruments import Instrument, attached, current_instrument
 from ..native.loading import native
 from ..native.sites import grid_site
-from ..recorders import BoundLaunch, current_recorder
+from ..recorders import BoundLaunch, is_taken_by_a_recorder
 from .arguments import overflow_in, plain_arity
 from .variants import Sizes
 
@@ -103,10 +103,10 @@ class Launcher(ABC):
             return
         if config[2] or geometry[3] * geometry[4] * geometry[5] > loaded.max_plain_threads:
             loaded.check(geometry, config[2])
-        if attached and (recorder := current_recorder()):
+        if attached:
             launch = BoundLaunch(self, loaded, arguments, keywords, bound, config, None)
-            recorder.launch(launch, partial(_start, loaded, config, bound))
-            return
+            if is_taken_by_a_recorder(launch, partial(_start, loaded, config, bound)):
+                return
         _start(loaded, config, bound)
         if not (instrument or keywords):
             self.note_slow_launch(loaded, arguments, bound[0])

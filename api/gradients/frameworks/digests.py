@@ -26,7 +26,7 @@ from fencepost.runtime.arrays.array import Array
 from fencepost.runtime.arrays.strides import byte_range
 from fencepost.runtime.current_stream import using_stream
 from fencepost.runtime.launch.kernel import internal_kernel
-from fencepost.runtime.recorders import BoundLaunch, Recorder, recording_with
+from fencepost.runtime.recorders import BoundLaunch, Copy, Recorder, recording_with
 
 DIGEST_SHAPE = (2,)
 """The libraries hold a digest as two `int32`, since JAX has no wider integers by default."""
@@ -58,6 +58,10 @@ class Digester(Recorder):
         self._hash.update(b"" if data is None else data)
         if self._log:
             self._log.filled(array, data, source)
+
+    def missed(self, work: BoundLaunch | Copy) -> None:
+        if self._log:
+            self._log.missed(work)
 
     def launch(self, launch: BoundLaunch, start: Callable[[], None]) -> None:
         with recording_with(None), using_stream(launch.config[1]):
