@@ -1,13 +1,17 @@
 """Assigns an array expression to an array in memory, with NumPy's result if the two overlap."""
 
+import itertools
+from collections.abc import Hashable
 from dataclasses import replace
 
 from xdsl.dialects import arith
+from xdsl.ir import SSAValue
 
 from ...core.types.value_types import BOOL, INT, ScalarType, Space
-from ...dialects.ops.arrays import DisjointOp
+from ...dialects.attributes import KernelArrayType
+from ...dialects.ops.arrays import DisjointOp, FieldOp, StrideOp, ViewOp
 from ...dialects.ops.vectors import AddressOp
-from ..evaluate.dependence import expression_key
+from ..evaluate.dependence import ask_for_short_axes, expression_key
 from ..evaluate.functions import call_library
 from ..evaluate.joins import branch
 from ..evaluate.operators import FALSE, TRUE, truth
@@ -21,8 +25,11 @@ from ..values import ArrayValue, Constant, LazyArray, Scalar, Tuple, Value
 from .broadcasting import fitted
 from .lazy import ONE, ZERO, Index, as_lazy, for_indices, indices, is_small, shape_of, small
 
+_MOST_ROOTS = 200
 _OVERLAP = "the source of this assignment overlaps its target in a way that needs a temporary array"
-_OVERLAP_HELP = "assign to another array, or first keep a short part such as a mean in a variable"
+_OVERLAP_HELP = (
+    "first keep the source, or a short part of it, in a variable; or assign to another array"
+)
 
 
 @builtin(primitives.address)
@@ -43,6 +50,8 @@ def assign_elements(t: Tracer, target: ArrayValue, value: Value) -> None:
         for index, element in zip(indices(elements.shape), elements.items, strict=True):
             write(index, element)
         return
+    if _may_need_a_copy(t, target, source):
+        ask_for_short_axes(t, Tuple(source.shape), rows_only=False)
     is_forward = _direction(t, target, source)
 
     def copy(index: Index) -> None:
@@ -53,6 +62,45 @@ def assign_elements(t: Tracer, target: ArrayValue, value: Value) -> None:
         write(index, source.at(index))
 
     for_indices(t, source.shape, copy)
+
+
+def _may_need_a_copy(t: Tracer, target: ArrayValue, source: LazyArray) -> bool:
+    """Returns whether `source` reads the target's own array so that no order of a loop may do.
+
+    One other view with the target's strides, as in `a[1:] = a[:-1]`, always leaves an order.
+    """
+    roots, own = _roots(t, target.ir), expression_key(target.ir)
+    aligned, scattered = (
+        {expression_key(x.ir): x for x in arrays if not roots.isdisjoint(_roots(t, x.ir))}
+        for arrays in (source.aligned, source.scattered)
+    )
+    others = [_strides(x) for key, x in aligned.items() if key != own]
+    return bool(scattered) or others not in ([], [_strides(target)])
+
+
+def _roots(t: Tracer, array: SSAValue) -> set[SSAValue]:
+    """Returns each array that `array` may be, or be a view of, also as a helper's argument."""
+    found, pending = {array}, [array]
+    for each in itertools.islice(pending, _MOST_ROOTS):
+        op = each.owner
+        sources = [op.array] if isinstance(op, ViewOp | FieldOp) else t.program.flows.get(each, ())
+        pending += (new := {x for x in sources if isinstance(x.type, KernelArrayType)} - found)
+        found |= new
+    return found
+
+
+def _strides(array: ArrayValue) -> list[Hashable]:
+    """Returns a key for each stride, which is equal for strides that a view leaves as they are."""
+
+    def key(array: SSAValue, axis: int) -> Hashable:
+        if not isinstance(view := array.owner, ViewOp):
+            return array, axis
+        stride = view.layout[len(view.layout) // 2 + axis]
+        if isinstance(op := stride.owner, StrideOp):
+            return key(op.array, op.axis.value.data)
+        return expression_key(stride)
+
+    return [key(array.ir, axis) for axis in range(array.type.ndim)]
 
 
 def _mirrored(t: Tracer, is_forward: Scalar, position: Value, extent: Value) -> Value:

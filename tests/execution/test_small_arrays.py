@@ -130,6 +130,39 @@ def test_overlapping_assignments_give_numpys_result_or_an_error():
     assert done > 150
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "f[i, 0] = c[i] @ f[i, 0]",
+        "f[i] += c[i] @ f[i]",
+        "f[i] = (f[i] + f[i].T) / 2",
+        "f[i] -= f[i, 0]",
+        "f[i, 1] = f[i, 1, ::-1]",
+        "turn(f[i], f[i], c[i])",
+    ],
+)
+def test_a_short_row_may_be_computed_from_itself(line):
+    text = f"def turn(a, b, by):\n    a[:] = by @ b\ndef update(f, c, i):\n    {line}"
+    update = fp.define(text, {})["update"]
+    kernel = fp.kernel(lambda f, c: update(f, c, fp.index()))
+    f, c = whole(4, 3, 3), whole(5, 3, 3)
+    kernel.over(4)(found := fp.asarray(f, copy=True), fp.asarray(c))
+    for i in range(4):
+        update(f, c, i)
+    assert_same(found.numpy(), f)
+
+
+def test_a_shift_and_a_product_into_another_array_are_not_specialised():
+    def shift(a, b):
+        a[0, 1:] = a[0, :-1]
+        b[0] = a @ a[0]
+
+    kernel = fp.kernel(shift).compile(*map(fp.asarray, (whole(3, 3), whole(1, 3))))
+    kernel[1, 1](*(found := [fp.asarray(whole(n, 5), copy=True) for n in (5, 1)]))
+    shift(*(expected := [whole(5, 5), whole(1, 5)]))
+    assert_same(found[1].numpy(), expected[1])
+
+
 def test_memory_that_changes_inside_an_expression():
     def clear(row):
         row[:] = 0
