@@ -44,10 +44,12 @@ class CacheEntry(NamedTuple):
         threads, shared_bytes, *maps = self.fields["tiling"]
         return Tiling(threads, shared_bytes, tuple(map(TensorMap.parse, maps)))
 
-    def layout(self, job: Job) -> Layout:
+    @property
+    def layout(self) -> Layout:
         parameters = [Parameter(name, parse_type(type)) for name, type in self.fields["parameters"]]
-        rank = job.domain.rank if job.domain else None
-        return Layout(tuple(parameters), rank, self.assumptions.computed, self.tiling)
+        return Layout(
+            tuple(parameters), self.fields["rank"], self.assumptions.computed, self.tiling
+        )
 
 
 def layouts_of(artifact_or_replay: Artifact | Replay) -> list[list[Any]]:
@@ -88,6 +90,7 @@ def encode(artifact: Artifact, plan: Plan, replay: Replay) -> bytes:
         "target": artifact.target.name,
         "layouts": layouts_of(artifact),
         "parameters": [(p.name, str(p.type)) for p in artifact.layout.parameters],
+        "rank": artifact.layout.rank,
         "assumptions": artifact.assumptions,
         "walk": artifact.walk,
         "tiling": [*(tiling := artifact.layout.tiling)[:2], *map(str, tiling.tensor_maps)],
@@ -119,7 +122,7 @@ def artifact_of(entry: CacheEntry, replay: Replay, job: Job) -> Artifact:
         name=saved.name if saved else getattr(job.source, "__name__", ""),
         target=find_target(fields["target"]),
         options=job.options,
-        layout=entry.layout(job),
+        layout=entry.layout,
         assumptions=entry.assumptions,
         walk=fields["walk"] and Walk(*fields["walk"]),
         interface=replay.interface,

@@ -170,7 +170,7 @@ def _variants(names: list[_EntryName], general: _EntryName, job: Job) -> list[_E
 def _suits(entry: CacheEntry, found: Replay, job: Job) -> bool:
     """Whether compiling for the job's launch would give the code of this entry."""
     assert job.launch
-    layout, (conditions, _, observed) = entry.layout(job), entry.assumptions
+    layout, (conditions, _, observed) = entry.layout, entry.assumptions
     # A pass may have added parameters, which the launch gives by keyword and no condition names.
     values = job.launch.values(found.interface, layout, job.found)
     return values is not None and Symbols(layout).compile([*conditions, *observed])(values) == ()

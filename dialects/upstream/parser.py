@@ -32,7 +32,7 @@ _PARTS = re.compile(
 )
 _TERMINATORS: dict[str, Any] = {
     **dict.fromkeys(("affine.for", "affine.if", "affine.parallel"), affine.YieldOp),
-    "scf.for": scf.YieldOp,
+    **dict.fromkeys(("scf.for", "scf.if"), scf.YieldOp),
     "scf.parallel": scf.ReduceOp,
 }
 """What ends the regions of these ops, where the text may leave that out."""

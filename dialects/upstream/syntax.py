@@ -31,6 +31,8 @@ ATOMIC_KINDS = (
     *("minnumf", "mins", "minu", "mulf", "muli", "ori", "xori"),
 )
 """The kinds of `memref.atomic_rmw`, by the numbers that MLIR 22's generic form has for them."""
+_ROUNDING_MODES = ("to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away")
+"""In the order of their numbers, likewise."""
 
 
 def _of(dialect: str, names: str) -> Callable[[Callable[[Reader], None]], Any]:
@@ -42,7 +44,9 @@ def _of(dialect: str, names: str) -> Callable[[Callable[[Reader], None]], Any]:
 
 def _operands_and_flags(r: Reader) -> list[Attribute]:
     r.values()
-    while any(map(r.has, ("to_nearest_even", "exact", "nneg", "overflow", "fastmath"))):
+    if mode := r.p.parse_optional_keyword_in(_ROUNDING_MODES):
+        r.properties["roundingmode"] = IntegerAttr(_ROUNDING_MODES.index(mode), i32)
+    while any(map(r.has, ("exact", "nneg", "overflow", "fastmath"))):
         if r.is_next("<"):
             r.listed(Parser.Delimiter.ANGLE, r.p.parse_identifier)
     return r.types()
@@ -287,9 +291,19 @@ def _affine_parallel(r: Reader) -> None:
     r.dictionary()
 
 
+@_of("scf", "if")
+def _if(r: Reader) -> None:
+    r.value()
+    _branches(r)
+
+
 @_of("affine", "if")
 def _affine_if(r: Reader) -> None:
     r.applied("condition")
+    _branches(r)
+
+
+def _branches(r: Reader) -> None:
     r.arrow()
     r.region()
     r.regions.append(r.p.parse_region() if r.has("else") else Region())

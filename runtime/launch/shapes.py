@@ -51,9 +51,10 @@ def launch_over(
     if loaded.walk is None or artifact.layout.rank != len(shape):
         rank = artifact.layout.rank
         what = "a grid and a block" if rank is None else f"a shape of {count(rank, 'axis', 'axes')}"
+        launch = "write `k[grid, block](...)`" if rank is None else "give it such a shape"
         raise LaunchError(
             f"`{artifact.name}` was compiled for {what}, and not for the shape {shape}\n"
-            "help: compile it with `k.over(shape).compile(...)`"
+            f"help: {launch}, or compile a Python kernel with `k.over(shape).compile(...)`"
         )
     if 0 not in shape:
         geometry = geometry_for(loaded, shape)

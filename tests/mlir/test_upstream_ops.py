@@ -310,6 +310,29 @@ def test_loaded_ir_uses_the_disk_cache(device, tmp_path, monkeypatch):
         stencil(fp.load_ir(text.replace("4.0", "5.0")))
 
 
+def test_a_launch_of_the_wrong_kind_is_refused_alike_from_the_cache(device, tmp_path, monkeypatch):
+    use_cache(monkeypatch, tmp_path)
+    text = """gpu.module @m { gpu.func @k(%x: memref<?xindex>) kernel {
+      %i = gpu.global_id x
+      memref.store %i, %x[%i] : memref<?xindex>
+      gpu.return }}"""
+    for _ in range(2):
+        kernel, x = fp.load_ir(text), fp.zeros(4, np.int64)
+        for each in kernel.over(4).compile(x), kernel:
+            with pytest.raises(fp.LaunchError, match=r"for a grid and a block.*\n.*k\[grid, block"):
+                each.over(4)(x)
+            each[2, 2](x)
+        assert x.numpy().tolist() == [0, 1, 2, 3]
+
+
+def test_a_branch_may_give_one_type_without_brackets(device):
+    body = """%less = arith.cmpi slt, %x, %y : T
+    %r = scf.if %less -> T { scf.yield %x : T } else { scf.yield %y : T }"""
+    a, b, out = fp.asarray([1, 5]), fp.asarray([3, 2]), fp.zeros((1, 2), np.int64)
+    each_element("i64", [body]).over(2)(a, b, out, 2)
+    assert out.numpy().tolist() == [[1, 2]]
+
+
 def test_the_pipeline_may_choose_the_function_and_run_stock_passes_first(device):
     stores = (
         f"%x = arith.constant {n} : i64\naffine.store %x, %a[0, 0] : memref<?x?xi64>"
@@ -341,6 +364,11 @@ def test_the_command_converts_before_our_first_pass():
         ("gpu.launch blocks(%x, %y, %z) in ()", "`gpu.launch` cannot", "kernel-outlining"),
         ("%t = tensor.empty() : tensor<4xf32>", "`tensor.empty` cannot", "bufferize"),
         ("%x = arith.constant 1 : i7", "no type like `i7`", "64 bits"),
+        (
+            "%x = arith.constant 0.1 : f32 %y = arith.truncf %x toward_zero : f32 to f16",
+            "only to the nearest",
+            "rounding mode",
+        ),
         ("%m = memref.alloc(%n) : memref<?xf32>", "cannot allocate", "fixed shape"),
         ("func.call @elsewhere() : () -> ()", "`elsewhere` has no body", "same module"),
         ('%x = "arith.addi"(%n) : (index) -> index', "malformed", "mlir-opt"),
