@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from fencepost.core.errors import Error
+from fencepost.core.forking import NO_FORK
 from fencepost.core.types.arrays import ArrayInfo
 from fencepost.core.types.value_types import holds_floats
 from fencepost.gradients.originals import arrays_among, differentiable_of, values_of
-from fencepost.gradients.ranges import Range, Ranges, overlap
+from fencepost.gradients.ranges import Cluster, Range, Ranges
 from fencepost.gradients.steps import AddressSpace
 from fencepost.passes.gradients.footprint import footprint_of
 from fencepost.runtime.arrays.strides import byte_range
@@ -36,39 +37,40 @@ class ForeignWrite(NamedTuple):
 
 
 class ForeignWrites:
-    """The writes by other threads that the recording has not used yet.
-
-    All threads call it at once, so it changes its dicts one key at a time and iterates over copies.
-    """
+    """The writes by other threads that the recording has not used yet. Any thread may call it."""
 
     def __init__(self, addresses: AddressSpace) -> None:
         self._addresses = addresses
-        self._by_owner = WeakKeyDictionary[Any, dict[Range, frozenset[Range]]]()
+        self._by_owner = WeakKeyDictionary[Any, Ranges[Range]]()
+        """The ranges that were written, each with its sources as items."""
 
     def add(self, work: BoundLaunch | Copy) -> None:
         read, written = _accesses_of(work)
-        sources = frozenset[Range]().union(*map(self._sources_of, _floats([*read, *written])))
-        for array in filter(_is_private, _floats(written)):
-            self._by_owner.setdefault(array.owner, {})[byte_range(array)] = sources
+        with NO_FORK:
+            sources = {x for array in _floats([*read, *written]) for x in self._sources_of(array)}
+            for array in filter(_is_private, _floats(written)):
+                self._by_owner.setdefault(array.owner, Ranges()).add(byte_range(array), *sources)
 
-    def _near(self, array: ArrayInfo) -> dict[Range, frozenset[Range]]:
-        own = self._by_owner.get(array.owner, {}) if _is_private(array) else {}
-        return {x: sources for x, sources in own.copy().items() if overlap(x, byte_range(array))}
+    def _near(self, array: ArrayInfo) -> list[Cluster[Range]]:
+        ranges = self._by_owner.get(array.owner) if _is_private(array) else None
+        return ranges.near(byte_range(array)) if ranges else []
 
-    def _sources_of(self, array: ArrayInfo) -> frozenset[Range]:
+    def _sources_of(self, array: ArrayInfo) -> list[Range]:
         own = self._addresses.range_of(array) if _is_private(array) else byte_range(array)
-        return frozenset([own]).union(*self._near(array).values())
+        return [own, *(source for each in self._near(array) for source in each.items)]
 
     def find(self, name: str, array: ArrayInfo) -> list[ForeignWrite]:
-        return [ForeignWrite(name, sources) for sources in self._near(array).values()]
+        with NO_FORK:
+            return [ForeignWrite(name, frozenset(each.items)) for each in self._near(array)]
 
     def take(self, arrays: dict[str, ArrayInfo], kernel: str) -> list[ForeignWrite]:
         """Returns the writes to the arrays of a recorded launch, and forgets them."""
         found: list[ForeignWrite] = []
         for name, array in arrays.items() if self._by_owner else ():
-            for range, sources in self._near(array).items():
-                found.append(ForeignWrite(f"`{name}` of `{kernel}`", sources))
-                del self._by_owner[array.owner][range]
+            with NO_FORK:
+                if writes := self.find(f"`{name}` of `{kernel}`", array):
+                    self._by_owner[array.owner].drop_near(byte_range(array))
+            found += writes
         return found
 
 

@@ -52,6 +52,10 @@ class Ranges(Generic[_T]):
         merged.items.update(dict.fromkeys(items))
         self._clusters[bounds] = [merged]
 
+    def drop_near(self, range: Range) -> None:
+        """Removes the clusters that overlap a range."""
+        del self._clusters[self._bounds(range)]
+
     def remove(self, range: Range, item: _T) -> None:
         """Removes an item that was added with this range, and its cluster if that is then empty."""
         (cluster,) = self._clusters[bounds := self._bounds(range)]

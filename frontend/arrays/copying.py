@@ -67,7 +67,7 @@ def assign_elements(t: Tracer, target: ArrayValue, value: Value) -> None:
 def _may_need_a_copy(t: Tracer, target: ArrayValue, source: LazyArray) -> bool:
     """Returns whether `source` reads the target's own array so that no order of a loop may do.
 
-    One other view with the target's strides, as in `a[1:] = a[:-1]`, always leaves an order.
+    One other view with the target's strides, as in `a[1:] = a[:-1]`, leaves an order.
     """
     roots, own = _roots(t, target.ir), expression_key(target.ir)
     aligned, scattered = (
