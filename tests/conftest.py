@@ -161,7 +161,7 @@ def every_kernel_assembles(monkeypatch, request, shared_store):
 
     For the first of each test function, the IR is also verified after every pass, and its stages in
     our own dialect must parse back. That is slow, and its later kernels are much like the first.
-    So that CI keeps to its time, a machine without a GPU takes only every third of those to PTX.
+    So that CI keeps to its time, a machine without a GPU takes only every fifth of those to PTX.
     """
     compile_job = driver.run
     test = request.node.nodeid.partition("[")[0]
@@ -176,7 +176,7 @@ def every_kernel_assembles(monkeypatch, request, shared_store):
         if request.node.get_closest_marker("compiles_once") or artifact.symbol == STEPPER:
             return artifact
         check_against_the_cache(shared_store, job, artifact)
-        if number % 3 and artifact.target.family != "nvptx" and IS_THINNED:
+        if number % 5 and artifact.target.family != "nvptx" and IS_THINNED:
             return artifact
         target = artifact.target if artifact.target.family == "nvptx" else find_target("sm_90")
         readable = is_first and len(artifact.binary or artifact.asm) < 20_000

@@ -37,19 +37,19 @@ def is_quick():
     return not EXHAUSTIVE and len(fp.devices()) == 1
 
 
-def _tries_every_case():
+def tries_every_case():
     return len(fp.devices()) > 1 or os.environ.get("EXHAUSTIVE") == "all"
 
 
 def thinned(cases, step):
     """Every `step`th of `cases`, so that CI keeps to its time; all with a GPU or EXHAUSTIVE=all."""
-    return [*cases][:: 1 if _tries_every_case() else step]
+    return [*cases][:: 1 if tries_every_case() else step]
 
 
 def in_ci(cases, kept):
     """As `thinned`, with the cases that are `kept` given one by one."""
     assert all(case in cases for case in kept)
-    return cases if _tries_every_case() else kept
+    return cases if tries_every_case() else kept
 
 
 def quickly(cases, kept):

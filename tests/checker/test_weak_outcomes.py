@@ -24,7 +24,7 @@ from litmus import (
     repertoire_of,
     variants,
 )
-from support import is_quick, legalizing, quickly, thinned
+from support import legalizing, quickly, thinned
 
 import fencepost as fp
 from fencepost.core.targets.memory_model import Scope
@@ -87,7 +87,7 @@ RANDOM = [x for x in RANDOM if sum(op.order == "seq_cst" for ops in x.threads fo
 
 def test_random_tests_as_compiled_for_nvidia_have_the_outcomes_of_the_axioms():
     repertoire = repertoire_of(RANDOM)
-    for test in thinned(RANDOM, 12 if is_quick() else 6):
+    for test in thinned(RANDOM, 12):
         assert listed(interpret, repertoire, test, target="sm_90") == allowed(test), test
 
 

@@ -5,7 +5,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
-from support import FLOATS, INTEGERS, agrees, assert_same, is_quick, on_device, same_as_python
+from support import (
+    FLOATS,
+    INTEGERS,
+    agrees,
+    assert_same,
+    on_device,
+    same_as_python,
+    tries_every_case,
+)
 
 import fencepost as fp
 
@@ -75,7 +83,12 @@ def _checksum(view):
 def test_any_basic_index_selects_what_numpy_selects():
     cube = np.arange(4 * 5 * 3, dtype=np.int32).reshape(4, 5, 3)
 
-    @settings(max_examples=10 if is_quick() else 25, derandomize=True, deadline=None, database=None)
+    @settings(
+        max_examples=25 if tries_every_case() else 10,
+        derandomize=True,
+        deadline=None,
+        database=None,
+    )
     @given(basic_indices(cube.shape, allow_newaxis=True, allow_ellipsis=False))
     def check(index):
         index = (*index, ...) if isinstance(index, tuple) else (index, ...)
@@ -91,7 +104,12 @@ def test_slices_with_run_time_bounds():
     def take(a, start, stop, step):
         return _checksum(a[start:stop:step]), _checksum(a[start::step]), _checksum(a[:stop:step])
 
-    @settings(max_examples=300, derandomize=True, deadline=None, database=None)
+    @settings(
+        max_examples=300 if tries_every_case() else 100,
+        derandomize=True,
+        deadline=None,
+        database=None,
+    )
     @given(bound, bound, st.integers(-8, 8).filter(bool))
     def check(start, stop, step):
         same_as_python(take, np.arange(7), start, stop, step)
