@@ -29,7 +29,7 @@ class Instrument(ABC):
 
 attached: list[Instrument | None] = []
 """A tool is in this list while it may apply, once for each such scope in any thread. None stands
-for a thread's `Recorder`.
+for a thread's `Recorder`, or for a graph that collects its work for recorders.
 
 The list is changed in place and never rebound, since the native launcher holds it. While it is
 empty, a launch pays only for testing that.

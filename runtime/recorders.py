@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -29,11 +29,11 @@ class BoundLaunch(NamedTuple):
     domain: Domain | None
 
 
-class Copy(NamedTuple):
-    """A copy that may take no launch. With no source, it fills the target with one value."""
+class Transfer(NamedTuple):
+    """Work that may take no launch or many, such as a fill, a copy or a whole gradient."""
 
-    target: ArrayInfo
-    source: ArrayInfo | None
+    written: Sequence[ArrayInfo]
+    read: Sequence[ArrayInfo]
 
 
 class Recorder(ABC):
@@ -55,12 +55,13 @@ class Recorder(ABC):
         """
 
     @abstractmethod
-    def missed(self, work: BoundLaunch | Copy) -> None:
+    def missed(self, work: BoundLaunch | Transfer) -> None:
         """Takes note of work that another thread is about to start. That thread makes the call."""
 
 
 class _Current(threading.local):
     recorder: Recorder | None = None
+    postponed: list[BoundLaunch | Transfer] | None = None
 
 
 _current = _Current()
@@ -72,7 +73,9 @@ def current_recorder() -> Recorder | None:
     return _current.recorder if attached else None
 
 
-def tell_other_threads(work: BoundLaunch | Copy) -> None:
+def tell_other_threads(work: BoundLaunch | Transfer) -> None:
+    if _current.postponed is not None:
+        return _current.postponed.append(work)
     for thread, recorder in _in_use.copy():
         if thread != threading.get_ident():
             recorder.missed(work)
@@ -84,6 +87,18 @@ def is_taken_by_a_recorder(launch: BoundLaunch, start: Callable[[], None]) -> bo
     if recorder := current_recorder():
         recorder.launch(launch, start)
     return recorder is not None
+
+
+@contextmanager
+def postponing_news() -> Generator[list[BoundLaunch | Transfer]]:
+    """Collects what this thread would tell the others, while its work goes into a graph."""
+    _current.postponed = []
+    attached.append(None)
+    try:
+        yield _current.postponed
+    finally:
+        attached.remove(None)
+        _current.postponed = None
 
 
 @contextmanager

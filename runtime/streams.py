@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from contextlib import ExitStack
 from typing import Any, Self
 
 from ..core.errors import LaunchError
@@ -18,8 +19,9 @@ from .current_stream import (
 )
 from .device import DeviceEvent
 from .devices import get_device
+from .instruments import attached
 from .interop.foreign_streams import foreign_stream
-from .recorders import current_recorder
+from .recorders import BoundLaunch, Transfer, current_recorder, postponing_news, tell_other_threads
 
 
 class _OuterStreams(threading.local):
@@ -166,6 +168,8 @@ class Graph:
         self._device = get_device(device)
         self._graph: DeviceGraph | None = None
         self._is_complete = False
+        self._block = ExitStack()
+        self._work: list[BoundLaunch | Transfer] = []
 
     def __repr__(self) -> str:
         return f"<fp.Graph on {self._device.name}>"
@@ -176,10 +180,12 @@ class Graph:
             raise LaunchError("the graph has been recorded already: make another `fp.Graph()`")
         self._graph = self._device.new_graph()
         _enter(self._graph.stream)
+        self._work = self._block.enter_context(postponing_news())
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
         assert self._graph
+        self._block.close()
         _leave()
         try:
             self._graph.finish()
@@ -195,4 +201,6 @@ class Graph:
             raise LaunchError("a tape cannot record a graph: launch its kernels one by one")
         if not (self._graph and self._is_complete):
             raise LaunchError("the graph has no recording: write `with fp.Graph() as graph:` first")
+        for work in self._work if attached else ():
+            tell_other_threads(work)
         self._graph.launch(as_device_stream(stream))

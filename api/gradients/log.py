@@ -22,7 +22,7 @@ from fencepost.runtime.current_stream import is_recording, using_stream
 from fencepost.runtime.devices import get_device
 from fencepost.runtime.instruments import current_instrument
 from fencepost.runtime.launch.kernel import dispatcher_of
-from fencepost.runtime.recorders import BoundLaunch, Copy, Recorder, recording_with
+from fencepost.runtime.recorders import BoundLaunch, Recorder, Transfer, recording_with
 
 
 @dataclass(eq=False)
@@ -56,7 +56,7 @@ class Log(Recorder):
         """The memory that another library could reach while a launch used it."""
         self.has_failed = False
         """Whether a launch has raised, perhaps after some of its writes."""
-        self.foreign = ForeignWrites(self.addresses)
+        self.foreign = ForeignWrites(self.addresses, self.exposed, self._arguments)
         self.foreign_before: dict[int, list[ForeignWrite]] = {}
         """For the number of a step, what other threads had written to its arrays."""
         self._needed = Ranges[None]()
@@ -76,7 +76,7 @@ class Log(Recorder):
             )
             self.segments[-1].steps.append(fill)
 
-    def missed(self, work: BoundLaunch | Copy) -> None:
+    def missed(self, work: BoundLaunch | Transfer) -> None:
         self.foreign.add(work)
 
     def launch(self, launch: BoundLaunch, start: Callable[[], None]) -> None:
@@ -190,6 +190,12 @@ class Log(Recorder):
         """Has `watcher` compare the needed memory with what it was at the end of the recording."""
         if self.watcher:
             self.watcher.compare(None, self._is_needed)
+
+    def older_arrays(self) -> list[ArrayInfo]:
+        """Returns the arrays of the recorded launches that were not made inside the block."""
+        steps = {step for each in self.segments for step in each.steps if isinstance(step, Launch)}
+        arrays = (array for step in steps for array in step.arrays.values())
+        return [each for each in arrays if not isinstance(each.owner, Allocation)]
 
     def has_seen(self, array: ArrayInfo) -> bool:
         """Returns whether a non-empty array, with its tape address, has a part in the recording."""

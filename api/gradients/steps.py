@@ -11,6 +11,7 @@ import weakref
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from fencepost.core.forking import NO_FORK
 from fencepost.core.types.arrays import ArrayInfo
 from fencepost.gradients.buffers import Buffer
 from fencepost.gradients.derived import Threads
@@ -37,20 +38,14 @@ class AddressSpace:
 
     def __init__(self) -> None:
         self._allocations, self._count = Ranges[Allocation](), 0
-        self._by_owner = weakref.WeakKeyDictionary[Any, Allocation]()
 
     def add(self, array: ArrayInfo) -> Allocation:
         self._count += 1
-        self._live_near(range := byte_range(array))
-        made = Allocation(range, self._count << 64, weakref.ref(array.owner))
-        self._allocations.add(range, made)
-        self._by_owner[array.owner] = made
+        made = Allocation(byte_range(array), self._count << 64, weakref.ref(array.owner))
+        with NO_FORK:
+            self._live_near(made.range)
+            self._allocations.add(made.range, made)
         return made
-
-    def range_of(self, array: ArrayInfo) -> Range:
-        """Returns the tape addresses of an array in our own memory. Any thread may call this."""
-        (low, high), made = byte_range(array), self._by_owner.get(array.owner)
-        return (low + made.shift, high + made.shift) if made else (low, high)
 
     def _live_near(self, range: Range) -> list[Allocation]:
         for each in self._allocations.items_near(range):
@@ -59,8 +54,10 @@ class AddressSpace:
         return self._allocations.items_near(range)
 
     def name(self, array: ArrayInfo) -> ArrayInfo:
-        """Returns a non-empty array with its tape address."""
-        for each in self._live_near(byte_range(array)):
+        """Returns a non-empty array with its tape address. Any thread may call this."""
+        with NO_FORK:
+            near = self._live_near(byte_range(array))
+        for each in near:
             if each.range[0] <= array.address < each.range[1]:
                 return array._replace(
                     words=(array.address + each.shift, *array.words[1:]), owner=each

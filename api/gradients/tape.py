@@ -21,7 +21,13 @@ from fencepost.runtime.arrays.creation import asarray, zeros
 from fencepost.runtime.arrays.strides import may_overlap, overlaps_itself
 from fencepost.runtime.device import Memory
 from fencepost.runtime.devices import get_device
-from fencepost.runtime.recorders import current_recorder, recording_with
+from fencepost.runtime.instruments import attached
+from fencepost.runtime.recorders import (
+    Transfer,
+    current_recorder,
+    recording_with,
+    tell_other_threads,
+)
 
 
 class Tape:
@@ -124,10 +130,14 @@ def gradients(
             else:
                 own[...] = part
     backward.run()
-    return [
+    found = [
         duplicate(adjoint(x)) if x.size else zeros(x.shape, x.dtype, device=x.device)
         for x in sources
     ]
+    if attached:
+        read = [*log.older_arrays(), *map(info_of, given)]
+        tell_other_threads(Transfer([*map(info_of, found)], read))
+    return found
 
 
 def _floats(what: str, value: Any) -> Array:

@@ -33,10 +33,11 @@ from fencepost.runtime.launch.kernel import Kernel, dispatcher_of
 from fencepost.runtime.launch.launchable import Over
 from fencepost.runtime.recorders import (
     BoundLaunch,
-    Copy,
     Recorder,
+    Transfer,
     current_recorder,
     recording_with,
+    tell_other_threads,
 )
 
 
@@ -70,6 +71,8 @@ class _Interceptor(Recorder):
         derived, device = kernel.derived(tuple(adjoints), sharing), launch.bound[0] or CPU
         owners = [each.owner for each in adjoints.values()]
         stream: DeviceStream | None = launch.config[1]
+        written = [*adjoints.values()]
+        tell_other_threads(Transfer(written, [*arrays_among(values).values(), *written]))
         with recording_with(None), using_stream(stream), get_device(device).joining_capture(owners):
             derived.launch(threads, values, adjoints, device)
 
@@ -79,7 +82,7 @@ class _Interceptor(Recorder):
     def filled(self, array: ArrayInfo, data: Any, source: ArrayInfo | None) -> None:
         """A launch makes no arrays."""
 
-    def missed(self, work: BoundLaunch | Copy) -> None:
+    def missed(self, work: BoundLaunch | Transfer) -> None:
         """The gradient of one launch does not depend on other work."""
 
 

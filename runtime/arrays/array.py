@@ -23,7 +23,7 @@ from ..instruments import attached
 from ..interop import dlpack
 from ..interop.borrowed import require_unmoved
 from ..interop.foreign_streams import is_instance_of
-from ..recorders import Copy, current_recorder, tell_other_threads
+from ..recorders import Transfer, current_recorder, tell_other_threads
 from .base import DeviceArray, memory_of
 from .kernels import copy_elements
 from .layouts import ArrayLayout, index_quickly, layout_of
@@ -155,6 +155,7 @@ class Array(DeviceArray):
             raise ValueError("the array is read-only")
         target, value = self[index], borrow_unless_numpy(value)
         if not (isinstance(value, Array) and value.device == self.device):
+            announce_copy(target, value)
             copy = recorded_copy(value, self._device, target.dtype)
             value = host_array(value, target.dtype) if copy is None else copy
         owners = [each._memory.owner for each in (target, value) if isinstance(each, Array)]
@@ -183,7 +184,7 @@ class Array(DeviceArray):
         """Sets every element to these bytes, or returns False if that needs a kernel."""
         size = self.size * len(element)
         if attached:
-            tell_other_threads(Copy(info_of(self), None))
+            tell_other_threads(Transfer([info_of(self)], []))
         is_bytewise = is_dense(self) and not current_recorder()
         return not size or (is_bytewise and self._device.fill(self._memory, size, element))
 
@@ -370,8 +371,7 @@ def _copy_into(target: Array, source: Array) -> None:
     device, memory, size = get_device(target.device), memory_of(target), target.dtype.itemsize
     total, same_dtype = target.size * size, source.dtype == target.dtype
     is_bytewise, is_small = same_dtype and is_dense(target), total < _MIN_BYTES_FOR_A_KERNEL
-    if attached:
-        tell_other_threads(Copy(info_of(target), info_of(source)))
+    announce_copy(target, source)
     if current_recorder():
         copy_elements(info_of(target), info_of(source))
     elif is_bytewise and is_dense(source):
@@ -470,6 +470,12 @@ def upload(device: Device, host: np.ndarray[Any, Any], source: Array | None = No
     if recorder := current_recorder():
         recorder.filled(info_of(array), data, None if source is None else info_of(source))
     return array
+
+
+def announce_copy(target: Array, value: Any) -> None:
+    """Tells the recorders of other threads that `target` gets its values from `value`."""
+    if attached and (source := describe_if_supported(value)):
+        tell_other_threads(Transfer([info_of(target)], [source]))
 
 
 def recorded_copy(value: Any, device: Device, dtype: np.dtype[Any] | None) -> Array | None:

@@ -11,7 +11,7 @@ from ..current_stream import using_stream
 from ..devices import get_device
 from ..instruments import attached
 from ..interop.borrowed import require_unmoved
-from ..recorders import Copy, current_recorder, tell_other_threads
+from ..recorders import Transfer, current_recorder, tell_other_threads
 from ..streams import as_device_stream
 from .array import Array, borrow, is_dense
 from .base import memory_of
@@ -57,7 +57,7 @@ def copy(target: Any, source: Any, stream: Any = None) -> None:
         raise ValueError("the target overlaps the source: write `target[...] = source`")
     chosen = as_device_stream(stream)
     if attached:
-        tell_other_threads(Copy(info_of(to), info_of(origin)))
+        tell_other_threads(Transfer([info_of(to)], [info_of(origin)]))
     if size and current_recorder():
         with using_stream(chosen):
             to[...] = origin

@@ -16,6 +16,7 @@ from .array import (
     Array,
     allocate,
     allocate_like,
+    announce_copy,
     borrow_unless_numpy,
     duplicate,
     host_array,
@@ -57,7 +58,9 @@ def asarray(
             return duplicate(x, wanted)
     if copy is not False:
         found = recorded_copy(x, place, wanted)
-        return upload(place, host_array(x, wanted)) if found is None else found
+        found = upload(place, host_array(x, wanted)) if found is None else found
+        announce_copy(found, x)
+        return found
     if not (isinstance(x, np.ndarray) and same_type and place.name == CPU):
         raise ValueError(
             f"this cannot become an array of that dtype on {place.name} without a copy"
@@ -128,6 +131,7 @@ def full(
     value = recorded_copy(fill_value, get_device(device), wanted)
     value = host_array(fill_value, wanted) if value is None else value
     array = empty(shape, value.dtype, device=device, ipc=ipc)
+    announce_copy(array, fill_value)
     array[...] = value
     return array
 

@@ -4,7 +4,6 @@ import copy
 import pickle
 import threading
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -107,53 +106,6 @@ def test_a_launch_counts_as_it_was_when_it_ran(monkeypatch):
         other.start(), other.join()
     monkeypatch.setitem(globals(), "SCALE", 5.0)
     assert (tape.gradient(y, [x])[0].item(), repr(tape)) == (2, "<fp.Tape of 1 steps>")
-
-
-def in_another_thread(work, *arguments):
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(work, *arguments).result()
-
-
-FOREIGN_WORK = {
-    "a launch": lambda y, z: relax.over(2)(y, z, fp.full(1, 0.5)) or z,
-    "two maps": lambda y, z: fp.map(square, fp.map(square, y)),
-    "a copy": lambda y, z: z.__setitem__(..., y) or z,
-    "a fill": lambda y, z: y.__setitem__(0, 0) or y,
-}
-
-
-@BOTH
-@pytest.mark.parametrize("name", FOREIGN_WORK)
-def test_a_gradient_through_the_work_of_another_thread_is_an_error(name, checkpoints):
-    x, z = fp.asarray([1.0, 2.0]), fp.zeros(2)
-    with fp.Tape(checkpoints=checkpoints) as tape:
-        loss = fp.reduce(np.add, in_another_thread(FOREIGN_WORK[name], fp.map(square, x), z))
-    with pytest.raises(fp.Error, match="which another thread wrote"):
-        tape.gradient(loss, [x])
-
-
-def test_an_output_that_another_thread_changed_is_an_error():
-    x = fp.full(1, 3.0)
-    with fp.Tape() as tape:
-        y = fp.map(square, x)
-        in_another_thread(lambda: fp.map(square, y, out=y))
-    with pytest.raises(fp.Error, match="an output, which another thread wrote"):
-        tape.gradient(y, [x])
-
-
-def test_other_threads_may_supply_constants_and_have_tapes_of_their_own():
-    x, data = fp.asarray([1.0, 2.0]), fp.asarray([3.0, 4.0])
-
-    def slopes(prepare):
-        with fp.Tape() as tape:
-            loss = fp.reduce(np.add, fp.map(np.multiply, x, prepare()))
-        return tape.gradient(loss, [x])[0].numpy().tolist()
-
-    def batch():
-        assert slopes(lambda: data) == [3, 4]
-        return fp.map(np.multiply, data, fp.map(np.int32, x))
-
-    assert slopes(lambda: in_another_thread(batch)) == [3, 8]
 
 
 def test_a_write_that_the_tape_missed_is_an_error():

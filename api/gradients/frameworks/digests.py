@@ -26,7 +26,7 @@ from fencepost.runtime.arrays.array import Array
 from fencepost.runtime.arrays.strides import byte_range
 from fencepost.runtime.current_stream import using_stream
 from fencepost.runtime.launch.kernel import internal_kernel
-from fencepost.runtime.recorders import BoundLaunch, Copy, Recorder, recording_with
+from fencepost.runtime.recorders import BoundLaunch, Recorder, Transfer, recording_with
 
 DIGEST_SHAPE = (2,)
 """The libraries hold a digest as two `int32`, since JAX has no wider integers by default."""
@@ -59,7 +59,7 @@ class Digester(Recorder):
         if self._log:
             self._log.filled(array, data, source)
 
-    def missed(self, work: BoundLaunch | Copy) -> None:
+    def missed(self, work: BoundLaunch | Transfer) -> None:
         if self._log:
             self._log.missed(work)
 
