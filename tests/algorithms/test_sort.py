@@ -225,3 +225,14 @@ def test_numpy_sorts_few_values_in_pieces(monkeypatch, rare):
     host = rng.choice(np.float32([np.nan, -np.nan, 0.0, -0.0, 2.5, -np.inf]), 400_001)
     host[rng.integers(len(host), size=rare)] = rng.normal(size=rare)
     assert_same_bits(fp.sort(fp.asarray(host, device="cpu")), np.sort(host, kind="stable"))
+
+
+@pytest.mark.parametrize("by_numpy", [False, True])
+@pytest.mark.parametrize(("dtype", "values"), [(np.int16, 2**16), (np.uint16, 16)])
+def test_both_sorts_of_short_integers_on_the_cpu(monkeypatch, by_numpy, dtype, values):
+    monkeypatch.setattr(with_numpy, "_has_vectors_of_16_bits", lambda: by_numpy)
+    monkeypatch.setattr(with_numpy, "core_count", lambda: 3)
+    host = np.random.default_rng(0).integers(values, size=400_001 + by_numpy).astype(dtype)
+    a, expected = fp.asarray(host, device="cpu"), np.sort(host, kind="stable")
+    assert_same_bits(fp.sort(a), expected)
+    assert_same_bits(fp.sort(a, reverse=True), expected[::-1])

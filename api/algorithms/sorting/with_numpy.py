@@ -20,8 +20,15 @@ _SAMPLE = 512
 
 
 def is_faster(element: ScalarType) -> bool:
-    """Whether NumPy should sort these. Narrower numbers take at most two passes of a radix sort."""
-    return element.size >= 4
+    """Whether NumPy should sort these. A radix sort beats it where it has no vector code."""
+    is_short_integer = element.size == 2 and element.dtype.kind in "iu"
+    return element.size >= 4 or (is_short_integer and _has_vectors_of_16_bits())
+
+
+@functools.cache
+def _has_vectors_of_16_bits() -> bool:
+    features: Any = np.show_config(mode="dicts").get("SIMD Extensions", {})
+    return "AVX512_ICL" in (*features.get("baseline", ()), *features.get("found", ()))
 
 
 def sort(work: Work, keys: ArrayInfo, out: ArrayInfo, reverse: bool) -> None:
