@@ -12,6 +12,7 @@ from ...core.host.annotations import signature_of
 from ...core.host.guards import Guard, make_guard
 from ...core.host.reads import Expectation, Read, Step
 from ...core.messages.diagnostics import suggestion
+from ...core.types.arrays import describe_if_supported
 from ...core.types.value_types import INT, ScalarType
 
 
@@ -62,7 +63,9 @@ def require_known(artifact: Artifact, keywords: frozenset[str]) -> None:
         raise TypeError(message + (f"; {hint}" if hint else ""))
 
 
-def mismatch(artifact: Artifact, read: Read, keywords: Mapping[str, Any], help: str) -> Exception:
+def mismatch(
+    artifact: Artifact, read: Read, arguments: Sequence[Any], keywords: Mapping[str, Any], help: str
+) -> Exception:
     """Returns the error for a launch that the guard refused at `read`."""
     if read.step is Step.KEYWORD and read.key not in keywords:
         return TypeError(
@@ -71,7 +74,7 @@ def mismatch(artifact: Artifact, read: Read, keywords: Mapping[str, Any], help: 
         )
     if read.check in (Expectation.ARRAY, Expectation.TYPE, Expectation.DECLARED):
         name = read.expected.__name__ if read.check is Expectation.TYPE else read.expected
-        wanted = f"`{read.path}` of type `{name}`, and this is not one"
+        wanted = f"`{read.path}` of type `{name}`, {_as_given(artifact, read, arguments)}"
     else:
         shown = {
             Expectation.VALUE: f" ({read.expected!r})",
@@ -89,6 +92,17 @@ def mismatch(artifact: Artifact, read: Read, keywords: Mapping[str, Any], help: 
             "a fixed extent, `::1` is unit stride, and only a `const` array may be read-only"
         )
     return LaunchError(f"`{artifact.name}` was compiled for {wanted}\nhelp: {help}")
+
+
+def _as_given(artifact: Artifact, read: Read, arguments: Sequence[Any]) -> str:
+    while read.step is Step.ITSELF and read.parent is not None:
+        read = artifact.interface.reads[read.parent]
+    if read.step is not Step.ARGUMENT:
+        return "and this is not one"
+    array = describe_if_supported(value := arguments[read.key])
+    if array is None:
+        return f"and got `{type(value).__name__}`"
+    return f"and got `{array.type}` of shape {array.shape}"
 
 
 def guard_for(artifact: Artifact, *, exact: bool, found: Mapping[int, Any] = {}) -> Guard:

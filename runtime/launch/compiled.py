@@ -178,7 +178,7 @@ class _ArtifactLauncher(Launcher):
         bound = self._guard(self.function, arguments, keywords)
         if isinstance(bound, Read):
             help = "compile it again, or launch the kernel itself, which compiles as needed"
-            raise mismatch(self._artifact, bound, keywords, help)
+            raise mismatch(self._artifact, bound, arguments, keywords, help)
         place = bound[0]
         if place not in self._loaded:
             device = get_device(place or (CPU if target.family == CPU else "cuda"))

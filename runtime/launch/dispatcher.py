@@ -213,7 +213,7 @@ def _compile_and_bind(
         if isinstance(bound, Read):  # a name was rebound meanwhile, so launch with its old value
             bound = guard_for(artifact, exact=True, found=job.found)(*launch)
     if isinstance(bound, Read) and bound.check in (Expectation.DECLARED, Expectation.REPR):
-        raise mismatch(artifact, bound, keywords, "")
+        raise mismatch(artifact, bound, launch[1], keywords, "")
     if isinstance(bound, Read):
         raise LaunchError(f"`{bound.path}` was changed while the kernel was being compiled")
     return artifact, guard, bound

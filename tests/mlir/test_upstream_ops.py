@@ -229,6 +229,13 @@ def test_a_launch_of_another_shape_or_block_raises(device):
         after(fp.load_ir(PROGRAMS / "transpose.mlir")[1, 8], a, a)
 
 
+def test_an_argument_of_another_type_is_named(device):
+    kernel, a = fp.load_ir(PROGRAMS / "transpose.mlir"), fp.zeros((8, 8), np.int32)
+    for given, shown in [(fp.zeros(3), r"`float64\[::1\]` of shape \(3,\)"), (2, "`int`")]:
+        with pytest.raises(fp.LaunchError, match=f"of type `int32.*, and got {shown}"):
+            kernel[1, (8, 8)](a, given)
+
+
 def test_the_race_checker_finds_a_missing_barrier(device):
     text = (PROGRAMS / "transpose.mlir").read_text()
     with fp.check():
