@@ -2,10 +2,12 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from fencepost.core.errors import Error
 from fencepost.core.forking import NO_FORK
+from fencepost.core.host.reads import Read
 from fencepost.core.types.arrays import ArrayInfo
 from fencepost.core.types.value_types import holds_floats
 from fencepost.gradients.originals import arrays_among, differentiable_of, values_of
@@ -15,6 +17,7 @@ from fencepost.passes.gradients.footprint import footprint_of
 from fencepost.runtime.arrays.strides import byte_range
 from fencepost.runtime.device import LoadedKernel
 from fencepost.runtime.devices import get_device
+from fencepost.runtime.launch.arguments import guard_for
 from fencepost.runtime.launch.saved import SavedDefinition
 from fencepost.runtime.recorders import BoundLaunch, Transfer
 
@@ -120,8 +123,11 @@ def _written_by(launch: BoundLaunch) -> frozenset[str]:
     definition = launch.launcher.definition_for(launch.domain)
     if isinstance(definition, SavedDefinition) and definition.saved.module:  # a derived kernel
         return footprint_of(definition.saved.module, ()).written
-    try:
-        return differentiable_of(launch).footprint(()).written
-    except Error:  # that thread has not asked for a gradient, so its launch must go ahead
-        arrays = arrays_among(values_of(launch))
-        return frozenset(name for name, array in arrays.items() if not array.type.readonly)
+    with suppress(Error, TypeError):  # that thread has not asked for a gradient, so it must go on
+        # A graph keeps old code, whose IR cannot be captured again once a global has changed.
+        given = tuple(definition.examples(launch.arguments, launch.keywords).values())
+        guard = guard_for(launch.loaded.artifact, exact=False)
+        if not isinstance(guard(definition.function, given, launch.keywords), Read):
+            return differentiable_of(launch).footprint(()).written
+    arrays = arrays_among(values_of(launch))
+    return frozenset(name for name, array in arrays.items() if not array.type.readonly)

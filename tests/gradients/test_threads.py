@@ -174,3 +174,26 @@ def test_memory_that_another_thread_freed_can_hold_constants_again():
         return fp.asarray(data)
 
     assert slopes_with(x, work) == [3, 4]
+
+
+def test_a_graph_counts_as_it_was_recorded():
+    power = 2
+
+    @fp.kernel
+    def raise_to(u, v):
+        if power:
+            v[fp.index()] = u[fp.index()] ** power
+
+    x, y = fp.asarray([1.0, 2.0]), fp.zeros(2)
+    with fp.Graph() as graph:
+        raise_to.over(2)(x, y)
+    power = 0
+    with fp.Tape() as tape:
+        in_another_thread(graph.launch)
+        loss = fp.reduce(np.add, y)
+    with pytest.raises(fp.Error, match="which another thread wrote"):
+        tape.gradient(loss, [x])
+    power = 2
+    with fp.Tape() as tape:
+        raise_to.over(2)(x, y)
+    assert tape.gradient(y, [x], np.ones(2))[0].numpy().tolist() == [2, 4]
