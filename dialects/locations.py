@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import CallSiteLoc, FileLineColLoc, LocationAttr, Nam
 from xdsl.ir import Attribute
 
 from ..core.messages.diagnostics import Frame, Span
+from ..core.python_syntax import parse_python
 from .attributes import text_attribute, text_of
 
 
@@ -52,6 +53,6 @@ def widened(span: Span) -> Span:
 @functools.lru_cache(maxsize=4)
 def _calls(source: str) -> list[ast.Call]:
     try:
-        return [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)]
+        return [node for node in ast.walk(parse_python(source)) if isinstance(node, ast.Call)]
     except SyntaxError:
         return []

@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from types import ModuleType
 from typing import Any
 
+from ..core.python_syntax import parse_python
 from .llvm.api import binding, ir
 
 _WORD, _INT, _DOUBLE = ir.IntType(64), ir.IntType(32), ir.DoubleType()
@@ -40,7 +41,7 @@ _OVERFLOWS = {"sum_overflows": "sadd_with_overflow", "product_overflows": "smul_
 def compile_modules(sources: Sequence[ModuleType], exports: Collection[str]) -> bytes:
     """Returns an object file with these modules' functions, for any CPU of the host's kind."""
     module = ir.Module()
-    trees = [(x, ast.parse(inspect.getsource(x))) for x in sources]
+    trees = [(x, parse_python(inspect.getsource(x))) for x in sources]
     found = [(x, f) for x, tree in trees for f in tree.body if isinstance(f, ast.FunctionDef)]
     for _, node in found:
         type = ir.FunctionType(_WORD, [_WORD] * len(node.args.args))

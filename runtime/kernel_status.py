@@ -13,6 +13,7 @@ from ..compiler.job import Artifact
 from ..core.abi import status
 from ..core.abi.templates import fill, word_count
 from ..core.messages.diagnostics import Frame
+from ..core.python_syntax import parse_python
 
 
 def write_output(words: Sequence[int], wanted: int, artifact_of: Callable[[int], Artifact]) -> None:
@@ -87,7 +88,7 @@ def _class_named(name: str) -> type[BaseException] | None:
 def _traceback_entry(frame: Frame, inner: TracebackType | None) -> TracebackType:
     """Returns a traceback entry for a kernel's `frame`, by running code that claims its line."""
     span = frame.span
-    tree = ast.parse("here()", mode="eval")
+    tree = parse_python("here()", mode="eval")
     for node in ast.walk(tree.body):
         if isinstance(node, ast.expr):
             # Python underlines nothing when the code is the whole line.

@@ -1,7 +1,6 @@
 """`fencepost bisect`: name the pass that first changes what a kernel computes."""
 
 import argparse
-import ast
 import contextlib
 import dataclasses
 import functools
@@ -18,6 +17,7 @@ from typing import Any, NamedTuple
 import fencepost as fp
 from fencepost.cli.compile import add_insert_arguments, examples_of, requested_pipeline
 from fencepost.cli.loading import UsageError, add_pipeline_arguments, find_kernel, load_extensions
+from fencepost.core.python_syntax import parse_literal
 
 _NECESSARY = (
     *("validate", "lower-builtins", "expand-gradients", "mark-spins", "inline", "limit-recursion"),
@@ -27,7 +27,7 @@ _NECESSARY = (
 
 
 def _sizes(text: str) -> Any:
-    return ast.literal_eval(text)
+    return parse_literal(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

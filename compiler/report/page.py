@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from ...core.forking import COMPILING
 from ...core.messages.diagnostics import Diagnostic, path_in_assembly
+from ...core.python_syntax import parse_python
 from ...core.targets.resources import resources_in
 from ...core.targets.target import Target
 from ...lowering.call_sites import commented_assembly
@@ -206,7 +207,7 @@ def _with_their_functions(text: str, lines: set[int]) -> set[int]:
     The rest of the file is left out of the report, since users may share that with others.
     """
     try:
-        nodes = list(ast.walk(ast.parse(text)))
+        nodes = list(ast.walk(parse_python(text)))
     except (SyntaxError, ValueError, RecursionError):
         return lines
     shown = set(lines)

@@ -4,7 +4,6 @@ A parameter's name is usually a path from an argument, such as `queue.items` or 
 parameter is given by keyword.
 """
 
-import ast
 import inspect
 import re
 import typing
@@ -15,6 +14,7 @@ from typing import Any
 
 from ..host.annotations import annotations_of
 from ..host.reads import Step
+from ..python_syntax import parse_literal
 
 KNOWN_AT_COMPILE_TIME = "fencepost.Const"
 """The metadata in `fp.Const`, which marks a parameter as a compile-time value."""
@@ -46,7 +46,7 @@ def _literal(value: object) -> str:
     if type(value) not in (bool, int, float, complex, str, tuple, type(None)):
         return "..."
     try:
-        ast.literal_eval(text := repr(value))
+        parse_literal(text := repr(value))
     except _UNREADABLE:
         return "..."
     return text
@@ -63,7 +63,7 @@ def parse_signature(entries: Sequence[str]) -> inspect.Signature:
             kind = _PARAMETER.POSITIONAL_OR_KEYWORD
             continue
         try:
-            default = ast.literal_eval(text) if has_default else _PARAMETER.empty
+            default = parse_literal(text) if has_default else _PARAMETER.empty
         except _UNREADABLE:
             raise ValueError(f"the default of `{name}` is not a literal") from None
         own = next((k for k, stars in _STARS.items() if starred == stars + name), kind)

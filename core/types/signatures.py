@@ -1,11 +1,11 @@
 """Parses types and signatures, such as `"float, const float32[::1], int64[:, :], Const[128]"`."""
 
-import ast
 import re
 from dataclasses import dataclass
 
 from .. import limits
 from ..messages.diagnostics import suggestion
+from ..python_syntax import parse_literal
 from .value_types import SCALAR_TYPES, ArrayType, ElementType, ParameterType, RecordType, Space
 
 _TYPE = re.compile(
@@ -83,7 +83,7 @@ def parse_signature(text: str) -> list[ParameterType | Known]:
 def _parse_entry(text: str) -> ParameterType | Known:
     if known := _CONST.fullmatch(text):
         try:
-            return Known(ast.literal_eval(known[1].strip()))
+            return Known(parse_literal(known[1].strip()))
         except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
             raise ValueError(f"`{text}` must hold a literal, as in `Const[128]`") from None
     parsed = parse_type(text)

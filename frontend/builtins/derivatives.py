@@ -1,6 +1,5 @@
 """`fp.grad`, `fp.custom_vjp` and `fp.stop_gradient`, each of which becomes one op."""
 
-import ast
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -10,6 +9,7 @@ from xdsl.dialects.builtin import f64
 from xdsl.ir import Attribute, Block, SSAValue
 
 from ...core.messages.diagnostics import count
+from ...core.python_syntax import parse_literal
 from ...core.types.value_types import FLOAT, ScalarType
 from ...dialects.builder import Builder
 from ...dialects.ops.control import BlockOp, YieldOp
@@ -104,7 +104,7 @@ def _gradient_of(
     t.program.needs.ask(Need.DERIVATIVES)
     given: Any = None
     with suppress(ValueError, SyntaxError):
-        given = ast.literal_eval(known(t, argnums, "`argnums`"))
+        given = parse_literal(known(t, argnums, "`argnums`"))
     is_several = isinstance(cast(object, given), tuple | list)
     positions: list[Any] = list(given) if is_several else [given]
     is_valid = all(isinstance(at, int) and 0 <= at < len(arguments) for at in positions)

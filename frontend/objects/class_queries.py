@@ -16,6 +16,7 @@ from ...core.host.annotations import annotations_of
 from ...core.host.libraries import is_frozen
 from ...core.host.reads import MISSING, Expectation, Read, Step
 from ...core.host.steps import is_subclass
+from ...core.python_syntax import parse_python
 from ...core.types.dtypes import struct_fields
 from .host import Host
 
@@ -112,7 +113,7 @@ def _resolve_string_annotations(host: Host, cls: type, hints: list[Any]) -> Iter
             if isinstance(text, str) and text not in seen:
                 seen.add(text)
                 with suppress(SyntaxError, ValueError):
-                    for node in ast.walk(ast.parse(text, mode="eval")):
+                    for node in ast.walk(parse_python(text, mode="eval")):
                         found = node.value if isinstance(node, ast.Constant) else resolve(node)[0]
                         pending.append(found)
                         yield found

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from ...core.messages.diagnostics import Span
+from ...core.python_syntax import parse_python
 from .liveness import Liveness
 from .lookup import FunctionNode
 from .syntax_tree import assigned_names, body_of, parameters_of, read_names, walk_scope
@@ -51,7 +52,7 @@ class Definition:
     def item_function(self, node: ast.GeneratorExp) -> Definition:
         """Returns a function from an item to the element, for a generator with one plain `for`."""
         if node not in self._generators:
-            function: Any = ast.parse("def f(_item_): _ = _item_; return _").body[0]
+            function: Any = parse_python("def f(_item_): _ = _item_; return _").body[0]
             for part in ast.walk(function):
                 ast.copy_location(part, node)
             function.name = "<genexpr>"

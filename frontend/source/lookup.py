@@ -25,6 +25,7 @@ from typing import Any, TypeAlias
 from ...core.host import received_sources
 from ...core.host.libraries import Origin, origin_of
 from ...core.host.reads import value_key
+from ...core.python_syntax import parse_python
 
 FunctionNode: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -157,7 +158,7 @@ def _without_warnings() -> Generator[None]:
 def _parse(text: str, filename: str) -> "_ParsedFile | None":
     try:
         with _without_warnings():
-            return _ParsedFile(text, ast.parse(text, _QUIET_FILE), filename)
+            return _ParsedFile(text, parse_python(text, _QUIET_FILE), filename)
     except (SyntaxError, ValueError):
         return None
 
@@ -239,7 +240,7 @@ class _ParsedFile:
 
     def _as_pytest_runs_it(self, namespace: dict[str, Any]) -> ast.Module:
         """Returns the file's tree with pytest's rewriting of `assert` statements applied."""
-        tree = ast.parse(self.text, _QUIET_FILE)
+        tree = parse_python(self.text, _QUIET_FILE)
         config = getattr(namespace.get("__loader__"), "config", None)
         rewrite = sys.modules["_pytest.assertion.rewrite"].rewrite_asserts
         rewrite(tree, self.text.encode(), _QUIET_FILE, config)

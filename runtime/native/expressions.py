@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ...core.abi.assumptions import Symbols
 from ...core.abi.layout import STATUS_SLOTS, Layout, slot_codes
+from ...core.python_syntax import parse_python
 from ...core.types.value_types import ArrayType
 from .formats import MOST_OPERANDS, Op
 
@@ -43,7 +44,7 @@ def program_for(layout: Layout, condition: str, computed: Sequence[str]) -> list
 
 def _parse(text: str) -> ast.expr:
     try:
-        return ast.parse(text, mode="eval").body
+        return parse_python(text, mode="eval").body
     except (SyntaxError, RecursionError, MemoryError):
         raise UnsupportedError from None
 

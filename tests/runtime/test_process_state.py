@@ -190,3 +190,21 @@ def test_memory_for_ipc_is_an_ordinary_array_and_is_freed(device):
         assert fp.map(lambda x: x + 1, fp.asarray(model), out=a).numpy().tolist() == [2] * 3
     for _ in range(200):  # far more than any GPU holds, if none were freed
         fp.empty(1 << 30, np.uint8, ipc=True)
+
+
+def test_launches_work_while_the_collector_lets_other_code_parse(program):
+    said = program("""
+        import ast, gc
+
+        @fp.kernel
+        def count(a):
+            a[fp.global_idx.x] += 1
+
+        a = fp.zeros(4, int)
+        gc.callbacks.append(lambda *_: ast.parse("0"))  # as another thread could, in a finaliser
+        gc.set_threshold(50)
+        for _ in range(300):
+            count[1, 4](a)
+        print(*a.numpy(), gc.isenabled())
+    """)
+    assert said.split() == ["300"] * 4 + ["True"]
