@@ -68,7 +68,7 @@ def test_other_threads_see_no_change_of_state():
 def test_reading_source_silences_only_its_own_warnings(tmp_path, monkeypatch):
     with pytest.warns(SyntaxWarning):
         function = load(tmp_path, "def kernel(a): a[0] = 1\ndef other(x): return x is 1")["kernel"]
-    parse, raised = lookup.ast.parse, []
+    parse, raised = lookup.parse_python, []
 
     def warns():
         with pytest.raises(UserWarning) as error:  # the suite makes warnings errors
@@ -79,7 +79,7 @@ def test_reading_source_silences_only_its_own_warnings(tmp_path, monkeypatch):
         raised.append(in_another_thread(warns))
         return parse(*arguments)
 
-    monkeypatch.setattr(lookup.ast, "parse", parse_while_another_warns)
+    monkeypatch.setattr(lookup, "parse_python", parse_while_another_warns)
     fp.kernel(function).compile(np.zeros(1), target="cpu")
     assert set(raised) == {UserWarning}
 
