@@ -12,6 +12,7 @@ import fencepost as fp
 from fencepost.algorithms import segments, selecting
 from fencepost.algorithms.calls import replaying, work
 from fencepost.algorithms.kernels.look_back import Board
+from fencepost.algorithms.sorting import with_numpy
 from fencepost.runtime.devices import get_device
 
 pytestmark = pytest.mark.compiles_once
@@ -52,6 +53,8 @@ WAITING = ("filter", "unique")
 
 @pytest.mark.parametrize("name", in_ci([*CALLS], ["argsort", "scans", "filter"]))
 def test_a_call_is_replayed_natively_on_streams_in_graphs_and_in_threads(device, monkeypatch, name):
+    # Only launches are replayed, and on some processors NumPy would sort these keys.
+    monkeypatch.setattr(with_numpy, "_has_vectors_of_16_bits", lambda: False)
     (call, expected), bounds = CALLS[name], fp.asarray(BOUNDS)
     hosts = [keys(SIZE, np.int16, seed=seed) for seed in range(4)]
     arrays = [*map(fp.asarray, hosts)]
