@@ -19,6 +19,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from harness.memory import peak_bytes
 
 import fencepost as fp
 from fencepost.compiler.building import run_compiler
@@ -226,8 +227,7 @@ def compile_here(case, target, *size):
             job = definition.job(definition.examples((a, b), {}), {}, find_target(target))
             job = definition.for_launch(job, {}, (1,) * 6, may_fix_constants=True)
             assert run_compiler(job).binary
-    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return time.process_time() - start, peak
+    return time.process_time() - start, peak_bytes()
 
 
 def measure(case, target, timeout):

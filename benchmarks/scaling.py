@@ -4,13 +4,14 @@ import itertools
 import json
 import os
 import re
-import resource
 import runpy
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+from harness.memory import peak_bytes
 
 SIZES = (200, 2000)
 STATEMENTS = (
@@ -31,10 +32,6 @@ def source_of(kind, size):
     body = ["i = fp.global_idx.x", "x = y = a[i]", *body, "out[i] = x + y"]
     kernel = "@fp.kernel\ndef kernel(a, out):\n    " + "\n    ".join(body)
     return "\n".join(["import fencepost as fp", *helpers, kernel, ""])
-
-
-def peak_bytes():
-    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def compile_here(kind, size, folder):

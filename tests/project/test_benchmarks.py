@@ -9,7 +9,7 @@ import xml.etree.ElementTree
 
 import numpy as np
 import pytest
-from support import ROOT
+from support import ROOT, run_python
 
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(ROOT / "benchmarks")
@@ -157,3 +157,9 @@ def test_the_checkers_benchmark_finds_its_kernels():
     with kernels["fp"].check() as check:
         script["problem"]("histogram", kernels, 256)()
     assert check.launches == 1
+
+
+def test_a_compiles_memory_is_measured_though_a_larger_process_starts_it():
+    np.ones(1 << 30, np.uint8)  # as the other parts of a run do, this raises our own peak
+    done = run_python(ROOT / "benchmarks" / "scaling.py", "statements", 200)
+    assert json.loads(done.stdout)["bytes"] > 0
